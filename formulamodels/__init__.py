@@ -1,0 +1,1 @@
+"""Nonlinear, linear and penalised least squares from a formula."""

@@ -1,0 +1,1 @@
+"""Any frame to float columns, factor codes and kept rows."""

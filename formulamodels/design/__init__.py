@@ -1,0 +1,1 @@
+"""Syntax tree to terms, to a frozen spec, to design blocks."""

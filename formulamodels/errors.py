@@ -1,0 +1,92 @@
+"""The errors and the warning that users see, and the wording they share."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every error that this package raises."""
+
+
+class FormulaError(Error, ValueError):
+    """The formula, or an argument that describes the model, cannot be used."""
+
+
+class DataError(Error, ValueError):
+    """The data cannot be used. The message names the column and the first rows at fault."""
+
+
+class FitError(Error):
+    """The formula and the data were understood, but there is no fit to return."""
+
+
+class ConvergenceError(FitError):
+    """No optimum was reached.
+
+    Attributes
+    ----------
+    fit
+        The best point seen, as a fit, or None if the model was nowhere defined.
+    """
+
+    def __init__(self, message: str, fit: Any = None) -> None:
+        super().__init__(message)
+        self.fit = fit
+
+
+class IdentifiabilityError(FitError):
+    """The data cannot tell some parameters apart.
+
+    Attributes
+    ----------
+    parameters
+        Their names.
+    """
+
+    def __init__(self, message: str, parameters: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.parameters = tuple(parameters)
+
+
+class FitWarning(UserWarning):
+    """A result was returned, and there is something that its user should know."""
+
+
+def warn(message: str) -> None:
+    """Issue a `FitWarning` that points at the user's own call."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("formulamodels."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """Join items as prose: "a, b and c", or "a, b and 7 more"."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def quoted(names: Iterable[object], most: int = 6) -> str:
+    """Join names as prose, each in backticks."""
+    return listing((f"`{name}`" for name in names), most)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Offer the nearest known name, as a sentence to append, or nothing if none is near."""
+    by_key = {other.strip().casefold(): other for other in known}
+    nearest = difflib.get_close_matches(name.strip().casefold(), by_key, n=1)
+    return f" Did you mean `{by_key[nearest[0]]}`?" if nearest else ""
+
+
+def check_choice(argument: str, value: object, choices: Sequence[object]) -> None:
+    """Refuse an argument that is not one of its few choices."""
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        offered = ", ".join(map(repr, choices))
+        raise FormulaError(f"`{argument}` must be one of {offered}, not {value!r}.")

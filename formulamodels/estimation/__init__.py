@@ -1,0 +1,1 @@
+"""Problems that can be solved again on other responses, rows or held parameters."""

@@ -1,0 +1,1 @@
+"""Text to syntax tree, and the one table of functions."""

@@ -1,0 +1,75 @@
+"""How kernels are compiled: once, on first use, into a cache on disk."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Inner kernels allocate nothing, so they do without reference counts (`_nrt`), which would cost
+# more than a short loop, and without the wrappers that let Python call them.
+_INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that only other kernels call, and that allocates nothing."""
+    return cast(Function, numba.njit(function, error_model="numpy", **_INNER))
+
+
+def summing_kernel(function: Function) -> Function:
+    """Compile a `kernel` whose sums may be reordered and fused, so that they vectorise."""
+    flags = {"reassoc", "contract"}
+    return cast(Function, numba.njit(function, error_model="numpy", fastmath=flags, **_INNER))
+
+
+def entry(signature: str) -> Callable[[Function], Function]:
+    """Make a kernel callable from Python, without the GIL, for this one Numba signature."""
+
+    def decorate(function: Function) -> Function:
+        compiled = functools.cache(lambda: _compile(function, signature))
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            return compiled()(*arguments)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+def _compile(function: Callable[..., Any], signature: str) -> Any:
+    # Numba names its cache file after the function and does not notice edits to a callee in
+    # another file, so the name carries a checksum of every file beside the function's own.
+    sources = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
+    checksum = zlib.crc32(b"".join(path.read_bytes() for path in sources))
+    function.__qualname__ = f"{function.__name__}_{checksum:08x}"
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    with event.install_listener("numba:compile", _Announcer()):
+        try:
+            return numba.njit(signature, cache=True, **options)(function)
+        except (RuntimeError, OSError):  # no folder can be written: each process compiles anew
+            return numba.njit(signature, **options)(function)
+
+
+@functools.cache
+def _announce() -> None:
+    print("formulamodels: compiling its solver, once only (some seconds)...", file=sys.stderr)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Numba calls this when it compiles, and not when it loads from its cache."""
+
+    def on_start(self, _: object) -> None:
+        _announce()
+
+    def on_end(self, _: object) -> None:
+        pass

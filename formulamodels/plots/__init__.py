@@ -1,0 +1,1 @@
+"""Arrays and tables to figures. Matplotlib is imported on first use."""

@@ -1,0 +1,1 @@
+"""Fits, inference and summaries."""

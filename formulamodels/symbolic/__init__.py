@@ -1,0 +1,1 @@
+"""The model's algebra: SymPy expressions, derivatives and the tape."""
