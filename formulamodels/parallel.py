@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from formulamodels.arrays import quiet
+
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
@@ -41,7 +43,7 @@ def thread_map(
     threads = thread_count() if len(pieces) > 1 else 1
     # A worker that waited for its own pool would wait for ever.
     alone = threads == 1 or threading.current_thread().name.startswith(_POOL_NAME)
-    results = map(work, pieces) if alone else _pool(threads, os.getpid()).map(work, pieces)
+    results = map(work, pieces) if alone else _pool(threads, os.getpid()).map(quiet(work), pieces)
     return results if label is None else with_progress(results, len(pieces), label)
 
 

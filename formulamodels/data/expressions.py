@@ -1,0 +1,104 @@
+"""Expanded expressions of columns alone, worked out with NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.data.factor import Factor, as_groups, as_numbers, label_of
+from formulamodels.data.source import Source
+from formulamodels.data.table import Table
+from formulamodels.errors import DataError, listing, suggestion
+from formulamodels.formula.functions import ROWWISE, SUMMARIES
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Call, Name, Node, Number, Text, names_in, rewrite, substitute
+
+
+def with_pi(node: Node, taken: Container[str]) -> Node:
+    """Read `pi` as the number, unless the name is `taken` by a column or a parameter."""
+    return node if "pi" in taken else substitute(node, {"pi": Number(math.pi, spelling="pi")})
+
+
+def columns_of(node: Node | None, source: Source) -> list[str]:
+    """The columns that an expression reads. A name that is no column is an error."""
+    names = names_in(node)
+    for name, use in names.items():
+        if name not in source.positions:
+            raise use.place.error(source.absent(name))
+    return list(names)
+
+
+def freeze(node: Node, table: Table) -> Node:
+    """Replace each column summary by its value in these rows, and check strings against levels.
+
+    The result can be worked out on any rows, a block at a time.
+    """
+
+    def rule(part: Node) -> Node | None:
+        match part:
+            case Call(function, (argument,)) if function in SUMMARIES:
+                value = SUMMARIES[function](finite(freeze(argument, table), table))
+                return Number(float(value), part.place)
+            case Call(_, (Name(name), Text() as text) | (Text() as text, Name(name))):
+                labels = as_groups(name, table.columns[name]).labels
+                if text.value not in labels and text.value.strip() not in labels:
+                    raise DataError(
+                        f"`{name}` is never {text.value!r}.{suggestion(text.value, labels)} "
+                        f"Its levels are {listing(map(repr, labels))}."
+                    )
+        return None
+
+    return rewrite(node, rule)
+
+
+def evaluate(node: Node, table: Table) -> Floats:
+    """One number for each row, of a frozen expression. It may be a column itself: do not write."""
+    values = _value(node, table)
+    return values if isinstance(values, np.ndarray) and values.ndim else np.full(len(table), values)
+
+
+def finite(node: Node, table: Table) -> Floats:
+    """As `evaluate`, but refuse values that are undefined or infinite."""
+    values = evaluate(node, table)
+    if not isinstance(node, Name) and not np.isfinite(values).all():
+        raise DataError(
+            f"`{as_written(node)}` is undefined or infinite in "
+            f"{table.rows_where(~np.isfinite(values))}. Correct the values, change the "
+            "expression, or leave the rows out with `subset=`."
+        )
+    return values
+
+
+def _value(node: Node, table: Table) -> Floats | float:
+    match node:
+        case Name(name):
+            return as_numbers(name, table.columns[name])
+        case Number(value):
+            return value
+        case Call("==" | "!=" as test, (left, right)) if _has_labels(node, table):
+            same = _labels(left, table) == _labels(right, table)
+            return np.asarray(same == (test == "=="), dtype=np.float64)
+        case Call(function, arguments) if function in ROWWISE:
+            result: Floats = ROWWISE[function](*[_value(part, table) for part in arguments])
+            return result
+    raise node.place.error("Only columns, numbers and functions of them can stand here.")
+
+
+def _has_labels(comparison: Call, table: Table) -> bool:
+    """Whether the sides are to be compared as labels. Booleans and numerals go as numbers."""
+    if any(isinstance(side, Text) for side in comparison.arguments):
+        return True
+    columns = [table.columns[side.name] for side in comparison.arguments if isinstance(side, Name)]
+    factors = [c for c in columns if isinstance(c, Factor) and not {*c.levels} <= {False, True}]
+    return len(factors) == 2 or any(factor.declared for factor in factors)
+
+
+def _labels(side: Node, table: Table) -> np.ndarray[tuple[int, ...], np.dtype[np.object_]]:
+    if isinstance(side, Text | Number):
+        return np.array(label_of(side.value).strip(), dtype=object)
+    column = table.columns[side.name] if isinstance(side, Name) else evaluate(side, table)
+    factor = as_groups(as_written(side), column)
+    return np.array([label.strip() for label in factor.labels], dtype=object)[factor.codes]

@@ -1,0 +1,182 @@
+"""Columns of labels, and telling them from numbers that were read as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.errors import DataError, listing
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[/.]\d\d?[/.]\d{4}.*|\d\d?:\d\d(:\d\d)?")
+_SPELLINGS = {
+    "a decimal comma or a thousands separator: read the file with `decimal=` or `thousands=`": (
+        re.compile(r"[-+]?\d[\d,.'\u2019\s]*([eE][-+]?\d+)?")
+    ),
+    "a detection limit: decide on a value for such cells, or make them missing": (
+        re.compile(r"[<>≤≥]=?\s*[-+]?[\d.,]+")
+    ),
+    "a unit or a sign that is no part of a number: remove it": (
+        re.compile(r"[-+\u2212(]?[$€£¥]?\s*\d[\d.,\s]*[%$€£¥)]?")
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Each row's position among the `levels`, or -1 where it is missing.
+
+    A factor is `declared` when the user made it one; otherwise it is text, and open to doubt.
+    """
+
+    codes: Ints
+    levels: tuple[Hashable, ...]
+    declared: bool = True
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> Factor:
+        return Factor(self.codes[rows], self.levels, self.declared)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The levels as R writes them in the names of coefficients."""
+        return tuple(map(label_of, self.levels))
+
+    def without_unused(self) -> Factor:
+        """Drop the levels that no row has. No row may be missing."""
+        used = np.bincount(self.codes, minlength=len(self.levels)) > 0
+        if used.all():
+            return self
+        levels = tuple(level for level, keep in zip(self.levels, used, strict=True) if keep)
+        return Factor((np.cumsum(used) - 1)[self.codes], levels, self.declared)
+
+
+Column: TypeAlias = Floats | Factor
+
+
+def label_of(level: object) -> str:
+    """Write a level as R does: `TRUE`, and `4` for 4.0."""
+    if isinstance(level, bool | np.bool_):
+        return str(level).upper()
+    return f"{level + 0.0:.15g}" if isinstance(level, float) else str(level)
+
+
+def as_factor(column: Column) -> Factor:
+    """Declare a column a factor, as `factor(x)` does. Numbers become levels in rising order."""
+    if isinstance(column, Factor):
+        return Factor(column.codes, column.levels)
+    codes, values = pd.factorize(column, sort=True)
+    return Factor(codes, tuple(int(v) if v.is_integer() else v for v in values.tolist()))
+
+
+def text_factor(codes: Ints, texts: Sequence[str]) -> Factor:
+    """Sort text ignoring case. Blank cells are missing, and stray spaces go unless they matter."""
+    trimmed = [text.strip() for text in texts]
+    filled = [i for i, text in enumerate(trimmed) if text]
+    names = trimmed if len({trimmed[i] for i in filled}) == len(filled) else texts
+    order = sorted(filled, key=lambda i: (trimmed[i].casefold(), texts[i].swapcase()))
+    ranks = np.full(len(texts) + 1, -1)
+    ranks[order] = np.arange(len(order))
+    return Factor(ranks[codes], tuple(names[i] for i in order), declared=False)
+
+
+def recode(name: str, column: Column, like: Factor) -> Factor:
+    """Code new rows by the levels of a fit, and refuse a level that it did not see."""
+    factor = as_factor(column).without_unused()
+    known = {label: code for code, label in enumerate(like.labels)}
+    if unseen := [label for label in factor.labels if label not in known]:
+        raise DataError(
+            f"`{name}` has the level {listing(map(repr, unseen))}, which the fit did not see. "
+            f"Its levels were {listing(map(repr, like.labels))}."
+        )
+    codes = np.array([known[label] for label in factor.labels], dtype=np.int64)
+    return Factor(codes[factor.codes], like.levels, like.declared)
+
+
+def as_numbers(name: str, column: Column) -> Floats:
+    """Read a column where only numbers make sense. Booleans and clean numerals convert."""
+    if not isinstance(column, Factor):
+        return column
+    if all(isinstance(level, bool) for level in column.levels) or _all_numerals(column):
+        return np.array([*column.levels, np.nan], dtype=float)[column.codes]
+    _refuse_misread_numbers(name, column)
+    raise DataError(
+        f"`{name}` holds labels ({listing(map(repr, column.labels), 4)}) where numbers are "
+        f'needed. Convert it to numbers, or compare it: ({name} == "{column.labels[0]}").'
+    )
+
+
+def as_term(name: str, column: Column) -> Column:
+    """Read a column where numbers or labels could stand, and refuse text that is ambiguous."""
+    if not isinstance(column, Factor) or column.declared:
+        return column
+    if _all_numerals(column):
+        if not all(label.lstrip("+-").isdigit() for label in column.labels):
+            return as_numbers(name, column)
+        raise DataError(
+            f"`{name}` holds whole numbers as text, such as {column.labels[0]!r}. Convert it with "
+            f"pd.to_numeric if they are amounts, or write factor({name}) if they are labels."
+        )
+    _refuse_misread_numbers(name, column)
+    return as_groups(name, column)
+
+
+def as_groups(name: str, column: Column) -> Factor:
+    """Read a column where only labels make sense, and refuse ones that look like slips."""
+    if not isinstance(column, Factor):
+        return as_factor(column)
+    if not column.declared:
+        seen: dict[str, list[str]] = {}
+        for label in column.labels:
+            seen.setdefault(" ".join(label.casefold().split()), []).append(label)
+        if alike := [label for group in seen.values() if len(group) > 1 for label in group]:
+            raise DataError(
+                f"`{name}` has levels that differ only in case or spaces: "
+                f"{listing(map(repr, alike))}. Make them the same, or keep them apart with a "
+                f"categorical column or factor({name})."
+            )
+    return column
+
+
+def _all_numerals(factor: Factor) -> bool:
+    return not factor.declared and all(_NUMBER.fullmatch(text.strip()) for text in factor.labels)
+
+
+def _refuse_misread_numbers(name: str, factor: Factor) -> None:
+    """Raise if half of the cells, or of the different cells, of a text column look like numbers."""
+    if factor.declared:
+        return
+    cells = [label.strip() for label in factor.labels]
+    if all(map(_DATE.fullmatch, cells)):
+        raise date_error(name)
+    patterns = [_NUMBER, *_SPELLINGS.values()]
+    numeric = np.array([any(pattern.fullmatch(cell) for pattern in patterns) for cell in cells])
+    if not numeric.any() or max(numeric.mean(), numeric[factor.codes].mean()) < 0.5:
+        return
+    cell = next(cell for cell in cells if not _NUMBER.fullmatch(cell))
+    cause = next(
+        (cause for cause, pattern in _SPELLINGS.items() if pattern.fullmatch(cell)),
+        "a mark for a missing value, or a note: read the file with `na_values=`",
+    )
+    raise DataError(
+        f"`{name}` looks like numbers that were read as text, because of cells such as {cell!r}. "
+        f"The likely cause is {cause}. If they are labels, write factor({name})."
+    )
+
+
+def date_error(name: str) -> DataError:
+    """The refusal of a date or a duration, whose unit and origin only the user knows."""
+    return DataError(
+        f"`{name}` holds dates or durations. Make it elapsed time in a unit of your choice: with "
+        f't = data["{name}"] (pd.to_datetime, if it is text), use (t - t.min()) / '
+        "pd.Timedelta(days=1)."
+    )

@@ -1,0 +1,148 @@
+"""Choose the rows of a fit, and their weights, from `subset=`, `weights=` and `sd=`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from formulamodels.arrays import Bools, Floats
+from formulamodels.data.convert import as_array, convert
+from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
+from formulamodels.data.factor import Factor, as_numbers
+from formulamodels.data.source import Source
+from formulamodels.data.table import Table, present, read_table
+from formulamodels.errors import DataError, quoted
+from formulamodels.formula.expansion import expand
+from formulamodels.formula.parser import parse_expression
+from formulamodels.formula.tree import Name, Node
+
+# A column's name, an expression of columns, an array, or a Series that is matched by index.
+PerRow: TypeAlias = str | ArrayLike
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    """Inverse variances, one for each row of a table.
+
+    With `known_sd` they are exact, and otherwise only up to a common factor. `rule` is the frozen
+    expression that the user gave (for the SD, with `known_sd`), from which new rows get theirs.
+    """
+
+    values: Floats
+    known_sd: bool = False
+    rule: Node | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The rows of a fit. `missing` counts those left out for a missing value."""
+
+    table: Table
+    weights: Weights | None = None
+    missing: int = 0
+
+
+def read_sample(
+    source: Source,
+    names: Iterable[str],
+    subset: PerRow | None = None,
+    weights: PerRow | None = None,
+    sd: PerRow | None = None,
+) -> Sample:
+    """Read the named columns in the rows that are chosen and complete, with their weights."""
+    wanted = None if subset is None else _chosen(source, subset)
+    asked = len(source.index) if wanted is None else int(wanted.sum())
+    if weights is None and sd is None:
+        table, inverse_variances = read_table(source, names, wanted), None
+    else:
+        table, inverse_variances = _read_weighted(source, names, wanted, weights, sd)
+    if not len(table):
+        raise DataError(f"There are no rows left to fit: {_why_empty(table, asked)}.")
+    return Sample(table, inverse_variances, asked - len(table))
+
+
+def row_expression(text: str, source: Source) -> Node:
+    """Read a column's name, however odd, or else an expression of columns."""
+    if text in source.positions:
+        return Name(text)
+    return with_pi(expand(parse_expression(text)), source.positions)
+
+
+def row_values(argument: str, given: Any, source: Source) -> Any:
+    """Line up an array, a Series or one number with the rows of the source."""
+    index = source.index
+    if isinstance(given, pd.Series) and not given.index.equals(index):
+        if not given.index.is_unique or not index.isin(given.index).all():
+            raise DataError(
+                f"`{argument}` is a Series, which is matched to the data by index, but its index "
+                "lacks or repeats some rows' labels. To match by position, pass `.to_numpy()`."
+            )
+        given = given.reindex(index)
+    values = as_array(argument, given)
+    if np.isscalar(given):
+        return values.repeat(len(index))
+    if len(values) != len(index):
+        raise DataError(f"`{argument}` has {len(values)} values, but there are {len(index)} rows.")
+    return values
+
+
+def checked_weights(values: Floats, known_sd: bool, table: Table) -> Floats:
+    """Turn the values of `weights=` or `sd=` into inverse variances, if they can be."""
+    inverse_variances = 1 / values**2 if known_sd else values
+    faulty = ~np.isfinite(inverse_variances) | ~np.isfinite(values) | (values < 0)
+    if faulty.any():
+        rule = "`sd` must be positive" if known_sd else "`weights` must be zero or positive"
+        raise DataError(
+            f"{rule}, and finite, but not so in {table.rows_where(faulty)} "
+            f"(the first is {values[faulty][0]:g})."
+        )
+    return inverse_variances
+
+
+def _read_weighted(
+    source: Source, names: Iterable[str], wanted: Bools | None, weights: Any, sd: Any
+) -> tuple[Table, Weights]:
+    if weights is not None and sd is not None:
+        raise DataError("Give `weights` (relative) or `sd` (known), but not both.")
+    known_sd = sd is not None
+    argument, given = ("sd", sd) if known_sd else ("weights", weights)
+    rule = None
+    if isinstance(given, str):
+        rule = row_expression(given, source)
+        table = read_table(source, [*names, *columns_of(rule, source)], wanted)
+        rule = freeze(rule, table) if len(table) else rule
+        values = evaluate(rule, table) if len(table) else np.empty(0)
+    else:
+        values = as_numbers(argument, convert(argument, row_values(argument, given, source)))
+        table = read_table(source, names, present(values) & (True if wanted is None else wanted))
+        values = values if table.is_whole() else values[table.positions]
+    if len(table) and not known_sd and not values.any():
+        raise DataError("There are no rows left to fit: all the weights are zero.")
+    return table, Weights(checked_weights(values, known_sd, table), known_sd, rule)
+
+
+def _chosen(source: Source, subset: PerRow) -> Bools:
+    if isinstance(subset, str):
+        rule = row_expression(subset, source)
+        table = read_table(source, columns_of(rule, source))
+        values = table.spread(evaluate(freeze(rule, table), table)).to_numpy() if len(table) else 0
+    else:
+        column = convert("subset", row_values("subset", subset, source))
+        values = as_numbers("subset", column) if isinstance(column, Factor) else column
+    values = np.broadcast_to(values, len(source.index))
+    if not np.isin(values[~np.isnan(values)], (0, 1)).all():
+        raise DataError('`subset` must be true or false for each row, as "x > 0" is.')
+    return np.asarray(values == 1)
+
+
+def _why_empty(table: Table, asked: int) -> str:
+    source = table.source
+    if not asked:
+        return "`subset` chooses none" if len(source.index) else "the table is empty"
+    gappy = [name for name in table.columns if not present(source.column(name)).all()]
+    return f"each has a missing value in {quoted(gappy) or 'its weight'}"

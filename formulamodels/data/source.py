@@ -1,0 +1,122 @@
+"""The user's table, of whatever library, as it was at the time of the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.data.convert import as_array, convert, from_narwhals
+from formulamodels.data.factor import Column
+from formulamodels.errors import DataError, listing, suggestion
+
+# From pandas 3 on, a shallow copy is safe from later changes to the original.
+_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+_REPEATED = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A private copy of a table, whose columns are converted when they are asked for."""
+
+    frame: Any
+    positions: dict[str, int]
+    index: pd.Index[Any]
+    fetch: Callable[[Any, int], Any]
+
+    def array(self, name: str) -> Any:
+        """One column in its own dtype, as a NumPy or pandas array. It must not be changed."""
+        position = self.positions.get(name)
+        if position is None:
+            raise DataError(self.absent(name))
+        if position == _REPEATED:
+            raise DataError(f"The header has two columns named `{name}`. Rename one of them.")
+        return self.fetch(self.frame, position)
+
+    def column(self, name: str) -> Column:
+        """One column as numbers or a factor, with all its rows."""
+        return convert(name, self.array(name))
+
+    def absent(self, name: str) -> str:
+        """Say that a column is not there, and what is."""
+        return f"The data has no column `{name}`.{suggestion(name, self.positions)} {self.header()}"
+
+    def header(self) -> str:
+        """Show the header, and what seems to have gone wrong in reading it."""
+        names = list(self.positions)
+        text = f"Its header is {listing(map(repr, names), most=12)}."
+        if any(mark in name for name in names[:1] for mark in ";\t|,"):
+            return f"{text} The file may have been read with the wrong separator: set `sep=`."
+        if len(names) == 1 or any(name.startswith("Unnamed: 1") for name in names):
+            return f"{text} If the file has a title above its header, set `skiprows=`."
+        return text
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A copy of the whole table."""
+        if isinstance(self.frame, pd.DataFrame):
+            return self.frame.copy()
+        return pd.DataFrame({name: self.array(name) for name in self.positions}, index=self.index)
+
+
+def snapshot(data: Any) -> Source:
+    """Take hold of a table, so that later changes to it change nothing here."""
+    if isinstance(data, pd.DataFrame):
+        frame = data.copy(deep=not _COPY_ON_WRITE)
+        return Source(frame, _positions(data.columns.tolist()), frame.index, _from_pandas)
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    import narwhals
+
+    table = narwhals.from_native(data, pass_through=True) if _is_frame(data) else None
+    if not isinstance(table, narwhals.DataFrame):
+        raise DataError(
+            "`data` must be a pandas or Polars DataFrame, an Arrow table or a dict of columns, "
+            f"not {type(data).__name__}. Collect a lazy frame first; read a file with pandas."
+        )
+    native = table.clone().to_native()
+    return Source(native, _positions(table.columns), pd.RangeIndex(len(table)), _from_other)
+
+
+def _is_frame(data: Any) -> bool:
+    names = getattr(data, "column_names", [])
+    if len(set(names)) < len(names):
+        raise DataError(f"The header has two columns of one name: {listing(map(repr, names))}.")
+    return not isinstance(data, str)
+
+
+def _positions(header: Sequence[object]) -> dict[str, int]:
+    positions: dict[str, int] = {}
+    for position, name in enumerate(map(str, header)):
+        positions[name] = _REPEATED if name in positions else position
+    return positions
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Source:
+    arrays = [as_array(name, values).copy() for name, values in data.items()]
+    size = max(map(len, arrays), default=0)
+    for position, (name, values) in enumerate(data.items()):
+        if np.isscalar(values):
+            arrays[position] = arrays[position].repeat(size)
+        elif len(arrays[position]) != size:
+            raise DataError(f"`{name}` has {len(arrays[position])} rows, and others have {size}.")
+    indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes[1:]):
+        raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
+    index = indexes[0] if indexes else pd.RangeIndex(size)
+    return Source(arrays, _positions(list(data)), index, list.__getitem__)
+
+
+def _from_pandas(frame: Any, position: int) -> Any:
+    # `frame[name]` builds a Series, which takes longer than a small fit does.
+    return frame._get_column_array(position)
+
+
+def _from_other(frame: Any, position: int) -> Any:
+    import narwhals
+
+    return from_narwhals(narwhals.from_native(frame)[:, position])

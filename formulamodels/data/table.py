@@ -1,0 +1,110 @@
+"""The rows and columns that a fit uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.data.factor import Column, Factor, as_numbers, recode
+from formulamodels.data.source import Source, snapshot
+from formulamodels.errors import DataError, listing
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Columns with no missing value. `kept` is each row's position in the source."""
+
+    source: Source
+    columns: dict[str, Column]
+    kept: Ints | range
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    @property
+    def positions(self) -> Ints:
+        """`kept`, as an array."""
+        kept = self.kept
+        return np.arange(kept.start, kept.stop, kept.step) if isinstance(kept, range) else kept
+
+    def take(self, rows: slice | Ints | Bools) -> Table:
+        """Some of the rows. Factors keep all their levels."""
+        kept = self.kept[rows] if isinstance(rows, slice) else self.positions[rows]
+        return Table(self.source, {name: c[rows] for name, c in self.columns.items()}, kept)
+
+    def rows_where(self, faulty: Bools) -> str:
+        """Name the first rows at fault, by the user's own index: "rows 2 and 5"."""
+        positions = self.positions[faulty]
+        labels = [*self.source.index[positions[:5]]]
+        more = [f"{len(positions) - 5} more"] * (len(positions) > 5)
+        return f"row{'s' * (len(positions) > 1)} {listing(labels + more)}"
+
+    def spread(self, values: Floats, name: str | None = None) -> pd.Series[float]:
+        """One value for each row of the source, on its index; NaN where a row was left out."""
+        full = np.full(len(self.source.index), np.nan)
+        full[slice(None) if self.is_whole() else self.positions] = values
+        return pd.Series(full, index=self.source.index.view(), name=name, copy=False)
+
+    def is_whole(self) -> bool:
+        """Whether these are all the rows of the source, in its order."""
+        return isinstance(self.kept, range) and self.kept == range(len(self.source.index))
+
+    def read_alike(self, data: Any, names: Iterable[str]) -> Table:
+        """Read new rows for prediction, with each column of the kind and levels it has here."""
+        table = read_table(snapshot(data), names)
+        for name, column in table.columns.items():
+            match self.columns.get(name):
+                case Factor() as factor if not _is_numerals(name, factor):
+                    table.columns[name] = recode(name, column, factor)
+                case np.ndarray() if isinstance(column, Factor):
+                    table.columns[name] = _numeric_levels(name, column)
+        return table
+
+
+def read_table(source: Source, names: Iterable[str], wanted: Bools | None = None) -> Table:
+    """Read the named columns, in the `wanted` rows that have a value in all of them."""
+    columns = {name: source.column(name) for name in names}
+    flawed = {name: column for name, column in columns.items() if not _is_clean(column)}
+    for column in flawed.values():
+        wanted = present(column) if wanted is None else wanted & present(column)
+    table = Table(source, columns, range(len(source.index)))
+    if wanted is not None and not wanted.all():
+        table = table.take(np.flatnonzero(wanted))
+    for name, column in table.columns.items():
+        if isinstance(column, Factor):
+            table.columns[name] = column.without_unused()
+        elif name in flawed and (infinite := np.isinf(column)).any():
+            raise DataError(
+                f"`{name}` is infinite in {table.rows_where(infinite)}. Correct the values, or "
+                "make them missing to leave the rows out."
+            )
+    return table
+
+
+def present(column: Column) -> Bools:
+    """Which rows have a value."""
+    return column.codes >= 0 if isinstance(column, Factor) else ~np.isnan(column)
+
+
+def _is_clean(column: Column) -> bool:
+    clean = column.codes >= 0 if isinstance(column, Factor) else np.isfinite(column)
+    return bool(np.count_nonzero(clean) == len(clean))
+
+
+def _is_numerals(name: str, factor: Factor) -> bool:
+    """Whether this is text that holds numbers, whose new values are then no new levels."""
+    try:
+        return not factor.declared and as_numbers(name, factor[:0]) is not None
+    except DataError:
+        return False
+
+
+def _numeric_levels(name: str, factor: Factor) -> Floats:
+    """Read a categorical or text column of numbers, where the fit had plain numbers."""
+    is_logical = all(isinstance(level, bool) for level in factor.levels)
+    return as_numbers(name, Factor(factor.codes, factor.levels, declared=is_logical))
