@@ -1,1 +1,23 @@
 """Nonlinear, linear and penalised least squares from a formula."""
+
+from formulamodels import datasets
+from formulamodels.errors import (
+    ConvergenceError,
+    DataError,
+    Error,
+    FitError,
+    FitWarning,
+    FormulaError,
+    IdentifiabilityError,
+)
+
+__all__ = [
+    "ConvergenceError",
+    "DataError",
+    "Error",
+    "FitError",
+    "FitWarning",
+    "FormulaError",
+    "IdentifiabilityError",
+    "datasets",
+]

@@ -22,7 +22,7 @@ def convert(name: str, values: Any) -> Column:
     if type(values) is np.ndarray and kind in "fiu":
         return values.astype(np.float64)
     if isinstance(values, np.ma.MaskedArray):
-        return convert(name, np.where(values.mask, None, values.data.astype(object)))
+        return convert(name, np.array(values.tolist(), dtype=object))
     if isinstance(values, pd.Categorical):
         return Factor(values.codes.astype(np.int64), tuple(values.categories.tolist()))
     if kind in "mM" or isinstance(values.dtype, pd.PeriodDtype):

@@ -1,0 +1,185 @@
+"""What every kind of fit has."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.data.source import Source
+from formulamodels.errors import FormulaError, suggestion
+from formulamodels.estimation.problem import Problem
+from formulamodels.formula.update import updated
+from formulamodels.results.summary import Summary, coefficient_row
+
+
+class Recipe(NamedTuple):
+    """The call that made a fit, kept so that `update` can make it again."""
+
+    function: Callable[..., Any]
+    formula: str
+    source: Source
+    options: dict[str, Any]
+
+
+def recipe(function: Callable[..., Any], formula: str, source: Source, **options: Any) -> Recipe:
+    """Record a call, with copies of those arguments that the caller could change later."""
+    for name, value in options.items():
+        if value is not None and not isinstance(value, str | int | float):
+            options[name] = _copied(value)
+    return Recipe(function, formula, source, options)
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: v if isinstance(v, float | int) else _copied(v) for key, v in value.items()}
+    return dict(value) if isinstance(value, Mapping) else copy.deepcopy(value)
+
+
+@functools.lru_cache(maxsize=64)
+def _index(names: tuple[str, ...]) -> pd.Index[str]:
+    return pd.Index(names)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(ABC):
+    """A fitted model. It is immutable: each member gives a new object, which is the caller's."""
+
+    _recipe: Recipe
+    _problem: Problem
+
+    @property
+    @abstractmethod
+    def _estimates(self) -> Floats:
+        """The coefficients, in the order of the model's names."""
+
+    @property
+    @abstractmethod
+    def _title(self) -> str:
+        """The kind of fit, in a few words."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The estimates and statistics in R's layout: text when printed, HTML in a notebook."""
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self._recipe.formula
+
+    @property
+    def coef(self) -> pd.Series[float]:
+        """The estimates, by name."""
+        return self._by_name(self._estimates.copy())
+
+    @property
+    def fitted(self) -> pd.Series[float]:
+        """The model's value for each input row, on the input's index; NaN where left out."""
+        return self._problem.table.spread(self._fitted, "fitted")
+
+    @property
+    def residuals(self) -> pd.Series[float]:
+        """The response less `fitted`, not weighted."""
+        return self._problem.table.spread(self._residuals, "residuals")
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that were fitted. Those with zero weight do not count."""
+        return self._problem.nobs
+
+    @property
+    def rss(self) -> float:
+        """The residual sum of squares, weighted as the fit is."""
+        weights, residuals = self._problem.weights, self._residuals
+        return float(residuals @ (residuals if weights is None else weights.values * residuals))
+
+    def equation(self) -> Any:
+        """The fitted model as a SymPy equation.
+
+        Examples
+        --------
+        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+        >>> round(fit.equation().rhs.subs("Time", 2), 3)
+        12.525
+        """
+        from formulamodels.symbolic.expressions import equation
+
+        return equation(self._problem.left, self._problem.model.expression(self._estimates))
+
+    def update(self, formula: str | None = None, **options: Any) -> Self:
+        """Fit again, with another formula, other `data` or other options.
+
+        Parameters
+        ----------
+        formula
+            A `.` on either side stands for what that side was: `". ~ . - x2"`.
+        **options
+            Any argument of the function that made this fit. The others stay as they were.
+
+        Examples
+        --------
+        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+        >>> fit.update(subset="Time < 7").nobs
+        5
+        """
+        function, old, source, _ = self._recipe
+        accepted = inspect.signature(function).parameters
+        if not any(argument.kind is argument.VAR_KEYWORD for argument in accepted.values()):
+            for name in options.keys() - accepted.keys():
+                raise FormulaError(
+                    f"`{name}` is no argument of `{function.__name__}`.{suggestion(name, accepted)}"
+                )
+        formula = old if formula is None else updated(old, formula)
+        fit: Self = function(formula, **{"data": source, **self._options_for(formula), **options})
+        return fit
+
+    def _options_for(self, formula: str) -> dict[str, Any]:
+        """The options that carry over to a refit with this formula."""
+        return self._recipe.options
+
+    @functools.cached_property
+    @quiet
+    def _fitted(self) -> Floats:
+        return self._problem.model.mean(self._estimates, self._problem.table)
+
+    @property
+    def _residuals(self) -> Floats:
+        return self._problem.response - self._fitted
+
+    def _total(self, centred: bool = True) -> float:
+        """The response's weighted sum of squares, about its mean if `centred`."""
+        response, weights = self._problem.response, self._problem.weights
+        values = None if weights is None else weights.values
+        deviations = response - np.average(response, weights=values) if centred else response
+        return float(deviations @ (deviations if values is None else values * deviations))
+
+    def _by_name(self, values: Floats) -> pd.Series[float]:
+        return pd.Series(values, _index(self._problem.model.names).view(), copy=False)
+
+    def _row_notes(self) -> list[str]:
+        """Say which rows were left out, for the summary."""
+        count = self._problem.missing
+        return [f"  ({count} observation{'s' * (count > 1)} deleted due to missingness)"] * (
+            count > 0
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"{self._title}: {self.formula}\n"
+            f"{coefficient_row(self._problem.model.names, self._estimates)}\n"
+            f"{self.nobs} rows, residual sum of squares {self.rss:.4g}"
+        )
+
+
+def ratio(numerator: float, denominator: float) -> float:
+    """Divide, giving NaN where the statistic does not exist."""
+    return numerator / denominator if denominator > 0 else math.nan

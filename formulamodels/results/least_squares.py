@@ -1,0 +1,218 @@
+"""What linear and nonlinear least-squares fits share: standard errors and all that follows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, overload
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.data.sample import PerRow
+from formulamodels.errors import check_choice
+from formulamodels.estimation.problem import Solution
+from formulamodels.results import prediction
+from formulamodels.results.distributions import critical_t, t_p_value
+from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeastSquaresFit(Fit):
+    """A fit with standard errors, intervals and tests."""
+
+    _solution: Solution
+
+    @property
+    def _estimates(self) -> Floats:
+        return self._solution.coef
+
+    @property
+    def _root(self) -> Floats:
+        """The covariance is this times its transpose."""
+        return self._solution.root * self._scale
+
+    @property
+    def _scale(self) -> float:
+        """The standard deviation of an error with weight 1."""
+        return 1.0 if self._problem.known_sd else self.sigma
+
+    @property
+    def _df(self) -> float:
+        """The degrees of freedom of tests and intervals."""
+        return math.inf if self._problem.known_sd else self.df_resid
+
+    @property
+    def _stderr(self) -> Floats:
+        # `hypot` does not overflow where the square of a standard error would.
+        root = self._root
+        return np.hypot.reduce(root, axis=1, initial=0) if root.size else np.full(len(root), np.nan)
+
+    @property
+    def stderr(self) -> pd.Series[float]:
+        """The standard errors, by name."""
+        return self._by_name(self._stderr)
+
+    @property
+    @quiet
+    def vcov(self) -> pd.DataFrame:
+        """The covariance matrix of the estimates."""
+        root, names = self._root, list(self._problem.model.names)
+        return pd.DataFrame(root @ root.T if root.size else np.nan, index=names, columns=names)
+
+    @property
+    def rss(self) -> float:
+        """The residual sum of squares, weighted as the fit is."""
+        return self._solution.rss
+
+    @property
+    def df_resid(self) -> int:
+        """The number of rows less the number of estimated coefficients."""
+        return self._problem.nobs - self._solution.rank
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error, sqrt(`rss`/`df_resid`). With `sd=` it should be near 1."""
+        return math.sqrt(ratio(self.rss, self.df_resid))
+
+    @property
+    @quiet
+    def loglik(self) -> float:
+        """The log-likelihood under normal errors."""
+        weights, n = self._problem.weights, self.nobs
+        log_weights = 0.0 if weights is None else np.log(weights.values[weights.values > 0]).sum()
+        misfit = self.rss if self._problem.known_sd else n * (1 + np.log(self.rss / n))
+        return float(log_weights - n * math.log(2 * math.pi) - misfit) / 2
+
+    @property
+    def _parameter_count(self) -> int:
+        """All that the likelihood was maximised over, sigma included."""
+        return self._solution.rank + (not self._problem.known_sd)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion, as R's `AIC`."""
+        return 2 * self._parameter_count - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, as R's `BIC`."""
+        return math.log(self.nobs) * self._parameter_count - 2 * self.loglik
+
+    @property
+    def r2(self) -> float:
+        """One less `rss` over the response's sum of squares about its mean."""
+        return 1 - ratio(self.rss, self._total())
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for the number of coefficients."""
+        return 1 - (1 - self.r2) * ratio(self.nobs - 1, self.df_resid)
+
+    @quiet
+    def tidy(self) -> pd.DataFrame:
+        """A row for each coefficient: `term estimate std_error statistic p_value`."""
+        stderr = self._stderr
+        statistic = self._estimates / stderr
+        return pd.DataFrame(
+            {
+                "term": self._problem.model.names,
+                "estimate": self._estimates,
+                "std_error": stderr,
+                "statistic": statistic,
+                "p_value": t_p_value(statistic, self._df),
+            }
+        )
+
+    def glance(self) -> pd.DataFrame:
+        """One row of the fit's statistics, each under the name of its member."""
+        members = ["r2", "adj_r2", "sigma", "loglik", "aic", "bic", "rss", "df_resid", "nobs"]
+        return pd.DataFrame({name: [getattr(self, name)] for name in members})
+
+    @quiet
+    def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """Confidence intervals for the coefficients, in the columns `lower` and `upper`."""
+        check_choice("method", method, [None, "wald"])
+        reach = critical_t(level, self._df) * self._stderr
+        ends = {"lower": self._estimates - reach, "upper": self._estimates + reach}
+        return pd.DataFrame(ends, index=list(self._problem.model.names))
+
+    @overload
+    def predict(self, new: Any = None, interval: None = None) -> pd.Series[float]: ...
+
+    @overload
+    def predict(
+        self,
+        new: Any = None,
+        interval: Literal["confidence", "prediction"] = ...,
+        level: float = 0.95,
+        weights: PerRow | None = None,
+        sd: PerRow | None = None,
+    ) -> pd.DataFrame: ...
+
+    def predict(
+        self,
+        new: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        weights: PerRow | None = None,
+        sd: PerRow | None = None,
+    ) -> pd.Series[float] | pd.DataFrame:
+        """Work out the model on new rows, or on those of the fit.
+
+        Parameters
+        ----------
+        new
+            A table with the columns of the formula's right side.
+        interval
+            `"confidence"` for the curve itself, or `"prediction"` for a new observation.
+        level
+            The interval's coverage.
+        weights, sd
+            The new observations' own, for a prediction interval. A fit that was weighted by a
+            column or an expression works them out if they are not given.
+
+        Returns
+        -------
+        Series or DataFrame
+            On the index of `new`; with an interval, the columns `fit lower upper`.
+
+        Examples
+        --------
+        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+        >>> fit.predict({"Time": [6]}, interval="prediction").round(2)
+             fit  lower  upper
+        0  18.35   9.95  26.75
+        """
+        uncertainty = prediction.Uncertainty(self._root, self._scale, critical_t(level, self._df))
+        return prediction.predict(
+            self._problem, self._estimates, uncertainty, new, interval, weights, sd
+        )
+
+    @quiet
+    def _coefficient_parts(self) -> list[str | Grid]:
+        """The table of estimates, for the summary."""
+        stderr = self._stderr
+        p_values = t_p_value(self._estimates / stderr, self._df)
+        letter = "z" if self._problem.known_sd else "t"
+        grid = coefficient_grid(
+            self._problem.model.names, self._estimates, stderr, p_values, letter
+        )
+        return [grid, SIGNIFICANCE_CODES] if (p_values < 0.1).any() else [grid]
+
+    def _error_notes(self) -> list[str]:
+        """The size of the errors, for the summary."""
+        if self._problem.known_sd:
+            size = f"Known SDs. Chi-square: {self.rss:.4g} on {self.df_resid} degrees of freedom"
+        elif self.df_resid:
+            size = (
+                f"Residual standard error: {self.sigma:.4g} on {self.df_resid} degrees of freedom"
+            )
+        else:
+            size = (
+                "No standard errors: with as many coefficients as rows the fit is exact, and no "
+                "degrees of freedom are left."
+            )
+        return [size, *self._row_notes()]

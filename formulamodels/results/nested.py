@@ -1,0 +1,50 @@
+"""The F test of reduced against full models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import quiet
+from formulamodels.errors import DataError
+from formulamodels.estimation.problem import Problem
+from formulamodels.results.distributions import f_p_value
+from formulamodels.results.least_squares import LeastSquaresFit
+
+
+@quiet
+def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
+    """Test each fit against the one before it, on the error variance of the fullest."""
+    for fit in fits[1:]:
+        check_comparable(fits[0]._problem, fit._problem)
+    res_df, rss = np.array([(fit.df_resid, fit.rss) for fit in fits]).T
+    df, sum_sq = -np.diff(res_df, prepend=np.nan), -np.diff(rss, prepend=np.nan)
+    fullest = min(fits, key=lambda fit: fit.df_resid)
+    statistic = sum_sq / df / fullest._scale**2
+    statistic[(df == 0) | (statistic < 0)] = np.nan
+    columns = {
+        "res_df": res_df.astype(int),
+        "rss": rss,
+        "df": df,
+        "sum_sq": sum_sq,
+        "F": statistic,
+        "p_value": f_p_value(statistic, np.abs(df), fullest._df),
+    }
+    return pd.DataFrame(columns, index=[fit.formula for fit in fits])
+
+
+def check_comparable(first: Problem, second: Problem) -> None:
+    """Refuse fits whose sums of squares do not measure the same thing."""
+    labels = [problem.table.source.index[problem.table.positions] for problem in (first, second)]
+    if not labels[0].equals(labels[1]):
+        raise DataError(
+            f"The fits are on different rows ({len(labels[0])} and {len(labels[1])} of them), "
+            "perhaps because of missing values. Fit both to the same rows."
+        )
+    if not np.array_equal(first.response, second.response):
+        raise DataError("The fits have different responses. `fm.compare` can rank them by AIC.")
+    one, other = (1.0 if p.weights is None else p.weights.values for p in (first, second))
+    if first.known_sd != second.known_sd or not np.allclose(one, other, rtol=1e-12, atol=0):
+        raise DataError("The fits have different weights. Fit both with the same.")

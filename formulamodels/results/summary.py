@@ -1,0 +1,124 @@
+"""Summaries in R's layout, as text and as HTML."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulamodels.arrays import EPSILON, Floats
+
+DIGITS = 4  # R's default for printed tables
+SIGNIFICANCE_CODES = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+_STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
+_MOST_SHOWN = 24
+_LINE = 80
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of formatted cells, given as columns under their headings."""
+
+    labels: Sequence[str]
+    columns: dict[str, Sequence[str]]
+
+    def __str__(self) -> str:
+        indent = max(map(len, self.labels), default=0)
+        lines = [label.ljust(indent) for label in ["", *self.labels]]
+        for heading, cells in self.columns.items():
+            column = [heading, *cells]
+            width = max(map(len, column))
+            lines = [f"{line} {cell:>{width}}" for line, cell in zip(lines, column, strict=True)]
+        return "\n".join(line.rstrip() for line in lines)
+
+    def html(self) -> str:
+        """The table as HTML, in which names stay text."""
+        head = "".join(_tag("th", heading) for heading in ["", *self.columns])
+        body = "".join(
+            f"<tr>{_tag('th', label)}{''.join(_tag('td', cell) for cell in cells)}</tr>"
+            for label, *cells in zip(self.labels, *self.columns.values(), strict=True)
+        )
+        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A fit's summary. Print it, or leave it as the last line of a notebook's cell."""
+
+    parts: Sequence[str | Grid]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.parts))
+
+    def __contains__(self, text: str) -> bool:
+        return text in str(self)
+
+    def _repr_html_(self) -> str:
+        parts = [p.html() if isinstance(p, Grid) else _tag("pre", p) for p in self.parts if p]
+        return f"<div>{''.join(parts)}</div>"
+
+
+def _tag(name: str, text: str) -> str:
+    # The classes keep a notebook's MathJax from reading `$` in a user's names as mathematics.
+    return f'<{name} class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</{name}>'
+
+
+def coefficient_grid(
+    names: Sequence[str], coef: Floats, stderr: Floats, p_values: Floats, letter: str
+) -> Grid:
+    """R's table of estimates, whose statistic is called `letter`: t or z."""
+    numbers = aligned(np.concatenate([coef, stderr]))
+    return Grid(
+        names,
+        {
+            "Estimate": numbers[: len(names)],
+            "Std. Error": numbers[len(names) :],
+            f"{letter} value": [_statistic(value) for value in coef / stderr],
+            f"Pr(>|{letter}|)": [show_p(p) for p in p_values],
+            "": [_stars(p).ljust(3) for p in p_values],
+        },
+    )
+
+
+def coefficient_row(names: Sequence[str], values: Floats) -> str:
+    """Names over values, wrapped as R prints a named vector; a long one is cut short."""
+    cells = [(name, f"{value:.{DIGITS}g}") for name, value in zip(names, values, strict=True)]
+    shown = cells[:_MOST_SHOWN]
+    width = 1 + max((len(text) for pair in shown for text in pair), default=0)
+    across = max(1, _LINE // width)
+    lines = [
+        "".join(pair[line].rjust(width) for pair in shown[first : first + across])
+        for first in range(0, len(shown), across)
+        for line in (0, 1)
+    ]
+    more = [f" ... and {len(cells) - len(shown)} more"] * (len(cells) > len(shown))
+    return "\n".join(lines + more)
+
+
+def aligned(values: Floats) -> list[str]:
+    """Format numbers alike, the smallest to four digits: fixed if that is short enough."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    style = f".{DIGITS - 1}f"
+    if len(sizes):
+        decimals = max(1, DIGITS - 1 - math.floor(math.log10(sizes.min())))
+        width = len(f"{sizes.max():.{decimals}f}")
+        style = f".{decimals}f" if width <= len("1.234e+00") else f".{DIGITS - 1}e"
+    return ["NA" if math.isnan(value) else format(value, style) for value in values]
+
+
+def show_p(p: float) -> str:
+    """A p-value to three digits, down to where R stops."""
+    if math.isnan(p):
+        return "NA"
+    return "< 2e-16" if p < EPSILON else f"{p:#.3g}"
+
+
+def _statistic(value: float) -> str:
+    return "NA" if math.isnan(value) else format(value, ".3f" if abs(value) < 1e6 else ".3e")
+
+
+def _stars(p: float) -> str:
+    return next((stars for level, stars in _STARS.items() if p < level), "")
