@@ -1,0 +1,137 @@
+"""Solve a reduced problem for each of a falling sequence of lambdas, each from the last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.errors import ConvergenceError
+from formulamodels.solvers.penalised.dense import dense_path
+from formulamodels.solvers.penalised.penalty import Bridge, ElasticNet, Penalty
+from formulamodels.solvers.penalised.reduction import Reduced
+from formulamodels.solvers.penalised.samples import Path
+
+BATCH = 8  # lambdas solved on one working set, and then checked by one matrix product
+MARGIN = 0.9  # a column joins the working set if it is expected this near its threshold
+FEWEST_CANDIDATES = 100
+CROWDED = 3  # with this many active columns for each row, it is cheaper to work on the rows
+WORK_PER_CALL = 4e9  # columns cubed, times lambdas: well under a second between Ctrl-C checks
+
+
+def solve_path(problem: Reduced, penalty: Penalty, lams: Floats, tolerance: float) -> Path:
+    """The reduced problem's coefficients, optimal to `tolerance` times the response's SD."""
+    if not problem.cross.any():
+        return Path(np.arange(0), np.zeros((len(lams), 0)))
+    if penalty == Bridge(1.0):
+        penalty, lams = ElasticNet(1.0), lams / 2
+    tolerance, width = tolerance * problem.spread, len(problem.cross)
+    with np.errstate(all="ignore"):
+        if problem.response is None:
+            coef = _gram_path(
+                problem.matrix, problem.cross, penalty, lams, np.zeros(width), tolerance
+            )
+            pieces = [Path(np.arange(width), coef)]
+        else:
+            pieces = _screened_path(problem, penalty, lams, tolerance) if penalty.sparse else []
+            done = sum(len(piece.coef) for piece in pieces)
+            if done < len(lams):
+                start = pieces[-1].dense(width)[-1] if pieces else np.zeros(width)
+                coef = dense_path(problem, penalty, lams[done:], start, tolerance)
+                pieces.append(Path(np.arange(width), coef))
+    if not all(np.isfinite(piece.coef).all() for piece in pieces):
+        raise ConvergenceError(
+            "The penalised fit did not settle. Standardise the predictors, drop some that nearly "
+            "repeat others, or use a larger `lam`."
+        )
+    return _join(pieces)
+
+
+def _gram_path(
+    gram: Floats, cross: Floats, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
+) -> Floats:
+    """Run a kernel along the lambdas. The rows from one that does not settle onwards are NaN."""
+    from formulamodels.kernels.penalised import bridge, elastic_net, quadratic
+
+    kernel: Callable[..., bool]
+    if isinstance(penalty, Bridge):
+        kernel, shape, lams = bridge.bridge_path, penalty.gamma, lams / 2
+    else:
+        kernel, shape, lams = elastic_net.elastic_net_path, penalty.alpha, lams.copy()
+    width = len(cross)
+    path = np.full((len(lams), width), np.nan)
+    state = (
+        start.copy(),
+        np.empty((width, width)),
+        np.zeros(width, np.int64),
+        np.zeros((quadratic.VECTORS, width)),
+        np.zeros(2, np.int64),
+    )
+    stride = max(1, int(WORK_PER_CALL / max(width, 1) ** 3))
+    for first in range(0, len(lams), stride):
+        some = slice(first, first + stride)
+        if not kernel(gram, cross, lams[some], shape, tolerance, path[some], *state):
+            break
+    return path
+
+
+def _screened_path(
+    problem: Reduced, penalty: Penalty, lams: Floats, tolerance: float
+) -> list[Path]:
+    """Solve on a few likely columns, and check the others afterwards (Qian et al., 2020).
+
+    Stops early if an elastic net gets crowded.
+    """
+    rows, norms = problem.matrix.shape[1], np.sqrt(problem.squares)
+    coef, expected = np.zeros(len(norms)), problem.cross
+    pieces: list[Path] = []
+    for first in range(0, len(lams), BATCH):
+        batch, working = lams[first : first + BATCH], np.flatnonzero(coef)
+        limits = penalty.threshold(batch, problem.squares)
+        demand = np.abs(expected) / limits[-1] - MARGIN
+        while len(batch):
+            crowded = np.count_nonzero(coef) > CROWDED * rows
+            if crowded and penalty.curvature(batch[0], coef[:1]) is not None:
+                return pieces
+            working = _widen(working, demand)
+            gram, cross = problem.gram(working), problem.cross[working]
+            trial = Path(working, _gram_path(gram, cross, penalty, batch, coef[working], tolerance))
+            pulls = problem.cross - problem.times(trial)
+            violated = np.abs(pulls) > limits + tolerance * norms
+            violated[:, working] = False
+            good = int(np.append(violated.any(axis=1), True).argmax())
+            if good:
+                pieces.append(Path(working, trial.coef[:good]))
+            if good or isinstance(penalty, ElasticNet):  # a convex fit may start from anywhere
+                coef[working] = trial.coef[max(good - 1, 0)]
+            if good < len(batch):
+                demand = (violated[good:] * np.abs(pulls[good:]) / limits[good:]).max(axis=0)
+            elif len(batch) > 1:  # pulls are close to linear in lambda
+                ahead = lams[min(first + 2 * BATCH, len(lams)) - 1]
+                slope = (pulls[-1] - pulls[0]) / (batch[-1] - batch[0])
+                expected = pulls[-1] + slope * (ahead - batch[-1])
+            else:
+                expected = pulls[-1]
+            batch, limits = batch[good:], limits[good:]
+    return pieces
+
+
+def _widen(working: Ints, demand: Floats) -> Ints:
+    """Add the columns in most demand, but not so many that the Gram matrix grows costly."""
+    demand[working] = 0.0
+    wanted, most = np.flatnonzero(demand > 0), max(FEWEST_CANDIDATES, len(working))
+    if len(wanted) > most:
+        wanted = wanted[np.argsort(-demand[wanted], kind="stable")[:most]]
+    return np.sort(np.concatenate([working, wanted]))
+
+
+def _join(pieces: list[Path]) -> Path:
+    """Stack stretches of a path, keeping the columns that are ever non-zero."""
+    used = [piece.coef.any(axis=0) for piece in pieces]
+    columns = np.unique(np.concatenate([p.columns[u] for p, u in zip(pieces, used, strict=True)]))
+    stretches = [
+        Path(np.searchsorted(columns, piece.columns[kept]), piece.coef[:, kept]).dense(len(columns))
+        for piece, kept in zip(pieces, used, strict=True)
+    ]
+    return Path(columns, np.vstack(stretches))
