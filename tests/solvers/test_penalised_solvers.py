@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from formulamodels.solvers.penalised import ridge, validation
+from formulamodels.solvers.penalised.blas import one_blas_thread
 from formulamodels.solvers.penalised.paths import solve_path
 from formulamodels.solvers.penalised.penalty import Bridge, ElasticNet, grid
 from formulamodels.solvers.penalised.reduction import Layout, reduce_moments, reduce_root
@@ -15,6 +16,12 @@ from formulamodels.solvers.penalised.samples import Root, Rows
 from formulamodels.solvers.penalised.spectrum import spectrum_of_columns
 
 SEEDED = settings(deadline=None, derandomize=True, database=None, max_examples=120)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_blas_thread():
+    with one_blas_thread():
+        yield
 
 
 def simulate(n, p, seed=0, kind="correlated", weighted=False):

@@ -19,11 +19,13 @@ from formulamodels.kernels.penalised.factor import (
 from formulamodels.kernels.penalised.quadratic import (
     MOST_ROUNDS,
     PATH_SIGNATURE,
+    TIE,
     Quadratic,
     refresh,
 )
 
 STIFFEST = 1e8  # curvature, relative to the column's own, beyond which a sweep alone will do
+SOFTEST = 1e-11  # keeps a factor of dependent columns positive definite
 NEWTON_ACCURACY = 1e-3
 
 
@@ -55,19 +57,40 @@ def _coordinate_minimum(square: float, pull: float, lam: float, gamma: float, ne
 
 @kernel
 def _sweep(problem: Quadratic, lam: float, gamma: float) -> float:
-    """Minimise over each coordinate in turn, and return the largest move in standard units."""
+    """Minimise over each coordinate in turn, and return the largest move in standard units.
+
+    Below gamma 1 a column that enters shuts out its rivals. So the best enters first, whatever
+    its place in the formula.
+    """
     coef, largest = problem.coef, 0.0
     for j in range(len(coef)):
         square = problem.gram[j, j]
-        if square > 0:
-            best = _coordinate_minimum(
-                square, problem.pull[j] + square * coef[j], lam, gamma, coef[j]
-            )
-            if best != coef[j]:
-                add_multiple(problem.pull, coef[j] - best, problem.gram[j], len(coef))
-                largest = max(largest, abs(best - coef[j]) * math.sqrt(square))
-                coef[j] = best
+        if coef[j] != 0 or (gamma > 1 and square > 0):
+            pull = problem.pull[j] + square * coef[j]
+            best = _coordinate_minimum(square, pull, lam, gamma, coef[j])
+            largest = max(largest, _move(problem, j, best))
+    while gamma < 1:
+        entering, value, most = -1, 0.0, 0.0
+        for j in range(len(coef)):
+            square, pull = problem.gram[j, j], problem.pull[j]
+            # The gain is less than it would be with no penalty.
+            if coef[j] == 0 and pull * pull > 2 * square * most and square > 0:
+                best = _coordinate_minimum(square, pull, lam, gamma, coef[j])
+                gain = best * (pull - square * best / 2) - lam * abs(best) ** gamma
+                if gain > most * (1 + TIE):
+                    entering, value, most = j, best, gain
+        if entering < 0:
+            break
+        largest = max(largest, _move(problem, entering, value))
     return largest
+
+
+@kernel
+def _move(problem: Quadratic, column: int, value: float) -> float:
+    """Set one coefficient, and return how far it moved in standard units."""
+    change, problem.coef[column] = value - problem.coef[column], value
+    add_multiple(problem.pull, -change, problem.gram[column], len(problem.coef))
+    return math.fabs(change) * math.sqrt(problem.gram[column, column])
 
 
 @kernel
@@ -91,7 +114,8 @@ def _enlist(
     stop = size
     for j in range(len(coef)):
         if waiting[j] != 0:
-            members[stop], factor.shift[j] = j, max(problem.curvature[j], 0.0)
+            members[stop] = j
+            factor.shift[j] = max(problem.curvature[j], SOFTEST * problem.gram[j, j])
             stop += 1
     size = extend(factor, problem.gram, size, stop, stop)
     for i in range(size):
@@ -102,8 +126,11 @@ def _enlist(
 @kernel
 def _advance(
     problem: Quadratic, members: Ints, size: int, lam: float, gamma: float, change: Floats
-) -> None:
-    """Take as much of the step as lowers the objective. Below gamma 1, stop at the first zero."""
+) -> bool:
+    """Take as much of the step as lowers the objective.
+
+    Below gamma 1 it stops where a coefficient reaches zero. Returns whether that happened.
+    """
     coef, step, count = problem.coef, problem.step, len(problem.coef)
     for j in range(count):
         change[j] = 0.0
@@ -126,8 +153,9 @@ def _advance(
             for i in range(size):
                 coef[members[i]] = 0.0 if i == blocking else coef[members[i]] + length * step[i]
             add_multiple(problem.pull, -length, change, count)
-            return
+            return blocking >= 0
         length, blocking = length / 2, -1
+    return False
 
 
 @entry(PATH_SIGNATURE)
@@ -156,8 +184,9 @@ def bridge_path(
             size = _enlist(problem, factor, size, lam, gamma, vectors[5])
             force, step = problem.force, problem.step
             wasted += newton_step(factor, size, problem.curvature, force, step, NEWTON_ACCURACY)
-            _advance(problem, members, size, lam, gamma, vectors[6])
-            if _sweep(problem, lam, gamma) <= attainable:
+            # A sweep straight after a step that was cut short would only bring the column back.
+            cut_short = _advance(problem, members, size, lam, gamma, vectors[6])
+            if not cut_short and _sweep(problem, lam, gamma) <= attainable:
                 break
         else:
             return False

@@ -19,12 +19,12 @@ from formulamodels.kernels.penalised.factor import (
 from formulamodels.kernels.penalised.quadratic import (
     MOST_ROUNDS,
     PATH_SIGNATURE,
+    TIE,
     Quadratic,
     refresh,
 )
 
 MOST_ENTERING = 16  # of many correlated candidates, few would stay
-TIE = 1e-9  # of two columns that are as good as each other, the first enters
 
 
 @kernel

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.errors import ConvergenceError
 from formulamodels.solvers.penalised.dense import dense_path
 from formulamodels.solvers.penalised.penalty import Bridge, ElasticNet, Penalty
@@ -27,19 +27,34 @@ def solve_path(problem: Reduced, penalty: Penalty, lams: Floats, tolerance: floa
     if penalty == Bridge(1.0):
         penalty, lams = ElasticNet(1.0), lams / 2
     tolerance, width = tolerance * problem.spread, len(problem.cross)
-    with np.errstate(all="ignore"):
-        if problem.response is None:
-            coef = _gram_path(
-                problem.matrix, problem.cross, penalty, lams, np.zeros(width), tolerance
-            )
-            pieces = [Path(np.arange(width), coef)]
-        else:
-            pieces = _screened_path(problem, penalty, lams, tolerance) if penalty.sparse else []
-            done = sum(len(piece.coef) for piece in pieces)
-            if done < len(lams):
-                start = pieces[-1].dense(width)[-1] if pieces else np.zeros(width)
-                coef = dense_path(problem, penalty, lams[done:], start, tolerance)
-                pieces.append(Path(np.arange(width), coef))
+    path = _follow(problem, penalty, lams, np.zeros(width), tolerance)
+    if penalty.convex or len(lams) < 3:
+        return path
+    # On the way down, early entries block better ones. On the way back up they drop out instead.
+    end = Path(path.columns, path.coef[-1:]).dense(width)[0]
+    back = _follow(problem, penalty, lams[:0:-1], end, tolerance)
+    both = _join([path, Path(path.columns, path.coef[:1]), Path(back.columns, back.coef[::-1])])
+    assert isinstance(penalty, Bridge)
+    down, up = coef = both.coef.reshape(2, len(lams), -1)
+    misfit = coef * (coef @ problem.gram(both.columns) - 2 * problem.cross[both.columns])
+    objective = misfit.sum(axis=2) + lams * (np.abs(coef) ** penalty.gamma).sum(axis=2)
+    return Path(both.columns, np.where((objective[1] < objective[0])[:, None], up, down))
+
+
+@quiet
+def _follow(
+    problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
+) -> Path:
+    """Solve at each lambda in turn, by whichever method suits the problem's shape."""
+    every, pieces = np.arange(len(start)), []
+    if problem.response is None:
+        coef = _gram_path(problem.matrix, problem.cross, penalty, lams, start, tolerance)
+        pieces = [Path(every, coef)]
+    elif penalty.sparse:
+        pieces = _screened_path(problem, penalty, lams, start, tolerance)
+    if (done := sum(len(piece.coef) for piece in pieces)) < len(lams):
+        start = pieces[-1].dense(len(every))[-1] if pieces else start
+        pieces.append(Path(every, dense_path(problem, penalty, lams[done:], start, tolerance)))
     if not all(np.isfinite(piece.coef).all() for piece in pieces):
         raise ConvergenceError(
             "The penalised fit did not settle. Standardise the predictors, drop some that nearly "
@@ -77,14 +92,14 @@ def _gram_path(
 
 
 def _screened_path(
-    problem: Reduced, penalty: Penalty, lams: Floats, tolerance: float
+    problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
 ) -> list[Path]:
     """Solve on a few likely columns, and check the others afterwards (Qian et al., 2020).
 
     Stops early if an elastic net gets crowded.
     """
     rows, norms = problem.matrix.shape[1], np.sqrt(problem.squares)
-    coef, expected = np.zeros(len(norms)), problem.cross
+    coef, expected = start.copy(), problem.cross * (not start.any())
     pieces: list[Path] = []
     for first in range(0, len(lams), BATCH):
         batch, working = lams[first : first + BATCH], np.flatnonzero(coef)
@@ -103,7 +118,7 @@ def _screened_path(
             good = int(np.append(violated.any(axis=1), True).argmax())
             if good:
                 pieces.append(Path(working, trial.coef[:good]))
-            if good or isinstance(penalty, ElasticNet):  # a convex fit may start from anywhere
+            if good or penalty.convex:  # a convex fit may start from anywhere
                 coef[working] = trial.coef[max(good - 1, 0)]
             if good < len(batch):
                 demand = (violated[good:] * np.abs(pulls[good:]) / limits[good:]).max(axis=0)

@@ -14,6 +14,7 @@ from formulamodels.solvers.penalised.samples import Path
 GRID_POINTS = 100
 TALL_FALL, WIDE_FALL = 1e-4, 1e-2
 SMALLEST_ALPHA = 1e-3
+MOST_HALVINGS = 40
 FIRST_SHARE = 1e-2  # where nothing is ever zero, a path starts at this share of the fit
 
 
@@ -22,6 +23,7 @@ class ElasticNet:
     """`lam * (alpha |b| + (1 - alpha) b²/2)`, beside RSS/(2n)."""
 
     alpha: float
+    convex = True
 
     @property
     def sparse(self) -> bool:
@@ -55,6 +57,11 @@ class Bridge:
     """`lam |b|^gamma` beside RSS/n, which is half that beside RSS/(2n)."""
 
     gamma: float
+
+    @property
+    def convex(self) -> bool:
+        """Whether every local minimum is the global one."""
+        return self.gamma >= 1
 
     @property
     def sparse(self) -> bool:
@@ -105,6 +112,13 @@ def grid(penalty: Penalty, problem: Reduced, wide: bool) -> Floats:
     top, fall = penalty.span(problem, wide) if problem.cross.any() else (1.0, TALL_FALL)
     lams: Floats = top * fall ** np.linspace(0, 1, GRID_POINTS)
     return lams
+
+
+def lead_in(lams: Floats, first: float) -> Floats:
+    """The lambdas to pass through before `first`: the grid's, and halvings if it ends too soon."""
+    halvings = lams[-1] * 0.5 ** np.arange(1, MOST_HALVINGS)
+    steps = np.concatenate([lams, halvings])
+    return steps[steps > first * (1 + 1e-9)]
 
 
 def degrees_of_freedom(penalty: Penalty, problem: Reduced, lam: float, coef: Floats) -> float:

@@ -104,12 +104,16 @@ def reduce_moments(moments: Moments, layout: Layout) -> Reduced:
 
 
 def reduce_root(root: Root, layout: Layout) -> Reduced:
-    """The problem as columns, for wide data, or where the Gram matrix would lose digits."""
+    """The problem as columns, for wide data, or where the Gram matrix would lose digits.
+
+    The root is used up: to save a copy of the data, its columns may be overwritten.
+    """
     columns, mean, size = root.columns, root.mean, np.sqrt(root.weight)
     penalised, scale, free = _sort(layout, mean, _squares(columns) / root.weight)
     if not layout.centred:
         columns = np.column_stack([columns, size * mean])
-    reduced = columns[np.append(penalised, -1)]
+    is_run = len(penalised) and penalised[0] + len(penalised) == len(columns) - 1
+    reduced = columns[penalised[0] :] if is_run else columns[np.append(penalised, -1)]
     reduced *= 1 / (size * np.append(scale, 1.0))[:, None]
     norms = np.sqrt(_squares(columns[free]))[:, None]
     vectors, values, basis = np.linalg.svd(columns[free] / norms, full_matrices=False)

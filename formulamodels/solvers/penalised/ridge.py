@@ -10,25 +10,25 @@ from numpy.polynomial import Chebyshev
 from formulamodels.arrays import Floats
 from formulamodels.parallel import thread_map
 from formulamodels.solvers.penalised.reduction import Layout, reduce_root
-from formulamodels.solvers.penalised.samples import Rows
+from formulamodels.solvers.penalised.samples import BLOCK_CELLS, Rows
 from formulamodels.solvers.penalised.spectrum import (
     Spectrum,
     spectrum_of_columns,
     spectrum_of_products,
 )
-from formulamodels.solvers.penalised.validation import BLOCK_CELLS, Curve, reduce_rows
+from formulamodels.solvers.penalised.validation import Curve, reduce_rows
 
 REACH = 1e4  # lambda runs this far beyond the eigenvalues, at both ends
 TINY = 1e-8  # beside the least eigenvalue, a lambda that leaves least squares as it is
 SPACING = 0.25  # of the grid, in log lambda
-NEIGHBOURS = 11  # at that spacing, a polynomial through this many points is good to 1e-9
+NEIGHBOURS = 15  # at that spacing, a polynomial through this many points is good to 1e-9
 UNIT_LEVERAGE = 1e-9  # a leverage this near 1 is 1
 
 
-def decompose(rows: Rows, layout: Layout) -> Spectrum:
-    """The spectrum of data whose weights have mean 1."""
+def decompose(rows: Rows, layout: Layout, overwrite: bool = False) -> Spectrum:
+    """The spectrum of data whose weights have mean 1. Only wide data are ever overwritten."""
     sizes = len(layout.penalised), len(rows)
-    problem = reduce_rows(rows, layout)
+    problem = reduce_rows(rows, layout, overwrite)
     if (spectrum := spectrum_of_products(problem, *sizes)) is not None:
         return spectrum
     if problem.response is None:
@@ -48,13 +48,11 @@ def ridge_grid(spectrum: Spectrum) -> Floats:
 
 
 def hoerl_kennard_baldwin(spectrum: Spectrum) -> float:
-    """`k sigma² / |b|²`, from least squares or, where that leaves no residuals, a tiny ridge."""
+    """`k sigma² / |b|²`, from ridge as lambda goes to zero: least squares, if that exists."""
     if not spectrum.projection.any():
         return float(ridge_grid(spectrum)[0])
-    values = spectrum.values
-    lams = np.array([0.0 if spectrum.spare else TINY * values[-1] ** 2])
-    variance = (spectrum.mean_square(lams) / spectrum.residual_df(lams))[0]
-    length = np.sum((values * spectrum.projection / (values**2 + lams)) ** 2)
+    variance = spectrum.error_variance(0.0) / spectrum.nobs
+    length = np.sum((spectrum.projection / spectrum.values) ** 2)
     return float(len(spectrum.recovery.penalised) * variance / length)
 
 
@@ -65,10 +63,16 @@ def generalised_error(spectrum: Spectrum, lams: Floats) -> Curve:
 
 
 def leave_one_out(spectrum: Spectrum, rows: Rows, lams: Floats) -> Curve:
-    """The mean squared error of predicting each row from the others, with its standard error."""
-    size = len(rows)
-    if spectrum.columns is None:
-        size = max(BLOCK_CELLS // 4 // max(len(rows.columns), len(lams)), 256)
+    """The mean squared error of predicting each row from the others, with its standard error.
+
+    If the spectrum `spans_rows`, only the rows' weights are read.
+    """
+    if spectrum.spans_rows:
+        weights, nothing = rows.each_weight, np.zeros(len(rows))
+        scores = spectrum.vectors.T * np.sqrt(spectrum.nobs / weights)
+        room = np.sum(spectrum.vectors**2, axis=1)
+        return curve_of_sums(lams, _sums(spectrum, lams, weights, scores, room, nothing))
+    size = max(BLOCK_CELLS // 4 // max(len(rows.columns), len(lams)), 256)
     blocks = [rows.take(slice(first, first + size)) for first in range(0, len(rows), size)]
     sums = thread_map(leave_one_out_sums(spectrum, lams), blocks)
     return curve_of_sums(lams, sum(sums, np.zeros((4, len(lams)))))
@@ -76,33 +80,49 @@ def leave_one_out(spectrum: Spectrum, rows: Rows, lams: Floats) -> Curve:
 
 def leave_one_out_sums(spectrum: Spectrum, lams: Floats) -> Callable[[Rows], Floats]:
     """A function of a block of rows whose results, added up, are what `curve_of_sums` needs."""
-    removed, scores_of = spectrum.removed(lams), _scorer(spectrum)
-    lost = removed * spectrum.projection
+    recovery = spectrum.recovery
+    centre = np.zeros(spectrum.width + 1) if recovery.mean is None else recovery.mean
+    loadings = spectrum.loadings(1 / spectrum.values)[: len(spectrum.values)]
     least_squares = spectrum.coef(np.zeros(1))[0]
 
     def sums(rows: Rows) -> Floats:
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        scores, free_leverage = scores_of(rows)
-        leverages = scores**2 * (weights / spectrum.nobs)
+        centred, weights = rows.columns - centre[:, None], rows.each_weight
+        free = recovery.whitening.T @ centred[recovery.free]
+        free_leverage = np.sum(free**2, axis=0) + (recovery.mean is not None)
         room = 1 - free_leverage * (weights / spectrum.nobs)
-        # Residuals and 1 - leverage are built up from those of least squares, so that neither
-        # is a difference of nearly equal numbers when lambda is small.
-        slack = room - leverages.sum(axis=0)
-        loose = (slack > UNIT_LEVERAGE) & (spectrum.spare > 0)
-        errors = lost @ scores
-        errors += loose * (rows.columns[-1] - least_squares @ rows.columns[:-1])
-        divisors = removed @ leverages
-        # A row that alone decides a free coefficient cannot be predicted from the others.
-        counted = room > UNIT_LEVERAGE
-        divisors += loose * slack + ~counted
-        errors /= divisors
-        errors *= errors
-        weights, ones = weights * counted, np.ones(len(lams))
-        return np.array(
-            [counted.sum() * ones, weights.sum() * ones, errors @ weights, errors**2 @ weights]
-        )
+        residuals = centred[-1] - least_squares @ centred[:-1]
+        return _sums(spectrum, lams, weights, loadings @ centred[:-1], room, residuals)
 
     return sums
+
+
+def _sums(
+    spectrum: Spectrum,
+    lams: Floats,
+    weights: Floats,
+    scores: Floats,
+    room: Floats,
+    residuals: Floats,
+) -> Floats:
+    """Sum up each row's error, `residual / (1 - leverage)`, at each lambda.
+
+    Both parts are built up from those of least squares, so that neither is a difference of nearly
+    equal numbers when lambda is small. `room` is 1 less the leverage of the free columns alone.
+    """
+    removed, leverages = spectrum.removed(lams), scores**2 * (weights / spectrum.nobs)
+    slack = room - leverages.sum(axis=0)
+    loose = (slack > UNIT_LEVERAGE) & (spectrum.spare > 0)
+    # A row that alone decides a free coefficient cannot be predicted from the others.
+    counted = room > UNIT_LEVERAGE
+    errors, divisors = (removed * spectrum.projection) @ scores, removed @ leverages
+    errors += loose * residuals
+    divisors += loose * slack + ~counted
+    errors /= divisors
+    errors *= errors
+    weights, ones = weights * counted, np.ones(len(lams))
+    return np.array(
+        [counted.sum() * ones, weights.sum() * ones, errors @ weights, errors**2 @ weights]
+    )
 
 
 def curve_of_sums(lams: Floats, sums: Floats) -> Curve:
@@ -110,24 +130,6 @@ def curve_of_sums(lams: Floats, sums: Floats) -> Curve:
     count, weight, second, fourth = sums
     error = second / weight
     return Curve(lams, error, np.sqrt((fourth / weight - error**2).clip(0) / (count - 1).clip(1)))
-
-
-def _scorer(spectrum: Spectrum) -> Callable[[Rows], tuple[Floats, Floats]]:
-    """A function for rows' scores on the components, and their sum of squares on the free ones."""
-    recovery, rank = spectrum.recovery, len(spectrum.values)
-    centre = np.zeros(spectrum.width) if recovery.mean is None else recovery.mean[:-1]
-    known = spectrum.columns is not None and recovery.mean is not None  # the scores are U
-    loadings = None if known else spectrum.loadings(1 / spectrum.values)[:rank]
-
-    def scores(rows: Rows) -> tuple[Floats, Floats]:
-        free = recovery.whitening.T @ (rows.columns[recovery.free] - centre[recovery.free, None])
-        free_leverage = (free**2).sum(axis=0) + (recovery.mean is not None)
-        if loadings is not None:
-            return loadings @ (rows.columns[:-1] - centre[:, None]), free_leverage
-        weights = 1.0 if rows.weights is None else rows.weights
-        return spectrum.vectors.T * np.sqrt(spectrum.nobs / weights), free_leverage
-
-    return scores
 
 
 def refine(curve: Curve) -> Curve:

@@ -8,6 +8,8 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
 
+BLOCK_CELLS = 2**19  # a block of this many numbers stays in the cache while it is summarised
+ALWAYS_TALL = 100  # columns: a Gram matrix this small is cheap however few the rows
 CANCELLED = 1e-13  # the share of a sum of squares that a subtraction leaves as rounding
 
 
@@ -87,6 +89,16 @@ class Rows:
     def __len__(self) -> int:
         return int(self.columns.shape[1])
 
+    @property
+    def is_tall(self) -> bool:
+        """Whether the columns' cross-products are the cheaper form to work on."""
+        return len(self.columns) <= max(len(self), ALWAYS_TALL)
+
+    @property
+    def each_weight(self) -> Floats:
+        """The weights, even if they are all ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
     def take(self, chosen: Ints | Bools | slice) -> Rows:
         """Some of the observations."""
         weights = None if self.weights is None else self.weights[chosen]
@@ -94,27 +106,28 @@ class Rows:
             return Rows(self.columns[:, chosen], weights)
         return Rows(self.columns.take(np.arange(len(self))[chosen], axis=1), weights)
 
-    def root(self) -> Root:
-        """Centre and weight the data."""
-        weights = np.ones(len(self)) if self.weights is None else self.weights
+    def root(self, overwrite: bool = False) -> Root:
+        """Centre and weight the data: in place if they are needed no more, which is far faster."""
+        weights = self.each_weight
         weight = float(weights.sum())
         # Measuring from the first observation makes a constant column exactly zero.
-        centred = self.columns - self.columns[:, :1]
+        first = self.columns[:, :1].copy()
+        centred = np.subtract(self.columns, first, out=self.columns if overwrite else None)
         offset = centred @ (weights / weight)
         centred -= offset[:, None]
         if self.weights is not None:
             centred *= np.sqrt(weights)
-        return Root(weight, self.columns[:, 0] + offset, centred)
+        return Root(weight, first[:, 0] + offset, centred)
 
-    def moments(self) -> Moments:
+    def moments(self, overwrite: bool = False) -> Moments:
         """Summarise the data. There may be none."""
         if len(self) == 0:
             width = len(self.columns)
             return Moments(0.0, np.zeros(width), np.zeros((width, width)))
-        root = self.root()
+        root = self.root(overwrite)
         return Moments(root.weight, root.mean, root.columns @ root.columns.T)
 
     def losses(self, path: Path) -> tuple[Floats, Floats]:
         """Each observation's weight, and its squared prediction error at each lambda."""
         errors = self.columns[-1][:, None] - self.columns[path.columns].T @ path.coef.T
-        return np.ones(len(self)) if self.weights is None else self.weights, errors**2
+        return self.each_weight, errors**2

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulamodels.arrays import EPSILON, Floats
+from formulamodels.parallel import thread_map
 from formulamodels.solvers.penalised.reduction import Recovery, Reduced
-from formulamodels.solvers.penalised.samples import Path
+from formulamodels.solvers.penalised.samples import BLOCK_CELLS, Path
 from formulamodels.solvers.triangle import fold
 
 SAFE = 1e-6  # cross-products keep ten digits of an eigenvalue that is this share of the largest
@@ -41,6 +42,11 @@ class Spectrum:
         """The residual degrees of freedom of least squares."""
         return self.nobs - self.recovery.free_rank - len(self.values)
 
+    @property
+    def spans_rows(self) -> bool:
+        """Whether U has a row for each observation, and fills the space the free columns leave."""
+        return self.columns is not None and self.recovery.mean is not None and self.spare == 0
+
     def removed(self, lams: Floats) -> Floats:
         """The share of each component that the penalty takes away, a row for each lambda."""
         return lams[:, None] / (self.values**2 + lams[:, None])
@@ -53,6 +59,17 @@ class Spectrum:
         """The number of rows less the trace of the hat matrix."""
         df: Floats = self.spare + self.removed(lams).sum(axis=1)
         return df
+
+    def error_variance(self, lam: float) -> float:
+        """Least squares' estimate or, where that leaves no residuals, RSS/trace((I - H)²).
+
+        RSS/(n - edf) would vanish with lambda, however noisy the data.
+        """
+        if self.spare:
+            return self.nobs * self.rest / self.spare
+        shares = (1 / (self.values**2 + lam)) ** 2
+        shares /= shares.sum()
+        return self.nobs * float(shares @ self.projection**2) if len(shares) else np.nan
 
     def coef(self, lams: Floats) -> Floats:
         """The coefficients of the data's own columns, a row for each lambda."""
@@ -111,7 +128,7 @@ def spectrum_of_products(problem: Reduced, width: int, nobs: int) -> Spectrum | 
     """Decompose the cross-products of the smaller side, or give None if digits would be lost."""
     matrix, response, recovery = problem.matrix, problem.response, problem.recovery
     rank = min(nobs - recovery.free_rank, int(np.count_nonzero(problem.squares)))
-    squares, vectors = np.linalg.eigh(matrix if response is None else matrix.T @ matrix)
+    squares, vectors = np.linalg.eigh(matrix if response is None else _row_products(matrix))
     squares, vectors = squares[::-1][:rank], np.ascontiguousarray(vectors[:, ::-1][:, :rank])
     if rank == 0 or squares[-1] < SAFE * squares[0]:
         return None
@@ -127,6 +144,13 @@ def spectrum_of_products(problem: Reduced, width: int, nobs: int) -> Spectrum | 
             return None
     columns = None if response is None else matrix
     return Spectrum(values, projection, rest, vectors, columns, recovery, width, nobs)
+
+
+def _row_products(columns: Floats) -> Floats:
+    size = columns.shape[1]
+    count = -(-len(columns) // max(BLOCK_CELLS // size, 4 * size))
+    parts = thread_map(lambda block: block.T @ block, np.array_split(columns, max(count, 1)))
+    return sum(parts, np.zeros((size, size)))
 
 
 def spectrum_of_columns(problem: Reduced, width: int, nobs: int) -> Spectrum:

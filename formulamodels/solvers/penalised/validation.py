@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +14,11 @@ from formulamodels.parallel import thread_map
 from formulamodels.solvers.penalised.paths import solve_path
 from formulamodels.solvers.penalised.penalty import Penalty
 from formulamodels.solvers.penalised.reduction import Layout, Reduced, reduce_moments, reduce_root
-from formulamodels.solvers.penalised.samples import Moments, Path, Rows
+from formulamodels.solvers.penalised.samples import BLOCK_CELLS, Moments, Path, Rows
 
 # Optimality, as a share of the response's SD. The lasso is solved exactly whatever these are.
 FIT_TOLERANCE, FOLD_TOLERANCE = 1e-11, 1e-8
-ALWAYS_TALL = 100  # columns: a Gram matrix this small is cheap however few the rows
 SMALLEST_GROUP = 3  # as in glmnet, smaller folds than this give a standard error by rows
-BLOCK_CELLS = 2**19  # a block of this many numbers stays in the cache while it is summarised
 
 
 @dataclass(frozen=True)
@@ -67,36 +65,46 @@ def folds_of_rows(rows: Rows, labels: Ints, layout: Layout) -> Folds:
     """Set up from the data, and each row's fold, counted from zero."""
     count, width = int(labels.max()) + 1, len(rows.columns)
     grouped = len(rows) >= SMALLEST_GROUP * count
-    if _is_tall(rows) and grouped and count * width <= len(rows):
+    if rows.is_tall and grouped and count * width <= len(rows):
         return folds_of_moments(_moments_by_fold(rows, labels, count), layout)
     # Here the folds' moments would take more room than the data.
-    total = rows.moments() if _is_tall(rows) else None
+    total = rows.moments() if rows.is_tall else None
 
     def split(fold: int) -> tuple[Reduced, Rows]:
         held = rows.take(labels == fold)
         if total is None:
-            return reduce_root(rows.take(labels != fold).root(), layout), held
+            return reduce_root(rows.take(labels != fold).root(overwrite=True), layout), held
         return reduce_moments(total.without(held.moments()), layout), held
 
     whole = reduce_rows(rows, layout) if total is None else reduce_moments(total, layout)
     return Folds(whole, count, split, grouped)
 
 
-def reduce_rows(rows: Rows, layout: Layout) -> Reduced:
-    """The problem in whichever form is the smaller."""
-    if _is_tall(rows):
+def reduce_rows(rows: Rows, layout: Layout, overwrite: bool = False) -> Reduced:
+    """The problem in whichever form is the smaller. Only wide data are ever overwritten."""
+    if rows.is_tall:
         return reduce_moments(_moments_by_fold(rows, np.zeros(len(rows), np.int64), 1)[0], layout)
-    return reduce_root(rows.root(), layout)
+    return reduce_root(rows.root(overwrite), layout)
 
 
-def cross_validate(folds: Folds, penalty: Penalty, lams: Floats) -> tuple[Path, Curve]:
-    """The path of the whole reduced problem, and its mean squared error on held-out rows."""
+def cross_validate(
+    folds: Folds, penalty: Penalty, lams: Floats, lead: Iterable[float] = ()
+) -> tuple[Path, Curve]:
+    """The path of the whole reduced problem, and its mean squared error on held-out rows.
+
+    Each path passes through the lambdas in `lead` first, for a warm start.
+    """
+    steps = np.array([*lead, *lams])
+
+    def solve(problem: Reduced, tolerance: float) -> Path:
+        path = solve_path(problem, penalty, steps, tolerance)
+        return Path(path.columns, path.coef[-len(lams) :])
 
     def work(fold: int) -> Path | tuple[Floats, Floats]:
         if fold < 0:
-            return solve_path(folds.whole, penalty, lams, FIT_TOLERANCE)
+            return solve(folds.whole, FIT_TOLERANCE)
         training, held = folds.split(fold)
-        path = solve_path(training, penalty, lams, FOLD_TOLERANCE)
+        path = solve(training, FOLD_TOLERANCE)
         weights, losses = held.losses(training.recovery.expand(path))
         if folds.grouped:
             return weights.sum(keepdims=True), np.average(losses, 0, weights)[None]
@@ -110,17 +118,13 @@ def cross_validate(folds: Folds, penalty: Penalty, lams: Floats) -> tuple[Path, 
     return path, Curve(lams, error, np.sqrt(variance))
 
 
-def _is_tall(rows: Rows) -> bool:
-    return len(rows.columns) <= max(len(rows), ALWAYS_TALL)
-
-
 def _moments_by_fold(rows: Rows, labels: Ints, count: int) -> list[Moments]:
     width = len(rows.columns)
     size = count * max(BLOCK_CELLS // width, 4 * width)
 
     def summarise(piece: tuple[int, int]) -> Moments:
         block = slice(piece[0], piece[0] + size)
-        return rows.take(block).take(labels[block] == piece[1]).moments()
+        return rows.take(block).take(labels[block] == piece[1]).moments(overwrite=True)
 
     pieces = [(first, fold) for first in range(0, len(rows), size) for fold in range(count)]
     parts: dict[int, Moments] = {}
