@@ -5,13 +5,40 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats
+
+# The cross-product loses as many digits as its condition number has, so this leaves eleven.
+SAFE_CONDITION = 1e5
+_PANEL = 32  # columns that LAPACK reflects at a time
 
 
 def fold(blocks: Iterable[Floats], width: int) -> Floats:
     """Reduce blocks with `width` columns to a square triangle. Triangles are blocks too."""
-    triangle = np.zeros((width, width))
+    triangle = np.zeros((width, width), order="F")
+    panel = min(width, _PANEL, max(4, width // 4))
     for block in blocks:
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        if block.size:
+            triangle = lapack.dtpqrt(0, panel, triangle, block, overwrite_a=True)[0]
     return triangle
+
+
+def cross_product(blocks: Iterable[Floats], width: int) -> Floats:
+    """The cross-product of blocks with `width` columns. Those of several parts add up."""
+    total = np.zeros((width, width))
+    for block in blocks:
+        total += block.T @ block
+    return total
+
+
+def safe_triangle(product: Floats) -> Floats | None:
+    """The triangle of a cross-product, or None if too many digits were lost in forming it."""
+    norms = np.sqrt(product.diagonal())
+    if not ((norms > 1e-140) & (norms < np.inf)).all():
+        return None
+    scaled = product / norms / norms[:, None]
+    triangle, failed = lapack.dpotrf(scaled)
+    if failed or lapack.dpocon(triangle, 1.0)[0] * SAFE_CONDITION < 1:
+        return None
+    return np.asarray(triangle * norms)

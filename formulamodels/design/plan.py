@@ -1,0 +1,84 @@
+"""What a linear formula asks for, before any row is read."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+from formulamodels.data.expressions import with_pi
+from formulamodels.data.factor import Factor
+from formulamodels.data.source import Source
+from formulamodels.design.calls import read_input, read_variable
+from formulamodels.design.terms import Terms, arithmetic_error, expand_terms
+from formulamodels.design.variables import Categorical, Variable
+from formulamodels.errors import warn
+from formulamodels.formula.parser import parse_formula
+from formulamodels.formula.tree import Name, Node, names_in
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The expanded `left` side, and the `variables` that the `terms` count.
+
+    `predictors` are the columns that the right side reads, and `mentioned` all that are named,
+    even in terms that are removed.
+    """
+
+    left: Node | None
+    terms: Terms
+    variables: tuple[Variable, ...]
+    predictors: tuple[str, ...]
+    mentioned: dict[str, Name]
+    repeats_response: bool
+
+    @property
+    def columns(self) -> list[str]:
+        """All the columns that a fit reads."""
+        return [*names_in(self.left), *self.predictors]
+
+
+def plan_formula(formula: str, source: Source) -> Plan:
+    """Read a linear formula, and check it against a table's header."""
+    parse_formula(formula)  # refuses what is no text, which could not be a key of the cache
+    header = tuple(source.positions) if _has_dot(formula) else ("pi",) * ("pi" in source.positions)
+    plan = _plan(formula, header)
+    for name, use in plan.mentioned.items():
+        if name not in source.positions:
+            raise use.place.error(source.absent(name))
+    for operation, position in plan.terms.idle:
+        if not _is_factor(plan.variables[position], source):
+            raise arithmetic_error(operation)
+    if plan.repeats_response:
+        warn("The response is also a term on the right side, where it was dropped.")
+    return plan
+
+
+@functools.lru_cache(maxsize=256)
+def _has_dot(formula: str) -> bool:
+    return "." in names_in(parse_formula(formula).right)
+
+
+@functools.lru_cache(maxsize=32)
+def _plan(formula: str, header: tuple[str, ...]) -> Plan:
+    tree, columns = parse_formula(formula), set(header)
+    left = None if tree.left is None else read_input(with_pi(tree.left, columns))
+    response = names_in(left)
+    terms = expand_terms(tree.right, [name for name in header if name not in response])
+    itself = (terms.variables.index(tree.left),) if tree.left in terms.variables else None
+    repeats = itself in terms.terms
+    # `y ~ . - y` is a habit, and no arithmetic.
+    idle = tuple(pair for pair in terms.idle if not (_has_dot(formula) and pair[1:] == itself))
+    terms = replace(terms, terms=tuple(term for term in terms.terms if term != itself), idle=idle)
+    variables = tuple([read_variable(node, columns) for node in terms.variables])
+    used = sorted({*terms.offsets}.union(*terms.terms))
+    predictors = names_in(*[node for i in used for node in variables[i].inputs])
+    mentioned = response | names_in(*[node for v in variables for node in v.inputs])
+    return Plan(left, terms, variables, tuple(predictors), mentioned, repeats)
+
+
+def _is_factor(variable: Variable, source: Source) -> bool:
+    """Whether arithmetic on this variable would make no sense, so that none can be meant."""
+    node = variable.inputs[0]
+    if isinstance(variable, Categorical):
+        return True
+    return isinstance(node, Name) and isinstance(source.column(node.name), Factor)

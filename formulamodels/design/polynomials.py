@@ -1,0 +1,126 @@
+"""`poly()`: orthogonal or raw polynomials in several variables, with all cross terms."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from formulamodels.arrays import Floats
+from formulamodels.data.expressions import evaluate
+from formulamodels.data.table import Table
+from formulamodels.design.variables import learn_input
+from formulamodels.errors import DataError
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Node
+
+MAX_DEGREE = 100
+
+
+class Recurrence(NamedTuple):
+    """Orthonormal polynomials: norm[k+1]·p[k+1] = (x - centre - shift[k])·p[k] - norm[k]·p[k-1]."""
+
+    centre: float
+    shifts: tuple[float, ...]
+    norms: tuple[float, ...]
+
+    def polynomials(self, x: Any) -> list[Any]:
+        """The polynomials from degree 1 up, of an array or of a NumPy polynomial."""
+        centred, values = x - self.centre, [0.0, 1 / self.norms[0]]
+        for shift, last, norm in zip(self.shifts, self.norms, self.norms[1:], strict=False):
+            values.append(((centred - shift) * values[-1] - last * values[-2]) / norm)
+        return values[2:]
+
+
+def learn_recurrence(x: Floats, degree: int) -> Recurrence:
+    """Find the polynomials that are orthonormal on these points, by Stieltjes's procedure."""
+    centre = float(x.mean())
+    centred = x - centre
+    shifts, norms = [], [math.sqrt(len(x))]
+    previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    for _ in range(degree):
+        following = centred * current
+        shifts.append(float(np.einsum("i,i", following, current)))
+        following -= shifts[-1] * current + norms[-1] * previous
+        norms.append(math.sqrt(np.einsum("i,i", following, following)))
+        previous, current = current, following / norms[-1]
+    return Recurrence(centre, tuple(shifts), tuple(norms))
+
+
+def count_distinct(x: Floats, most: int) -> int:
+    """The number of different values, or `most` if there are more. Seldom reads them all."""
+    return most if len(np.unique(x[: 20 * most])) >= most else min(len(np.unique(x)), most)
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """R's `polym` basis: products of each input's polynomials, up to a total degree."""
+
+    label: str
+    inputs: tuple[Node, ...]
+    degree: int
+    raw: bool
+    recurrences: tuple[Recurrence, ...] = ()
+
+    @cached_property
+    def powers(self) -> list[tuple[int, ...]]:
+        """Each design column's degree in each input. The first input varies fastest."""
+        powers: list[tuple[int, ...]] = [()]
+        for _ in self.inputs:
+            powers = [(k, *rest) for rest in powers for k in range(self.degree + 1 - sum(rest))]
+        return powers[1:]
+
+    @cached_property
+    def suffixes(self) -> Sequence[str]:
+        """The degrees, as in `1.0`. R numbers no column that stands alone."""
+        return [".".join(map(str, powers)) for powers in self.powers] if self.powers[1:] else [""]
+
+    def learn(self, table: Table) -> Polynomial:
+        """Find each input's recurrence."""
+        inputs, recurrences = [], []
+        for node in self.inputs:
+            frozen, x = learn_input(node, table)
+            inputs.append(frozen)
+            if self.raw:
+                continue
+            if (distinct := count_distinct(x, self.degree + 1)) <= self.degree:
+                raise DataError(
+                    f"`{self.label}` needs more than {self.degree} different values of "
+                    f"`{as_written(node)}`, which has {distinct}. Lower the degree."
+                )
+            recurrences.append(learn_recurrence(x, self.degree))
+            if not all(0 < norm < math.inf for norm in recurrences[-1].norms):
+                raise DataError(f"`{self.label}` overflows. Rescale `{as_written(node)}`.")
+        return replace(self, inputs=tuple(inputs), recurrences=tuple(recurrences))
+
+    def values(self, table: Table, dtype: DTypeLike) -> NDArray[Any]:
+        """The basis. Raw powers are so nearly dependent that their last bits matter."""
+        ladders = self._ladders([np.asarray(evaluate(x, table), dtype) for x in self.inputs])
+        return np.array(self._products(ladders))
+
+    def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
+        """The basis, with each input's polynomials as sums of its powers."""
+        ladders = self._ladders([np.polynomial.Polynomial([0, 1])] * len(self.inputs))
+        sums = [
+            [sum(c * x**k for k, c in enumerate(rung.coef.tolist()) if c) for rung in ladder]
+            for x, ladder in zip(map(convert, self.inputs), ladders, strict=True)
+        ]
+        return self._products(sums)
+
+    def _ladders(self, inputs: list[Any]) -> list[list[Any]]:
+        if self.raw:
+            return [list(accumulate([x] * self.degree, operator.mul)) for x in inputs]
+        return [r.polynomials(x) for r, x in zip(self.recurrences, inputs, strict=True)]
+
+    def _products(self, ladders: list[list[Any]]) -> list[Any]:
+        return [
+            reduce(operator.mul, [ladders[i][k - 1] for i, k in enumerate(powers) if k])
+            for powers in self.powers
+        ]

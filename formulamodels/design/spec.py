@@ -1,0 +1,196 @@
+"""The frozen spec of a design, which builds the same columns for fitting and for prediction."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from formulamodels.arrays import Floats
+from formulamodels.data.expressions import evaluate
+from formulamodels.data.table import Table
+from formulamodels.design.calls import MAX_COLUMNS
+from formulamodels.design.plan import Plan
+from formulamodels.design.polynomials import Polynomial
+from formulamodels.design.variables import (
+    CONTRASTS,
+    INDICATORS,
+    Categorical,
+    Variable,
+    learn_input,
+)
+from formulamodels.errors import DataError, FormulaError, check_choice, quoted, suggestion
+from formulamodels.formula.tree import Name, Node
+
+INTERCEPT = "(Intercept)"
+
+
+class Term(NamedTuple):
+    """A product of variables, and where its columns stand in the design."""
+
+    label: str
+    parts: tuple[Variable, ...]
+    columns: slice
+
+    @property
+    def names(self) -> list[str]:
+        """The names of its columns. The first variable varies fastest, as in R."""
+        first, *others = self.parts
+        names = [first.label + suffix for suffix in first.suffixes]
+        for part in others:
+            names = [f"{name}:{part.label}{suffix}" for suffix in part.suffixes for name in names]
+        return names
+
+    def values(self, table: Table, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """Its columns, one in each row."""
+        values = self.parts[0].values(table, dtype)
+        for part in self.parts[1:]:
+            product = part.values(table, dtype)[:, None] * values
+            values = product.reshape(len(product) * len(values), len(table))
+        return values
+
+
+@dataclass(frozen=True)
+class Design:
+    """The terms of a linear model. The intercept, if there is one, is column 0 and no term.
+
+    `variables` are the columns of the data that it reads.
+    """
+
+    intercept: bool
+    terms: tuple[Term, ...]
+    offsets: tuple[Node, ...]
+    variables: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return int(self.terms[-1].columns.stop if self.terms else self.intercept)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """R's names for the columns. One that would stand twice gets a suffix: `x1`, `x1.1`."""
+        names = [INTERCEPT] * self.intercept + [name for term in self.terms for name in term.names]
+        if len(set(names)) == len(names):
+            return tuple(names)
+        unique: dict[str, None] = {}
+        for name in names:
+            candidates = (f"{name}.{i}" if i else name for i in range(len(names)))
+            unique[next(new for new in candidates if new not in unique)] = None
+        return tuple(unique)
+
+    def block(self, table: Table, spare: int = 0, dtype: DTypeLike = np.float64) -> Floats:
+        """The design matrix of these rows, in Fortran order, and `spare` more columns to fill."""
+        columns = np.empty((self.width + spare, len(table)), dtype)
+        columns[: int(self.intercept)] = 1
+        for term in self.terms:
+            columns[term.columns] = term.values(table, dtype)
+        return columns.T
+
+    def offset(self, table: Table) -> Floats | float:
+        """The part of the mean that has no coefficient."""
+        return sum((evaluate(node, table) for node in self.offsets), 0.0)
+
+    def expression(self, coef: Floats) -> Any:
+        """The mean as a SymPy expression, with polynomials multiplied out."""
+        import sympy
+
+        from formulamodels.symbolic.expressions import to_sympy
+
+        coefficients = np.nan_to_num(coef).tolist()
+        summands = [*coefficients[: self.intercept], *map(to_sympy, self.offsets)]
+        for term in self.terms:
+            products = itertools.product(*[part.symbolic(to_sympy) for part in term.parts[::-1]])
+            for value, factors in zip(coefficients[term.columns], products, strict=True):
+                summand = sympy.Mul(value, *factors)
+                is_polynomial = any(isinstance(part, Polynomial) for part in term.parts)
+                summands.append(sympy.expand_mul(summand) if is_polynomial else summand)
+        return sympy.Add(*summands)
+
+    def recoded(self, coding: str) -> Design:
+        """The same model, with `coding` for each factor that has contrasts."""
+
+        def recode(part: Variable) -> Variable:
+            if isinstance(part, Categorical) and part.coding != INDICATORS:
+                return replace(part, coding=coding)
+            return part
+
+        terms = [term._replace(parts=tuple(map(recode, term.parts))) for term in self.terms]
+        return replace(self, terms=tuple(terms))
+
+
+def learn_design(plan: Plan, table: Table, contrasts: Mapping[str, str] | None = None) -> Design:
+    """Freeze a plan on the rows of a fit: its levels, codings, recurrences, knots and means."""
+    terms, intercept = plan.terms.terms, plan.terms.intercept
+    variables = {i: plan.variables[i].learn(table) for i in sorted(set().union(*terms))}
+    if contrasts is not None:
+        variables |= _with_contrasts(variables, contrasts)
+    offsets = tuple(learn_input(plan.variables[i].inputs[0], table)[0] for i in plan.terms.offsets)
+    products = _coded(terms, variables, intercept)
+    return Design(intercept, _laid_out(products, intercept), offsets, plan.predictors)
+
+
+def _coded(
+    terms: Sequence[tuple[int, ...]], variables: dict[int, Variable], intercept: bool
+) -> list[list[Variable]]:
+    """Give a factor contrasts if the rest of its term is already spanned, and else indicators.
+
+    This is R's rule, except that R takes `x:z` to span `x` even when `z` is numeric, and so fits
+    too few columns for `x:z + x:g`.
+    """
+    factors = {i: v for i, v in variables.items() if isinstance(v, Categorical)}
+    products = [[variables[i] for i in term] for term in terms]
+    if not factors:
+        return products
+    earlier: dict[tuple[int, ...], set[frozenset[int]]] = {(): {frozenset()}}
+    for term, product in zip(terms, products, strict=True):
+        among = frozenset(i for i in term if i in factors)
+        spanned = earlier.setdefault(tuple(i for i in term if i not in among), set())
+        for i in sorted(among):
+            rest = among - {i}
+            if not (intercept and (rest in spanned or any(map(rest.issubset, spanned)))):
+                product[term.index(i)] = replace(factors[i], coding=INDICATORS)
+            intercept = True  # the first factor's indicators take the place of a missing one
+        spanned.add(among)
+    return products
+
+
+def _laid_out(products: Sequence[Sequence[Variable]], intercept: bool) -> tuple[Term, ...]:
+    terms, stop = [], int(intercept)
+    for parts in products:
+        label = ":".join([part.label for part in parts])
+        start, stop = stop, stop + math.prod([len(part.suffixes) for part in parts])
+        if stop > MAX_COLUMNS:
+            raise DataError(
+                f"With `{label}` the design has more than {MAX_COLUMNS:,} columns. Use fewer "
+                "levels or interactions."
+            )
+        terms.append(Term(label, tuple(parts), slice(start, stop)))
+    return tuple(terms)
+
+
+def _with_contrasts(
+    variables: dict[int, Variable], contrasts: Mapping[str, str]
+) -> dict[int, Variable]:
+    if not isinstance(contrasts, Mapping):
+        raise FormulaError('`contrasts` is a dict from factor to coding, such as {"g": "sum"}.')
+    factors = {i: v for i, v in variables.items() if isinstance(v, Categorical)}
+    coded: dict[int, Variable] = {}
+    for name, given in contrasts.items():
+        coding = given.removeprefix("contr.") if isinstance(given, str) else given
+        check_choice(f"contrasts[{name!r}]", coding, CONTRASTS)
+        named = [i for i, f in factors.items() if f.label == name or f.inputs == (Name(name),)]
+        if not named:
+            labels = [factor.label for factor in factors.values()]
+            raise FormulaError(
+                f"`contrasts` names `{name}`, which is no factor of the formula."
+                f"{suggestion(str(name), labels)} Its factors are {quoted(labels) or 'none'}."
+            )
+        coded |= {i: replace(factors[i], coding=coding) for i in named}
+    return coded

@@ -1,0 +1,212 @@
+"""The variables that terms are products of: numbers and factors.
+
+A variable is read from the formula, and `learn` gives a copy frozen on the rows of a fit. From
+then on it gives the same design columns on any rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.expressions import evaluate, finite, freeze
+from formulamodels.data.factor import Column, Factor, as_factor, as_term, label_of, recode
+from formulamodels.data.table import Table
+from formulamodels.errors import DataError, listing, suggestion
+from formulamodels.formula.functions import LOGICAL
+from formulamodels.formula.tree import Call, Name, Node
+
+MAX_LEVELS = 10_000
+CONTRASTS = ("treatment", "sum", "helmert", "poly")
+INDICATORS = "indicators"  # the coding with a column for every level
+
+
+class Variable(Protocol):
+    """Something in a formula that gives one or more design columns."""
+
+    @property
+    def label(self) -> str:
+        """Its text, as R prints it."""
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        """The expanded expressions of columns that it is a function of."""
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        """What follows the label in the name of each of its design columns."""
+
+    def learn(self, table: Table) -> Variable:
+        """Freeze whatever depends on the data."""
+
+    def values(self, table: Table, dtype: DTypeLike) -> NDArray[Any]:
+        """Its design columns, one in each row. `dtype` is the precision that is wanted."""
+
+    def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
+        """Its design columns in SymPy, to which `convert` takes an expression."""
+
+
+@dataclass(frozen=True, slots=True)
+class Numeric:
+    """A column or an expression. It turns into a factor if the data show it to be one."""
+
+    label: str
+    inputs: tuple[Node]
+    suffixes = ("",)
+
+    def learn(self, table: Table) -> Variable:
+        """Freeze the column summaries in it."""
+        (node,) = self.inputs
+        if isinstance(node, Name):
+            column = table.columns[node.name]
+            if isinstance(column, Factor):
+                # Text with a level for each row is refused before each level is looked at.
+                if not column.declared and not column.labels[0].strip()[-1].isdigit():
+                    _check_level_count(self.label, column)
+                if isinstance(as_term(node.name, column), Factor):
+                    return Categorical(self.label, self.inputs).learn(table)
+            return self
+        if _is_logical(node):
+            return Categorical(self.label, self.inputs).learn(table)
+        return Numeric(self.label, (learn_input(node, table)[0],))
+
+    def values(self, table: Table, dtype: DTypeLike) -> Floats:
+        """Its one design column."""
+        return evaluate(self.inputs[0], table)[None]
+
+    def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
+        """The expression itself."""
+        return [convert(self.inputs[0])]
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """A factor and its coding.
+
+    `order` and `reference` are what the formula asks of the levels, and `levels` the outcome. A
+    `reference` that is a number counts from 1, as in R.
+    """
+
+    label: str
+    inputs: tuple[Node]
+    coding: str = "treatment"
+    order: tuple[str, ...] | None = None
+    reference: str | float | None = None
+    levels: tuple[Any, ...] = ()
+
+    @cached_property
+    def like(self) -> Factor:
+        """A factor with these levels and no rows."""
+        return Factor(np.empty(0, np.int64), self.levels)
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        """The levels, or R's names for the contrasts."""
+        numbers = range(1, len(self.levels))
+        if self.coding == "poly":
+            return [(".L", ".Q", ".C")[i - 1] if i < 4 else f"^{i}" for i in numbers]
+        if self.coding in ("sum", "helmert"):
+            return list(map(str, numbers))
+        return self.like.labels[self.coding == "treatment" :]
+
+    def learn(self, table: Table) -> Categorical:
+        """Find the levels and put them in order."""
+        node = self.inputs[0]
+        node = node if isinstance(node, Name) else learn_input(node, table)[0]
+        factor = as_factor(_column(node, table))
+        _check_level_count(self.label, factor)
+        if len(factor.levels) < 2:
+            raise DataError(
+                f"`{self.label}` has only one level, {factor.labels[0]!r}, in the rows that are "
+                "fitted, so it has no effect to estimate. Remove it from the formula."
+            )
+        is_plain = self.order is None and self.reference is None
+        levels = factor.levels if is_plain else self._arranged(factor)
+        return replace(self, inputs=(node,), levels=levels)
+
+    def codes(self, table: Table) -> Ints:
+        """Each row's position among the levels."""
+        column = _column(self.inputs[0], table)
+        if isinstance(column, Factor) and column.levels == self.levels:
+            return column.codes
+        return recode(self.label, column, self.like).codes
+
+    def values(self, table: Table, dtype: DTypeLike) -> NDArray[Any]:
+        """The indicators or contrasts of each row's level."""
+        codes = self.codes(table)
+        if self.coding not in ("treatment", INDICATORS):
+            return self.contrasts.take(codes, axis=1)
+        coded = np.arange(int(self.coding == "treatment"), len(self.levels), dtype=np.int16)
+        return np.equal(coded[:, None], codes.astype(np.int16))
+
+    def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
+        """A symbol for each design column, named as the column is."""
+        return [convert(Name(self.label + suffix)) for suffix in self.suffixes]
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """R's contrast matrix, transposed: a row for each design column."""
+        count = len(self.levels)
+        level, contrast = np.arange(count), np.arange(1, count)[:, None]
+        match self.coding:
+            case "sum":
+                return np.asarray(1.0 * (level == contrast - 1) - (level == count - 1))
+            case "helmert":
+                return np.asarray(1.0 * contrast * (level == contrast) - (level < contrast))
+            case "poly":
+                # The eigenvectors of a recurrence's matrix hold its polynomials' values (Golub and
+                # Welsch 1969). These are the discrete Chebyshev polynomials.
+                steps = level[1:] * np.sqrt((count**2 - level[1:] ** 2) / (4 * level[1:] ** 2 - 1))
+                vectors = np.linalg.eigh(np.diag(steps, -1))[1]
+                return np.asarray(vectors[1:] * np.sign(vectors[0]))
+        return np.eye(count)[int(self.coding == "treatment") :]
+
+    def _arranged(self, factor: Factor) -> tuple[Any, ...]:
+        by_label = dict(zip(factor.labels, factor.levels, strict=True))
+        labels = [label for label in dict.fromkeys(self.order or by_label) if label in by_label]
+        if unlisted := [repr(label) for label in by_label if label not in labels]:
+            raise DataError(
+                f"`{self.label}` does not list the level {listing(unlisted)}. Add it to `levels`, "
+                "or leave its rows out with `subset=`."
+            )
+        first = labels[0] if self.reference is None else label_of(self.reference)
+        if isinstance(self.reference, float) and self.reference in range(1, len(labels) + 1):
+            first = labels[int(self.reference) - 1]
+        if first not in by_label:
+            raise DataError(
+                f"`{self.label}` has no level {first!r}.{suggestion(first, labels)} "
+                f"Its levels are {listing(map(repr, labels))}."
+            )
+        return tuple(by_label[label] for label in dict.fromkeys([first, *labels]))
+
+
+def learn_input(node: Node, table: Table) -> tuple[Node, Floats]:
+    """Freeze an expression, and give its values, which must be finite."""
+    frozen = freeze(node, table)
+    return frozen, finite(frozen, table)
+
+
+def _is_logical(node: Node) -> bool:
+    return isinstance(node, Call) and node.function in LOGICAL
+
+
+def _column(node: Node, table: Table) -> Column:
+    if isinstance(node, Name):
+        return table.columns[node.name]
+    if _is_logical(node):
+        return Factor(finite(node, table).astype(np.int64), (False, True)).without_unused()
+    return finite(node, table)
+
+
+def _check_level_count(label: str, factor: Factor) -> None:
+    if len(factor.levels) > MAX_LEVELS:
+        raise DataError(
+            f"`{label}` has {len(factor.levels):,} levels, and the limit is {MAX_LEVELS:,}. If it "
+            "names the rows, leave it out of the formula; if it holds amounts, make it numeric."
+        )
