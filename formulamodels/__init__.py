@@ -10,6 +10,7 @@ from formulamodels.errors import (
     FormulaError,
     IdentifiabilityError,
 )
+from formulamodels.models.linear import lm, model_matrix, wls
 
 __all__ = [
     "ConvergenceError",
@@ -20,4 +21,7 @@ __all__ = [
     "FormulaError",
     "IdentifiabilityError",
     "datasets",
+    "lm",
+    "model_matrix",
+    "wls",
 ]
