@@ -10,6 +10,7 @@ from formulamodels.errors import (
     FormulaError,
     IdentifiabilityError,
 )
+from formulamodels.models.anova import anova
 from formulamodels.models.linear import lm, model_matrix, wls
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "FitWarning",
     "FormulaError",
     "IdentifiabilityError",
+    "anova",
     "datasets",
     "lm",
     "model_matrix",
