@@ -11,11 +11,13 @@ from formulamodels.errors import (
     IdentifiabilityError,
 )
 from formulamodels.models.anova import anova
+from formulamodels.models.degree import DegreeSelection, select_degree
 from formulamodels.models.linear import lm, model_matrix, wls
 
 __all__ = [
     "ConvergenceError",
     "DataError",
+    "DegreeSelection",
     "Error",
     "FitError",
     "FitWarning",
@@ -25,5 +27,6 @@ __all__ = [
     "datasets",
     "lm",
     "model_matrix",
+    "select_degree",
     "wls",
 ]
