@@ -13,6 +13,7 @@ from formulamodels.errors import (
 from formulamodels.models.anova import anova
 from formulamodels.models.degree import DegreeSelection, select_degree
 from formulamodels.models.linear import lm, model_matrix, wls
+from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "FitError",
     "FitWarning",
     "FormulaError",
+    "HypothesisTest",
     "IdentifiabilityError",
     "LinearFit",
     "anova",
