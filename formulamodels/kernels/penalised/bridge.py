@@ -26,7 +26,7 @@ from formulamodels.kernels.penalised.quadratic import (
 
 STIFFEST = 1e8  # curvature, relative to the column's own, beyond which a sweep alone will do
 SOFTEST = 1e-11  # keeps a factor of dependent columns positive definite
-NEWTON_ACCURACY = 1e-3
+NEWTON_ACCURACY = 0.05  # the curvature changes over a step, so solving more exactly gains nothing
 
 
 @kernel

@@ -1,0 +1,145 @@
+"""A linear problem and the user's arguments, checked and turned into the solvers' arrays."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.convert import convert
+from formulamodels.data.factor import as_factor
+from formulamodels.data.sample import PerRow, row_values
+from formulamodels.design.spec import Design
+from formulamodels.errors import DataError, FormulaError, check_choice, quoted, suggestion
+from formulamodels.estimation.linear import design_of, design_rows
+from formulamodels.estimation.problem import Problem
+from formulamodels.formula.tree import Name
+from formulamodels.solvers.penalised.reduction import Layout
+from formulamodels.solvers.penalised.samples import Rows
+
+MAX_CELLS = 2**30  # the design is held whole, and this much takes 8 GB
+DEFAULT_FOLDS = 10
+
+
+def rows_of(problem: Problem) -> Rows:
+    """`[X y]` in the rows that have weight, with the weights rescaled to mean 1."""
+    design, size = design_of(problem), len(problem.table)
+    if problem.nobs < 2:
+        raise DataError("A penalised fit needs at least two rows, and there is only one.")
+    if size * design.width > MAX_CELLS:
+        raise DataError(
+            f"The design has {size:,} rows and {design.width:,} columns, and a penalised fit takes "
+            f"at most {MAX_CELLS:,} cells. Use fewer terms or levels."
+        )
+    rows = Rows(design_rows(design, problem, slice(0, size)).T)
+    if problem.weights is not None:
+        weights = problem.weights.values / problem.weights.values.max()
+        rows = Rows(rows.columns, weights * (problem.nobs / weights.sum()))
+        rows = rows if problem.nobs == size else rows.take(problem.weights.values > 0)
+    squares = np.einsum("ij,ij->i", rows.columns, rows.columns)
+    for column in np.flatnonzero(~((squares > 1e-200) & (squares < 1e200))):
+        if rows.columns[column].any():
+            name = f"`{design.names[column]}`" if column < design.width else "the response"
+            raise DataError(f"The values of {name} are too large or small to square. Rescale them.")
+    return rows
+
+
+def layout_of(
+    problem: Problem,
+    standardize: bool,
+    unpenalized: str | Iterable[str] | None,
+    penalize_intercept: bool = False,
+) -> Layout:
+    """Say which columns are penalised, and on what scale."""
+    check_choice("standardize", standardize, [True, False, np.True_, np.False_])
+    check_choice("penalize_intercept", penalize_intercept, [True, False, np.True_, np.False_])
+    design = design_of(problem)
+    if penalize_intercept and not design.intercept:
+        raise FormulaError("`penalize_intercept` is set, but the formula has no intercept.")
+    penalised = np.ones(design.width, dtype=bool)
+    penalised[: int(design.intercept)] = penalize_intercept
+    if unpenalized is not None:
+        is_many = isinstance(unpenalized, Iterable) and not isinstance(unpenalized, str)
+        places = _places(design)
+        for name in map(str, unpenalized if is_many else [unpenalized]):
+            if _key(name) not in places:
+                labels = [term.label for term in design.terms]
+                raise FormulaError(
+                    f"`unpenalized` names `{name}`, which is no term of the formula."
+                    f"{suggestion(name, labels)} Its terms are {quoted(labels) or 'none'}."
+                )
+            penalised[places[_key(name)]] = False
+    if not penalised.any():
+        raise FormulaError("The formula leaves no term to penalise. For least squares, use fm.lm.")
+    return Layout(penalised, design.intercept and not penalised[0], bool(standardize))
+
+
+def _places(design: Design) -> dict[frozenset[str], slice | int]:
+    """The columns that go by each name: a term's, a coefficient's, or `x` for `poly(x, 2)`."""
+    places: dict[frozenset[str], slice | int] = {}
+    for term in design.terms:
+        match [node for part in term.parts for node in part.inputs]:
+            case [Name(name)]:
+                places.setdefault(_key(name), term.columns)
+    places |= {_key(name): column for column, name in enumerate(design.names)}
+    return places | {_key(term.label): term.columns for term in design.terms}
+
+
+def _key(label: str) -> frozenset[str]:
+    """A label, whatever its spaces, backticks and order of factors."""
+    return frozenset(label.replace(" ", "").replace("`", "").split(":"))
+
+
+def checked_lam(lam: Any, rules: Sequence[str]) -> str | float | Floats:
+    """A rule, one number, or the different candidates from the largest down."""
+    if isinstance(lam, str) and lam in rules:
+        return lam
+    values = np.asarray(lam, dtype=object)
+    if values.ndim == 0 and is_number(values.item()) and values.item() >= 0:
+        return float(values.item())
+    if values.ndim == 1 and len(values) and all(is_number(v) and v > 0 for v in values):
+        return np.unique(values.astype(np.float64))[::-1].copy()
+    raise FormulaError(
+        f"`lam` must be {', '.join(map(repr, rules))}, a number that is zero or more, or a list of "
+        f"positive numbers to choose from, not {lam!r}."
+    )
+
+
+def is_number(value: object) -> bool:
+    """Whether this is a finite number."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def fold_labels(problem: Problem, folds: int | PerRow, seed: int) -> Ints:
+    """The fold, counted from zero, of each row that has weight."""
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise FormulaError(f"`seed` must be a whole number, zero or more, not {seed!r}.")
+    if isinstance(folds, str) or np.ndim(folds):
+        return _given_folds(problem, folds)
+    size = problem.nobs
+    if not isinstance(folds, int | np.integer) or not 2 <= folds <= max(size, DEFAULT_FOLDS):
+        raise FormulaError(
+            f"`folds` must be a whole number from 2 to the number of rows ({size}), or one label "
+            f"for each row, not {folds!r}."
+        )
+    return np.random.default_rng(seed).permutation(size) % int(folds)
+
+
+def _given_folds(problem: Problem, folds: Any) -> Ints:
+    table = problem.table
+    if isinstance(folds, str):
+        column = table.source.column(folds)
+    else:
+        column = convert("folds", row_values("folds", folds, table.source))
+    codes = as_factor(column).codes[table.positions]
+    counted = np.full(len(table), True) if problem.weights is None else problem.weights.values > 0
+    if (unlabelled := counted & (codes < 0)).any():
+        raise DataError(f"`folds` is missing in {table.rows_where(unlabelled)}. Label every row.")
+    different, labels = np.unique(codes[counted], return_inverse=True)
+    if len(different) < 2:
+        raise DataError("`folds` puts every row in the same fold. It needs two labels or more.")
+    return labels.astype(np.int64)

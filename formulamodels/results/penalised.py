@@ -1,0 +1,277 @@
+"""Ridge, lasso, elastic net and bridge fits."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.errors import DataError, FormulaError, quoted
+from formulamodels.estimation.linear import MAX_COEFFICIENTS, design_of
+from formulamodels.estimation.penalised import Shrunk, ridge_curve, solve_along_path
+from formulamodels.estimation.penalised_inputs import is_number, rows_of
+from formulamodels.results import penalised_summary
+from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.prediction import rows_to_predict
+from formulamodels.results.summary import Summary
+from formulamodels.solvers.penalised.penalty import Penalty
+from formulamodels.solvers.penalised.samples import Path
+from formulamodels.solvers.penalised.spectrum import Spectrum
+from formulamodels.solvers.penalised.validation import Curve
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PenalisedFit(Fit):
+    """A linear fit whose coefficients are shrunk by a penalty."""
+
+    _shrunk: Shrunk
+
+    @property
+    @abstractmethod
+    def _curve(self) -> Curve:
+        """The curve behind the choice of lambda; if there was none, the default rule's."""
+
+    @abstractmethod
+    def _path(self) -> Floats:
+        """The coefficients at each lambda of the curve."""
+
+    @property
+    def _estimates(self) -> Floats:
+        return self._shrunk.coef
+
+    @property
+    def lam(self) -> float:
+        """The weight of the penalty, as given or chosen."""
+        return self._shrunk.lam
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom, the intercept's included."""
+        return float(self._shrunk.edf)
+
+    @property
+    def selected(self) -> list[str]:
+        """The names of the coefficients that are not zero, apart from the intercept."""
+        design = design_of(self._problem)
+        return [design.names[j] for j in np.flatnonzero(self._estimates) if j >= design.intercept]
+
+    @property
+    def at_edge(self) -> str | None:
+        """`"lower"` or `"upper"` if the error was least at that end of the range of lambda."""
+        curve = self._shrunk.curve
+        if curve is None or len(curve.lams) == 1:
+            return None
+        return {0: "upper", len(curve.lams) - 1: "lower"}.get(curve.best)
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """A row of coefficients for each lambda, which is the index, from the largest down."""
+        index = pd.Index(self._curve.lams, name="lam", copy=True)
+        return pd.DataFrame(self._path(), index, list(self._problem.model.names), copy=False)
+
+    @property
+    def cv(self) -> pd.DataFrame:
+        """The estimated mean squared error of prediction along the path: `lam error std_error`."""
+        curve = self._curve
+        spread = np.nan if curve.std_error is None else curve.std_error
+        return pd.DataFrame({"lam": curve.lams, "error": curve.error, "std_error": spread})
+
+    @property
+    def df_resid(self) -> float:
+        """The number of rows less `edf`."""
+        return self.nobs - self.edf
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error, sqrt(`rss`/`df_resid`)."""
+        return math.sqrt(ratio(self.rss, self.df_resid))
+
+    @property
+    def r2(self) -> float:
+        """One less `rss` over the total sum of squares, centred if there is an intercept."""
+        return 1 - ratio(self.rss, self._total(design_of(self._problem).intercept))
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for `edf`."""
+        total_df = self.nobs - design_of(self._problem).intercept
+        return 1 - (1 - self.r2) * ratio(total_df, self.df_resid)
+
+    def tidy(self) -> pd.DataFrame:
+        """A row for each coefficient. `statistic` and `p_value` do not hold here, and are NaN."""
+        columns = {"term": self._problem.model.names, "estimate": self._estimates}
+        return pd.DataFrame(columns | dict.fromkeys(["std_error", "statistic", "p_value"], np.nan))
+
+    def glance(self) -> pd.DataFrame:
+        """One row of the fit's statistics, each under the name of its member."""
+        members = ["lam", "edf", "r2", "adj_r2", "sigma", "rss", "df_resid", "nobs"]
+        return pd.DataFrame({name: [getattr(self, name)] for name in members})
+
+    @quiet
+    def predict(self, new: Any = None, interval: None = None) -> pd.Series[float]:
+        """Work out the model on new rows, or on those of the fit. There is no `interval`.
+
+        Examples
+        --------
+        >>> fit = fm.ridge("mpg ~ wt + hp", fm.datasets.load("mtcars"))
+        >>> fit.predict({"wt": [3.0], "hp": [150]}).round(1).tolist()
+        [20.8]
+        """
+        if interval is not None:
+            raise FormulaError(
+                "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so "
+                "they would not cover. `cv` estimates its error of prediction."
+            )
+        table = rows_to_predict(self._problem, new)
+        return table.spread(self._problem.model.mean(self._estimates, table), "fit")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PathFit(PenalisedFit):
+    """A lasso, elastic net or bridge fit."""
+
+    _penalty: Penalty
+    _labels: Ints
+    _known_path: Path | None
+
+    @property
+    def _title(self) -> str:
+        return penalised_summary.describe(self._penalty)[0]
+
+    @cached_property
+    @quiet
+    def _validated(self) -> tuple[Curve, Path]:
+        shrunk, path = self._shrunk, self._known_path
+        if path is None:
+            arguments = self._problem, shrunk.layout, self._penalty, "cv", self._labels
+            shrunk, path = solve_along_path(*arguments)
+        assert shrunk.curve is not None
+        assert path is not None
+        return shrunk.curve, path
+
+    @property
+    def _curve(self) -> Curve:
+        return self._validated[0]
+
+    def _path(self) -> Floats:
+        return self._validated[1].dense(len(self._estimates))
+
+    def summary(self) -> Summary:
+        """The objective, how lambda was chosen, and the estimates that are not zero."""
+        return penalised_summary.summarise(self, self._penalty, folds=int(self._labels.max()) + 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RidgeFit(PenalisedFit):
+    """A ridge fit. It is linear in the response, so its bias and variance are known exactly."""
+
+    _spectrum: Spectrum
+
+    @property
+    def _title(self) -> str:
+        return penalised_summary.describe(None)[0]
+
+    @cached_property
+    @quiet
+    def _curve(self) -> Curve:
+        return self._shrunk.curve or ridge_curve(self._spectrum, rows_of(self._problem), "loocv")
+
+    def _path(self) -> Floats:
+        return self._spectrum.coef(self._curve.lams / self.nobs)
+
+    @property
+    def _mean_weight(self) -> float:
+        weights = self._problem.weights
+        return 1.0 if weights is None else float(weights.values.sum()) / self.nobs
+
+    @property
+    def sigma(self) -> float:
+        """The errors' SD by least squares, which shrinking does not inflate.
+
+        Where least squares leaves no residuals, it comes from this fit's own.
+        """
+        return math.sqrt(self._mean_weight * self._spectrum.error_variance(self.lam / self.nobs))
+
+    def _root(self, sigma: float | None = None) -> Floats:
+        """The covariance is this times its transpose."""
+        if sigma is None:
+            sigma = 1.0 if self._problem.known_sd else self.sigma
+        root = self._spectrum.covariance_root(self.lam / self.nobs)
+        return root * (sigma / math.sqrt(self._mean_weight))
+
+    @property
+    def stderr(self) -> pd.Series[float]:
+        """The estimates' SDs about their own expectations. They leave out the `bias`."""
+        return self._by_name(np.linalg.norm(self._root(), axis=1))
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of the estimates at this lambda: sigma² A X'X A, A = (X'X + lam I)⁻¹."""
+        names = list(self._problem.model.names)
+        if len(names) > MAX_COEFFICIENTS:
+            raise DataError(
+                f"`vcov` is given for at most {MAX_COEFFICIENTS:,} coefficients, and there are "
+                f"{len(names):,}. `stderr` has the root of its diagonal."
+            )
+        root = self._root()
+        return pd.DataFrame(root @ root.T, index=names, columns=names)
+
+    def bias(self, beta: Any = None) -> pd.Series[float]:
+        """The expected estimates less the true coefficients: -lam (X'X + lam I)⁻¹ beta.
+
+        Parameters
+        ----------
+        beta
+            The true coefficients, by name or in order. By default, those of least squares: the
+            shortest, if there are many.
+
+        Examples
+        --------
+        >>> fit = fm.ridge("mpg ~ wt", fm.datasets.load("mtcars"), lam=8)
+        >>> fit.bias({"(Intercept)": 37, "wt": -5}).round(3).tolist()
+        [-3.217, 1.0]
+        """
+        truth = self._spectrum.coef(np.zeros(1))[0] if beta is None else self._in_order(beta)
+        return self._by_name(self._spectrum.bias(self.lam / self.nobs, truth))
+
+    def mse(self, beta: Any = None, sigma: float | None = None) -> float:
+        """The expected squared distance from the true coefficients: variance plus squared bias.
+
+        Parameters
+        ----------
+        beta, sigma
+            The true coefficients and errors' SD. By default, those of least squares.
+
+        Examples
+        --------
+        >>> fit = fm.ridge("mpg ~ .", fm.datasets.load("mtcars"))
+        >>> fit.mse() < fit.update(lam=0).mse()
+        True
+        """
+        if sigma is not None and not (is_number(sigma) and sigma >= 0):
+            raise FormulaError(f"`sigma` must be a number, zero or more, not {sigma!r}.")
+        return float(np.sum(self._root(sigma) ** 2) + np.sum(self.bias(beta).to_numpy() ** 2))
+
+    def _in_order(self, beta: Any) -> Floats:
+        names = self._problem.model.names
+        if isinstance(beta, Mapping | pd.Series) and any(name in beta for name in names):
+            beta = [beta.get(name) for name in names] if len(beta) == len(names) else None
+        values = np.asarray(beta, dtype=object)
+        if values.shape != (len(names),) or not all(map(is_number, values)):
+            raise FormulaError(f"`beta` needs one number for each coefficient: {quoted(names)}.")
+        return values.astype(np.float64)
+
+    def tidy(self) -> pd.DataFrame:
+        """A row for each coefficient. `statistic` and `p_value` do not hold here, and are NaN."""
+        return super().tidy().assign(std_error=self.stderr.to_numpy())
+
+    def summary(self) -> Summary:
+        """The objective, how lambda was chosen, and the estimates with their standard errors."""
+        return penalised_summary.summarise(self, None, stderr=np.asarray(self.stderr, np.float64))
