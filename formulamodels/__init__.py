@@ -13,6 +13,7 @@ from formulamodels.errors import (
 from formulamodels.models.anova import anova
 from formulamodels.models.degree import DegreeSelection, select_degree
 from formulamodels.models.linear import lm, model_matrix, wls
+from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
 
@@ -28,9 +29,13 @@ __all__ = [
     "IdentifiabilityError",
     "LinearFit",
     "anova",
+    "bridge",
     "datasets",
+    "elastic_net",
+    "lasso",
     "lm",
     "model_matrix",
+    "ridge",
     "select_degree",
     "wls",
 ]
