@@ -16,6 +16,7 @@ from formulamodels.models.linear import lm, model_matrix, wls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
+from formulamodels.results.penalised import PathFit, PenalisedFit, RidgeFit
 
 __all__ = [
     "ConvergenceError",
@@ -28,6 +29,9 @@ __all__ = [
     "HypothesisTest",
     "IdentifiabilityError",
     "LinearFit",
+    "PathFit",
+    "PenalisedFit",
+    "RidgeFit",
     "anova",
     "bridge",
     "datasets",
