@@ -16,12 +16,13 @@ from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.tree import Name, Node, names_in
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Plan:
     """The expanded `left` side, and the `variables` that the `terms` count.
 
     `predictors` are the columns that the right side reads, and `mentioned` all that are named,
-    even in terms that are removed.
+    even in terms that are removed. Of the variables in terms, `plain` gives the position of each
+    that is just a column, and `derived` those of the others.
     """
 
     left: Node | None
@@ -29,6 +30,8 @@ class Plan:
     variables: tuple[Variable, ...]
     predictors: tuple[str, ...]
     mentioned: dict[str, Name]
+    plain: dict[str, int]
+    derived: tuple[int, ...]
     repeats_response: bool
 
     @property
@@ -42,9 +45,9 @@ def plan_formula(formula: str, source: Source) -> Plan:
     parse_formula(formula)  # refuses what is no text, which could not be a key of the cache
     header = tuple(source.positions) if _has_dot(formula) else ("pi",) * ("pi" in source.positions)
     plan = _plan(formula, header)
-    for name, use in plan.mentioned.items():
-        if name not in source.positions:
-            raise use.place.error(source.absent(name))
+    if not plan.mentioned.keys() <= source.positions.keys():
+        use = next(use for name, use in plan.mentioned.items() if name not in source.positions)
+        raise use.place.error(source.absent(use.name))
     for operation, position in plan.terms.idle:
         if not _is_factor(plan.variables[position], source):
             raise arithmetic_error(operation)
@@ -70,10 +73,13 @@ def _plan(formula: str, header: tuple[str, ...]) -> Plan:
     idle = tuple(pair for pair in terms.idle if not (_has_dot(formula) and pair[1:] == itself))
     terms = replace(terms, terms=tuple(term for term in terms.terms if term != itself), idle=idle)
     variables = tuple([read_variable(node, columns) for node in terms.variables])
-    used = sorted({*terms.offsets}.union(*terms.terms))
-    predictors = names_in(*[node for i in used for node in variables[i].inputs])
+    used = sorted(set().union(*terms.terms))
+    plain = {node.name: i for i in used if isinstance(node := terms.variables[i], Name)}
+    plain.pop("pi", None)
+    derived = tuple(sorted({*used} - {*plain.values()}))
+    predictors = names_in(*[x for i in (*used, *terms.offsets) for x in variables[i].inputs])
     mentioned = response | names_in(*[node for v in variables for node in v.inputs])
-    return Plan(left, terms, variables, tuple(predictors), mentioned, repeats)
+    return Plan(left, terms, variables, tuple(predictors), mentioned, plain, derived, repeats)
 
 
 def _is_factor(variable: Variable, source: Source) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
+from formulamodels.data.factor import Factor, as_numbers
 from formulamodels.data.table import Table
 from formulamodels.design.calls import MAX_COLUMNS
 from formulamodels.design.plan import Plan
@@ -22,6 +23,7 @@ from formulamodels.design.variables import (
     CONTRASTS,
     INDICATORS,
     Categorical,
+    Numeric,
     Variable,
     learn_input,
 )
@@ -73,7 +75,7 @@ class Design:
         """The number of columns."""
         return int(self.terms[-1].columns.stop if self.terms else self.intercept)
 
-    @cached_property
+    @functools.cached_property
     def names(self) -> tuple[str, ...]:
         """R's names for the columns. One that would stand twice gets a suffix: `x1`, `x1.1`."""
         names = [INTERCEPT] * self.intercept + [name for term in self.terms for name in term.names]
@@ -89,9 +91,28 @@ class Design:
         """The design matrix of these rows, in Fortran order, and `spare` more columns to fill."""
         columns = np.empty((self.width + spare, len(table)), dtype)
         columns[: int(self.intercept)] = 1
-        for term in self.terms:
-            columns[term.columns] = term.values(table, dtype)
+        for run in self._runs:
+            if isinstance(run, Term):
+                columns[run.columns] = run.values(table, dtype)
+            else:
+                start, names = run
+                numbers = [as_numbers(name, table.columns[name]) for name in names]
+                np.concatenate(numbers, out=columns[start : start + len(names)].reshape(-1))
         return columns.T
+
+    @functools.cached_property
+    def _runs(self) -> list[Term | tuple[int, list[str]]]:
+        """The terms, with neighbours that are plain columns joined, to be copied in one call."""
+        runs: list[Term | tuple[int, list[str]]] = []
+        for term in self.terms:
+            match term.parts:
+                case (Numeric(inputs=(Name(name),)),):
+                    if not runs or isinstance(run := runs[-1], Term):
+                        runs.append(run := (term.columns.start, []))
+                    run[1].append(name)
+                case _:
+                    runs.append(term)
+        return runs
 
     def offset(self, table: Table) -> Floats | float:
         """The part of the mean that has no coefficient."""
@@ -127,12 +148,23 @@ class Design:
 
 def learn_design(plan: Plan, table: Table, contrasts: Mapping[str, str] | None = None) -> Design:
     """Freeze a plan on the rows of a fit: its levels, codings, recurrences, knots and means."""
-    terms, intercept = plan.terms.terms, plan.terms.intercept
-    variables = {i: plan.variables[i].learn(table) for i in sorted(set().union(*terms))}
+    # A plain column of numbers has nothing to learn, and there may be thousands.
+    labelled = [i for name, i in plan.plain.items() if isinstance(table.columns[name], Factor)]
+    learned = {i: plan.variables[i].learn(table) for i in (*labelled, *plan.derived)}
     if contrasts is not None:
-        variables |= _with_contrasts(variables, contrasts)
+        learned |= _with_contrasts(learned, contrasts)
     offsets = tuple(learn_input(plan.variables[i].inputs[0], table)[0] for i in plan.terms.offsets)
-    products = _coded(terms, variables, intercept)
+    # The suffixes tell the levels 0 and 1 from FALSE and TRUE, which Python takes to be equal.
+    return _assemble(plan, tuple((i, v, tuple(v.suffixes)) for i, v in learned.items()), offsets)
+
+
+@functools.lru_cache(maxsize=16)
+def _assemble(
+    plan: Plan, learned: tuple[tuple[int, Variable, object], ...], offsets: tuple[Node, ...]
+) -> Design:
+    variables = dict(enumerate(plan.variables)) | {i: variable for i, variable, _ in learned}
+    intercept = plan.terms.intercept
+    products = _coded(plan.terms.terms, variables, intercept)
     return Design(intercept, _laid_out(products, intercept), offsets, plan.predictors)
 
 
@@ -175,6 +207,11 @@ def _laid_out(products: Sequence[Sequence[Variable]], intercept: bool) -> tuple[
     return tuple(terms)
 
 
+def is_named(variable: Variable, name: str) -> bool:
+    """Whether a key of `contrasts` means this variable: by its text, or by its column."""
+    return variable.label == name or variable.inputs == (Name(name),)
+
+
 def _with_contrasts(
     variables: dict[int, Variable], contrasts: Mapping[str, str]
 ) -> dict[int, Variable]:
@@ -185,7 +222,7 @@ def _with_contrasts(
     for name, given in contrasts.items():
         coding = given.removeprefix("contr.") if isinstance(given, str) else given
         check_choice(f"contrasts[{name!r}]", coding, CONTRASTS)
-        named = [i for i, f in factors.items() if f.label == name or f.inputs == (Name(name),)]
+        named = [i for i, f in factors.items() if is_named(f, name)]
         if not named:
             labels = [factor.label for factor in factors.values()]
             raise FormulaError(

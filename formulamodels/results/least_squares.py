@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal, overload
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.sample import PerRow
+from formulamodels.data.table import Table
 from formulamodels.errors import check_choice
 from formulamodels.estimation.problem import Solution
-from formulamodels.results import prediction
+from formulamodels.formula.tree import Name, Node
+from formulamodels.results import adequacy, hypotheses, prediction
 from formulamodels.results.distributions import critical_t, t_p_value
 from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.hypotheses import HypothesisTest
+from formulamodels.results.influence import SANDWICHES, Sandwich, influence, sandwich
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
 
 
@@ -24,6 +28,7 @@ class LeastSquaresFit(Fit):
     """A fit with standard errors, intervals and tests."""
 
     _solution: Solution
+    _sandwich: Sandwich | None = field(default=None, kw_only=True)
 
     @property
     def _estimates(self) -> Floats:
@@ -32,7 +37,8 @@ class LeastSquaresFit(Fit):
     @property
     def _root(self) -> Floats:
         """The covariance is this times its transpose."""
-        return self._solution.root * self._scale
+        root = self._solution.root
+        return root * self._scale if self._sandwich is None else root @ self._sandwich.middle
 
     @property
     def _scale(self) -> float:
@@ -140,7 +146,15 @@ class LeastSquaresFit(Fit):
         return pd.DataFrame(ends, index=list(self._problem.model.names))
 
     @overload
-    def predict(self, new: Any = None, interval: None = None) -> pd.Series[float]: ...
+    def predict(
+        self,
+        new: Any = None,
+        interval: None = None,
+        *,
+        weights: PerRow | None = None,
+        sd: PerRow | None = None,
+        back_transform: str | None = None,
+    ) -> pd.Series[float]: ...
 
     @overload
     def predict(
@@ -150,8 +164,10 @@ class LeastSquaresFit(Fit):
         level: float = 0.95,
         weights: PerRow | None = None,
         sd: PerRow | None = None,
+        back_transform: str | None = None,
     ) -> pd.DataFrame: ...
 
+    @quiet
     def predict(
         self,
         new: Any = None,
@@ -159,6 +175,7 @@ class LeastSquaresFit(Fit):
         level: float = 0.95,
         weights: PerRow | None = None,
         sd: PerRow | None = None,
+        back_transform: str | None = None,
     ) -> pd.Series[float] | pd.DataFrame:
         """Work out the model on new rows, or on those of the fit.
 
@@ -173,6 +190,9 @@ class LeastSquaresFit(Fit):
         weights, sd
             The new observations' own, for a prediction interval. A fit that was weighted by a
             column or an expression works them out if they are not given.
+        back_transform
+            `"median"` undoes the transformation on the formula's left side. `"mean"` also
+            averages over the residuals (Duan's smearing), to estimate the response's mean.
 
         Returns
         -------
@@ -186,10 +206,118 @@ class LeastSquaresFit(Fit):
              fit  lower  upper
         0  18.35   9.95  26.75
         """
+        request = prediction.Request(interval, weights, sd, back_transform)
+        request.check()
         uncertainty = prediction.Uncertainty(self._root, self._scale, critical_t(level, self._df))
-        return prediction.predict(
-            self._problem, self._estimates, uncertainty, new, interval, weights, sd
-        )
+        table = prediction.rows_to_predict(self._problem, new)
+        table = table if new is None else self._predictable(table)
+        return prediction.predict(self._problem, self._estimates, uncertainty, table, request)
+
+    @quiet
+    def augment(self) -> pd.DataFrame:
+        """The data, with `.fitted .resid .std_resid .hat .cooksd`; NaN in rows that were left out.
+
+        Examples
+        --------
+        >>> rows = fm.lm("dist ~ speed", fm.datasets.load("cars")).augment()
+        >>> rows.nlargest(1, ".cooksd").round(2)
+            speed  dist  .fitted  .resid  .std_resid  .hat  .cooksd
+        48     24   120     76.8    43.2        2.92  0.07     0.34
+        """
+        table, residuals = self._problem.table, self._residuals
+        columns = {".fitted": self._fitted, ".resid": residuals}
+        columns |= influence(self._problem, self._solution, residuals, self._scale)
+        added = {name: table.spread(values).to_numpy() for name, values in columns.items()}
+        return table.source.to_pandas().assign(**added)
+
+    @quiet
+    def test(self, *equations: str) -> HypothesisTest:
+        """The Wald test of equations in the coefficients, linear or not, all together.
+
+        Coefficients go by their names, bare or in backticks. With no `=`, the other side is 0.
+
+        Examples
+        --------
+        >>> fit = fm.lm("log(Volume) ~ log(Girth) + log(Height)", fm.datasets.load("trees"))
+        >>> fit.test("log(Girth) = 2", "log(Height) = 1")
+        Wald test of log(Girth) = 2, log(Height) = 1
+        F-statistic: 0.1678 on 2 and 28 DF,  p-value: 0.846
+        """
+        names = self._problem.model.names
+        return hypotheses.wald_test(equations, names, self._estimates, self._root, self._df)
+
+    @quiet
+    def derive(self, *expressions: str, level: float = 0.95) -> pd.DataFrame:
+        """Functions of the coefficients, by the delta method: `estimate std_error lower upper`.
+
+        Examples
+        --------
+        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).derive("-(Intercept)/speed").round(2)
+                            estimate  std_error  lower  upper
+        -(Intercept)/speed      4.47       1.28    1.9   7.04
+        """
+        names, reach = self._problem.model.names, critical_t(level, self._df)
+        return hypotheses.derive(expressions, names, self._estimates, self._root, reach)
+
+    @quiet
+    def with_vcov(self, kind: str = "HC3") -> Self:
+        """The same fit with a sandwich covariance, which holds under unequal variances.
+
+        Parameters
+        ----------
+        kind
+            `"HC0"`, `"HC1"`, `"HC2"` or `"HC3"`, as in R's package sandwich.
+
+        Examples
+        --------
+        >>> fit = fm.lm("dist ~ speed", fm.datasets.load("cars"))
+        >>> fit.with_vcov("HC3").stderr.round(3).tolist()
+        [5.932, 0.428]
+        """
+        check_choice("kind", kind, SANDWICHES)
+        robust = sandwich(self._problem, self._solution, self._residuals, kind)
+        return replace(self, _sandwich=robust)
+
+    @quiet
+    def lack_of_fit(self) -> HypothesisTest:
+        """The F test of the model against pure error, from rows with the same predictors.
+
+        Examples
+        --------
+        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).lack_of_fit()
+        Lack of fit, against pure error
+        F-statistic: 1.237 on 17 and 31 DF,  p-value: 0.295
+        """
+        return adequacy.lack_of_fit(self._problem, self._solution, self._residuals)
+
+    @quiet
+    def curvature(self) -> pd.DataFrame:
+        """Test each numeric predictor for a pattern left in the residuals.
+
+        Returns
+        -------
+        DataFrame
+            By column: the lowest `power` of it, from 2 up, that the model lacks, and the t
+            `statistic` and `p_value` of adding that. They are NaN where nothing can be added.
+
+        Examples
+        --------
+        >>> fm.lm("Volume ~ Girth + Height", fm.datasets.load("trees")).curvature().round(3)
+                power  statistic  p_value
+        Girth       2      5.852    0.000
+        Height      2      1.851    0.075
+        """
+        problem, predictors = self._problem, self._predictors()
+        return adequacy.curvature(problem, self._solution, self._residuals, predictors)
+
+    def _predictors(self) -> dict[str, Node]:
+        """The model's numeric columns, each on the scale on which to look for curvature."""
+        columns, names = self._problem.table.columns, self._problem.model.variables
+        return {name: Name(name) for name in names if isinstance(columns[name], np.ndarray)}
+
+    def _predictable(self, table: Table) -> Table:
+        """Those of the new rows that the fit can predict."""
+        return table
 
     @quiet
     def _coefficient_parts(self) -> list[str | Grid]:
@@ -215,4 +343,7 @@ class LeastSquaresFit(Fit):
                 "No standard errors: with as many coefficients as rows the fit is exact, and no "
                 "degrees of freedom are left."
             )
-        return [size, *self._row_notes()]
+        robust = (
+            [f"Standard errors and tests: {self._sandwich.kind} sandwich"] if self._sandwich else []
+        )
+        return [size, *self._row_notes(), *robust]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
-from formulamodels.errors import DataError
+from formulamodels.errors import DataError, FitError
 from formulamodels.estimation.problem import Problem
 from formulamodels.results.distributions import f_p_value
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -17,6 +17,11 @@ from formulamodels.results.least_squares import LeastSquaresFit
 @quiet
 def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
     """Test each fit against the one before it, on the error variance of the fullest."""
+    if any(fit._sandwich for fit in fits):
+        raise FitError(
+            "Sums of squares take no account of a sandwich covariance. Compare the plain fits, or "
+            "use `test` on the full one."
+        )
     for fit in fits[1:]:
         check_comparable(fits[0]._problem, fit._problem)
     res_df, rss = np.array([(fit.df_resid, fit.rss) for fit in fits]).T

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet
+from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.sample import PerRow, checked_weights, read_sample
 from formulamodels.data.source import snapshot
@@ -15,7 +15,9 @@ from formulamodels.data.table import Table
 from formulamodels.errors import DataError, FormulaError, check_choice
 from formulamodels.estimation.problem import Problem, row_slices
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.tree import names_in
+from formulamodels.formula.tree import Name, names_in
+from formulamodels.results.back_transform import inverse_of, smeared
+from formulamodels.results.influence import project, weighted
 
 
 class Uncertainty(NamedTuple):
@@ -26,46 +28,84 @@ class Uncertainty(NamedTuple):
     reach: float
 
 
+class Request(NamedTuple):
+    """The options of `predict`."""
+
+    interval: str | None
+    weights: PerRow | None
+    sd: PerRow | None
+    back_transform: str | None
+
+    @property
+    def needs_noise(self) -> bool:
+        """Whether the answer depends on the size of each new row's error."""
+        return self.interval == "prediction" or self.back_transform == "mean"
+
+    def check(self) -> None:
+        """Refuse options that are unknown, or would do nothing."""
+        check_choice("interval", self.interval, [None, "confidence", "prediction"])
+        check_choice("back_transform", self.back_transform, [None, "median", "mean"])
+        if not self.needs_noise and (self.weights is not None or self.sd is not None):
+            raise FormulaError(
+                '`weights` and `sd` matter only with interval="prediction" or '
+                'back_transform="mean".'
+            )
+
+
 def rows_to_predict(problem: Problem, new: Any) -> Table:
     """The new rows that have all that the model reads, or else the rows of the fit."""
     return problem.table if new is None else problem.table.read_alike(new, problem.model.variables)
 
 
-@quiet
 def predict(
-    problem: Problem,
-    coef: Floats,
-    uncertainty: Uncertainty,
-    new: Any,
-    interval: str | None,
-    weights: PerRow | None,
-    sd: PerRow | None,
+    problem: Problem, coef: Floats, uncertainty: Uncertainty, table: Table, request: Request
 ) -> pd.Series[float] | pd.DataFrame:
-    """The model's values, and the interval that is asked for."""
-    check_choice("interval", interval, [None, "confidence", "prediction"])
-    if interval != "prediction" and (weights is not None or sd is not None):
-        raise FormulaError('`weights` and `sd` matter only with interval="prediction".')
-    table = rows_to_predict(problem, new)
+    """The model's values in some rows, with the interval and on the scale that are asked for."""
+    interval, weights, sd, back_transform = request
     mean = problem.model.mean(coef, table)
+    noise = _noise(problem, table, uncertainty.scale, weights, sd) if request.needs_noise else 0.0
+    ends = [mean]
+    if interval is not None:
+        spread = curve_stderr(problem, coef, uncertainty.root, table)
+        if interval == "prediction":
+            spread = np.hypot(spread, noise)
+        ends += [mean - uncertainty.reach * spread, mean + uncertainty.reach * spread]
+    if back_transform is not None and not isinstance(problem.left, Name):
+        sizes = np.divide(noise, uncertainty.scale) if back_transform == "mean" else None
+        ends = _transformed_back(problem, coef, table, ends, sizes, interval)
     if interval is None:
-        return table.spread(mean, "fit")
-    spread = curve_stderr(problem, coef, uncertainty.root, table)
-    if interval == "prediction":
-        spread = np.hypot(spread, _noise(problem, table, uncertainty.scale, weights, sd))
-    reach = uncertainty.reach * spread
-    ends = {"fit": mean, "lower": mean - reach, "upper": mean + reach}
-    return pd.DataFrame({name: table.spread(values) for name, values in ends.items()})
+        return table.spread(ends[0], "fit")
+    return pd.DataFrame(dict(zip(["fit", "lower", "upper"], map(table.spread, ends), strict=True)))
 
 
 def curve_stderr(problem: Problem, coef: Floats, root: Floats, table: Table) -> Floats:
     """The standard error of the model's value in each row, by the delta method."""
-    estimated = ~np.isnan(root).any(axis=1)
     stderr = np.full(len(table), np.nan)
-    for rows in row_slices(len(table), len(coef)) if estimated.any() else []:
-        gradient = problem.model.gradient(coef, table.take(rows))
-        product = (gradient if estimated.all() else gradient[:, estimated]) @ root[estimated]
+    for rows in [] if np.isnan(root).all() else row_slices(len(table), len(coef)):
+        product = project(problem.model.gradient(coef, table.take(rows)), root)
         stderr[rows] = np.sqrt(np.einsum("ij,ij->i", product, product))
     return stderr
+
+
+def _transformed_back(
+    problem: Problem,
+    coef: Floats,
+    table: Table,
+    ends: list[Floats],
+    sizes: Floats | float | None,
+    interval: str | None,
+) -> list[Floats]:
+    """Medians of the response, or its means if the new rows' errors have relative `sizes`."""
+    inverse = inverse_of(problem, table)
+    # The ends of a prediction interval are quantiles, which need no correction.
+    count = 0 if sizes is None else 1 if interval == "prediction" else len(ends)
+    values = [inverse(end) for end in ends[count:]]
+    if sizes is not None:
+        errors = weighted(problem, problem.response - problem.model.mean(coef, problem.table))
+        errors = errors if problem.weights is None else errors[problem.weights.values > 0]
+        sizes = np.nan_to_num(sizes, posinf=np.inf)  # an exact fit has no scale, and no errors
+        values = [*(smeared(inverse, end, errors, sizes) for end in ends[:count]), *values]
+    return [values[0], np.minimum(*values[1:]), np.maximum(*values[1:])] if interval else values
 
 
 def _noise(
@@ -86,7 +126,7 @@ def _noise(
     if own.rule is None or not needed.keys() <= table.source.positions.keys():
         columns = f", or the columns of `{as_written(own.rule)}`" if own.rule else ""
         raise DataError(
-            "The fit is weighted, so a prediction interval needs each new row's own variance. "
+            "The fit is weighted, so this prediction needs each new row's own variance. "
             f"Give `{argument}=`{columns}."
         )
     rows = problem.table.read_alike(table.source, needed)

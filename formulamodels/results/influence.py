@@ -1,0 +1,100 @@
+"""What each row contributes to a fit: leverage, influence and the sandwich covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.errors import FitError
+from formulamodels.estimation.problem import Problem, Solution, row_slices
+from formulamodels.solvers.triangle import cross_product, fold, safe_triangle
+
+SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
+_FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding
+
+
+class Sandwich(NamedTuple):
+    """A robust covariance, whose root is the solution's root times `middle`."""
+
+    kind: str
+    middle: Floats
+
+
+def project(gradient: Floats, root: Floats) -> Floats:
+    """`gradient` times `root`, without the coefficients that have no standard error."""
+    estimated = ~np.isnan(root).any(axis=1)
+    return gradient @ root if estimated.all() else gradient[:, estimated] @ root[estimated]
+
+
+def weighted(problem: Problem, values: Floats) -> Floats:
+    """Rescale residuals so that their errors are of one size."""
+    if problem.weights is None:
+        return values
+    return np.where(problem.weights.values > 0, values * np.sqrt(problem.weights.values), 0)
+
+
+def leverage(problem: Problem, solution: Solution) -> Floats:
+    """The diagonal of the hat matrix, which correlated rows do not have."""
+    if problem.whitening is not None:
+        return np.full(len(problem.table), np.nan)
+    return np.concatenate([_leverage(basis) for _, basis in _bases(problem, solution)])
+
+
+def influence(
+    problem: Problem, solution: Solution, residuals: Floats, scale: float
+) -> dict[str, Floats]:
+    """Standardised residuals, leverages and Cook's distances, under broom's names."""
+    hat = leverage(problem, solution)
+    room = np.where(hat == 1, np.nan, 1 - np.nan_to_num(hat))
+    standardised = weighted(problem, residuals) / scale / np.sqrt(room)
+    if problem.weights is not None:
+        standardised[problem.weights.values == 0] = np.nan
+    cook = standardised**2 * hat / room / solution.rank
+    return {".std_resid": standardised, ".hat": hat, ".cooksd": cook}
+
+
+def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str) -> Sandwich:
+    """The heteroscedasticity-consistent covariance of MacKinnon and White (1985)."""
+    if problem.whitening is not None:
+        raise FitError("A sandwich covariance needs independent errors, and these are correlated.")
+    if problem.nobs == solution.rank:
+        raise FitError("A sandwich covariance needs more rows than coefficients.")
+    errors, width = weighted(problem, residuals), solution.root.shape[1]
+    if kind == "HC1":
+        errors = errors * np.sqrt(problem.nobs / (problem.nobs - solution.rank))
+
+    def scores() -> Iterator[Floats]:
+        for rows, basis in _bases(problem, solution):
+            sizes = errors[rows]
+            if kind in ("HC2", "HC3"):
+                room = 1 - _leverage(basis)
+                if not room.all():
+                    raise FitError(
+                        f"{kind} is undefined, because the fit passes through "
+                        f"{problem.table.take(rows).rows_where(room == 0)} whatever the response "
+                        "is there. Leave such rows out, or use HC1."
+                    )
+                sizes = sizes / (room if kind == "HC3" else np.sqrt(room))
+            basis *= sizes[:, None]
+            yield basis
+
+    triangle = safe_triangle(cross_product(scores(), width)) if width else None
+    return Sandwich(kind, (fold(scores(), width) if triangle is None else triangle).T)
+
+
+def _bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats]]:
+    """Yield the rows of an orthonormal basis of the weighted gradient, a block at a time."""
+
+    def make(rows: slice | Ints) -> Floats:
+        return project(problem.model.gradient(solution.coef, problem.table.take(rows)), root)
+
+    root, width = solution.root, len(solution.coef)
+    return zip(row_slices(len(problem.table), width), problem.blocks(make, width), strict=True)
+
+
+def _leverage(basis: Floats) -> Floats:
+    hat = np.einsum("ij,ij->i", basis, basis)
+    return np.where(hat > _FULL_LEVERAGE, 1.0, hat)

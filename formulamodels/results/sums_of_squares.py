@@ -1,0 +1,98 @@
+"""The analysis of variance of one linear fit, by term."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.design.spec import Design
+from formulamodels.errors import FitError, quoted
+from formulamodels.estimation.linear import LinearModel, LinearSolution
+from formulamodels.results.distributions import f_p_value
+from formulamodels.results.hypotheses import wald
+from formulamodels.results.linear import LinearFit
+from formulamodels.solvers.linear import eliminate
+from formulamodels.solvers.triangle import fold
+
+
+@quiet
+def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
+    """Test each term after those before it (1), all that do not contain it (2), or all (3)."""
+    if fit._aliased and (kind == 3 or (kind == 2 and fit._sandwich)):
+        raise FitError(
+            f"These type {kind} tests are undefined, since {quoted(fit._aliased)} cannot be "
+            "estimated, as happens when a cell is empty. Use plain type 2, or remove the term."
+        )
+    fit = _sum_coded(fit) if kind == 3 else fit
+    design, solution = fit._design, fit._solution
+    if kind == 2 and fit._aliased:
+        effects = list(_refitted_effects(design, solution))
+    else:
+        effects = [part[:, 0] for part in _effects(design, solution, kind, _coordinates(solution))]
+    df, sum_sq = np.array([len(e) for e in effects]), np.array([e @ e for e in effects])
+    statistic = sum_sq / df / fit._scale**2
+    if fit._sandwich:
+        roots = _effects(design, solution, kind, fit._sandwich.middle)
+        statistic = np.array([wald(*pair) for pair in zip(effects, roots, strict=True)]) / df
+    columns = {
+        "df": np.append(df, fit.df_resid).astype(int),
+        "sum_sq": np.append(sum_sq, fit.rss),
+        "mean_sq": np.append(sum_sq / df, fit.sigma**2),
+        "F": np.append(statistic, np.nan),
+        "p_value": np.append(f_p_value(statistic, df, fit._df), np.nan),
+    }
+    table = pd.DataFrame(columns, index=[*(term.label for term in design.terms), "Residuals"])
+    # R's sequential table leaves out a term whose columns are all aliased.
+    return table[np.append(df > 0, True)] if kind == 1 and not df.all() else table
+
+
+def _sum_coded(fit: LinearFit) -> LinearFit:
+    model = LinearModel(fit._design.recoded("sum"))
+    problem = replace(fit._problem, model=model)
+    recoded = replace(fit, _problem=problem, _solution=model.solve(problem), _sandwich=None)
+    return recoded.with_vcov(fit._sandwich.kind) if fit._sandwich else recoded
+
+
+def _coordinates(solution: LinearSolution) -> Floats:
+    return solution.effects[~np.isnan(solution.effects), None]
+
+
+def _effects(
+    design: Design, solution: LinearSolution, kind: int, coordinates: Floats
+) -> Iterator[Floats]:
+    """Take columns in the coordinates of the sequential effects to those of each term's test."""
+    if kind == 1:
+        places = np.append(0, np.cumsum(~np.isnan(solution.effects)))
+        for term in design.terms:
+            yield coordinates[places[term.columns.start] : places[term.columns.stop]]
+        return
+    for own, containing in _hierarchy(design):
+        # Dropping coefficients loses the part of the effects that their rows of the root span.
+        dropped = np.append(containing, own) if kind == 2 else own
+        basis = linalg.qr(solution.root[dropped].T, mode="economic", check_finite=False)[0]
+        yield basis[:, -len(own) :].T @ coordinates
+
+
+def _refitted_effects(design: Design, solution: LinearSolution) -> Iterator[Floats]:
+    """Type 2 effects where columns are aliased, and may cease to be when others are dropped."""
+    for own, containing in _hierarchy(design):
+        others = np.setdiff1d(np.arange(design.width), np.append(own, containing))
+        order = np.append(others, own)
+        triangle = fold([solution.triangle[:, np.append(order, -1)]], len(order) + 1)
+        solved = eliminate(triangle, solution.sizes[order])
+        yield solved.effects[solved.kept >= len(others)]
+
+
+def _hierarchy(design: Design) -> Iterator[tuple[Ints, Ints]]:
+    """Yield each term's columns, and those of the terms that contain it."""
+    columns = np.arange(design.width)
+    parts = [frozenset(part.label for part in term.parts) for term in design.terms]
+    products = [(p, t.columns) for p, t in zip(parts, design.terms, strict=True) if len(p) > 1]
+    for own, term in zip(parts, design.terms, strict=True):
+        containing = [columns[where] for other, where in products if own < other]
+        yield columns[term.columns], np.concatenate([columns[:0], *containing])
