@@ -19,7 +19,7 @@ MAIN = "y ~ x1*x2 + x3 + x4 + x5 + g"
 
 def table(size, levels=20, numeric=5):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({f"x{i + 1}": rng.normal(i, 1, size) for i in range(numeric)})
+    frame = pd.DataFrame({f"x{i + 1}": rng.normal(i % 5, 1, size) for i in range(numeric)})
     codes = rng.permutation(size) % levels
     frame["y"] = frame.sum(axis=1) + np.sin(codes) + rng.normal(size=size)
     return frame.assign(g=pd.Categorical.from_codes(codes, [f"l{i:04}" for i in range(levels)]))

@@ -41,22 +41,22 @@ class Recurrence(NamedTuple):
 
 def learn_recurrence(x: Floats, degree: int) -> Recurrence:
     """Find the polynomials that are orthonormal on these points, by Stieltjes's procedure."""
-    centre = float(x.mean())
+    centre = float(x.sum()) / len(x)
     centred = x - centre
     shifts, norms = [], [math.sqrt(len(x))]
     previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
     for _ in range(degree):
         following = centred * current
-        shifts.append(float(np.einsum("i,i", following, current)))
+        shifts.append(float(np.dot(following, current)))
         following -= shifts[-1] * current + norms[-1] * previous
-        norms.append(math.sqrt(np.einsum("i,i", following, following)))
+        norms.append(math.sqrt(np.dot(following, following)))
         previous, current = current, following / norms[-1]
     return Recurrence(centre, tuple(shifts), tuple(norms))
 
 
 def count_distinct(x: Floats, most: int) -> int:
     """The number of different values, or `most` if there are more. Seldom reads them all."""
-    return most if len(np.unique(x[: 20 * most])) >= most else min(len(np.unique(x)), most)
+    return most if len(set(x[: 10 * most].tolist())) >= most else min(len(np.unique(x)), most)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from formulamodels.design.variables import (
     learn_input,
 )
 from formulamodels.errors import DataError, FormulaError, check_choice, quoted, suggestion
-from formulamodels.formula.tree import Name, Node
+from formulamodels.formula.tree import Call, Name, Node, names_in, walk
 
 INTERCEPT = "(Intercept)"
 
@@ -58,7 +58,7 @@ class Term(NamedTuple):
         return values
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Design:
     """The terms of a linear model. The intercept, if there is one, is column 0 and no term.
 
@@ -154,18 +154,43 @@ def learn_design(plan: Plan, table: Table, contrasts: Mapping[str, str] | None =
     if contrasts is not None:
         learned |= _with_contrasts(learned, contrasts)
     offsets = tuple(learn_input(plan.variables[i].inputs[0], table)[0] for i in plan.terms.offsets)
-    # The suffixes tell the levels 0 and 1 from FALSE and TRUE, which Python takes to be equal.
-    return _assemble(plan, tuple((i, v, tuple(v.suffixes)) for i, v in learned.items()), offsets)
+    return _assemble(plan, tuple((i, v, _kind_of_levels(v)) for i, v in learned.items()), offsets)
+
+
+def with_numbers(design: Design, table: Table) -> Table:
+    """Convert once the text that the design reads as numbers, so that no block need do it again."""
+    texts = [n for n, c in table.columns.items() if isinstance(c, Factor) and not c.declared]
+    if not texts:
+        return table
+    parts = {part for term in design.terms for part in term.parts}
+    labelled = [
+        node
+        for part in parts
+        for node in part.inputs
+        if isinstance(part, Categorical) or any(map(_is_equality, walk(node)))
+    ]
+    amounts = {*texts} & {*design.variables} - {*names_in(*labelled, *design.offsets)}
+    numbers = {name: as_numbers(name, table.columns[name]) for name in amounts}
+    return replace(table, columns=table.columns | numbers)
+
+
+def _is_equality(node: Node) -> bool:
+    return isinstance(node, Call) and node.function in ("==", "!=")
+
+
+def _kind_of_levels(variable: Variable) -> type | None:
+    """Tells the levels 0 and 1 from FALSE and TRUE, which Python's caches take to be equal."""
+    return type(variable.levels[0]) if isinstance(variable, Categorical) else None
 
 
 @functools.lru_cache(maxsize=16)
 def _assemble(
-    plan: Plan, learned: tuple[tuple[int, Variable, object], ...], offsets: tuple[Node, ...]
+    plan: Plan, learned: Sequence[tuple[int, Variable, object]], offsets: tuple[Node, ...]
 ) -> Design:
     variables = dict(enumerate(plan.variables)) | {i: variable for i, variable, _ in learned}
     intercept = plan.terms.intercept
     products = _coded(plan.terms.terms, variables, intercept)
-    return Design(intercept, _laid_out(products, intercept), offsets, plan.predictors)
+    return Design(intercept, lay_out(products, intercept), offsets, plan.predictors)
 
 
 def _coded(
@@ -193,7 +218,8 @@ def _coded(
     return products
 
 
-def _laid_out(products: Sequence[Sequence[Variable]], intercept: bool) -> tuple[Term, ...]:
+def lay_out(products: Sequence[Sequence[Variable]], intercept: bool) -> tuple[Term, ...]:
+    """Make terms of products of variables, with their columns side by side."""
     terms, stop = [], int(intercept)
     for parts in products:
         label = ":".join([part.label for part in parts])

@@ -6,8 +6,8 @@ then on it gives the same design columns on any rows.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -27,7 +27,7 @@ CONTRASTS = ("treatment", "sum", "helmert", "poly")
 INDICATORS = "indicators"  # the coding with a column for every level
 
 
-class Variable(Protocol):
+class Variable(Hashable, Protocol):
     """Something in a formula that gives one or more design columns."""
 
     @property
@@ -128,7 +128,7 @@ class Categorical:
             )
         is_plain = self.order is None and self.reference is None
         levels = factor.levels if is_plain else self._arranged(factor)
-        return replace(self, inputs=(node,), levels=levels)
+        return Categorical(self.label, (node,), self.coding, self.order, self.reference, levels)
 
     def codes(self, table: Table) -> Ints:
         """Each row's position among the levels."""

@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.data.table import Table
+from formulamodels.design.absorption import absorption
 from formulamodels.design.plan import plan_formula
-from formulamodels.design.spec import Design, learn_design
+from formulamodels.design.spec import Design, learn_design, with_numbers
 from formulamodels.design.variables import learn_input
 from formulamodels.errors import DataError, FormulaError
+from formulamodels.estimation.folding import (
+    centred_blocks,
+    centred_product,
+    design_rows,
+    find_centres,
+)
 from formulamodels.estimation.problem import Problem, Solution, row_slices
-from formulamodels.solvers.linear import column_norms, condition, eliminate, refine
-from formulamodels.solvers.triangle import cross_product, fold, safe_triangle
+from formulamodels.solvers.linear import Elimination, column_norms, eliminate, refine
+from formulamodels.solvers.triangle import fold, safe_triangle
 
 MAX_COEFFICIENTS = 10_000  # their covariance matrix takes 800 MB
-CENTRING_ROWS = 512
 # With fewer cells than this, QR and its refinement take no time worth saving.
 FEW_CELLS = 20_000
-# Beyond this condition number, QR alone may leave fewer than about ten digits.
-ILL_CONDITIONED = 1e3
+# QR can lose twice the digits of the condition number. Few cells are refined at little cost, and
+# many only when fewer than about ten digits might be left.
+WORTH_REFINING = 30
+NEEDS_REFINING = 1e3
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +69,12 @@ class LinearModel:
 
     def mean(self, coef: Floats, table: Table) -> Floats:
         """The model's value in each row."""
-        design, coef, mean = self.design, np.where(np.isnan(coef), 0, coef), np.empty(len(table))
+        design, coef, mean = self.design, np.where(np.isnan(coef), 0, coef), np.zeros(len(table))
+        if absorbed := absorption(design):
+            mean = absorbed.mean(coef, table)
+            design, coef = absorbed.rest, coef[absorbed.others(len(coef))]
         for rows in row_slices(len(table), design.width):
-            mean[rows] = design.block(table.take(rows)) @ coef
+            mean[rows] += design.block(table.take(rows)) @ coef
         return mean + design.offset(table) if design.offsets else mean
 
     def gradient(self, coef: Floats, table: Table) -> Floats:
@@ -76,22 +87,19 @@ class LinearModel:
 
     def solve(self, problem: Problem, start: Floats | None = None) -> LinearSolution:
         """Minimise the problem's sum of squares, which needs no `start`."""
-        design, width = self.design, self.design.width + 1
+        design, size = self.design, len(problem.table)
         check_width(design)
-        centres = find_centres(design, problem)
-
-        def blocks(dtype: DTypeLike = np.float64) -> Iterator[Floats]:
-            return centred_blocks(design, problem, centres, dtype)
-
-        is_small = len(problem.table) * width < FEW_CELLS
-        triangle = None if is_small else safe_triangle(cross_product(blocks(), width))
+        if size * design.width < FEW_CELLS:
+            whole = design_rows(design, problem, slice(0, size))
+            centres = find_centres(design, problem, whole.__getitem__)
+            blocks = problem.blocks(lambda rows: whole[rows] - centres, len(centres))
+            return _refined(design, problem, fold(blocks, len(centres)), centres, WORTH_REFINING)
+        centres = find_centres(design, problem, functools.partial(design_rows, design, problem))
+        triangle = safe_triangle(centred_product(design, problem, centres))
         if triangle is not None:
             return solve_triangle(design, triangle, centres)
-        # A whitening works in double precision.
-        precise = np.longdouble if problem.whitening is None else np.float64
-        threshold = 0 if is_small else ILL_CONDITIONED
-        triangle = fold(blocks(), width)
-        return solve_triangle(design, triangle, centres, lambda: blocks(precise), threshold)
+        triangle = fold(centred_blocks(design, problem, centres), len(centres))
+        return _refined(design, problem, triangle, centres, NEEDS_REFINING)
 
 
 def linear_problem(
@@ -110,8 +118,9 @@ def linear_problem(
         raise FormulaError("The formula needs a response on the left of `~`, as in y ~ x.")
     sample = read_sample(source, plan.columns, subset, weights, sd)
     left, response = learn_input(plan.left, sample.table)
-    model = LinearModel(learn_design(plan, sample.table, contrasts))
-    return Problem(model, sample.table, left, response, sample.weights, sample.missing)
+    design = learn_design(plan, sample.table, contrasts)
+    table = with_numbers(design, sample.table)
+    return Problem(LinearModel(design), table, left, response, sample.weights, sample.missing)
 
 
 def design_of(problem: Problem) -> Design:
@@ -120,76 +129,54 @@ def design_of(problem: Problem) -> Design:
     return problem.model.design
 
 
-def design_rows(
-    design: Design, problem: Problem, rows: slice | Ints, dtype: DTypeLike = np.float64
-) -> Floats:
-    """A new block `[X y]` of some rows, unweighted, with the offset taken from `y`."""
-    is_all = isinstance(rows, slice) and rows == slice(0, len(problem.table))
-    table = problem.table if is_all else problem.table.take(rows)
-    block = design.block(table, spare=1, dtype=dtype)
-    block[:, -1] = problem.response[rows]
-    if design.offsets:
-        block[:, -1] -= design.offset(table)
-    return block
+def solve_triangle(design: Design, triangle: Floats, centres: Floats) -> LinearSolution:
+    """Solve from the triangle of the centred `[X y]`."""
+    return _solution(design, triangle, centres, _eliminated(design, triangle, centres))
 
 
-def find_centres(design: Design, problem: Problem) -> Floats:
-    """Numbers near the means of `[X y]`, which an intercept makes it harmless to subtract.
-
-    Any would give the same fit. These keep the digits of a column such as a Unix timestamp.
-    """
-    if not design.intercept:
-        return np.zeros(design.width + 1)
-    size = len(problem.table)
-    rows: slice | Ints = slice(0, size, -(-size // CENTRING_ROWS))
-    weights = None if problem.weights is None else problem.weights.values
-    if weights is not None:
-        # Rows in proportion to their weights, however few hold most of the weight.
-        running = np.cumsum(weights / weights.max())
-        count = min(size, CENTRING_ROWS)
-        rows = np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
-    block = design_rows(design, problem, rows)
-    centres: Floats = block.sum(axis=0) / len(block)
-    centres[0] = 0
-    return centres
-
-
-def centred_blocks(
-    design: Design, problem: Problem, centres: Floats, dtype: DTypeLike = np.float64
-) -> Iterator[Floats]:
-    """Yield `[X y]` less its centres, weighted and whitened, a block at a time."""
-
-    def make(rows: slice | Ints) -> Floats:
-        block = design_rows(design, problem, rows, dtype)
-        block -= centres
-        return block
-
-    return problem.blocks(make, len(centres))
-
-
-def solve_triangle(
-    design: Design,
-    triangle: Floats,
-    centres: Floats,
-    blocks: Callable[[], Iterator[Floats]] | None = None,
-    threshold: float = ILL_CONDITIONED,
+def _refined(
+    design: Design, problem: Problem, triangle: Floats, centres: Floats, condition: float
 ) -> LinearSolution:
-    """Solve from the centred triangle. Past the `threshold` of condition, refine from `blocks`."""
-    if not np.isfinite(triangle).all():
-        name = [*design.names, "the response"][int(np.isfinite(triangle).all(axis=0).argmin())]
+    """Solve, and go back to the rows for more digits if the triangle is past this `condition`."""
+    solved = _eliminated(design, triangle, centres)
+    if solved.condition > condition:
+        # A whitening works in double precision.
+        dtype = np.longdouble if problem.whitening is None else np.float64
+        solved = refine(solved, lambda: centred_blocks(design, problem, centres, dtype))
+    return _solution(design, triangle, centres, solved)
+
+
+def _eliminated(design: Design, triangle: Floats, centres: Floats) -> Elimination:
+    norms = column_norms(triangle)
+    if not norms.max() < np.inf:
+        name = [*design.names, "the response"][int(np.isfinite(norms).argmin())]
         raise DataError(f"The values of `{name}` overflow. Rescale the columns that it is made of.")
-    sizes = (column_norms(triangle) + np.abs(centres * triangle[0, 0]))[:-1]
-    solved = eliminate(triangle, sizes)
-    kept, values, rss = solved.kept, solved.inverse @ solved.effects, solved.rss
-    if blocks is not None and (kappa := condition(triangle, solved)) > threshold:
-        values, rss = refine(solved, blocks, len(triangle), kappa)
-    coef, effects = np.full((2, design.width), np.nan)
-    root = np.full((design.width, len(kept)), np.nan)
-    coef[kept], effects[kept], root[kept] = values, solved.effects, solved.inverse
+    return eliminate(triangle, np.abs(centres[:-1] * triangle[0, 0]))
+
+
+def _solution(
+    design: Design, triangle: Floats, centres: Floats, solved: Elimination
+) -> LinearSolution:
+    """Undo the centring, and give the aliased columns their NaN."""
+    kept = solved.kept
+    coef, root, effects = solved.coef.astype(np.float64), solved.inverse, solved.effects
     if design.intercept:
-        coef[0] = values[0] + centres[-1] - np.dot(centres[kept], values)
-        root[0] -= centres[kept] @ solved.inverse
-    return LinearSolution(coef, root, rss, len(kept), effects, triangle, centres, sizes)
+        used, root = centres[kept], root.copy(order="K")
+        coef[0] = solved.coef[0] + (centres[-1] - np.dot(used, solved.coef))
+        root[0] -= np.dot(used, root)
+    if len(kept) < design.width:
+        coef, root, effects = (
+            _spread(values, kept, design.width) for values in (coef, root, effects)
+        )
+    return LinearSolution(
+        coef, root, solved.rss, len(kept), effects, triangle, centres, solved.sizes
+    )
+
+
+def _spread(values: Floats, kept: Ints, width: int) -> Floats:
+    spread = np.full((width, *values.shape[1:]), np.nan)
+    spread[kept] = values
+    return spread
 
 
 def check_width(design: Design) -> None:

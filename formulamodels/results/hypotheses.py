@@ -80,7 +80,7 @@ def wald_test(
         first, *others = (_read(side, names) for side in _sides(_quote_names(text, names)))
         nodes += [Call("+", (first, Call("-", (other,)))) for other in others] or [first]
     values, spread = linearise(nodes, names, coef, root)
-    unknown, used = np.flatnonzero(np.isnan(root).any(axis=1)), names_in(*nodes)
+    unknown, used = np.flatnonzero(np.isnan(root).any(axis=1)).tolist(), names_in(*nodes)
     if lacking := [names[i] for i in unknown if _bare(names[i]) in used]:
         raise FitError(f"There is no standard error for {quoted(lacking)}, so there is no test.")
     if not (np.isfinite(values).all() and np.isfinite(spread).all()):

@@ -201,10 +201,10 @@ class LeastSquaresFit(Fit):
 
         Examples
         --------
-        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
-        >>> fit.predict({"Time": [6]}, interval="prediction").round(2)
+        >>> fit = fm.lm("dist ~ speed", fm.datasets.load("cars"))
+        >>> fit.predict({"speed": [20]}, interval="prediction").round(2)
              fit  lower  upper
-        0  18.35   9.95  26.75
+        0  61.07   29.6  92.54
         """
         request = prediction.Request(interval, weights, sd, back_transform)
         request.check()

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.design.spec import Design
@@ -30,15 +29,19 @@ def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
         )
     fit = _sum_coded(fit) if kind == 3 else fit
     design, solution = fit._design, fit._solution
-    if kind == 2 and fit._aliased:
+    if kind == 1:
+        effects = list(_in_turn(design, solution, _estimable_effects(solution)))
+    elif fit._aliased:
         effects = list(_refitted_effects(design, solution))
     else:
-        effects = [part[:, 0] for part in _effects(design, solution, kind, _coordinates(solution))]
+        effects = list(_dropped_effects(design, solution, kind))
     df, sum_sq = np.array([len(e) for e in effects]), np.array([e @ e for e in effects])
     statistic = sum_sq / df / fit._scale**2
-    if fit._sandwich:
-        roots = _effects(design, solution, kind, fit._sandwich.middle)
+    if fit._sandwich and kind == 1:
+        roots = _in_turn(design, solution, fit._sandwich.middle)
         statistic = np.array([wald(*pair) for pair in zip(effects, roots, strict=True)]) / df
+    elif fit._sandwich:
+        statistic = np.array(list(_robust_chi_squares(design, solution.coef, fit._root, kind))) / df
     columns = {
         "df": np.append(df, fit.df_resid).astype(int),
         "sum_sq": np.append(sum_sq, fit.rss),
@@ -58,29 +61,33 @@ def _sum_coded(fit: LinearFit) -> LinearFit:
     return recoded.with_vcov(fit._sandwich.kind) if fit._sandwich else recoded
 
 
-def _coordinates(solution: LinearSolution) -> Floats:
-    return solution.effects[~np.isnan(solution.effects), None]
+def _estimable_effects(solution: LinearSolution) -> Floats:
+    return solution.effects[~np.isnan(solution.effects)]
 
 
-def _effects(
-    design: Design, solution: LinearSolution, kind: int, coordinates: Floats
-) -> Iterator[Floats]:
-    """Take columns in the coordinates of the sequential effects to those of each term's test."""
-    if kind == 1:
-        places = np.append(0, np.cumsum(~np.isnan(solution.effects)))
-        for term in design.terms:
-            yield coordinates[places[term.columns.start] : places[term.columns.stop]]
-        return
-    for own, containing in _hierarchy(design):
-        # Dropping coefficients loses the part of the effects that their rows of the root span.
-        dropped = np.append(containing, own) if kind == 2 else own
-        basis = linalg.qr(solution.root[dropped].T, mode="economic", check_finite=False)[0]
-        yield basis[:, -len(own) :].T @ coordinates
+def _in_turn(design: Design, solution: LinearSolution, rows: Floats) -> Iterator[Floats]:
+    """Split by term what has a row for each column that is not aliased."""
+    places = np.append(0, np.cumsum(~np.isnan(solution.effects)))
+    return (rows[places[term.columns.start] : places[term.columns.stop]] for term in design.terms)
+
+
+def _dropped_effects(design: Design, solution: LinearSolution, kind: int) -> Iterator[Floats]:
+    """Dropping coefficients loses the part of the effects that their rows of the root span."""
+    for own, containing in _hierarchy(design, kind):
+        basis = np.linalg.qr(solution.root[np.append(containing, own)].T)[0]
+        yield solution.effects @ basis[:, -len(own) :]
+
+
+def _robust_chi_squares(design: Design, coef: Floats, root: Floats, kind: int) -> Iterator[float]:
+    """What each term adds to the Wald statistic of the terms that contain it, as in R's car."""
+    for own, containing in _hierarchy(design, kind):
+        both = np.append(containing, own)
+        yield wald(coef[both], root[both]) - wald(coef[containing], root[containing])
 
 
 def _refitted_effects(design: Design, solution: LinearSolution) -> Iterator[Floats]:
     """Type 2 effects where columns are aliased, and may cease to be when others are dropped."""
-    for own, containing in _hierarchy(design):
+    for own, containing in _hierarchy(design, 2):
         others = np.setdiff1d(np.arange(design.width), np.append(own, containing))
         order = np.append(others, own)
         triangle = fold([solution.triangle[:, np.append(order, -1)]], len(order) + 1)
@@ -88,11 +95,11 @@ def _refitted_effects(design: Design, solution: LinearSolution) -> Iterator[Floa
         yield solved.effects[solved.kept >= len(others)]
 
 
-def _hierarchy(design: Design) -> Iterator[tuple[Ints, Ints]]:
-    """Yield each term's columns, and those of the terms that contain it."""
+def _hierarchy(design: Design, kind: int) -> Iterator[tuple[Ints, Ints]]:
+    """Yield each term's columns, and for type 2 those of the terms that contain it."""
     columns = np.arange(design.width)
     parts = [frozenset(part.label for part in term.parts) for term in design.terms]
     products = [(p, t.columns) for p, t in zip(parts, design.terms, strict=True) if len(p) > 1]
     for own, term in zip(parts, design.terms, strict=True):
-        containing = [columns[where] for other, where in products if own < other]
+        containing = [columns[where] for other, where in products if kind == 2 and own < other]
         yield columns[term.columns], np.concatenate([columns[:0], *containing])

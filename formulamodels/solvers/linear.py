@@ -20,35 +20,47 @@ MAX_REFINEMENTS = 4
 
 
 class Elimination(NamedTuple):
-    """The columns that are `kept`, and the `inverse` of their triangle.
+    """The columns that are `kept`, their `coef` and the `inverse` of their triangle.
 
     `effects` are the response's coordinates along the kept columns, each made orthogonal to those
-    before it: their squares are the sequential sums of squares.
+    before it: their squares are the sequential sums of squares. `sizes` are the norms of all the
+    columns before centring, and `condition` is that of the kept ones, scaled alike.
     """
 
     kept: Ints
+    coef: NDArray[Any]
     inverse: Floats
     effects: Floats
     rss: float
+    sizes: Floats
+    condition: float
 
 
 def column_norms(matrix: Floats) -> Floats:
-    """The length of each column, whose square might overflow."""
-    return np.asarray(np.hypot.reduce(matrix, axis=0))
+    """The 1-norm of each column. It is as good a scale as the length, with no squares."""
+    norms: Floats = np.abs(matrix).sum(axis=0)
+    return norms
 
 
-def eliminate(triangle: Floats, sizes: Floats | None = None) -> Elimination:
+def eliminate(triangle: Floats, removed: Floats | float = 0.0) -> Elimination:
     """Keep each column of X that is independent of those before it, as R does.
 
-    `sizes` are the lengths of the columns before any centring, which their rounding is relative to.
+    `removed` is the norm of what centring took from each column, whose rounding it did not take.
     """
-    norms = column_norms(triangle[:, :-1])
-    sizes = norms if sizes is None else sizes
-    if len(norms) and (np.abs(triangle.diagonal()[:-1]) > ALIASED * norms).all():
-        inverse = lapack.dtrtri(triangle[:-1, :-1])[0]
-        if (sizes @ np.abs(inverse)).max() * ROUNDING < 1:
-            rss = float(triangle[-1, -1] ** 2)
-            return Elimination(np.arange(len(norms)), inverse, triangle[:-1, -1], rss)
+    norms = column_norms(triangle)[:-1]
+    sizes = norms + removed
+    if len(norms):
+        inverse, singular = lapack.dtrtri(triangle[:-1, :-1])
+        magnitudes = np.abs(inverse)
+        condition = np.dot(norms, magnitudes).max()
+        if (
+            not singular
+            and condition < 1 / ALIASED
+            and np.dot(sizes, magnitudes).max() < 1 / ROUNDING
+        ):
+            kept, effects, rss = np.arange(len(norms)), triangle[:-1, -1], triangle[-1, -1] ** 2
+            coef = np.dot(inverse, effects)
+            return Elimination(kept, coef, inverse, effects, float(rss), sizes, condition)
     return _eliminate_in_turn(np.array(triangle, order="C"), norms, sizes)
 
 
@@ -69,34 +81,26 @@ def _eliminate_in_turn(rows: Floats, norms: Floats, sizes: Floats) -> Eliminatio
         inverse[: rank + 1, rank] = np.append(-slopes, 1.0) / pivot
         kept[rank] = column
         rank += 1
-    rss = float(rows[rank:, -1] @ rows[rank:, -1])
-    return Elimination(kept[:rank], inverse[:rank, :rank], rows[:rank, -1], rss)
+    kept, inverse, effects = kept[:rank], inverse[:rank, :rank], rows[:rank, -1].copy()
+    rss, condition = rows[rank:, -1] @ rows[rank:, -1], (norms[kept] @ abs(inverse)).max(initial=1)
+    return Elimination(kept, inverse @ effects, inverse, effects, float(rss), sizes, condition)
 
 
-def condition(triangle: Floats, solved: Elimination) -> float:
-    """Roughly the condition number of the kept columns, each scaled to length 1."""
-    return float((column_norms(triangle)[solved.kept] @ np.abs(solved.inverse)).max(initial=1))
-
-
-def refine(
-    solved: Elimination, blocks: Callable[[], Iterable[Floats]], width: int, condition: float
-) -> tuple[NDArray[Any], float]:
-    """Correct the kept coefficients with residuals in extended precision, and give the RSS too.
+def refine(solved: Elimination, blocks: Callable[[], Iterable[Floats]]) -> Elimination:
+    """Correct `coef` and `rss` with residuals in extended precision, in which `coef` stays.
 
     These are Björck's (1987) corrected seminormal equations. `blocks` yields `[X y]` anew.
     """
     kept, inverse = solved.kept, solved.inverse
-    weights = np.zeros(width, np.longdouble)
-    weights[kept], weights[-1] = -(inverse @ solved.effects), 1
-    for _ in range(MAX_REFINEMENTS):
-        slope, rss = np.zeros(width, np.longdouble), np.longdouble(0)
+    weights = np.zeros(len(solved.sizes) + 1, np.longdouble)
+    weights[kept], weights[-1] = -solved.coef, 1
+    # A step multiplies the error by eps times the squared condition number, at the worst.
+    for _ in range(1 if solved.condition**2 * EPSILON < 1e-6 else MAX_REFINEMENTS):
+        slope, rss = np.zeros_like(weights), np.longdouble(0)
         for block in blocks():
             residuals = np.dot(block, weights)
             slope += np.dot(residuals, block)
             rss += np.dot(residuals, residuals)
         gain = np.dot(slope[kept], inverse)
         weights[kept] -= np.dot(inverse, gain)
-        # Each step shrinks the error by the factor eps times the condition number, or more.
-        if condition**2 * EPSILON < 1e-6:
-            break
-    return -weights[kept], max(float(rss - np.dot(gain, gain)), 0.0)
+    return solved._replace(coef=-weights[kept], rss=max(float(rss - np.dot(gain, gain)), 0.0))

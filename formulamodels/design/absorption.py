@@ -1,0 +1,56 @@
+"""Set apart a factor with many levels, whose columns are nearly all zeros and need no building."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.table import Table
+from formulamodels.design.spec import Design, lay_out
+from formulamodels.design.variables import INDICATORS, Categorical
+
+MANY_LEVELS = 12  # from about here, sums by level take less time than products of columns
+
+
+class Absorption(NamedTuple):
+    """A `factor` that fills some `columns` of a design, and the `rest` of that design."""
+
+    factor: Categorical
+    columns: slice
+    rest: Design
+
+    def mean(self, coef: Floats, table: Table) -> Floats:
+        """The factor's part of the mean."""
+        effects = np.zeros(len(self.factor.levels))
+        effects[self.columns.start - self.columns.stop :] = coef[self.columns]
+        return effects[self.factor.codes(table)]
+
+    def sums(self, table: Table, columns: Floats) -> Floats:
+        """The factor's design columns, transposed, times other `columns`."""
+        codes, count = self.factor.codes(table), len(self.factor.levels)
+        sums = np.array([np.bincount(codes, column, count) for column in columns.T], np.float64)
+        return sums.T[self.columns.start - self.columns.stop :]
+
+    def others(self, width: int) -> Ints:
+        """The positions, among `width` columns, of those that are not the factor's."""
+        return np.delete(np.arange(width), self.columns)
+
+
+@functools.lru_cache(maxsize=16)
+def absorption(design: Design) -> Absorption | None:
+    """Set apart the main effect with the most levels, if it has enough to gain by it."""
+    factors = [
+        (factor, term)
+        for term in design.terms
+        if len(term.parts) == 1 and isinstance(factor := term.parts[0], Categorical)
+        if factor.coding in ("treatment", INDICATORS) and len(factor.levels) >= MANY_LEVELS
+    ]
+    if not factors:
+        return None
+    factor, term = max(factors, key=lambda pair: len(pair[0].levels))
+    terms = lay_out([other.parts for other in design.terms if other is not term], design.intercept)
+    return Absorption(factor, term.columns, replace(design, terms=terms))

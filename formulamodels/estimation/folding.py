@@ -1,0 +1,118 @@
+"""Reduce the rows of a linear problem to a cross-product or a triangle.
+
+Parts of the rows are reduced apart, given the same centres. Their cross-products add up, and
+their triangles fold into one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.design.absorption import Absorption, absorption
+from formulamodels.design.spec import Design
+from formulamodels.estimation.problem import BlockMaker, Problem, row_slices
+from formulamodels.parallel import thread_map
+from formulamodels.solvers.triangle import cross_product
+
+CENTRING_ROWS = 512
+PART_ROWS = 1 << 17
+# BLAS puts its own threads on wider blocks than this.
+NARROW = 100
+
+
+def design_rows(
+    design: Design, problem: Problem, rows: slice | Ints, dtype: DTypeLike = np.float64
+) -> Floats:
+    """A new block `[X y]` of some rows, unweighted, with the offset taken from `y`."""
+    is_all = isinstance(rows, slice) and rows == slice(0, len(problem.table))
+    table = problem.table if is_all else problem.table.take(rows)
+    block = design.block(table, spare=1, dtype=dtype)
+    block[:, -1] = problem.response[rows]
+    if design.offsets:
+        block[:, -1] -= design.offset(table)
+    return block
+
+
+def find_centres(design: Design, problem: Problem, make: BlockMaker) -> Floats:
+    """Numbers near the means of `[X y]`, which an intercept makes it harmless to subtract.
+
+    Any would give the same fit. These keep the digits of a column such as a Unix timestamp.
+    """
+    if not design.intercept:
+        return np.zeros(design.width + 1)
+    size = len(problem.table)
+    rows: slice | Ints = slice(0, size, -(-size // CENTRING_ROWS))
+    if problem.weights is not None:
+        # Rows in proportion to their weights, however few hold most of the weight.
+        running = np.cumsum(problem.weights.values / problem.weights.values.max())
+        count = min(size, CENTRING_ROWS)
+        rows = np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
+    block = make(rows)
+    centres: Floats = block.sum(axis=0) / len(block)
+    centres[0] = 0
+    return centres
+
+
+def centred_blocks(
+    design: Design, problem: Problem, centres: Floats, dtype: DTypeLike = np.float64
+) -> Iterator[Floats]:
+    """Yield `[X y]` less its centres, weighted and whitened, a block at a time."""
+
+    def make(rows: slice | Ints) -> Floats:
+        block = design_rows(design, problem, rows, dtype)
+        block -= centres
+        return block
+
+    return problem.blocks(make, len(centres))
+
+
+def centred_product(design: Design, problem: Problem, centres: Floats) -> Floats:
+    """The cross-product of `centred_blocks`."""
+    if problem.whitening is not None:
+        return cross_product(centred_blocks(design, problem, centres), len(centres))
+    absorbed = absorption(design)
+
+    def product(part: Problem) -> Floats:
+        if absorbed is None:
+            return cross_product(centred_blocks(design, part, centres), len(centres))
+        return _absorbed_product(absorbed, part, centres)
+
+    if (absorbed.rest if absorbed else design).width > NARROW or design.width > 10 * NARROW:
+        return product(problem)
+    parts = [_part(problem, first) for first in range(0, len(problem.table), PART_ROWS)]
+    return sum(thread_map(product, parts), np.zeros((len(centres), len(centres))))
+
+
+def _part(problem: Problem, first: int) -> Problem:
+    rows, weights = slice(first, first + PART_ROWS), problem.weights
+    weights = None if weights is None else replace(weights, values=weights.values[rows])
+    table, response = problem.table.take(rows), problem.response[rows]
+    return replace(problem, table=table, response=response, weights=weights)
+
+
+def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -> Floats:
+    others, own = absorbed.others(len(centres)), absorbed.columns
+    dense, sums = np.zeros((len(others),) * 2), np.zeros((own.stop - own.start, len(others)))
+    weights = np.ones(len(problem.table)) if problem.weights is None else problem.weights.values
+    blocks = centred_blocks(absorbed.rest, problem, centres[others])
+    for rows, block in zip(row_slices(len(weights), len(others)), blocks, strict=True):
+        dense += block.T @ block
+        if problem.weights is not None:
+            block *= np.sqrt(weights[rows])[:, None]
+        sums += absorbed.sums(problem.table.take(rows), block)
+    totals = (
+        sums[:, :1] if absorbed.rest.intercept else absorbed.sums(problem.table, weights[:, None])
+    )
+    product = np.zeros((len(centres), len(centres)))
+    product[np.ix_(others, others)], product[own, own] = dense, np.diag(totals[:, 0])
+    product[own, others], product[others, own] = sums, sums.T
+    if absorbed.rest.intercept:
+        # Centre the indicators now: each loses its centre times the intercept's column.
+        product[own] -= np.outer(centres[own], product[0])
+        product[:, own] -= np.outer(product[:, 0], centres[own])
+    return product

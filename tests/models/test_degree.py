@@ -1,0 +1,80 @@
+"""The polynomial workflow: curvature, lack of fit and the choice of degree."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import formulamodels as fm
+from tests.support import line
+
+
+def surface(truth, seed=1, size=200, noise=0.2):
+    rng = np.random.default_rng(seed)
+    a, b = rng.uniform(-1, 1, (2, size))
+    y = truth(a, b) + noise * rng.normal(size=size)
+    return pd.DataFrame({"a": a, "b": b, "y": y, "g": np.resize(["p", "q"], size)})
+
+
+@pytest.mark.parametrize("noise", [0.2, 0])
+@pytest.mark.parametrize(
+    ("truth", "degree"),
+    [
+        (lambda a, b: a - b, 1),
+        (lambda a, b: a * b, 2),
+        (lambda a, b: 5 * a**3 - 3 * a, 3),
+        (lambda a, b: a + 4 * a**2 * b**2, 4),
+    ],
+)
+def test_the_true_degree_is_found(truth, degree, noise):
+    chosen = fm.select_degree("y ~ a + b", surface(truth, noise=noise))
+    assert chosen.degree == degree
+    assert chosen.fit.formula == f"y ~ poly(a, b, {degree})"
+    assert list(chosen.table.index) == list(range(1, degree + 1))
+
+
+def test_noise_seldom_raises_the_degree():
+    tables = [surface(lambda a, b: a, seed, 40) for seed in range(100)]
+    assert sum(fm.select_degree("y ~ a", data, 9).degree > 1 for data in tables) <= 10
+
+
+def test_other_terms_and_options_stay():
+    data = surface(lambda a, b: a**2 + b).assign(two=[0, 0, 1, 1] * 50)
+    chosen = fm.select_degree("y ~ a + g + two + (b > 0) + offset(b)", data, weights="b + 2")
+    expected = fm.wls("y ~ poly(a, 2) + g + two + (b > 0) + offset(b)", data, "b + 2")
+    assert chosen.fit.coef.equals(expected.coef)
+
+
+def test_a_variable_with_few_values_does_not_cap_the_others():
+    data = surface(lambda a, b: 4 * a**3).assign(b=np.resize([1, 2, 3], 200))
+    assert fm.select_degree("y ~ a + b", data).degree == 3
+
+
+def test_a_pattern_that_is_left_is_reported():
+    with pytest.warns(fm.FitWarning, match="still leaves a pattern"):
+        assert fm.select_degree("y ~ a", surface(lambda a, b: np.sin(5 * a)), 2).degree == 2
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("y ~ g", {}), ("y ~ x", {"max_degree": 0}), ("y ~ x", {"alpha": 5})]
+)
+def test_refusals(formula, options):
+    with pytest.raises(fm.FormulaError):
+        fm.select_degree(formula, line(), **options)
+
+
+def test_curvature_is_nan_where_nothing_can_be_added():
+    assert fm.lm("y ~ x", line(x=[0, 1] * 3)).curvature().isna().all(axis=None)
+    assert fm.lm("y ~ x", line(y=np.arange(6) / 10)).curvature()["p_value"].isna().all()
+
+
+def test_curvature_does_not_depend_on_the_origin():
+    shifted = fm.lm("y ~ x", line(x=1.7e9 + 60 * line().x))
+    assert_allclose(shifted.curvature(), fm.lm("y ~ x", line()).curvature(), rtol=1e-6)
+
+
+def test_lack_of_fit_needs_replicates_and_room():
+    with pytest.raises(fm.DataError, match="no replicates"):
+        fm.lm("y ~ x", line()).lack_of_fit()
+    with pytest.raises(fm.DataError, match="cannot lack fit"):
+        fm.lm("y ~ g", line()).lack_of_fit()
