@@ -13,6 +13,7 @@ from formulamodels.errors import (
 from formulamodels.models.anova import anova
 from formulamodels.models.degree import DegreeSelection, select_degree
 from formulamodels.models.linear import lm, model_matrix, wls
+from formulamodels.models.nonlinear import nls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
@@ -39,6 +40,7 @@ __all__ = [
     "lasso",
     "lm",
     "model_matrix",
+    "nls",
     "ridge",
     "select_degree",
     "wls",
