@@ -12,6 +12,7 @@ from formulamodels.errors import (
 )
 from formulamodels.models.anova import anova
 from formulamodels.models.degree import DegreeSelection, select_degree
+from formulamodels.models.jacobian import jacobian
 from formulamodels.models.linear import lm, model_matrix, wls
 from formulamodels.models.nonlinear import nls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
@@ -37,6 +38,7 @@ __all__ = [
     "bridge",
     "datasets",
     "elastic_net",
+    "jacobian",
     "lasso",
     "lm",
     "model_matrix",
