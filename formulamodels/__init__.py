@@ -18,6 +18,7 @@ from formulamodels.models.nonlinear import nls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
+from formulamodels.results.nonlinear import NonlinearFit
 from formulamodels.results.penalised import PathFit, PenalisedFit, RidgeFit
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "HypothesisTest",
     "IdentifiabilityError",
     "LinearFit",
+    "NonlinearFit",
     "PathFit",
     "PenalisedFit",
     "RidgeFit",
