@@ -17,7 +17,7 @@ def shared(path):
     file = SHARED / path
     if file.suffix == ".json":
         return json.loads(file.read_text())
-    return pd.read_csv(file, float_precision="round_trip")
+    return pd.read_csv(file)
 
 
 def reference(name):

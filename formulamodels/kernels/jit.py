@@ -17,12 +17,23 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Inner kernels allocate nothing, so they do without reference counts (`_nrt`), which would cost
 # more than a short loop, and without the wrappers that let Python call them.
-_INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER = {"_nrt": False, "no_rewrites": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that only other kernels call, and that allocates nothing."""
     return cast(Function, numba.njit(function, error_model="numpy", **_INNER))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a small `kernel` into its callers' loops, with fused multiply-adds."""
+    options = {"fastmath": {"contract"}, "forceinline": True}
+    return cast(Function, numba.njit(function, error_model="numpy", **options, **_INNER))
+
+
+def pasted(function: Function) -> Function:
+    """Paste a `kernel` with one caller into it: each level of calls is optimised all over again."""
+    return cast(Function, numba.njit(function, inline="always"))
 
 
 def summing_kernel(function: Function) -> Function:
@@ -31,7 +42,7 @@ def summing_kernel(function: Function) -> Function:
     return cast(Function, numba.njit(function, error_model="numpy", fastmath=flags, **_INNER))
 
 
-def entry(signature: str) -> Callable[[Function], Function]:
+def entry(signature: Any) -> Callable[[Function], Function]:
     """Make a kernel callable from Python, without the GIL, for this one Numba signature."""
 
     def decorate(function: Function) -> Function:
@@ -46,7 +57,7 @@ def entry(signature: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def _compile(function: Callable[..., Any], signature: str) -> Any:
+def _compile(function: Callable[..., Any], signature: Any) -> Any:
     # Numba names its cache file after the function and does not notice edits to a callee in
     # another file, so the name carries a checksum of every file beside the function's own.
     sources = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))

@@ -101,6 +101,23 @@ def _condition(node: Node, values: Mapping[str, Any] | None) -> Any:
     return sympy.Ne(to_sympy(node, values), 0, evaluate=False)
 
 
+def derivative(node: Node, name: str) -> Any:
+    """The derivative of an expanded tree, almost everywhere. All symbols are taken to be real."""
+    symbol = sympy.Symbol(name)
+    expression = to_sympy(node, {name: symbol})
+    real = {plain: sympy.Dummy(plain.name, real=True) for plain in expression.free_symbols}
+    result = expression.xreplace(real).replace(sympy.Abs, _Abs).diff(real.get(symbol, symbol))
+    result = result.replace(_Abs, sympy.Abs).replace(sympy.DiracDelta, lambda *_: 0)
+    return result.xreplace({dummy: plain for plain, dummy in real.items()})
+
+
+class _Abs(sympy.Function):  # type: ignore[misc]
+    """SymPy's own differentiates to real and imaginary parts wherever it cannot prove less."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return sympy.sign(self.args[0])
+
+
 def equation(left: Node | None, right: Any) -> Any:
     """`left = right`, which SymPy is not to try to decide."""
     return sympy.Eq(0 if left is None else to_sympy(left), right, evaluate=False)

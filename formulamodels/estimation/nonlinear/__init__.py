@@ -1,0 +1,1 @@
+"""Nonlinear problems: reading them, finding their best fit, and saying why there is none."""

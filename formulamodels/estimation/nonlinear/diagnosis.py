@@ -1,0 +1,190 @@
+"""Say why a model has no best fit, in the user's terms."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from formulamodels.arrays import Bools, Floats
+from formulamodels.data.expressions import evaluate, finite
+from formulamodels.errors import (
+    ConvergenceError,
+    FitError,
+    IdentifiabilityError,
+    listing,
+    quoted,
+    suggestion,
+)
+from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.structure import value_of
+from formulamodels.estimation.problem import Problem
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Call, Name, Node
+from formulamodels.kernels.nonlinear.layout import Stop
+from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective
+from formulamodels.symbolic.tape import input_name
+
+_EXTREME = 1e200
+_FAR = 30  # times its usual size, or this share of it: a parameter has run off
+_INVOLVED = 1e-3  # a parameter's least share in a direction that the data does not determine
+
+
+def diagnose(
+    problem: Problem, model: NonlinearModel, objective: Objective, best: Descent, usual: Floats
+) -> FitError:
+    """The error for a descent that is not sound. `usual` has some ordinary points in its rows."""
+    if best.progress["stop"] == Stop.UNDEFINED:
+        return _undefined(problem, model, best.point)
+    labels = np.array(model.layout.labels, dtype=object)
+    free = objective.bounds[0] < objective.bounds[1]
+    free[model.breaks] = False
+    extreme = (best.point != 0) & (np.abs(np.log(np.abs(best.point))) > np.log(_EXTREME))
+    if extreme.any() and (advice := _centring(problem, model)):
+        large = np.abs(best.point[extreme]).max() > 1
+        verb = "overflows" if large else "underflows"
+        return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
+    blind = [_blind_directions(objective.triangle(point), free) for point in usual]
+    if blind and len(fewest := min(blind, key=len)):
+        return _unidentifiable(
+            problem, model, list(labels[_involved(fewest)]), "on any data like this"
+        )
+    triangle = objective.triangle(best.point)
+    if best.progress["stop"] == Stop.EXHAUSTED and best.progress["iterations"] < 50:
+        return ConvergenceError(
+            f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
+            "`max_iter`, or give a better `start`."
+        )
+    return _degenerate(problem, model, best, triangle, usual)
+
+
+def _degenerate(
+    problem: Problem, model: NonlinearModel, best: Descent, triangle: Floats, usual: Floats
+) -> FitError:
+    """Blame the parameters that the data says nothing of at the best point."""
+    labels, point = np.array(model.layout.labels, dtype=object), best.point
+    free = (model.bounds[0] < point) & (point < model.bounds[1])
+    blind = _blind_directions(triangle, free)
+    stderr = np.hypot.reduce(best.root, axis=1) * np.sqrt(best.rss / problem.nobs)
+    loose = free & (_involved(blind) | ~(stderr < 3 * np.abs(point)))
+    growth = np.abs(point) / np.median(np.abs(usual), axis=0) if len(usual) else np.ones(len(point))
+    grown, shrunk = loose & (growth > _FAR), loose & (growth < 1 / _FAR)
+    exact = best.rss <= (1e-10 * best.progress["response_norm"]) ** 2
+    if len(blind) and not grown.any() and (exact or not shrunk.any()):
+        return _unidentifiable(problem, model, list(labels[_involved(blind)]), "at the best fit")
+    moves = [
+        f"{listing(labels[which])} {verb}{'s' * int(which.sum() == 1)} {where}"
+        for which, verb, where in [(grown, "grow", "without bound"), (shrunk, "shrink", "to zero")]
+        if which.any()
+    ]
+    if not moves:
+        vague = f" The data says little of {quoted(labels[loose])}." if loose.any() else ""
+        return ConvergenceError(
+            f"No optimum was reached: the sum of squares stopped falling at {best.rss:.6g}, where "
+            f"its gradient is not zero.{vague} Try a simpler model, `bounds=` or another `start`."
+        )
+    determined = _determined(labels, point, triangle, loose, grown | shrunk)
+    return ConvergenceError(
+        f"There is no best fit: the sum of squares keeps falling as {' and '.join(moves)}"
+        f"{determined}. Use the simpler model that this tends to, add data where the curve "
+        "bends, or hold a parameter with `fixed=` or `bounds=`."
+    )
+
+
+def _determined(labels: Floats, point: Floats, triangle: Floats, loose: Bools, off: Bools) -> str:
+    """Name what the data does fix: a ratio, product, sum or difference, and the other parameters."""
+    known = [f"{labels[j]} = {point[j]:.4g}" for j in np.flatnonzero(~loose)]
+    if off.sum() == 2:
+        i, j = sorted(np.flatnonzero(off))
+        first, second = triangle[:, i], triangle[:, j]
+        trade = -(first @ second) / (second @ second)  # the change in j that makes up for one in i
+        a, b, relative = point[i], point[j], trade * point[i] / point[j]
+        forms = [("+", -trade, a + b), ("-", trade, a - b), ("/", relative, a / b)]
+        for operator, measure, value in [*forms, ("*", -relative, a * b)]:
+            if abs(measure - 1) < 1e-3:
+                known.insert(0, f"{labels[i]}{operator}{labels[j]} = {value:.4g}")
+                break
+    names, values = zip(*(text.split(" = ") for text in known), strict=True) if known else ((), ())
+    verb = "is" if len(names) == 1 else "are"
+    return f", and only {listing(names)} {verb} determined ({listing(values)})" if known else ""
+
+
+def _blind_directions(triangle: Floats, free: Bools) -> Floats:
+    """In rows, the directions in which the free parameters can move with no effect."""
+    columns = np.nan_to_num(triangle[:-1, :-1][:, free], posinf=0, neginf=0)
+    norms = np.hypot.reduce(columns, axis=0, initial=0)
+    _, values, directions = np.linalg.svd(columns / np.where(norms > 1e-305, norms, 1))
+    blind = np.zeros((np.count_nonzero(values < 10 / MOST_INFLATION), len(free)))
+    blind[:, free] = directions[len(values) - len(blind) :]
+    return blind
+
+
+def _involved(directions: Floats) -> Bools:
+    return np.asarray(np.linalg.norm(directions, axis=0) > _INVOLVED)
+
+
+def _unidentifiable(
+    problem: Problem, model: NonlinearModel, labels: list[str], where: str
+) -> IdentifiabilityError:
+    names = [name for name in model.names if name in labels]
+    if len(names) == 1:
+        cause = f"The data says nothing of {quoted(names)}: it has no effect {where}."
+    else:
+        cause = (
+            f"The data cannot tell {quoted(names, 12)} apart: {where}, a change in one is made up "
+            "for by the rest."
+        )
+    source = problem.table.source
+    unused = [column for column in source.positions if column not in model.roles.columns]
+    hints = "".join(
+        f" `{guess.name}` is no column, so it was read as a parameter.{hint} {source.header()}"
+        for guess in model.roles.guessed
+        if guess.name in names and (hint := suggestion(guess.name, unused))
+    )
+    return IdentifiabilityError(
+        f'{cause}{hints} Hold one at a value of your choice, as in fixed={{"{names[-1]}": ...}}, '
+        "or write the model with fewer parameters.",
+        names,
+    )
+
+
+def _centring(problem: Problem, model: NonlinearModel) -> str:
+    """Advise on the predictor that lies furthest from zero for its span, if one is far."""
+    for node in model.inputs:
+        values = evaluate(node, problem.table)
+        if np.abs(values).min() > 2 * np.ptp(values) > 0:
+            text, origin = as_written(node), values[np.abs(values).argmin()]
+            shifted = f"{text} {'-' if origin > 0 else '+'} {abs(origin):.10g}"
+            return f"`{text}` lies far from zero for its span: write ({shifted}) in its place."
+    return ""
+
+
+def _undefined(problem: Problem, model: NonlinearModel, point: Floats) -> FitError:
+    """Name the innermost part that is not finite at a point, and the rows."""
+    table, program = problem.table, model.roles.program
+    values = {input_name(j): evaluate(node, table) for j, node in enumerate(model.inputs)}
+    values |= dict(zip(program.parameters, point[model.places_by_row(table)].T, strict=True))
+    counted = True if problem.weights is None else problem.weights.values > 0
+
+    def faults(node: Node) -> Bools:
+        return np.broadcast_to(~np.isfinite(value_of(node, values)) & counted, len(table))
+
+    node = program.skeleton
+    rows, subject = faults(node), "The model"
+    while rows.any() and isinstance(node, Call):
+        inner = next((part for part in node.arguments if (faults(part) & rows).any()), None)
+        if inner is None:
+            break
+        node, rows = inner, faults(inner) & rows
+    if rows.any() and isinstance(node, Name) and node.name not in program.parameters:
+        finite(model.inputs[list(values).index(node.name)], table.take(rows))
+    if rows.any():
+        subject = f"`{as_written(node)}`"
+    else:
+        slopes = ~np.isfinite(model.gradient(point[model.layout.places], table))
+        rows, which = slopes.any(axis=1), np.array(model.names)[slopes.any(axis=0)]
+        subject = f"The derivative by {quoted(which)}" if rows.any() else "The sum of squares"
+    shown = listing(f"{n} = {v:.6g}" for n, v in zip(model.layout.labels, point, strict=True))
+    where = f" in {table.rows_where(rows)}" if rows.any() else ""
+    return ConvergenceError(
+        f"{subject} is undefined or infinite{where}, at the start {shown}. Give a `start` at "
+        f"which the model is defined. {_centring(problem, model)}".rstrip()
+    )

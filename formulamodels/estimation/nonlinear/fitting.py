@@ -1,0 +1,225 @@
+"""The best fit of a nonlinear problem: from the user's start if that convinces, else by search."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.errors import FitError, FormulaError, listing, quoted, warn
+from formulamodels.estimation.nonlinear.diagnosis import diagnose
+from formulamodels.estimation.nonlinear.grouped import grouped_starts, pooled, spread
+from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.search import Search
+from formulamodels.estimation.nonlinear.ties import Ties
+from formulamodels.estimation.problem import Problem
+from formulamodels.kernels.nonlinear.layout import Settings, Stop
+from formulamodels.solvers.breaks import settle, settled
+from formulamodels.solvers.nonlinear import Descent, Objective, Watcher
+
+# In units of the error variance, so that they are rises in -2 log-likelihood.
+_DECISIVE = 1.0  # the search's fit replaces the start's if it is better by this
+_PROPER = 10.0  # an optimum is preferred to a limit that is no optimum unless it is worse by this
+_SIGNIFICANT = 3.84  # the 95% point of chi-square
+
+
+class Outcome(NamedTuple):
+    """The best point found, and the `error` that says why, if it is no optimum."""
+
+    descent: Descent
+    searched: bool = False
+    rival: Floats | None = None
+    error: FitError | None = None
+
+
+def best_fit(
+    problem: Problem,
+    model: NonlinearModel,
+    start: Floats,
+    search: bool | None,
+    watch: Watcher | None = None,
+) -> Outcome:
+    """Fit from `start`, which is NaN where not given, and search as far as `search` allows."""
+    objective, own = model.objective(problem), None
+    missing = np.isnan(start)
+    if not np.count_nonzero(missing):
+        own = objective.descend(start, model.settings, watch)
+        if search is None and watch is None and not model.levels and not in_doubt(own.progress):
+            if not model.roles.program.breaks and not np.count_nonzero(own.point * start < 0):
+                return Outcome(own)
+        own = _persevere(objective, model, own, start)
+    elif search is False:
+        names = quoted(np.array(model.layout.labels)[missing])
+        raise FormulaError(f"With `search=False`, `start` must give {names} a value.")
+    if search is False and own is not None and own.sound:
+        return Outcome(own)
+    return _Quest(problem, model, objective, start).outcome(own, search, watch)
+
+
+def in_doubt(progress: Any) -> Any:
+    """Whether a fit from a start may not be the best, for one record or an array of them.
+
+    It is if it did not converge, took long, is nearly singular, explains little, or leaves a
+    pattern in the residuals: a clear one, or a faint one where much is unexplained.
+    """
+    fields = (
+        progress.tolist() if progress.ndim == 0 else [progress[n] for n in progress.dtype.names]
+    )
+    stop, iterations, *_, inflation, unexplained, pattern = fields
+    return (
+        (stop != Stop.CONVERGED.value)
+        | (iterations > 25)
+        | (inflation > 1e5)
+        | (unexplained > 0.3)
+        | ((pattern > 2.5) & (unexplained > 1e-20))
+        | ((pattern > 1.3) & (unexplained > 0.02))
+    )
+
+
+def _persevere(objective: Objective, model: NonlinearModel, own: Descent, start: Floats) -> Descent:
+    """If plain steps failed, try again with the linear parameters solved for at each step."""
+    settings = model.settings
+    if not own.sound and not settings.halving and objective.is_plain and objective.tape.linear:
+        again = objective.descend(start, settings._replace(projecting=True))
+        own = again if again.sound and again.rss <= own.rss * (1 + 1e-9) else own
+    return settle(objective, own, settings, model.breaks)
+
+
+class _Quest:
+    """The slow path: search, choose among what is found, and diagnose a failure."""
+
+    def __init__(
+        self, problem: Problem, model: NonlinearModel, objective: Objective, start: Floats
+    ) -> None:
+        self.problem, self.model, self.objective, self.start = problem, model, objective, start
+        plain, self.hint = pooled(model, objective, start)
+        self.search = Search(model.roles.program, plain, model.settings.max_iter)
+        self.ties = Ties(self.search, self.hint)
+
+    def outcome(self, own: Descent | None, search: bool | None, watch: Watcher | None) -> Outcome:
+        best, searched = own, search or (search is None and self.doubts(own))
+        if searched:
+            best = self.choose(own, self.found())
+        assert best is not None
+        if not best.sound:
+            error = diagnose(self.problem, self.model, self.objective, best, self.usual_points())
+            return Outcome(best, searched, error=error)
+        rival = None
+        if not self.model.levels:
+            best = self.preferred(best)
+            rival = self.ties.rival(best.point) if searched else None
+        if own is not None and self.exceeds(own, best, _DECISIVE):
+            self.warn_of(own, best)
+        if watch is not None and best is not own:
+            watch(best.rss, best.point)
+        return Outcome(best, searched and best is not own, rival)
+
+    def doubts(self, own: Descent | None) -> bool:
+        if own is None or not own.sound or self.model.breaks:
+            return True
+        # Only the compiled loop looks for signs of a poor fit, so it is run here, with no steps.
+        cells = self.objective.cells
+        points, spans = (
+            (own.point[None], None) if cells is None else (own.point[cells.columns], cells.spans)
+        )
+        rows = self.search.objective if cells is None else self.search.whole
+        signs = rows.descend_each(points, Settings(0), spans).progress
+        typical = own.progress.copy()
+        typical["unexplained"], typical["pattern"] = np.median(signs["unexplained"]), 0.0
+        # The largest of many patterns that are mere chance is about this.
+        chance = np.sqrt(2 * np.log(len(signs)))
+        typical["pattern"] = max(signs["pattern"].max() - chance, own.progress["pattern"])
+        return bool(in_doubt(typical))
+
+    def polish(self, point: Floats) -> Descent:
+        """Finish a fit on all the rows."""
+        return settled(self.objective, point, self.model.settings, self.model.breaks)
+
+    def found(self) -> Descent:
+        """The best optimum of the search, unless a limit is far better than any."""
+        found = self.search.run(self.hint)
+        points = list(found.points[:6])
+        if self.model.levels:
+            points = grouped_starts(
+                self.model, self.objective, self.search, self.ties.preferred(points[0])
+            )
+        thinned = self.search.objective.size < self.objective.size
+        polished: list[Descent] = []
+        for place, point in enumerate(points):
+            rss = found.progress["rss"]
+            close = self.model.levels or (thinned and rss[place] < 1.2 * rss[0])
+            if close or not any(descent.sound for descent in polished):
+                polished.append(self.polish(point))
+        lowest = min(polished, key=lambda descent: descent.rss)
+        proper = [d for d in polished if d.sound and not self.exceeds(d, lowest, _PROPER)]
+        best = min(proper, key=lambda descent: descent.rss, default=lowest)
+        return self.short_of_infinity(best) if best.sound else best
+
+    def short_of_infinity(self, best: Descent) -> Descent:
+        """Turn down an optimum that lies just past infinity, as K < 0 does in V*x/(K + x).
+
+        If the data cannot tell it from the limit of a positive parameter that grows without
+        bound, then that limit is the finding, and the negative value an accident of the noise.
+        """
+        stderr = np.hypot.reduce(best.root, axis=1) * np.sqrt(self.variance(best))
+        for place in self.ties.curved if self.objective.is_plain else ():
+            value = best.point[place]
+            if -2 * stderr[place] < value < 0 and not self.start[place] < 0:
+                point = best.point.copy()
+                point[place] = -value
+                other = self.objective.descend(point, Settings(200, projecting=True))
+                ran_off = not other.sound and other.point[place] > -1e3 * value
+                if ran_off and not self.exceeds(other, best, _SIGNIFICANT):
+                    return other
+        return best
+
+    def choose(self, own: Descent | None, found: Descent) -> Descent:
+        """Keep the fit from the user's start, unless the search has done clearly better."""
+        if own is None or not np.isfinite(own.rss):
+            return found if own is None or np.isfinite(found.rss) else own
+        if own.sound:
+            return found if self.exceeds(own, found, _DECISIVE if found.sound else _PROPER) else own
+        if found.sound and not self.exceeds(found, own, _PROPER):
+            return found
+        return own if self.exceeds(found, own, _SIGNIFICANT) else found
+
+    def preferred(self, best: Descent) -> Descent:
+        point = self.ties.preferred(best.point)
+        if point is not best.point:
+            image = self.polish(point)
+            if image.sound and not self.exceeds(image, best, 1e-4):
+                image.progress["iterations"] = best.progress["iterations"]
+                return image
+        return best
+
+    def variance(self, descent: Descent) -> float:
+        floor = float(1e-11 * descent.progress["response_norm"]) ** 2
+        return (descent.rss + floor) / max(self.problem.nobs - len(self.model.names), 1)
+
+    def exceeds(self, worse: Descent, better: Descent, margin: float) -> bool:
+        """Whether one sum of squares is above another by `margin` error variances."""
+        return worse.rss - better.rss > margin * self.variance(better)
+
+    def usual_points(self) -> Floats:
+        """Some points at which the model is of the data's scale, to set a failure against."""
+        scored = self.search.score(self.search.draw({}))
+        order = np.argsort(scored.progress["rss"])[: np.isfinite(scored.progress["rss"]).sum()]
+        few = 3 if len(self.start) > 100 else 16
+        points = scored.points[order[: len(order) // 2 + 1][:: len(order) // (2 * few) + 1]]
+        return spread(self.model, points)
+
+    def warn_of(self, own: Descent, best: Descent) -> None:
+        def described(descent: Descent) -> str:
+            pairs = zip(self.model.names, self.model.solution(descent).coef, strict=True)
+            return f"{descent.rss:.6g}, at " + listing(f"{name} = {v:.6g}" for name, v in pairs)
+
+        before = "The model is undefined at `start`."
+        if np.isfinite(own.rss):
+            before = (
+                f"The fit from `start` ended with a residual sum of squares of {described(own)}."
+            )
+        warn(
+            f"{before} A search found a better fit, which is returned: {described(best)}. "
+            "`search=False` keeps to the start."
+        )

@@ -1,0 +1,153 @@
+"""Search for the best fit: score many candidates, run short fits from the best, and redraw."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.estimation.nonlinear.candidates import Sampler
+from formulamodels.estimation.nonlinear.structure import structure_of, value_of
+from formulamodels.formula.tree import Node
+from formulamodels.kernels.nonlinear.layout import Settings
+from formulamodels.solvers.nonlinear import Descents, Objective, is_sound
+from formulamodels.solvers.spectrum import likely_frequencies
+from formulamodels.symbolic.tape import Program, input_name
+
+_ROWS = 600  # a larger table is thinned to this
+_SPECTRUM_ROWS = 1 << 18
+_BATCH = 256
+_SHORT_FITS, _SHORT_ITERATIONS = 24, 15  # of each batch
+_FINALISTS = 4  # of each round
+_ROUNDS = 12
+_SAME = 1e-6  # sums of squares as near as this belong to one optimum
+
+
+class Search:
+    """One search. Its chance is seeded, so the same problem always gives the same fit."""
+
+    def __init__(self, program: Program, objective: Objective, max_iter: int) -> None:
+        self.structure, self.whole, self.max_iter = structure_of(program), objective, max_iter
+        self.objective = objective.thinned(_ROWS)
+        data, count = self.objective.data, program.tape.inputs
+        # Rows are drawn from a sorted copy, so that their order in the table does not matter.
+        counted = data[:, data[-1] > 0] if len(data) > count + 1 else data
+        counted = counted[:, np.lexsort(counted[::-1])]
+        self.inputs = {input_name(j): counted[j] for j in range(count)}
+        self.response: Floats = counted[count]
+        self.random = np.random.default_rng(0)
+        self.floor = 1e-24 * float(np.sum(data[count:].prod(axis=0) ** 2))
+
+    def run(self, start: Floats) -> Descents:
+        """The different optima that were found, the best first. `start` is NaN where not given."""
+        names = self.structure.parameters
+        given = {name: value for name, value in zip(names, start, strict=True) if value == value}
+        if not self.structure.curved:
+            return self.finish(np.nan_to_num(start)[None])
+        batches = [self.draw(given)] if given else []
+        found, hits, quiet_rounds = None, 0, 0
+        for _ in range(_ROUNDS):
+            batches += [self.draw({}), self.draw({})]
+            short = self.short_fits(batches)
+            finished = self.finish(self.different(short).points[:_FINALISTS])
+            before = np.inf if found is None else found.progress["rss"][0]
+            found = self.different(finished if found is None else _joined(found, finished))
+            best = found.one(0)
+            improved = best.rss < before * (1 - _SAME) - self.floor
+            quiet_rounds, hits = (0, 0) if improved else (quiet_rounds + 1, hits)
+            hits += np.count_nonzero(short.progress["rss"] <= best.rss * 1.001 + self.floor)
+            if quiet_rounds >= self.patience(found, hits):
+                break
+            batches = list(self.redrawn(best.point)) if np.isfinite(best.rss) else []
+        assert found is not None
+        return found
+
+    def patience(self, found: Descents, hits: int) -> int:
+        """How many rounds without a gain end the search: more, the less the best convinces."""
+        best = found.progress[0]
+        convincing = is_sound(best) and (best["pattern"] < 2 or best["rss"] <= self.floor)
+        simple = len(self.structure.curved) <= 2 and not self.structure.angles
+        if convincing and hits >= 8:
+            return 0 if simple and hits >= 16 else 1
+        return 2 if convincing or hits >= 40 else 4
+
+    def draw(self, known: Mapping[str, float], residual_of: Floats | None = None) -> Floats:
+        """A batch of candidates within the bounds."""
+        frequencies = functools.cache(lambda axis: self.frequencies(axis, residual_of))
+        sampler = Sampler(self.structure, self.inputs, frequencies, self.random, _BATCH)
+        points, (lower, upper) = sampler.draw(self.response, known), self.objective.bounds
+        points[~np.isfinite(points)] = 1.0
+        outside = (points < lower) | (points > upper)
+        if outside.any():
+            share, nearest = self.random.random(points.shape), np.clip(points, lower, upper)
+            inside = np.where(np.isfinite(upper - lower), lower + share * (upper - lower), nearest)
+            mirrored = np.clip(2 * nearest - points, lower, upper)
+            points = np.where(outside, np.where(inside == nearest, mirrored, inside), points)
+        return points
+
+    def frequencies(self, axis: str, residual_of: Floats | None) -> Floats:
+        """Frequencies along an input, in the response or in what a fit leaves of it."""
+        rows = self.whole.thinned(_SPECTRUM_ROWS)
+        signal = rows.data[rows.tape.inputs]
+        if residual_of is not None and self.random.random() < 0.7:
+            signal = signal - rows.evaluate(residual_of)[0]
+        return likely_frequencies(rows.data[list(self.inputs).index(axis)], signal)
+
+    def redrawn(self, point: Floats) -> Iterator[Floats]:
+        """Batches that keep most of a point, and draw one component or a few parameters anew."""
+        curved, values = (
+            self.structure.curved,
+            dict(zip(self.structure.parameters, point, strict=True)),
+        )
+        singles = [(name,) for name in self.random.permutation(curved)[:2]]
+        parts = [
+            part for part in dict.fromkeys(self.structure.components) if len(part) < len(curved)
+        ]
+        chosen = [parts[j] for j in self.random.permutation(len(parts))[:4]]
+        for names in dict.fromkeys(chosen + singles):
+            yield self.draw({name: values[name] for name in curved if name not in names}, point)
+
+    def score(self, points: Floats) -> Descents:
+        """Solve for the linear parameters of each point, and give its sum of squares."""
+        return self.objective.descend_each(points, Settings(0, projecting=True, rough=1.0))
+
+    def short_fits(self, batches: list[Floats]) -> Descents:
+        """Iterate a little from the best candidates of each batch, and from some lesser ones."""
+        scored = self.score(np.concatenate(batches))
+        ranks = np.argsort(scored.progress["rss"].reshape(len(batches), -1), axis=1, kind="stable")
+        picks = np.unique(np.geomspace(1, _BATCH // 2, _SHORT_FITS).astype(int) - 1)
+        chosen = (ranks[:, picks] + _BATCH * np.arange(len(batches))[:, None]).ravel()
+        settings = Settings(min(_SHORT_ITERATIONS, self.max_iter), projecting=True, rough=1e-5)
+        return self.objective.descend_each(scored.points[chosen], settings)
+
+    def finish(self, points: Floats) -> Descents:
+        """Iterate to the end."""
+        return self.objective.descend_each(points, Settings(self.max_iter, projecting=True))
+
+    def different(self, descents: Descents) -> Descents:
+        """Sort by the sum of squares, and keep one of each: a sound one, with the least angles."""
+        rss, unsound = descents.progress["rss"], ~is_sound(descents.progress)
+        order = np.argsort(rss, kind="stable")
+        fresh = np.r_[True, rss[order][1:] > rss[order][:-1] * (1 + _SAME) + self.floor]
+        speeds = self.speeds(descents.points[order])
+        within = np.lexsort([speeds, unsound[order], np.cumsum(fresh)])
+        return Descents(*(array[order[within][fresh]] for array in descents))
+
+    def speeds(self, points: Floats) -> Floats:
+        """How far each point's angles turn across the data: an alias turns further."""
+        total = np.zeros(len(points))
+        for angle in self.structure.angles:
+            total += np.ptp(self.at(angle, points), axis=1)
+        return total
+
+    def at(self, node: Node, points: Floats) -> Floats:
+        """The values of part of the model, for points by rows."""
+        values = dict(zip(self.structure.parameters, points.T[:, :, None], strict=True))
+        shape = (len(points), len(self.response))
+        return np.broadcast_to(value_of(node, values | self.inputs), shape)
+
+
+def _joined(first: Descents, second: Descents) -> Descents:
+    return Descents(*map(np.concatenate, zip(first, second, strict=True)))

@@ -1,0 +1,114 @@
+"""What the search needs to know of a model's tree."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from formulamodels.formula.functions import ROWWISE
+from formulamodels.formula.tree import Call, Name, Node, Number, names_in, walk
+from formulamodels.symbolic.tape import Program
+
+PERIODIC = ("sin", "cos", "tan")
+
+
+class Structure:
+    """A program's skeleton, with the parameters and inputs under each node."""
+
+    def __init__(self, program: Program) -> None:
+        self.skeleton, self.parameters = program.skeleton, program.parameters
+        self.linear = frozenset(program.parameters[: program.tape.linear])
+        self._names: dict[int, tuple[frozenset[str], frozenset[str]]] = {}
+        for node in reversed(list(walk(self.skeleton))):
+            self._names[id(node)] = self._split(node)
+        written = [name for name in names_in(self.skeleton) if name in self.parameters]
+        self.curved = [name for name in written if name not in self.linear]
+        calls = [node for node in walk(self.skeleton) if isinstance(node, Call)]
+        self.angles = [call.arguments[0] for call in calls if call.function in PERIODIC]
+        self.locations = {
+            name
+            for call in calls
+            if call.function in ("+", "<", "<=", ">", ">=") and self.varies(call)
+            for term in call.arguments
+            if not self.varies(term)
+            for name in self.parameters_in(term)
+        }
+        self.components = self._components(calls)
+
+    def _split(self, node: Node) -> tuple[frozenset[str], frozenset[str]]:
+        """The parameters and the inputs under a node."""
+        if known := self._names.get(id(node)):
+            return known
+        if isinstance(node, Call):
+            parameters, inputs = zip(*map(self._split, node.arguments), strict=True)
+            return frozenset().union(*parameters), frozenset().union(*inputs)
+        own = frozenset(names_in(node))
+        return own & set(self.parameters), own - set(self.parameters)
+
+    def _components(self, calls: list[Call]) -> list[tuple[str, ...]]:
+        """For each term of a sum, such as one peak of several, the curved parameters of its own."""
+        found = []
+        for call in calls:
+            under = (
+                [self.parameters_in(term) for term in terms_of(call)]
+                if call.function == "+"
+                else []
+            )
+            for names in under:
+                own = [n for n in self.curved if n in names and sum(n in u for u in under) == 1]
+                found += [tuple(own), tuple(n for n in self.curved if n in names)]
+        return [names for names in dict.fromkeys(found) if names]
+
+    def parameters_in(self, node: Node) -> frozenset[str]:
+        """The parameters under a node."""
+        return self._split(node)[0]
+
+    def inputs_in(self, node: Node) -> frozenset[str]:
+        """The inputs under a node."""
+        return self._split(node)[1]
+
+    def varies(self, node: Node) -> bool:
+        """Whether a node differs from row to row."""
+        return bool(self._split(node)[1])
+
+    def scaled(self, node: Node, factor: float) -> Node:
+        """A node times a number, term by term."""
+        terms = tuple(Call("*", (Number(factor), term)) for term in terms_of(node))
+        return terms[0] if len(terms) == 1 else Call("+", terms)
+
+
+structure_of = functools.lru_cache(maxsize=64)(Structure)
+
+
+def negated(node: Node) -> Node:
+    """Minus a node."""
+    is_negative = isinstance(node, Call) and node.function == "-"
+    return node.arguments[0] if isinstance(node, Call) and is_negative else Call("-", (node,))
+
+
+def terms_of(node: Node) -> list[Node]:
+    """The terms of a sum, through any brackets and signs."""
+    match node:
+        case Call("+", terms):
+            return [part for term in terms for part in terms_of(term)]
+        case Call("-", (Call("+" | "-") as inner,)):
+            return list(map(negated, terms_of(inner)))
+    return [node]
+
+
+def factors_of(node: Node, sign: int = 1) -> list[tuple[Node, int]]:
+    """The factors of a product, each with 1 if it multiplies and -1 if it divides."""
+    match node:
+        case Call("*" | "/" as operator, (left, right)):
+            return factors_of(left, sign) + factors_of(right, sign if operator == "*" else -sign)
+        case Call("-", (inner,)):
+            return [(Number(-1.0), 1), *factors_of(inner, sign)]
+    return [(node, sign)]
+
+
+def value_of(node: Node, values: Mapping[str, Any]) -> Any:
+    """Work out part of a skeleton, with arrays that broadcast for its names."""
+    if isinstance(node, Call):
+        return ROWWISE[node.function](*[value_of(part, values) for part in node.arguments])
+    return values[node.name] if isinstance(node, Name) else node.value

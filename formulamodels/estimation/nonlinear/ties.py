@@ -1,0 +1,132 @@
+"""Choose among fits with the same sum of squares: exchanged terms, signs and phases."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.estimation.nonlinear.search import Search
+from formulamodels.estimation.nonlinear.structure import terms_of
+from formulamodels.kernels.nonlinear.layout import Settings
+
+_MOST_PAIRED = 16  # curved parameters; the pairs of more would take longer than the search
+
+
+class Ties:
+    """The images of a fit that are just as good. `start` is NaN where the user gave no value."""
+
+    def __init__(self, search: Search, start: Floats) -> None:
+        self.search, self.structure, self.start = search, search.structure, start
+        self.places = {name: place for place, name in enumerate(self.structure.parameters)}
+        self.curved = [self.places[name] for name in self.structure.curved]
+        self.pairs = list(itertools.combinations(self.curved[:_MOST_PAIRED], 2))
+
+    def preferred(self, point: Floats) -> Floats:
+        """The tie nearest the start, or else the one that a person would write."""
+        if not self.curved:
+            return point
+        phases = self.phases(point)
+        for _ in range(4 * len(self.curved)):
+            moves = [*self.reflections(point), *self.turns(point), *self.exchanges(point)]
+            images = [point, *self.tied(point, moves), *self.tied(point, self.swaps(point), 12)]
+            best = min(images, key=lambda image: self.rank(image, phases))
+            if best is point:
+                break
+            point = best
+        return point
+
+    def rival(self, point: Floats) -> Floats | None:
+        """A tie that means something else: two parameters of one term have changed places."""
+        terms = [self.structure.parameters_in(term) for term in terms_of(self.structure.skeleton)]
+        names = self.structure.parameters
+        for (i, j), swapped in zip(self.pairs, self.swaps(point), strict=True):
+            if any({names[i], names[j]} <= term for term in terms):
+                for image in self.tied(point, [swapped], 12):
+                    if np.allclose(image[[j, i]], point[[i, j]], rtol=1e-3, atol=0):
+                        return None if np.allclose(image, point, rtol=1e-3, atol=0) else image
+        return None
+
+    def tied(self, point: Floats, moves: list[Floats], iterations: int = 0) -> list[Floats]:
+        """Those moves that fit as well as the point, once their linear parameters are solved for."""
+        settings = Settings(iterations, projecting=True, rough=1e-12)
+        points = np.array([point, *moves])
+        held = None
+        if iterations:  # what was moved stays, and the others make up for it
+            held = np.where(
+                (points != point)[:, None], points[:, None], self.search.objective.bounds
+            )
+            held = np.clip(held, *self.search.objective.bounds)
+        tried = self.search.objective.descend_each(points, settings, bounds=held)
+        rss = tried.progress["rss"]
+        return list(tried.points[1:][np.abs(rss[1:] - rss[0]) <= 1e-7 * rss[0] + self.search.floor])
+
+    def reflections(self, point: Floats) -> Iterator[Floats]:
+        """One sign changed, or two."""
+        for places in [*([place] for place in self.curved), *map(list, self.pairs)]:
+            yield _with(point, places, -point[places])
+
+    def swaps(self, point: Floats) -> list[Floats]:
+        """Two parameters exchanged."""
+        return [_with(point, [i, j], point[[j, i]]) for i, j in self.pairs]
+
+    def exchanges(self, point: Floats) -> Iterator[Floats]:
+        """Two components exchanged."""
+        for first, second in itertools.combinations(self.structure.components, 2):
+            if len(first) == len(second) and not set(first) & set(second):
+                there = [self.places[name] for name in first + second]
+                yield _with(point, there, point[np.roll(there, len(first))])
+
+    def turns(self, point: Floats) -> Iterator[Floats]:
+        """A phase moved by half turns, to near its start or zero."""
+        for place, half_turn in self.phases(point).items():
+            nearest = round((np.nan_to_num(self.start[place]) - point[place]) / half_turn)
+            for count in {nearest - 1, nearest, nearest + 1} - {0}:
+                turned = _with(point, [place], point[place] + count * half_turn)
+                yield turned
+                yield from (_with(turned, [j], -turned[j]) for j in self.curved if j != place)
+
+    def phases(self, point: Floats) -> dict[int, float]:
+        """The parameters that shift an angle alike in all rows, and the change that adds pi."""
+        found = {}
+        for angle in self.structure.angles:
+            for place in sorted(map(self.places.__getitem__, self.structure.parameters_in(angle))):
+                nudge = abs(point[place]) or 1.0
+                images = np.array([point, _with(point, [place], point[place] + nudge)])
+                slopes = np.diff(self.search.at(angle, images), axis=0)[0] / nudge
+                if np.ptp(slopes) < 1e-6 * abs(slopes[0]):
+                    found[place] = float(np.pi / abs(slopes[0]))
+        return found
+
+    def rank(self, point: Floats, phases: dict[int, float]) -> tuple[float, ...]:
+        """Least for the tie nearest the start; then for positive values and small phases.
+
+        Last, components go from left to right, and from the largest rate to the smallest.
+        """
+        names, locations = self.structure.parameters, self.structure.locations
+        shapes = [j for j in self.curved if j not in phases]
+        keys = [
+            self.distance(point, phases),
+            sum(point[j] < 0 for j in shapes if names[j] not in locations),
+            sum(point[: len(self.structure.linear)] < 0),
+            *(point[j] for j in shapes if names[j] in locations),
+            *(-point[j] for j in shapes if names[j] not in locations),
+            *(abs(point[j]) for j in sorted(phases)),
+        ]
+        return tuple(float(f"{key:.9g}") for key in keys)
+
+    def distance(self, point: Floats, phases: dict[int, float]) -> float:
+        """From the start: by ratios, except for phases and locations, which have no true zero."""
+        apart = np.abs(point - self.start)
+        distances = np.arcsinh(apart / (2 * np.sqrt(np.abs(point * self.start))))
+        for j in map(self.places.__getitem__, self.structure.locations - self.structure.linear):
+            distances[j] = apart[j] / phases.get(j, abs(point[j]) + abs(self.start[j]))
+        return float(np.sum(distances[np.isfinite(distances)] ** 2))
+
+
+def _with(point: Floats, places: list[int], values: Floats | float) -> Floats:
+    changed = point.copy()
+    changed[places] = values
+    return changed

@@ -1,0 +1,1 @@
+"""The tape interpreter, its fold, and Levenberg-Marquardt."""

@@ -1,0 +1,160 @@
+"""The nonlinear kernels that Python calls.
+
+Each works on a batch of jobs. Job i has the columns `spans[i, 0]` to `spans[i, 1]` of `data`,
+whose rows are the tape's inputs, the response and any roots of weights, and the parameters
+`points[i]`.
+"""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.kernels.jit import entry, pasted
+from formulamodels.kernels.nonlinear import iteration
+from formulamodels.kernels.nonlinear.interpreter import BLOCK, chain, copy, run
+from formulamodels.kernels.nonlinear.layout import PARAMETER, PROGRESS, Settings, Stop, Tape
+from formulamodels.kernels.nonlinear.pattern import pattern_along, response_squares
+from formulamodels.kernels.nonlinear.step import State, foresee, meets_bound, new_state, solve
+from formulamodels.kernels.nonlinear.triangles import column_norm, fold_rows, rotate_in
+
+_INT, _FLAG, _INTS = numba.int64, numba.boolean, numba.int64[:, ::1]
+_VECTOR, _MATRIX, _STACK = numba.float64[::1], numba.float64[:, ::1], numba.float64[:, :, ::1]
+_TAPE = numba.types.NamedTuple([_INTS, _VECTOR, _INTS, _INT, _INT, _INT], Tape)
+_SETTINGS = numba.types.NamedTuple([_INT, _FLAG, _FLAG, numba.float64], Settings)
+_STATE = numba.types.NamedTuple([numba.from_dtype(PARAMETER)[::1], _MATRIX, _MATRIX], State)
+_PROGRESS = numba.from_dtype(PROGRESS)[::1]
+_JOBS = (_TAPE, _MATRIX, _INTS, _MATRIX)
+_MOST_BINS = 512
+
+
+@entry((*_JOBS, _MATRIX))
+def evaluate(tape: Tape, data: Floats, spans: Ints, points: Floats, out: Floats) -> None:
+    """Set the rows of `out` to the model's value and, as far as there is room, its derivatives."""
+    scratch = np.empty((len(tape.code) + len(out), BLOCK))
+    for job in range(len(points)):
+        first, last = spans[job, 0], spans[job, 1]
+        for row in range(first, last, BLOCK):
+            run(tape, points[job], data, (first, last), row, scratch)
+            for j in range(len(out)):
+                copy(scratch[len(tape.code) + j], out[j, row : min(row + BLOCK, last)])
+
+
+@entry((*_JOBS, _STACK))
+def fold(tape: Tape, data: Floats, spans: Ints, points: Floats, triangles: Floats) -> None:
+    """Set each job's triangle of [J r]."""
+    scratch = np.empty((len(tape.code) + len(tape.outputs) + 1, BLOCK))
+    for job in range(len(points)):
+        fold_rows(tape, points[job], data, (spans[job, 0], spans[job, 1]), scratch, triangles[job])
+
+
+@entry((_STACK, _INTS, _MATRIX))
+def merge(triangles: Floats, columns: Ints, whole: Floats) -> None:
+    """Fold small triangles into `whole`, where job i's parameters have the columns `columns[i]`."""
+    row, size = np.empty((1, len(whole)))[0], columns.shape[1]
+    row[:] = 0.0
+    for job in range(len(triangles)):
+        for i in range(size + 1):
+            for j in range(i, size):
+                row[columns[job, j]] = triangles[job, i, j]
+            row[-1] = triangles[job, i, size]
+            rotate_in(row, np.int64(0), whole)
+
+
+@entry((_STATE, _PROGRESS, _SETTINGS, _MATRIX, _MATRIX))
+def advance(
+    state: State, progress: Any, settings: Settings, triangle: Floats, root: Floats
+) -> None:
+    """Take one turn of the iteration, for a caller that folds the rows itself."""
+    iteration.advance(state, progress[0], settings, np.int64(0), triangle, root)
+
+
+@entry((*_JOBS, _STACK, _SETTINGS, _PROGRESS, _STACK))
+def minimise(
+    tape: Tape,
+    data: Floats,
+    spans: Ints,
+    points: Floats,
+    bounds: Floats,
+    settings: Settings,
+    outcomes: Any,
+    roots: Floats,
+) -> None:
+    """Move each job's point to a minimum. One row of `spans`, `bounds` or `roots` may serve all.
+
+    Unless the fits are rough, set each one's R⁻¹ in `roots`, and look for signs of a poor fit.
+    """
+    size, solved = points.shape[1], tape.linear if settings.projecting else 0
+    state, linear = new_state(size), new_state(solved)
+    scratch = np.empty((len(tape.code) + size + 2, BLOCK))
+    triangle, bins = np.empty((size + 1, size + 1)), np.empty((_MOST_BINS, 3))
+    for job in range(len(points)):
+        progress, point, root = outcomes[job], points[job], roots[job % len(roots)]
+        span = (spans[job % len(spans), 0], spans[job % len(spans), 1])
+        squares, centred = response_squares(data, tape.inputs, span[0], span[1])
+        progress.response_norm = math.sqrt(squares)
+        iteration.begin(state.parameters, progress, point, bounds[job % len(bounds)])
+        while progress.stop == Stop.RUNNING:
+            for j in range(size):
+                point[j] = state.parameters[j].trial
+            rss = _project(tape, point, data, span, scratch, state, linear) if solved else 0.0
+            if solved and settings.max_iter == 0:
+                progress.stop, progress.rss = Stop.EXHAUSTED.value, rss
+                break
+            triangle[size, size] = math.inf
+            if rss <= 1.001 * progress.rss:
+                fold_rows(tape, point, data, span, scratch, triangle)
+            iteration.advance(state, progress, settings, solved, triangle, root)
+        else:
+            for j in range(size):
+                point[j] = state.parameters[j].value
+        progress.unexplained, progress.pattern = progress.rss / centred, 0.0
+        if settings.rough == 0 and progress.stop != Stop.UNDEFINED:
+            residuals = np.empty((1, span[1] - span[0]))[0]
+            _residuals(tape, point, data, span, scratch[: len(tape.code) + 1], residuals)
+            for j in range(tape.inputs):
+                pattern = pattern_along(data[j, span[0] : span[1]], residuals, bins)
+                progress.pattern = max(progress.pattern, pattern)
+
+
+@pasted
+def _project(
+    tape: Tape,
+    point: Floats,
+    data: Floats,
+    span: tuple[int, int],
+    scratch: Floats,
+    state: State,
+    linear: State,
+) -> float:
+    """Solve for the trial point's linear parameters, and give its sum of squares."""
+    for j in range(len(linear.parameters)):
+        point[j] = 0.0
+    fold_rows(tape, point, data, span, scratch, linear.triangle)
+    for j in range(len(linear.parameters)):
+        parameter = linear.parameters[j]
+        parameter.lower, parameter.upper = state.parameters[j].lower, state.parameters[j].upper
+        parameter.value, parameter.metric, parameter.held = 0.0, 0.0, False
+        parameter.norm = column_norm(linear.triangle, j)
+    while True:
+        solve(linear, 0.0)
+        if not meets_bound(linear.parameters):
+            break
+    for j in range(len(linear.parameters)):
+        point[j] = state.parameters[j].trial = linear.parameters[j].trial
+    rss = foresee(linear)[1]
+    return rss if math.isfinite(rss) else math.inf
+
+
+@pasted
+def _residuals(
+    tape: Tape, point: Floats, data: Floats, span: tuple[int, int], scratch: Floats, out: Floats
+) -> None:
+    weighted, value = len(data) > tape.inputs + 1, scratch[-1]
+    for row in range(span[0], span[1], BLOCK):
+        run(tape, point, data, span, row, scratch)
+        part, response, roots = out[row - span[0] :], data[tape.inputs, row:], data[-1, row:]
+        for i in range(min(BLOCK, len(part))):
+            part[i] = chain(roots[i] if weighted else 1.0, response[i] - value[i])

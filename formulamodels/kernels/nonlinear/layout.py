@@ -1,0 +1,126 @@
+"""What Python and the kernels pass to each other. This module alone here needs no Numba."""
+
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+
+
+class Op(IntEnum):
+    """The tape's opcodes. Those from `EXPM1` on call the C library, under their own names."""
+
+    PARAMETER = auto()
+    CONSTANT = auto()
+    INPUT = auto()
+    FILL = auto()  # a number that is the same in all rows, copied across a block
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    CHAIN = auto()  # a product in the chain rule, where zero times anything is zero
+    DIVIDE = auto()
+    NEGATE = auto()
+    LESS = auto()
+    EQUAL = auto()
+    SELECT = auto()
+    POWER = auto()  # of a base and an exponent, given also the logarithm of the base's size
+    ABS = auto()
+    SQRT = auto()
+    EXP = auto()
+    LOG = auto()
+    SIN = auto()
+    COS = auto()
+    EXPM1 = auto()
+    LOG1P = auto()
+    TAN = auto()
+    ASIN = auto()
+    ACOS = auto()
+    ATAN = auto()
+    ATAN2 = auto()
+    SINH = auto()
+    COSH = auto()
+    TANH = auto()
+    ASINH = auto()
+    ACOSH = auto()
+    ATANH = auto()
+    ERF = auto()
+    ERFC = auto()
+    GAMMA = auto()
+    LGAMMA = auto()
+    DIGAMMA = auto()
+
+
+class Tape(NamedTuple):
+    """A straight-line program for a model's value and derivatives.
+
+    Row i of `code` is an opcode and three operands, and writes register i. The instructions
+    before `scalars` depend on no row. Output 0 is the value and output j + 1 its derivative by
+    parameter j; `outputs` holds each one's register, and how far the tape must run to have it and
+    all before it. The first `linear` parameters enter the model linearly.
+    """
+
+    code: Ints
+    constants: Floats
+    outputs: Ints
+    scalars: int
+    inputs: int
+    linear: int
+
+
+class Stop(IntEnum):
+    """Why an iteration ended."""
+
+    RUNNING = 0
+    CONVERGED = 1
+    UNDEFINED = 2  # at the start, the model or a derivative is not finite
+    STALLED = 3  # no step goes downhill, though the gradient is not zero
+    EXHAUSTED = 4  # out of iterations
+
+
+class Settings(NamedTuple):
+    """How to iterate.
+
+    With `halving`, steps are Gauss-Newton's, halved until they go downhill. With `projecting`,
+    the linear parameters are solved for at each point. A `rough` fit stops once a step promises
+    less than that share of the sum of squares; with 0 it goes on to all the digits there are.
+    """
+
+    max_iter: int
+    halving: bool = False
+    projecting: bool = False
+    rough: float = 0.0
+
+
+# What is known of a fit, during the iteration and after it.
+PROGRESS = np.dtype(
+    [
+        ("stop", np.int64),
+        ("iterations", np.int64),
+        ("rss", np.float64),
+        ("gain", np.float64),  # the fall in `rss` that a full Gauss-Newton step promises
+        ("promise", np.float64),  # the fall that the trial step promises
+        ("length", np.float64),  # of the trial step
+        ("radius", np.float64),  # of the region where the linearised model is trusted
+        ("change", np.float64),  # the largest relative change in the last Gauss-Newton step
+        ("response_norm", np.float64),
+        ("noise", np.float64),  # the length of the rounding error in the residuals
+        ("inflation", np.float64),  # the most that collinearity multiplies a standard error by
+        ("unexplained", np.float64),  # 1 - R²
+        ("pattern", np.float64),  # a z-score: how alike the residuals of neighbouring rows are
+    ]
+)
+
+# What an iteration knows of each parameter.
+PARAMETER = np.dtype(
+    [
+        ("value", np.float64),
+        ("trial", np.float64),
+        ("lower", np.float64),
+        ("upper", np.float64),
+        ("norm", np.float64),  # of its column of J
+        ("metric", np.float64),  # in which steps are measured: `norm`, with a memory of larger ones
+        ("step", np.float64),
+        ("held", np.int64),  # whether its step is given, and not solved for
+    ]
+)

@@ -1,0 +1,54 @@
+"""Cheap signs that a fit is not the best there is."""
+
+import math
+
+from formulamodels.arrays import Floats
+from formulamodels.kernels.jit import kernel, summing_kernel
+from formulamodels.kernels.nonlinear.triangles import clear, dot
+
+
+@summing_kernel
+def response_squares(data: Floats, response: int, first: int, last: int) -> tuple[float, float]:
+    """The response's weighted sum of squares, about zero and about its mean."""
+    values, weighted = data[response, first:last], len(data) > response + 1
+    roots = data[-1, first:last]
+    mass = total = squares = 0.0
+    for i in range(len(values)):
+        weight, deviation = roots[i] ** 2 if weighted else 1.0, values[i] - values[0]
+        mass, total = mass + weight, total + weight * deviation
+        squares += weight * deviation * deviation
+    centred = max(squares - total * total / mass, 0.0)
+    return centred + mass * (values[0] + total / mass) ** 2, centred
+
+
+@kernel
+def pattern_along(predictor: Floats, residuals: Floats, bins: Floats) -> float:
+    """How alike the residuals of neighbouring rows are: about standard normal if by chance.
+
+    Rows go into bins by the predictor, which needs no sort, and products of residuals are summed
+    within bins and between adjacent ones.
+    """
+    lowest, highest = math.inf, -math.inf
+    for value in predictor:
+        if math.isfinite(value):
+            lowest, highest = min(lowest, value), max(highest, value)
+    if not lowest < highest:
+        return 0.0
+    bins = bins[: 4 * len(predictor)]
+    clear(bins)
+    last = len(bins) - 1.0
+    density = last / (highest - lowest)
+    for i in range(len(predictor)):
+        place = (predictor[i] - lowest) * density
+        index = int(min(place, last)) if place > 0 else 0
+        bins[index, 0] += 1.0
+        bins[index, 1] += residuals[i]
+        bins[index, 2] += residuals[i] ** 2
+    products, variance, previous = 0.0, -1.0, 0.0
+    for index in range(len(bins)):
+        count = bins[index, 0]
+        if count > 0:
+            current = bins[index, 1] / math.sqrt(count)
+            products += current * previous + current * current - bins[index, 2] / count
+            variance, previous = variance + 3 - 2 / count, current
+    return products / math.sqrt(variance) / (dot(residuals, residuals) / len(residuals))

@@ -1,0 +1,158 @@
+"""Nonlinear least squares."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.data.sample import PerRow, read_sample
+from formulamodels.data.source import snapshot
+from formulamodels.errors import ConvergenceError, FormulaError, check_choice
+from formulamodels.estimation.nonlinear.fitting import best_fit
+from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.reading import (
+    Bounds,
+    Values,
+    by_name,
+    check_enough_rows,
+    declared_names,
+    read_problem,
+    read_start,
+)
+from formulamodels.estimation.nonlinear.roles import assign_roles
+from formulamodels.kernels.nonlinear.layout import Settings
+from formulamodels.results.fit import recipe
+from formulamodels.results.nonlinear import NonlinearFit
+
+MAX_ITER = 300
+
+
+@quiet
+def nls(
+    formula: str,
+    data: Any,
+    start: Values | None = None,
+    *,
+    parameters: Iterable[str] | None = None,
+    bounds: Bounds | None = None,
+    fixed: Values | None = None,
+    weights: PerRow | None = None,
+    sd: PerRow | None = None,
+    subset: PerRow | None = None,
+    functions: Mapping[str, str] | None = None,
+    search: bool | None = None,
+    method: Literal["levenberg-marquardt", "gauss-newton"] = "levenberg-marquardt",
+    max_iter: int | None = None,
+    trace: bool = False,
+) -> NonlinearFit:
+    """Fit a nonlinear model by least squares, with or without start values.
+
+    Parameters
+    ----------
+    formula
+        Arithmetic, as in `"y ~ a*exp(-k*t)"`. A name that is no column is a parameter, and
+        `a[group]` is one for each level of a column. The left side may be any expression of
+        columns; with none, the sum of the right side's squares is minimised.
+    data
+        A pandas or Polars DataFrame, an Arrow table, or a dict of columns. A row with a missing
+        value in a column that the fit uses is left out.
+    start
+        Start values for all, some or none of the parameters, as in `{"k": 0.5}`. A parameter by
+        group takes one number or a dict by level.
+    parameters
+        Names to read as parameters, even where a column is called the same.
+    bounds
+        A lower and an upper end by parameter, with None for an open one: `{"k": (0, None)}`.
+    fixed
+        Parameters to hold, or constants to supply: `{"c": 0}`.
+    weights
+        Inverse variances up to a common factor: a column's name, an expression such as
+        `"1/x^2"`, an array, or a Series, which is matched by index.
+    sd
+        Known standard deviations, in the same forms. The covariance is then not rescaled.
+    subset
+        Which rows to use, in the same forms: `"t > 0"`.
+    functions
+        Your own, written out symbolically: `{"hill(x, k, n)": "x^n/(k^n + x^n)"}`.
+    search
+        None searches for start values if some are missing or the fit from `start` is in doubt.
+        True always searches, and False never does.
+    method
+        `"gauss-newton"` is the textbook iteration with step halving.
+    max_iter
+        The most iterations from any one start; 300 unless given.
+    trace
+        Print the sum of squares and the parameters at each iteration.
+
+    Returns
+    -------
+    NonlinearFit
+        With `coef`, `stderr`, `summary()`, `confint()`, `predict()`, `plot()` and more.
+
+    Raises
+    ------
+    ConvergenceError
+        If no optimum is reached. Its `fit` is the best point seen.
+    IdentifiabilityError
+        If the data cannot tell some parameters apart.
+
+    Examples
+    --------
+    >>> fit = fm.nls("Volume ~ g0*Girth**g1*Height**g2", fm.datasets.load("trees"))
+    >>> fit.coef.round(4)
+    g0    0.0014
+    g1    1.9969
+    g2    1.0876
+    dtype: float64
+    """
+    source = snapshot(data)
+    call = recipe(
+        nls,
+        formula,
+        source,
+        start=start,
+        parameters=parameters,
+        bounds=bounds,
+        fixed=fixed,
+        weights=weights,
+        sd=sd,
+        subset=subset,
+        functions=functions,
+        search=search,
+        method=method,
+        max_iter=max_iter,
+        trace=trace,
+    )
+    settings = read_settings(method, max_iter, search)
+    given, held = by_name("start", start), by_name("fixed", fixed)
+    roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
+    sample = read_sample(source, roles.columns, subset, weights, sd)
+    problem, model = read_problem(roles, sample, by_name("bounds", bounds), held, settings)
+    check_enough_rows(problem.nobs, model.names)
+    watch = functools.partial(_print_iteration, model) if trace else None
+    outcome = best_fit(problem, model, read_start(model, given), search, watch)
+    fit = NonlinearFit(call, problem, model.solution(outcome.descent), outcome)
+    if outcome.error is None:
+        return fit
+    if isinstance(outcome.error, ConvergenceError) and math.isfinite(fit.rss):
+        raise ConvergenceError(str(outcome.error), fit)
+    raise outcome.error
+
+
+def read_settings(method: str, max_iter: int | None, search: bool | None) -> Settings:
+    """Check the arguments that say how to iterate."""
+    if method != "levenberg-marquardt" or search is not None:
+        check_choice("method", method, ["levenberg-marquardt", "gauss-newton"])
+        check_choice("search", search, [None, True, False])
+    if max_iter is not None and not (isinstance(max_iter, numbers.Integral) and max_iter > 0):
+        raise FormulaError(f"`max_iter` must be a positive whole number, not {max_iter!r}.")
+    return Settings(min(int(max_iter or MAX_ITER), 10**9), method == "gauss-newton")
+
+
+def _print_iteration(model: NonlinearModel, rss: float, point: Floats) -> None:
+    pairs = zip(model.names, point[model.layout.places], strict=True)
+    print(f"{rss:<14.8g}:", ", ".join(f"{name} = {value:.7g}" for name, value in pairs))
