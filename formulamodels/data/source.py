@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from formulamodels.arrays import Floats
 from formulamodels.data.convert import as_array, convert, from_narwhals
 from formulamodels.data.factor import Column
 from formulamodels.errors import DataError, listing, suggestion
@@ -16,6 +18,8 @@ from formulamodels.errors import DataError, listing, suggestion
 # From pandas 3 on, a shallow copy is safe from later changes to the original.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _REPEATED = -1
+# With this many columns, and no more rows than this, fetching each costs more than copying it.
+_MANY_COLUMNS, _FEW_ROWS = 100, 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,24 @@ class Source:
     def column(self, name: str) -> Column:
         """One column as numbers or a factor, with all its rows."""
         return convert(name, self.array(name))
+
+    def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
+        """Of many short pandas columns, those that hold finite numbers, all copied in one step."""
+        frame = self.frame
+        if len(names) < _MANY_COLUMNS or len(self.index) > _FEW_ROWS or self.fetch != _from_pandas:
+            return {}
+        places = np.array([self.positions.get(name, _REPEATED) for name in names])
+        dtypes = frame.dtypes.tolist()
+        is_plain = np.array([isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes])
+        plain = np.flatnonzero(is_plain[places] & (places >= 0))
+        if not len(plain):
+            return {}
+        plain = plain[np.argsort(places[plain])]
+        is_all = np.array_equal(places[plain], np.arange(frame.shape[1]))
+        chosen = frame if is_all else frame.take(places[plain], axis=1)
+        block = np.array(chosen.to_numpy(np.float64).T, order="C")
+        finite = np.isfinite(block).all(axis=1)
+        return dict(compress(zip([names[i] for i in plain.tolist()], block, strict=True), finite))
 
     def absent(self, name: str) -> str:
         """Say that a column is not there, and what is."""

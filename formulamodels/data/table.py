@@ -68,15 +68,18 @@ class Table:
 
 def read_table(source: Source, names: Iterable[str], wanted: Bools | None = None) -> Table:
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
-    columns = {name: source.column(name) for name in names}
-    flawed = {name: column for name, column in columns.items() if not _is_clean(column)}
+    names = list(names)
+    clean = source.finite_columns(names)
+    others = {name: source.column(name) for name in names if name not in clean}
+    columns = {name: others[name] if name in others else clean[name] for name in names}
+    flawed = {name: column for name, column in others.items() if not _is_clean(column)}
     for column in flawed.values():
         wanted = present(column) if wanted is None else wanted & present(column)
     table = Table(source, columns, range(len(source.index)))
     if wanted is not None and not wanted.all():
         table = table.take(np.flatnonzero(wanted))
-    for name, column in table.columns.items():
-        if isinstance(column, Factor):
+    for name in others:
+        if isinstance(column := table.columns[name], Factor):
             table.columns[name] = column.without_unused()
         elif name in flawed and (infinite := np.isinf(column)).any():
             raise DataError(
