@@ -4,7 +4,8 @@
 
 Words choose methods (ridge lasso elastic_net bridge), shapes (small tall square wide huge) and
 peers (glmnet sklearn, or `alone` for none); with no word of a kind, all of that kind run.
-`quick` leaves out scikit-learn's coordinate descent where it takes many seconds.
+`quick` leaves out what takes many seconds: scikit-learn's coordinate descent beyond small and
+tall, and bridge on square and huge.
 """
 
 import sys
@@ -71,7 +72,8 @@ def descent_cv(fit, frame, alpha, folds):
 
     # LassoCV is this estimator with an `l1_ratio` of 1.
     lams, splits = fit.cv["lam"].to_numpy(), PredefinedSplit(folds)
-    estimator = ElasticNetCV(l1_ratio=alpha, alphas=lams, cv=splits, n_jobs=-1)
+    jobs = -1 if frame.size > 10_000 else 1  # threads cost it more than they save on a small table
+    estimator = ElasticNetCV(l1_ratio=alpha, alphas=lams, cv=splits, n_jobs=jobs)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         peer, seconds = timed(lambda: estimator.fit(*standardised(frame)))
@@ -91,6 +93,8 @@ def cv_glmnet(fit, frame, alpha):
 
 
 def compare(method, shape, peers, quick):
+    if quick and method == "bridge" and shape in ("square", "huge"):
+        return
     frame = simulate(*SHAPES[shape])
     folds = np.arange(len(frame)) % FOLDS
     for gamma in [0.5, 1.5] if method == "bridge" else [None]:

@@ -15,7 +15,8 @@ from formulamodels.data.factor import as_factor
 from formulamodels.data.sample import PerRow, row_values
 from formulamodels.design.spec import Design
 from formulamodels.errors import DataError, FormulaError, check_choice, quoted, suggestion
-from formulamodels.estimation.linear import design_of, design_rows
+from formulamodels.estimation.folding import design_rows
+from formulamodels.estimation.linear import design_of
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.tree import Name
 from formulamodels.solvers.penalised.reduction import Layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.data.sample import PerRow
 from formulamodels.errors import DataError, FormulaError, quoted
 from formulamodels.estimation.linear import MAX_COEFFICIENTS, design_of
 from formulamodels.estimation.penalised import Shrunk, ridge_curve, solve_along_path
 from formulamodels.estimation.penalised_inputs import is_number, rows_of
-from formulamodels.results import penalised_summary
+from formulamodels.results import penalised_summary, prediction
 from formulamodels.results.fit import Fit, ratio
-from formulamodels.results.prediction import rows_to_predict
+from formulamodels.results.linear import carried_options, check_defined
 from formulamodels.results.summary import Summary
 from formulamodels.solvers.penalised.penalty import Penalty
 from formulamodels.solvers.penalised.samples import Path
@@ -95,8 +96,10 @@ class PenalisedFit(Fit):
 
     @property
     def r2(self) -> float:
-        """One less `rss` over the total sum of squares, centred if there is an intercept."""
-        return 1 - ratio(self.rss, self._total(design_of(self._problem).intercept))
+        """One less `rss` over the total sum of squares, as for `lm`."""
+        problem, design = self._problem, design_of(self._problem)
+        less_offset = replace(problem, response=problem.response - design.offset(problem.table))
+        return 1 - ratio(self.rss, replace(self, _problem=less_offset)._total(design.intercept))
 
     @property
     def adj_r2(self) -> float:
@@ -115,8 +118,18 @@ class PenalisedFit(Fit):
         return pd.DataFrame({name: [getattr(self, name)] for name in members})
 
     @quiet
-    def predict(self, new: Any = None, interval: None = None) -> pd.Series[float]:
+    def predict(
+        self,
+        new: Any = None,
+        interval: None = None,
+        *,
+        weights: PerRow | None = None,
+        sd: PerRow | None = None,
+        back_transform: str | None = None,
+    ) -> pd.Series[float]:
         """Work out the model on new rows, or on those of the fit. There is no `interval`.
+
+        `back_transform`, and the `weights` or `sd` that `"mean"` may need, are as for `lm`.
 
         Examples
         --------
@@ -129,8 +142,18 @@ class PenalisedFit(Fit):
                 "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so "
                 "they would not cover. `cv` estimates its error of prediction."
             )
-        table = rows_to_predict(self._problem, new)
-        return table.spread(self._problem.model.mean(self._estimates, table), "fit")
+        request = prediction.Request(None, weights, sd, back_transform)
+        request.check()
+        problem, table = self._problem, prediction.rows_to_predict(self._problem, new)
+        check_defined(design_of(problem), table)
+        scale = self.sigma if request.needs_noise and not problem.known_sd else 1.0
+        no_interval = prediction.Uncertainty(np.empty(0), scale, 0.0)
+        values = prediction.predict(problem, self._estimates, no_interval, table, request)
+        assert isinstance(values, pd.Series)
+        return values
+
+    def _options_for(self, formula: str) -> dict[str, Any]:
+        return carried_options(self._recipe, formula)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

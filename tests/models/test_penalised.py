@@ -254,7 +254,9 @@ def test_exempt_terms_get_least_squares_under_a_heavy_penalty(method):
     formula = "mpg ~ factor(cyl) + poly(hp, 2) + wt + offset(qsec)"
     fit = method(formula, CARS, lam=1e14, unpenalized=["cyl", "poly(hp,2)"])
     assert_allclose(fit.fitted, fm.lm(formula + " - wt", CARS).fitted, rtol=1e-9)
-    assert_allclose(fit.update(lam=0).coef, fm.lm(formula, CARS).coef, rtol=1e-9)
+    ours, plain = fit.update(lam=0), fm.lm(formula, CARS)
+    assert_allclose(ours.coef, plain.coef, rtol=1e-9)
+    assert_allclose([ours.r2, ours.adj_r2, ours.sigma], [plain.r2, plain.adj_r2, plain.sigma])
 
 
 @each_method
@@ -271,6 +273,27 @@ def test_results(method):
     assert fit.glance()["lam"][0] == fit.lam
     assert "Minimises RSS" in fit.summary()
     assert "Pr(" not in fit.summary()
+
+
+def test_predictions_transform_back():
+    fit = fm.lasso("log(mpg) ~ wt + hp", CARS)
+    median, smearing = np.exp(fit.fitted), np.exp(fit.residuals).mean()
+    assert_allclose(fit.predict(CARS, back_transform="median"), median)
+    assert_allclose(fit.predict(CARS, back_transform="mean"), median * smearing)
+
+
+def test_a_wide_table_of_mixed_columns_reads_as_its_columns_do_one_by_one():
+    data = wide().assign(g=pd.Categorical(list("ab") * 10), count=range(20))
+    data = data.astype({"x3": "Float64", "x4": "float32"})
+    data.loc[2, "x7"] = np.nan
+    fit = fm.ridge("y ~ .", data, 1)
+    assert fit.nobs == 19
+    assert fit.coef.equals(fit.update(data=dict(data.items())).coef)
+    assert_allclose(fit.predict(data.iloc[:, ::-1]), fit.fitted)
+    with pytest.raises(fm.DataError, match="`x9` is infinite"):
+        fit.update(data=data.assign(x9=np.inf))
+    with pytest.raises(fm.DataError, match="no column `x9`"):
+        fit.predict(data.drop(columns="x9"))
 
 
 def test_folds():
@@ -321,6 +344,8 @@ def test_results_refuse_what_does_not_hold():
         fit.predict(interval="confidence")
     with pytest.raises(fm.FormulaError, match="one number for each"):
         fit.bias({"x": 1})
+    with pytest.raises(fm.DataError, match="undefined"):
+        fit.update("y ~ log(x)").predict({"x": [-1]})
 
 
 def test_ridge_needs_no_numba():

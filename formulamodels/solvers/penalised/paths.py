@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from formulamodels.solvers.penalised.samples import Path
 BATCH = 8  # lambdas solved on one working set, and then checked by one matrix product
 MARGIN = 0.9  # a column joins the working set if it is expected this near its threshold
 FEWEST_CANDIDATES = 100
-CROWDED = 3  # with this many active columns for each row, it is cheaper to work on the rows
+CROWDED = 2  # with this many active columns for each row, it is cheaper to work on the rows
 WORK_PER_CALL = 4e9  # columns cubed, times lambdas: well under a second between Ctrl-C checks
 
 
@@ -46,15 +47,15 @@ def _follow(
     problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
 ) -> Path:
     """Solve at each lambda in turn, by whichever method suits the problem's shape."""
-    every, pieces = np.arange(len(start)), []
+    every = np.arange(len(start))
     if problem.response is None:
-        coef = _gram_path(problem.matrix, problem.cross, penalty, lams, start, tolerance)
-        pieces = [Path(every, coef)]
+        pieces = [
+            Path(every, _gram_path(problem.matrix, problem.cross, penalty, lams, start, tolerance))
+        ]
     elif penalty.sparse:
         pieces = _screened_path(problem, penalty, lams, start, tolerance)
-    if (done := sum(len(piece.coef) for piece in pieces)) < len(lams):
-        start = pieces[-1].dense(len(every))[-1] if pieces else start
-        pieces.append(Path(every, dense_path(problem, penalty, lams[done:], start, tolerance)))
+    else:
+        pieces = [Path(every, dense_path(problem, penalty, lams, start, tolerance))]
     if not all(np.isfinite(piece.coef).all() for piece in pieces):
         raise ConvergenceError(
             "The penalised fit did not settle. Standardise the predictors, drop some that nearly "
@@ -94,11 +95,8 @@ def _gram_path(
 def _screened_path(
     problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
 ) -> list[Path]:
-    """Solve on a few likely columns, and check the others afterwards (Qian et al., 2020).
-
-    Stops early if an elastic net gets crowded.
-    """
-    rows, norms = problem.matrix.shape[1], np.sqrt(problem.squares)
+    """Solve on a few likely columns, and check the others afterwards (Qian et al., 2020)."""
+    norms = np.sqrt(problem.squares)
     coef, expected = start.copy(), problem.cross * (not start.any())
     pieces: list[Path] = []
     for first in range(0, len(lams), BATCH):
@@ -106,12 +104,10 @@ def _screened_path(
         limits = penalty.threshold(batch, problem.squares)
         demand = np.abs(expected) / limits[-1] - MARGIN
         while len(batch):
-            crowded = np.count_nonzero(coef) > CROWDED * rows
-            if crowded and penalty.curvature(batch[0], coef[:1]) is not None:
-                return pieces
             working = _widen(working, demand)
-            gram, cross = problem.gram(working), problem.cross[working]
-            trial = Path(working, _gram_path(gram, cross, penalty, batch, coef[working], tolerance))
+            trial = Path(working, _solve_among(problem, working, penalty, batch, coef, tolerance))
+            if not np.isfinite(trial.coef).all():
+                return [trial]
             pulls = problem.cross - problem.times(trial)
             violated = np.abs(pulls) > limits + tolerance * norms
             violated[:, working] = False
@@ -130,6 +126,19 @@ def _screened_path(
                 expected = pulls[-1]
             batch, limits = batch[good:], limits[good:]
     return pieces
+
+
+def _solve_among(
+    problem: Reduced, working: Ints, penalty: Penalty, lams: Floats, coef: Floats, tolerance: float
+) -> Floats:
+    """Solve with the `working` columns alone, going on from `coef`."""
+    cross, start = problem.cross[working], coef[working]
+    crowded = np.count_nonzero(start) > CROWDED * problem.matrix.shape[1]
+    if crowded and penalty.curvature(lams[0], start) is not None:
+        matrix, squares = problem.matrix[working], problem.squares[working]
+        some = replace(problem, matrix=matrix, cross=cross, squares=squares)
+        return dense_path(some, penalty, lams, start, tolerance)
+    return _gram_path(problem.gram(working), cross, penalty, lams, start, tolerance)
 
 
 def _widen(working: Ints, demand: Floats) -> Ints:
