@@ -129,13 +129,14 @@ def _member_calls(fit, peer, frame, anova_lm):
             lambda: fit.predict(frame, "prediction")["upper"],
             lambda: peer.get_prediction(frame).conf_int(obs=True)[:, 1],
         ),
-        "augment": (
-            lambda: fit.augment()[".cooksd"],
-            lambda: peer.get_influence().cooks_distance[0],
+        # statsmodels does these two in part when it fits, and keeps the rest once it has done it.
+        "lm and augment": (
+            lambda: fm.lm(MAIN, frame).augment()[".cooksd"],
+            lambda: statsmodels_fit(MAIN, frame).get_influence().cooks_distance[0],
         ),
-        "with_vcov": (
-            lambda: fit.with_vcov("HC3").stderr["x3"],
-            lambda: peer.get_robustcov_results("HC3").bse[peer.params.index.get_loc("x3")],
+        "lm and with_vcov": (
+            lambda: fm.lm(MAIN, frame).with_vcov("HC3").stderr["x3"],
+            lambda: statsmodels_fit(MAIN, frame).HC3_se["x3"],
         ),
         "test": (lambda: fit.test("x3 = x4").statistic, lambda: peer.f_test("x3 = x4").fvalue),
         "anova, type 2": (

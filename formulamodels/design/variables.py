@@ -6,6 +6,7 @@ then on it gives the same design columns on any rows.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,7 @@ from formulamodels.formula.tree import Call, Name, Node
 
 MAX_LEVELS = 10_000
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
+_NUMERAL = re.compile(r"\s*[-+]?[.,]?\d")
 INDICATORS = "indicators"  # the coding with a column for every level
 
 
@@ -67,7 +69,7 @@ class Numeric:
             column = table.columns[node.name]
             if isinstance(column, Factor):
                 # Text with a level for each row is refused before each level is looked at.
-                if not column.declared and not column.labels[0].strip()[-1].isdigit():
+                if not _NUMERAL.match(str(column.levels[0])):
                     _check_level_count(self.label, column)
                 if isinstance(as_term(node.name, column), Factor):
                     return Categorical(self.label, self.inputs).learn(table)

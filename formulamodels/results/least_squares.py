@@ -227,8 +227,12 @@ class LeastSquaresFit(Fit):
         table, residuals = self._problem.table, self._residuals
         columns = {".fitted": self._fitted, ".resid": residuals}
         columns |= influence(self._problem, self._solution, residuals, self._scale)
-        added = {name: table.spread(values).to_numpy() for name, values in columns.items()}
-        return table.source.to_pandas().assign(**added)
+        added = np.full((len(columns), len(table.source.index)), np.nan)
+        added[:, slice(None) if table.is_whole() else table.positions] = list(columns.values())
+        data = table.source.to_pandas()
+        if stale := [name for name in columns if name in table.source.positions]:
+            data = data.drop(columns=stale)
+        return pd.concat([data, pd.DataFrame(added.T, data.index, list(columns))], axis=1)
 
     @quiet
     def test(self, *equations: str) -> HypothesisTest:

@@ -20,7 +20,7 @@ from formulamodels.errors import FitError, listing, quoted, warn
 from formulamodels.estimation.linear import LinearSolution, design_of
 from formulamodels.formula.tree import Name, Node, names_in
 from formulamodels.results.aliasing import estimable
-from formulamodels.results.fit import ratio
+from formulamodels.results.fit import Recipe, ratio
 from formulamodels.results.hypotheses import HypothesisTest, f_test, wald
 from formulamodels.results.influence import weighted
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -164,14 +164,10 @@ class LinearFit(LeastSquaresFit):
 
     def _predictable(self, table: Table) -> Table:
         """Refuse rows where a term is undefined, and leave out those that the fit cannot tell."""
-        design = self._design
-        inputs = [node for term in design.terms for part in term.parts for node in part.inputs]
-        for node in {*inputs, *design.offsets}:
-            if not isinstance(node, Name):
-                finite(node, table)
+        check_defined(self._design, table)
         if not self._aliased:
             return table
-        known = estimable(design, self._solution, table, self.nobs)
+        known = estimable(self._design, self._solution, table, self.nobs)
         if not known.all():
             warn(
                 f"The prediction is NaN in {table.rows_where(~known)}: it depends on "
@@ -180,12 +176,24 @@ class LinearFit(LeastSquaresFit):
         return table if known.all() else table.take(known)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
-        """Drop the contrasts of factors that the new formula does not have."""
-        options = self._recipe.options
-        if not options.get("contrasts") or formula == self.formula:
-            return options
-        plan = plan_formula(formula, self._recipe.source)
-        used = [plan.variables[i] for i in set().union(*plan.terms.terms)]
-        contrasts = options["contrasts"].items()
-        kept = {name: coding for name, coding in contrasts if any(is_named(v, name) for v in used)}
-        return {**options, "contrasts": kept}
+        return carried_options(self._recipe, formula)
+
+
+def check_defined(design: Design, table: Table) -> None:
+    """Refuse new rows in which a term is undefined or infinite."""
+    inputs = [node for term in design.terms for part in term.parts for node in part.inputs]
+    for node in (*inputs, *design.offsets):
+        if not isinstance(node, Name):
+            finite(node, table)
+
+
+def carried_options(recipe: Recipe, formula: str) -> dict[str, Any]:
+    """A fit's options, without the contrasts of factors that a new formula does not have."""
+    options = recipe.options
+    if not options.get("contrasts") or formula == recipe.formula:
+        return options
+    plan = plan_formula(formula, recipe.source)
+    used = [plan.variables[i] for i in set().union(*plan.terms.terms)]
+    contrasts = options["contrasts"].items()
+    kept = {name: coding for name, coding in contrasts if any(is_named(v, name) for v in used)}
+    return {**options, "contrasts": kept}

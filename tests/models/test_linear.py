@@ -141,6 +141,14 @@ def test_known_sd_is_not_rescaled():
     assert "z value" in fit.summary()
 
 
+def test_augment_keeps_any_index_and_replaces_its_own_columns():
+    data = line(x=[1, np.nan, 3, 4, 5, 6]).set_axis([3, 3, 1, 1, 0, 9])
+    rows = fm.lm("y ~ x", data).augment()
+    assert rows.iloc[:, :3].equals(data)
+    assert_allclose(rows[".fitted"] + rows[".resid"], data.y.where(data.x.notna()))
+    assert fm.lm("y ~ x", rows).augment().equals(rows)
+
+
 def test_update():
     fit = fm.lm("y ~ x + g", line(), contrasts={"g": "sum"}, weights="x")
     assert fit.update(". ~ . - g").coef.equals(fm.wls("y ~ x", line(), "x").coef)

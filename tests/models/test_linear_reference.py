@@ -111,6 +111,24 @@ def test_bases_extrapolate_as_in_r(cars):
     agree([curve.subs("wt", x) for curve in curves for x in points], R["members"]["beyond"])
 
 
+def test_the_same_members_serve_a_nonlinear_fit():
+    data = fm.datasets.load("Puromycin")
+    fit = fm.nls("rate ~ Vm*conc/(K + conc)", data, subset='state == "treated"')
+    found = {
+        "derive": fit.derive("Vm/K").iloc[0, :2],
+        "HC0": fit.with_vcov("HC0").vcov,
+        "hat": fit.augment()[".hat"].dropna(),
+        "cooksd": fit.augment()[".cooksd"].dropna(),
+        "curvature": fit.curvature().iloc[0, 1:],
+        "lack_of_fit": fit.lack_of_fit().statistic,
+    }
+    for name, values in found.items():
+        # R's iteration stops at about seven digits.
+        assert_allclose(np.ravel(values), R["nonlinear"][name], rtol=1e-6, err_msg=name)
+    means = fm.lm("rate ~ factor(conc)", data, subset='state == "treated"')
+    assert_allclose(fm.anova(fit, means)["F"].iloc[1], found["lack_of_fit"])
+
+
 def test_nist_certified_values():
     least = []
     for name, problem in shared("nist/linear.json").items():

@@ -119,5 +119,19 @@ members <- lapply(list(
   })
 ), numbers)
 
-values <- list(fits = fits, anovas = anovas, members = members)
+# With the exact gradient, and run to the end, so that R's own digits are good.
+curve <- deriv(~ Vm*conc/(K + conc), c("Vm", "K"), function(conc, Vm, K) NULL)
+treated <- subset(Puromycin, state == "treated")
+enzyme <- nls(rate ~ curve(conc, Vm, K), treated, list(Vm = 200, K = 0.1), list(tol = 1e-8))
+slopes <- attr(with(as.list(coef(enzyme)), curve(treated$conc, Vm, K)), "gradient")
+left <- as.numeric(resid(enzyme))
+tangent <- lm(left ~ 0 + slopes)
+nonlinear <- lapply(list(
+  derive = unlist(deltaMethod(enzyme, "Vm/K")[1:2]), HC0 = sandwich(enzyme),
+  hat = hatvalues(tangent), cooksd = cooks.distance(tangent),
+  curvature = added(tangent, "poly(treated$conc, 2)[, 2]"),
+  lack_of_fit = anova(tangent, lm(left ~ factor(treated$conc)))$F[2]
+), numbers)
+
+values <- list(fits = fits, anovas = anovas, members = members, nonlinear = nonlinear)
 writeLines(jsonlite::toJSON(values, digits = I(13), auto_unbox = TRUE, na = "null"), "linear.json")

@@ -24,6 +24,13 @@ def test_a_name_wins_over_arithmetic_unless_backticks_say_otherwise(fit):
     assert_allclose(table["estimate"], [fit.coef["I(wt^2)"], fit.coef["wt"] ** 2])
 
 
+def test_parameters_by_group():
+    fit = fm.nls("rate ~ Vm[state]*conc/(K + conc)", fm.datasets.load("Puromycin"))
+    difference, stderr = fit.derive("Vm[treated] - `Vm[untreated]`").iloc[0, :2]
+    assert_allclose(difference, fit.coef["Vm[treated]"] - fit.coef["Vm[untreated]"])
+    assert_allclose(fit.test("Vm[treated] = Vm[untreated]").statistic, (difference / stderr) ** 2)
+
+
 def test_a_chain_is_several_equations(fit):
     assert_allclose(fit.test("wt = log(wt) = 0").statistic, fit.test("wt", "log(wt)").statistic)
 
