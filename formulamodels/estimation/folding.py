@@ -1,13 +1,12 @@
 """Reduce the rows of a linear problem to a cross-product or a triangle.
 
-Parts of the rows are reduced apart, given the same centres. Their cross-products add up, and
+Parts of the rows can be reduced apart, given the same centres. Their cross-products add up, and
 their triangles fold into one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,13 +15,9 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.design.absorption import Absorption, absorption
 from formulamodels.design.spec import Design
 from formulamodels.estimation.problem import BlockMaker, Problem, row_slices
-from formulamodels.parallel import thread_map
 from formulamodels.solvers.triangle import cross_product
 
 CENTRING_ROWS = 512
-PART_ROWS = 1 << 17
-# BLAS puts its own threads on wider blocks than this.
-NARROW = 100
 
 
 def design_rows(
@@ -73,26 +68,9 @@ def centred_blocks(
 
 def centred_product(design: Design, problem: Problem, centres: Floats) -> Floats:
     """The cross-product of `centred_blocks`."""
-    if problem.whitening is not None:
-        return cross_product(centred_blocks(design, problem, centres), len(centres))
-    absorbed = absorption(design)
-
-    def product(part: Problem) -> Floats:
-        if absorbed is None:
-            return cross_product(centred_blocks(design, part, centres), len(centres))
-        return _absorbed_product(absorbed, part, centres)
-
-    if (absorbed.rest if absorbed else design).width > NARROW or design.width > 10 * NARROW:
-        return product(problem)
-    parts = [_part(problem, first) for first in range(0, len(problem.table), PART_ROWS)]
-    return sum(thread_map(product, parts), np.zeros((len(centres), len(centres))))
-
-
-def _part(problem: Problem, first: int) -> Problem:
-    rows, weights = slice(first, first + PART_ROWS), problem.weights
-    weights = None if weights is None else replace(weights, values=weights.values[rows])
-    table, response = problem.table.take(rows), problem.response[rows]
-    return replace(problem, table=table, response=response, weights=weights)
+    if problem.whitening is None and (absorbed := absorption(design)):
+        return _absorbed_product(absorbed, problem, centres)
+    return cross_product(centred_blocks(design, problem, centres), len(centres))
 
 
 def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -> Floats:
@@ -101,7 +79,7 @@ def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -
     weights = np.ones(len(problem.table)) if problem.weights is None else problem.weights.values
     blocks = centred_blocks(absorbed.rest, problem, centres[others])
     for rows, block in zip(row_slices(len(weights), len(others)), blocks, strict=True):
-        dense += block.T @ block
+        dense += cross_product([block], len(others))
         if problem.weights is not None:
             block *= np.sqrt(weights[rows])[:, None]
         sums += absorbed.sums(problem.table.take(rows), block)

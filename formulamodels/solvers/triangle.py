@@ -11,6 +11,7 @@ from formulamodels.arrays import Floats
 
 # The cross-product loses as many digits as its condition number has, so this leaves eleven.
 SAFE_CONDITION = 1e5
+_NARROW = 6  # up to here BLAS multiplies column by column faster than all at once
 _PANEL = 32  # columns that LAPACK reflects at a time
 
 
@@ -28,7 +29,12 @@ def cross_product(blocks: Iterable[Floats], width: int) -> Floats:
     """The cross-product of blocks with `width` columns. Those of several parts add up."""
     total = np.zeros((width, width))
     for block in blocks:
-        total += block.T @ block
+        if width > _NARROW:
+            total += block.T @ block
+            continue
+        for column in range(width):
+            total[column, column:] += block[:, column] @ block[:, column:]
+            total[column:, column] = total[column, column:]
     return total
 
 

@@ -165,11 +165,12 @@ def test_results_are_immutable_and_picklable():
 
 
 @pytest.mark.parametrize(
-    "formula", ["y ~ x*z + g", "y ~ 0 + g + x", "y ~ x + g + I(2*x)", "y ~ g + offset(z) + x:z"]
+    "formula",
+    ["y ~ x", "y ~ x*z + g", "y ~ 0 + g + x", "y ~ x + g + I(2*x)", "y ~ g + offset(z) + x:z"],
 )
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_many_rows_agree_with_a_plain_solve(formula, weights):
-    data = random_table(140_000, levels=13)
+    data = random_table(70_000, levels=13)
     fit = fm.lm(formula, data, weights=weights)
     root = np.sqrt(data.w.to_numpy()) if weights else np.ones(len(data))
     x = fm.model_matrix(formula, data).loc[:, fit.coef.notna()].to_numpy()
@@ -180,13 +181,6 @@ def test_many_rows_agree_with_a_plain_solve(formula, weights):
     assert_allclose(fit.residuals, y - x @ coef, atol=1e-10)
     assert_allclose(fit.rss, np.sum((root * (y - x @ coef)) ** 2), rtol=1e-11)
     assert_allclose(fit.stderr.dropna(), fit.sigma * np.linalg.norm(np.linalg.inv(r), axis=1), 1e-9)
-
-
-def test_the_answer_does_not_depend_on_threads(monkeypatch):
-    data = random_table(300_000)
-    expected = fm.lm("y ~ x*z + g", data).coef
-    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
-    assert fm.lm("y ~ x*z + g", data).coef.equals(expected)
 
 
 def test_the_design_matrix_is_never_whole():
