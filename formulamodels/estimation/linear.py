@@ -29,12 +29,9 @@ from formulamodels.solvers.linear import Elimination, column_norms, eliminate, r
 from formulamodels.solvers.triangle import fold, safe_triangle
 
 MAX_COEFFICIENTS = 10_000  # their covariance matrix takes 800 MB
-# With fewer cells than this, QR and its refinement take no time worth saving.
-FEW_CELLS = 20_000
-# QR can lose twice the digits of the condition number. Few cells are refined at little cost, and
-# many only when fewer than about ten digits might be left.
-WORTH_REFINING = 30
-NEEDS_REFINING = 1e3
+FEW_CELLS = 20_000  # below this, QR takes no time worth saving
+# QR can lose twice the digits of the condition number, so past this fewer than ten may be left.
+ILL_CONDITIONED = 1e3
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,13 +90,13 @@ class LinearModel:
             whole = design_rows(design, problem, slice(0, size))
             centres = find_centres(design, problem, whole.__getitem__)
             blocks = problem.blocks(lambda rows: whole[rows] - centres, len(centres))
-            return _refined(design, problem, fold(blocks, len(centres)), centres, WORTH_REFINING)
+            return _refined(design, problem, fold(blocks, len(centres)), centres)
         centres = find_centres(design, problem, functools.partial(design_rows, design, problem))
         triangle = safe_triangle(centred_product(design, problem, centres))
         if triangle is not None:
             return solve_triangle(design, triangle, centres)
         triangle = fold(centred_blocks(design, problem, centres), len(centres))
-        return _refined(design, problem, triangle, centres, NEEDS_REFINING)
+        return _refined(design, problem, triangle, centres)
 
 
 def linear_problem(
@@ -134,12 +131,10 @@ def solve_triangle(design: Design, triangle: Floats, centres: Floats) -> LinearS
     return _solution(design, triangle, centres, _eliminated(design, triangle, centres))
 
 
-def _refined(
-    design: Design, problem: Problem, triangle: Floats, centres: Floats, condition: float
-) -> LinearSolution:
-    """Solve, and go back to the rows for more digits if the triangle is past this `condition`."""
+def _refined(design: Design, problem: Problem, triangle: Floats, centres: Floats) -> LinearSolution:
+    """Solve, and go back to the rows for more digits if the triangle is ill-conditioned."""
     solved = _eliminated(design, triangle, centres)
-    if solved.condition > condition:
+    if solved.condition > ILL_CONDITIONED:
         # A whitening works in double precision.
         dtype = np.longdouble if problem.whitening is None else np.float64
         solved = refine(solved, lambda: centred_blocks(design, problem, centres, dtype))
