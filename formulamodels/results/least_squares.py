@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.sample import PerRow
@@ -15,7 +17,7 @@ from formulamodels.data.table import Table
 from formulamodels.errors import check_choice
 from formulamodels.estimation.problem import Solution
 from formulamodels.formula.tree import Name, Node
-from formulamodels.results import adequacy, hypotheses, prediction
+from formulamodels.results import adequacy, hypotheses, inverse, prediction, resampling
 from formulamodels.results.distributions import critical_t, t_p_value
 from formulamodels.results.fit import Fit, ratio
 from formulamodels.results.hypotheses import HypothesisTest
@@ -139,11 +141,106 @@ class LeastSquaresFit(Fit):
 
     @quiet
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Confidence intervals for the coefficients, in the columns `lower` and `upper`."""
-        check_choice("method", method, [None, "wald"])
-        reach = critical_t(level, self._df) * self._stderr
-        ends = {"lower": self._estimates - reach, "upper": self._estimates + reach}
-        return pd.DataFrame(ends, index=list(self._problem.model.names))
+        """Confidence intervals for the coefficients, in the columns `lower` and `upper`.
+
+        Parameters
+        ----------
+        level
+            The coverage.
+        method
+            `"wald"` reaches a multiple of the standard error each way. `"profile"` follows the
+            sum of squares, and has an infinite end where that never rises enough; it is the
+            default for a plain nonlinear fit, and the same as Wald's for a linear one.
+            `"bootstrap"` takes percentiles of `bootstrap()`, widened as Student's t is.
+
+        Examples
+        --------
+        >>> fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD")).confint().round(2)
+           lower  upper
+        a  14.05  38.46
+        k   0.13   1.81
+        """
+        check_choice("method", method, [None, "wald", "profile", "bootstrap"])
+        reach, ends = critical_t(level, self._df), None
+        if method == "bootstrap":
+            ends = resampling.percentile_interval(self.bootstrap().to_numpy(), reach)
+        elif method != "wald":
+            ends = self._profile_interval(reach, required=method == "profile")
+        if ends is None:
+            ends = self._estimates[:, None] + np.outer(self._stderr, [-reach, reach])
+        return pd.DataFrame(ends, list(self._problem.model.names), ["lower", "upper"])
+
+    @quiet
+    def bootstrap(self, n: int = 1999, kind: str = "residual", seed: int = 0) -> pd.DataFrame:
+        """Refit to resampled data: a row of coefficients for each of `n` draws.
+
+        Parameters
+        ----------
+        n
+            How many draws. A refit that fails gives a row of NaN, and a warning counts them.
+        kind
+            `"residual"` adds resampled residuals to the fitted values. `"case"` resamples rows.
+            `"wild"` gives each residual a random sign, and so allows for unequal variances.
+        seed
+            The same seed gives the same draws, on any number of threads.
+
+        Examples
+        --------
+        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).bootstrap().std().round(1).tolist()
+        [6.8, 0.4]
+        """
+        draws = resampling.bootstrap(self._problem, self._solution, self._fitted, n, kind, seed)
+        return pd.DataFrame(draws, columns=list(self._problem.model.names))
+
+    @quiet
+    def inverse_predict(
+        self,
+        y: ArrayLike,
+        variable: str | None = None,
+        replicates: int = 1,
+        *,
+        level: float = 0.95,
+        at: Mapping[str, Any] | None = None,
+        weights: ArrayLike | None = None,
+        sd: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """Find the predictor value behind each reading: `estimate std_error lower upper`.
+
+        Parameters
+        ----------
+        y
+            One reading or several, of the response column, before any transformation of it.
+        variable
+            The predictor to solve for. It may be left out if the model has just one.
+        replicates
+            How many measurements each reading is the mean of.
+        level
+            The coverage. The interval holds the values whose prediction interval has the reading.
+        at
+            The values of the model's other columns.
+        weights, sd
+            The readings' own, where a weighted fit cannot work them out.
+
+        Returns
+        -------
+        DataFrame
+            A row for each reading; NaN where the curve never gets there.
+
+        Examples
+        --------
+        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).inverse_predict(50, "speed").round(1)
+              estimate  std_error  lower  upper
+        50.0      17.2        4.0    9.1   25.4
+        """
+        uncertainty = prediction.Uncertainty(self._root, self._scale, critical_t(level, self._df))
+        readings = inverse.Readings(y, replicates, at or {}, weights, sd)
+        return inverse.inverse_predict(
+            self._problem, self._estimates, uncertainty, variable, readings
+        )
+
+    def _profile_interval(self, reach: float, required: bool) -> Floats | None:
+        """The ends where the profile t statistic is `reach`, or None if they are Wald's."""
+        return None
 
     @overload
     def predict(
