@@ -12,6 +12,7 @@ from formulamodels.errors import (
 )
 from formulamodels.models.anova import anova
 from formulamodels.models.degree import DegreeSelection, select_degree
+from formulamodels.models.groups import nls_by
 from formulamodels.models.jacobian import jacobian
 from formulamodels.models.linear import lm, model_matrix, wls
 from formulamodels.models.nonlinear import nls
@@ -45,6 +46,7 @@ __all__ = [
     "lm",
     "model_matrix",
     "nls",
+    "nls_by",
     "ridge",
     "select_degree",
     "wls",
