@@ -17,6 +17,7 @@ from formulamodels.models.jacobian import jacobian
 from formulamodels.models.linear import lm, model_matrix, wls
 from formulamodels.models.nonlinear import nls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
+from formulamodels.results.groups import GroupFits
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
 from formulamodels.results.nonlinear import NonlinearFit
@@ -30,6 +31,7 @@ __all__ = [
     "FitError",
     "FitWarning",
     "FormulaError",
+    "GroupFits",
     "HypothesisTest",
     "IdentifiabilityError",
     "LinearFit",
