@@ -7,9 +7,9 @@ import functools
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,14 @@ from formulamodels.errors import FormulaError, suggestion
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.update import updated
 from formulamodels.results.summary import Summary, coefficient_row
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from formulamodels.plots.canvas import Target
+
+_MOST_TYPESET = 24  # coefficients
 
 
 class Recipe(NamedTuple):
@@ -115,6 +123,48 @@ class Fit(ABC):
 
         return equation(self._problem.left, self._problem.model.expression(self._estimates))
 
+    def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
+        """Draw the data with the fitted curve and its 95% confidence band, coloured by group.
+
+        Each predictor has a panel, in which the others are held at their medians or commonest
+        levels, and the points are the curve plus the residuals.
+
+        Parameters
+        ----------
+        ax
+            Matplotlib Axes to draw on, or several. As many panels are drawn as there are Axes.
+        which
+            The predictor to draw, or a list of them. By default, the first twelve.
+
+        Returns
+        -------
+        Axes
+            The first panel. Its `figure` has them all.
+
+        Examples
+        --------
+        >>> fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD")).plot()
+        <Axes: xlabel='Time', ylabel='demand'>
+        """
+        from formulamodels.results.plotting import plot_curves
+
+        return plot_curves(self, ax, which)
+
+    def diagnostics(self) -> Figure:
+        """Draw the residuals against the fitted values and each predictor, with a smoother.
+
+        Then come their normal quantiles, their size against the fitted values and, where the fit
+        has it, leverage, with the three most influential rows named by the data's index.
+
+        Examples
+        --------
+        >>> len(fm.lm("dist ~ speed", fm.datasets.load("cars")).diagnostics().axes)
+        5
+        """
+        from formulamodels.results.plotting import diagnostics
+
+        return diagnostics(self)
+
     def update(self, formula: str | None = None, **options: Any) -> Self:
         """Fit again, with another formula, other `data` or other options.
 
@@ -178,6 +228,12 @@ class Fit(ABC):
             f"{coefficient_row(self._problem.model.names, self._estimates)}\n"
             f"{self.nobs} rows, residual sum of squares {self.rss:.4g}"
         )
+
+    def _repr_html_(self) -> str:
+        from formulamodels.results.typesetting import typeset
+
+        is_short = len(self._estimates) <= _MOST_TYPESET
+        return (typeset(self.equation()) if is_short else "") + self.summary()._repr_html_()
 
 
 def ratio(numerator: float, denominator: float) -> float:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,11 @@ from formulamodels.solvers.penalised.penalty import Penalty
 from formulamodels.solvers.penalised.samples import Path
 from formulamodels.solvers.penalised.spectrum import Spectrum
 from formulamodels.solvers.penalised.validation import Curve
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from formulamodels.plots.canvas import Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,6 +156,25 @@ class PenalisedFit(Fit):
         values = prediction.predict(problem, self._estimates, no_interval, table, request)
         assert isinstance(values, pd.Series)
         return values
+
+    def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
+        """Draw the coefficients' paths and the cross-validation curve, with `lam` marked.
+
+        Parameters
+        ----------
+        ax
+            Matplotlib Axes to draw on, or two. As many panels are drawn as there are Axes.
+        which
+            `"path"` or `"cv"`, for that panel alone.
+
+        Examples
+        --------
+        >>> fm.ridge("mpg ~ .", fm.datasets.load("mtcars")).plot(which="cv").get_ylabel()
+        'Mean squared error'
+        """
+        from formulamodels.results.plotting import plot_penalised
+
+        return plot_penalised(self, ax, which)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
         return carried_options(self._recipe, formula)

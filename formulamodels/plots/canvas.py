@@ -1,0 +1,120 @@
+"""What all plots share: the grid of panels, scales, points and labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from matplotlib import pyplot, rcParams
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from formulamodels.arrays import Floats
+from formulamodels.errors import FormulaError
+
+MAX_PANELS = 12
+ALL_POINTS = 5_000  # beyond this, a point that would be hidden under another is not drawn
+_CELLS = 200  # across a panel: each is smaller than a marker
+
+# Users' names stay text, whatever `$`, `\` or `_` they hold.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+GUIDE: dict[str, Any] = {"color": "0.5", "linestyle": "--", "linewidth": 1}
+
+Target: TypeAlias = Axes | Sequence[Axes] | np.ndarray[Any, Any] | None
+
+
+def panels(count: int, ax: Target = None, **shared: Any) -> list[Axes]:
+    """The user's own Axes, of which there may be fewer than `count`, or else a new figure's."""
+    if ax is not None:
+        given = list(np.ravel(np.asarray(ax, dtype=object)))
+        if not given or not all(isinstance(one, Axes) for one in given):
+            raise FormulaError(f"`ax` must be a Matplotlib Axes, or several, not {ax!r}.")
+        return given[:count]
+    across = count if count <= 3 else math.ceil(math.sqrt(count))
+    down = math.ceil(count / across)
+    width, height = rcParams["figure.figsize"]
+    size = width * across**0.6, height * down**0.7 / across**0.2
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    grid = list(figure.subplots(down, across, squeeze=False, **shared).flat)
+    for place in range(count, len(grid)):
+        grid[place].remove()
+        grid[place - across].tick_params(labelbottom=True)
+    return grid[:count]
+
+
+def log_floor(x: Floats) -> float | None:
+    """The least positive value, if the values span decades and lie more evenly on a log scale."""
+    positive = x[x > 0]
+    if x.min() < 0 or not len(positive):
+        return None
+    low, middle, high = positive.min(), np.median(positive), positive.max()
+    if high < 100 * low:
+        return None
+    plain, logged = (middle - low) / (high - low), math.log(middle / low) / math.log(high / low)
+    return float(low) if plain < 0.2 and abs(logged - 0.5) < 0.5 - plain else None
+
+
+def scale_x(ax: Axes, x: Floats) -> None:
+    """Make the axis logarithmic if that suits. A dose of zero keeps a place at its left end."""
+    floor = log_floor(x)
+    if floor is not None and x.min() > 0:
+        ax.set_xscale("log")
+    elif floor is not None:
+        ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(floor)), linscale=0.5)
+
+
+def cells(values: Floats, count: int) -> Any:
+    """Number the equal parts of their range that the values lie in."""
+    shares = (values - values.min()) / (np.ptp(values) or 1)
+    return np.minimum((shares * count).astype(np.int64), count - 1)
+
+
+def scatter(ax: Axes, x: Floats, y: Floats, colour: Any = "C0") -> None:
+    """Draw points. Of very many, one in each small cell stands for the rest: outliers all show."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y, crowded = x[finite], y[finite], bool(finite.sum() > ALL_POINTS)
+    size = rcParams["lines.markersize"] * np.clip((30 / max(len(x), 1)) ** 0.2, 0.35, 0.8)
+    if crowded:
+        places = cells(ax.xaxis.get_transform().transform(x), _CELLS) * _CELLS + cells(y, _CELLS)
+        chosen = np.full(_CELLS**2, -1)
+        chosen[places] = np.arange(len(x))
+        x, y = x[chosen[chosen >= 0]], y[chosen[chosen >= 0]]
+    alpha = 0.2 if crowded else 0.7  # a curve of the same colour must show through a crowd
+    ax.scatter(x, y, size**2, color=colour, alpha=alpha, linewidths=0, rasterized=crowded)
+
+
+def jittered(codes: Floats, width: float = 0.3) -> Floats:
+    """Spread the rows of each level sideways, evenly and the same each time."""
+    golden = (math.sqrt(5) - 1) / 2
+    return codes + width * (np.arange(len(codes)) * golden % 1 - 0.5)
+
+
+def name_axes(ax: Axes, x: str, y: str, title: str = "", levels: Sequence[str] = ()) -> None:
+    """Label a panel. With `levels`, those name the whole numbers on its x axis."""
+    ax.set_xlabel(x, **LITERAL)
+    ax.set_ylabel(y, **LITERAL)
+    if title:
+        ax.set_title(title, fontsize="medium", **LITERAL)
+    if levels:
+        shown = range(0, len(levels), math.ceil(len(levels) / 25))
+        labels = [levels[i] for i in shown]
+        ax.set_xticks(shown, labels, rotation=90 * (len("".join(labels)) > 30), **LITERAL)
+        ax.set_xlim(-0.5, len(levels) - 0.5)
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str = "") -> None:
+    """Add a legend. Its texts are set afterwards, since Matplotlib skips one that starts with _."""
+    handles = [handle for handle, _ in entries]
+    box = ax.legend(handles, [" "] * len(handles), title=title, fontsize="small")
+    box.get_title().set(**LITERAL)
+    for text, (handle, label) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=label, **LITERAL)
+        handle.set_label(label.replace("$", r"\$"))
+
+
+def note_omitted(axes: Sequence[Axes], shown: int, total: int, what: str) -> None:
+    """Say above a figure of our own that it has no room for everything."""
+    if shown < total:
+        axes[0].figure.suptitle(f"The first {shown} of {total:,} {what}")

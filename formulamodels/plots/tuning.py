@@ -1,0 +1,65 @@
+"""Curves along a lambda: a penalty's weight, or a Box-Cox power."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from formulamodels.arrays import Floats
+from formulamodels.plots import canvas
+
+_NAMED = 10
+MAX_PATHS = 500
+
+
+def paths(ax: Axes, lams: Floats, coef: Floats, names: Sequence[str], lam: float) -> None:
+    """Each coefficient's path. The largest at `lam` are coloured and named, and the rest grey."""
+    sizes = np.abs(coef).max(axis=0, initial=0)
+    order = np.lexsort([-sizes, -np.abs(coef[np.argmin(np.abs(lams - lam))])])[:MAX_PATHS]
+    others = [np.column_stack([lams, coef[:, j]]) for j in order[_NAMED:] if sizes[j]]
+    ax.add_collection(LineCollection(others, colors="0.7", linewidths=0.6))
+    entries = [(ax.plot(lams, coef[:, j])[0], names[j]) for j in order[:_NAMED]]
+    _mark_penalty(ax, lams, lam, "Coefficient times its column's SD", "Coefficient paths")
+    if entries:
+        canvas.legend(ax, entries)
+
+
+def validation(ax: Axes, lams: Floats, error: Floats, stderr: Floats | None, lam: float) -> None:
+    """The estimated error of prediction, with a band of one standard error."""
+    (line,) = ax.plot(lams, error)
+    if stderr is not None:
+        ends = error - stderr, error + stderr
+        ax.fill_between(lams, *ends, color=line.get_color(), alpha=0.2, linewidth=0)
+    _mark_penalty(ax, lams, lam, "Mean squared error", f"Cross-validation: lam = {lam:.3g}")
+
+
+def _mark_penalty(ax: Axes, lams: Floats, lam: float, y_name: str, title: str) -> None:
+    if (lams > 0).any():
+        ax.set_xscale("log")
+    if lam > 0:
+        ax.axvline(lam, **canvas.GUIDE)
+    canvas.name_axes(ax, "lam", y_name, title)
+
+
+def profile(
+    ax: canvas.Target,
+    lams: Floats,
+    values: Floats,
+    y_name: str,
+    lam: float,
+    interval: Sequence[float] | None,
+) -> Axes:
+    """A Box-Cox profile, with the best power and its 95% interval, if it has one."""
+    (panel,) = canvas.panels(1, ax)
+    (line,) = panel.plot(lams, values)
+    panel.axvline(lam, **canvas.GUIDE)
+    title = f"lam = {lam:.3g}"
+    if interval is not None:
+        low, high = np.clip(interval, lams.min(), lams.max())
+        panel.axvspan(low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        title += f", 95% interval {interval[0]:.3g} to {interval[1]:.3g}"
+    canvas.name_axes(panel, "lam", y_name, title)
+    return panel
