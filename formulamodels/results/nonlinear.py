@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.errors import listing
+from formulamodels.arrays import Floats
+from formulamodels.errors import FitError, listing, warn
 from formulamodels.estimation.nonlinear.fitting import Outcome
 from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.profile import profile_ends
 from formulamodels.estimation.nonlinear.reading import base_name, by_name
 from formulamodels.estimation.nonlinear.roles import outline, own_functions
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -61,6 +63,24 @@ class NonlinearFit(LeastSquaresFit):
                 "\n".join(["", *self._error_notes(), "", *self._estimate_notes()]),
             ]
         )
+
+    def _profile_interval(self, reach: float, required: bool) -> Floats | None:
+        if self._sandwich or self._outcome.error or self._problem.reweighting:
+            if required:
+                raise FitError("A profile needs a plain least-squares optimum. Use method='wald'.")
+            return None
+        model, best = self._model, self._outcome.descent
+        if not self._scale > 1e-13 * best.progress["response_norm"]:
+            return None  # an exact fit: its profile is rounding error
+        objective, places = model.objective(self._problem), model.layout.places.tolist()
+        ends, better = profile_ends(objective, best, places, self._scale, reach)
+        if better is not None:
+            start = dict(zip(model.names, better.point[places].tolist(), strict=True))
+            warn(
+                f"Profiling found a better fit, with a residual sum of squares of {better.rss:.6g} "
+                f"against {self.rss:.6g}, so these intervals do not hold. Refit with start={start}."
+            )
+        return ends
 
     def _roles_note(self) -> str:
         roles = self._model.roles

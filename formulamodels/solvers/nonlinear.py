@@ -105,11 +105,13 @@ class Objective:
         return replace(self, bounds=bounds)
 
     def thinned(self, size: int) -> Objective:
-        """A plain objective on at most `size` rows. The golden ratio keeps them out of step."""
-        if self.size <= size:
-            return Objective(self.tape, self.data, self.bounds)
-        rows = (np.sort(np.arange(size) * (math.sqrt(5) - 1) / 2 % 1) * self.size).astype(np.int64)
-        return Objective(self.tape, self.data.take(np.unique(rows), axis=1), self.bounds)
+        """A plain objective on at most `size` rows, spread over all of them."""
+        data = self.data if self.size <= size else self.data.take(_spread(size, self.size), axis=1)
+        return Objective(self.tape, data, self.bounds)
+
+    def within(self, span: Ints) -> Objective:
+        """A plain objective on one run of rows."""
+        return Objective(self.tape, self.data[:, span[0] : span[1]].copy(), self.bounds)
 
     def evaluate(self, point: Floats, outputs: int = 1) -> Floats:
         """A row of the model's values, and rows of derivatives up to `outputs` rows in all."""
@@ -224,6 +226,13 @@ def _one_cell(size: int, width: int) -> Cells:
     """All the rows with all the parameters: in pieces, unless no `width` is given."""
     cells = Cells(np.array([[0, size]]), np.arange(width)[None])
     return split_cells(cells) if width else cells
+
+
+@functools.lru_cache(maxsize=8)
+def _spread(count: int, size: int) -> Ints:
+    """One row from each of `count` stretches, by seeded chance: a pattern could meet the data's."""
+    edges = np.linspace(0, size, count + 1).astype(np.int64)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
 def _share_out(

@@ -286,8 +286,10 @@ class Sampler:
             if not self.is_free(term):
                 self.visit(term, None, places)
             elif not known:
-                share = 1.0 if last else self.spread(-0.7, 0.3)
-                own = wish and wish.of(wish.size * share)
+                # Constants add nothing to a change, so a term that alone varies makes all of it.
+                alone = sum(map(self.structure.varies, open_terms)) <= 1
+                whole = last or (wish is not None and wish.change & alone)
+                own = wish and wish.of(wish.size * np.where(whole, 1, self.spread(-0.7, 0.3)))
                 self.visit(term, own, places)
             else:
                 rest = known[0] if len(known) == 1 else Call("+", tuple(known))

@@ -15,7 +15,6 @@ from formulamodels.errors import (
     suggestion,
 )
 from formulamodels.estimation.nonlinear.model import NonlinearModel
-from formulamodels.estimation.nonlinear.structure import value_of
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node
@@ -48,7 +47,7 @@ def diagnose(
             problem, model, list(labels[_involved(fewest)]), "on any data like this"
         )
     triangle = objective.triangle(best.point)
-    if best.progress["stop"] == Stop.EXHAUSTED and best.progress["iterations"] < 50:
+    if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < 50:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
             "`max_iter`, or give a better `start`."
@@ -160,12 +159,11 @@ def _centring(problem: Problem, model: NonlinearModel) -> str:
 def _undefined(problem: Problem, model: NonlinearModel, point: Floats) -> FitError:
     """Name the innermost part that is not finite at a point, and the rows."""
     table, program = problem.table, model.roles.program
-    values = {input_name(j): evaluate(node, table) for j, node in enumerate(model.inputs)}
-    values |= dict(zip(program.parameters, point[model.places_by_row(table)].T, strict=True))
+    values = dict(zip(program.parameters, point[model.places_by_row(table)].T, strict=True))
     counted = True if problem.weights is None else problem.weights.values > 0
 
     def faults(node: Node) -> Bools:
-        return np.broadcast_to(~np.isfinite(value_of(node, values)) & counted, len(table))
+        return np.asarray(~np.isfinite(model.part_by_row(node, values, table)) & counted)
 
     node = program.skeleton
     rows, subject = faults(node), "The model"
@@ -175,7 +173,8 @@ def _undefined(problem: Problem, model: NonlinearModel, point: Floats) -> FitErr
             break
         node, rows = inner, faults(inner) & rows
     if rows.any() and isinstance(node, Name) and node.name not in program.parameters:
-        finite(model.inputs[list(values).index(node.name)], table.take(rows))
+        inputs = {input_name(j): each for j, each in enumerate(model.inputs)}
+        finite(inputs[node.name], table.take(rows))
     if rows.any():
         subject = f"`{as_written(node)}`"
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,22 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.errors import FitError, FormulaError, listing, quoted, warn
 from formulamodels.estimation.nonlinear.diagnosis import diagnose
-from formulamodels.estimation.nonlinear.grouped import grouped_starts, pooled, spread
+from formulamodels.estimation.nonlinear.grouped import (
+    grouped_starts,
+    pooled,
+    reference_of,
+    spread,
+    untied,
+)
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.search import Search
 from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.estimation.problem import Problem
 from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.solvers.breaks import settle, settled
-from formulamodels.solvers.nonlinear import Descent, Objective, Watcher
+from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective, Watcher
 
+MAX_ITER = 300
 # In units of the error variance, so that they are rises in -2 log-likelihood.
 _DECISIVE = 1.0  # the search's fit replaces the start's if it is better by this
 _PROPER = 10.0  # an optimum is preferred to a limit that is no optimum unless it is worse by this
@@ -39,22 +47,56 @@ def best_fit(
     start: Floats,
     search: bool | None,
     watch: Watcher | None = None,
+    reference: Floats | None = None,
 ) -> Outcome:
-    """Fit from `start`, which is NaN where not given, and search as far as `search` allows."""
+    """Fit from `start`, which is NaN where not given, and search as far as `search` allows.
+
+    For one group among many, ties go to the `reference`, and a start that is beaten is no news.
+    """
     objective, own = model.objective(problem), None
-    missing = np.isnan(start)
-    if not np.count_nonzero(missing):
+    if not math.isnan(sum(start.tolist())):
         own = objective.descend(start, model.settings, watch)
-        if search is None and watch is None and not model.levels and not in_doubt(own.progress):
-            if not model.roles.program.breaks and not np.count_nonzero(own.point * start < 0):
-                return Outcome(own)
-        own = _persevere(objective, model, own, start)
-    elif search is False:
-        names = quoted(np.array(model.layout.labels)[missing])
-        raise FormulaError(f"With `search=False`, `start` must give {names} a value.")
+        if (
+            search is None
+            and objective.is_plain
+            and watch is None
+            and _convinces(model, own, start)
+        ):
+            return Outcome(own)
+        if own.progress["stop"] == Stop.EXHAUSTED and model.settings.max_iter < MAX_ITER:
+            search = search or False  # the user asked for no more work than this
+        else:
+            own = _persevere(objective, model, own, start)
+    else:
+        check_start(model, start, search)
     if search is False and own is not None and own.sound:
         return Outcome(own)
-    return _Quest(problem, model, objective, start).outcome(own, search, watch)
+    return _Quest(problem, model, objective, start, reference).outcome(own, search, watch)
+
+
+def check_start(model: NonlinearModel, start: Floats, search: bool | None) -> None:
+    """Refuse a start with gaps that may not be searched for."""
+    if search is False and (missing := np.isnan(start)).any():
+        names = quoted(np.array(model.layout.labels)[missing])
+        raise FormulaError(f"With `search=False`, `start` must give {names} a value.")
+
+
+def _convinces(model: NonlinearModel, own: Descent, start: Floats) -> bool:
+    program = model.roles.program
+    if program.breaks or in_doubt(own.progress) or _is_exact(own):
+        return False
+    return not _crossed(own, start, program.tape.linear)
+
+
+def _is_exact(descent: Descent) -> bool:
+    return bool(descent.rss < (1e3 * descent.progress["noise"]) ** 2)
+
+
+def _crossed(own: Descent, start: Floats, linear: int) -> bool:
+    """Whether a curved parameter has clearly changed its sign, and so the curve its character."""
+    pairs = enumerate(zip(own.point.tolist(), start.tolist(), strict=True))
+    flipped = [j for j, (end, first) in pairs if j >= linear and end * first < 0]
+    return any(abs(own.point[j]) > 0.1 * abs(start[j]) for j in flipped)
 
 
 def in_doubt(progress: Any) -> Any:
@@ -90,26 +132,31 @@ class _Quest:
     """The slow path: search, choose among what is found, and diagnose a failure."""
 
     def __init__(
-        self, problem: Problem, model: NonlinearModel, objective: Objective, start: Floats
+        self,
+        problem: Problem,
+        model: NonlinearModel,
+        objective: Objective,
+        start: Floats,
+        reference: Floats | None,
     ) -> None:
         self.problem, self.model, self.objective, self.start = problem, model, objective, start
         plain, self.hint = pooled(model, objective, start)
         self.search = Search(model.roles.program, plain, model.settings.max_iter)
-        self.ties = Ties(self.search, self.hint)
+        self.ties = Ties(self.search, self.hint if reference is None else reference)
+        self.is_one_of_many = reference is not None
 
     def outcome(self, own: Descent | None, search: bool | None, watch: Watcher | None) -> Outcome:
         best, searched = own, search or (search is None and self.doubts(own))
         if searched:
             best = self.choose(own, self.found())
         assert best is not None
+        best = self.without_noise(best) if _is_exact(best) else best
         if not best.sound:
             error = diagnose(self.problem, self.model, self.objective, best, self.usual_points())
             return Outcome(best, searched, error=error)
-        rival = None
-        if not self.model.levels:
-            best = self.preferred(best)
-            rival = self.ties.rival(best.point) if searched else None
-        if own is not None and self.exceeds(own, best, _DECISIVE):
+        best = self.preferred(best)
+        rival = self.ties.rival(best.point) if searched and not self.model.levels else None
+        if own is not None and self.exceeds(own, best, _DECISIVE) and not self.is_one_of_many:
             self.warn_of(own, best)
         if watch is not None and best is not own:
             watch(best.rss, best.point)
@@ -117,6 +164,8 @@ class _Quest:
 
     def doubts(self, own: Descent | None) -> bool:
         if own is None or not own.sound or self.model.breaks:
+            return True
+        if not self.model.levels and _crossed(own, self.start, self.objective.tape.linear):
             return True
         # Only the compiled loop looks for signs of a poor fit, so it is run here, with no steps.
         cells = self.objective.cells
@@ -132,6 +181,16 @@ class _Quest:
         typical["pattern"] = max(signs["pattern"].max() - chance, own.progress["pattern"])
         return bool(in_doubt(typical))
 
+    def without_noise(self, exact: Descent) -> Descent:
+        """Zero the amplitudes that are mere rounding, in case that leaves a parameter idle."""
+        sizes = np.hypot.reduce(self.objective.triangle(exact.point), axis=0)[:-1] * exact.point
+        linear = np.concatenate([[], *self.model.layout.slots[: self.objective.tape.linear]])
+        idle = [j for j in linear.astype(int) if abs(sizes[j]) < 1e3 * exact.progress["noise"]]
+        point = exact.point.copy()
+        point[idle] = 0
+        zeroed = self.objective.descend(point, Settings(0))
+        return zeroed if idle and zeroed.progress["inflation"] > MOST_INFLATION else exact
+
     def polish(self, point: Floats) -> Descent:
         """Finish a fit on all the rows."""
         return settled(self.objective, point, self.model.settings, self.model.breaks)
@@ -141,9 +200,9 @@ class _Quest:
         found = self.search.run(self.hint)
         points = list(found.points[:6])
         if self.model.levels:
-            points = grouped_starts(
-                self.model, self.objective, self.search, self.ties.preferred(points[0])
-            )
+            common = self.ties.preferred(points[0])
+            self.hint = reference_of(self.objective, self.hint, common)
+            points = grouped_starts(self.model, self.objective, self.search, common)
         thinned = self.search.objective.size < self.objective.size
         polished: list[Descent] = []
         for place, point in enumerate(points):
@@ -185,8 +244,12 @@ class _Quest:
         return own if self.exceeds(found, own, _SIGNIFICANT) else found
 
     def preferred(self, best: Descent) -> Descent:
-        point = self.ties.preferred(best.point)
-        if point is not best.point:
+        if self.objective.cells is None:
+            point = self.ties.preferred(best.point)
+        else:
+            point, (spans, columns) = best.point.copy(), self.objective.cells
+            point[columns] = untied(self.model, self.search.whole, spans, point[columns], self.hint)
+        if (point != best.point).any():
             image = self.polish(point)
             if image.sound and not self.exceeds(image, best, 1e-4):
                 image.progress["iterations"] = best.progress["iterations"]

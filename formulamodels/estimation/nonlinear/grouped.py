@@ -6,12 +6,14 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.estimation.nonlinear.model import NonlinearModel
-from formulamodels.estimation.nonlinear.search import Search
+from formulamodels.estimation.nonlinear.search import SCORING, Search
 from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.kernels.nonlinear.layout import Settings
-from formulamodels.solvers.nonlinear import Objective
+from formulamodels.parallel import with_progress
+from formulamodels.solvers.nonlinear import Descents, Objective
 
-_SEARCHED_CELLS = 8
+_SEARCHED_CELLS = 4
+_AT_ONCE = 512  # spans, each with the whole stock
 
 
 def pooled(model: NonlinearModel, objective: Objective, start: Floats) -> tuple[Objective, Floats]:
@@ -44,43 +46,75 @@ def grouped_starts(
     program, plain, (spans, columns) = model.roles.program, search.whole, objective.cells
     seeds = [common]
     large = np.flatnonzero(spans[:, 1] - spans[:, 0] > len(common))
-    for first, last in spans[large[:: len(large) // _SEARCHED_CELLS + 1]]:
-        rows = Objective(plain.tape, plain.data[:, first:last].copy(), plain.bounds)
+    for span in spans[large[:: len(large) // _SEARCHED_CELLS + 1]]:
+        rows = plain.within(span)
         if len(rows.data) == plain.tape.inputs + 1 or rows.data[-1].any():
             alone = Search(program, rows, search.max_iter)
             best = alone.run(np.full(len(common), np.nan)).one(0)
             seeds += [Ties(alone, common).preferred(best.point)] if best.sound else []
     shared = np.array([name not in model.roles.groups for name in program.parameters])
-    starts = []
+    starts, stock = [], search.draw({})[:64]
     for seed in seeds if shared.any() else seeds[:1]:
         bounds = objective.bounds[:, columns].transpose(1, 0, 2).copy()
         bounds[:, :, shared] = seed[shared]
-        points, rss = _best_in_each(search, spans, bounds, np.array([seed, *seeds]))
+        points, rss, _ = best_in_each(plain, spans, bounds, np.array([seed, *seeds]), stock)
         start = spread(model, seed[None])[0]
         start[columns] = points
-        starts.append((rss, start))
+        starts.append((rss.sum(), start))
     starts.sort(key=lambda pair: pair[0])
     return [spread(model, common[None])[0], *(start for _, start in starts[:2])]
 
 
-def _best_in_each(
-    search: Search, spans: Ints, bounds: Floats, seeds: Floats
-) -> tuple[Floats, float]:
-    """Fit each run of rows from the seeds and from drawn candidates. Ties go to the first seed."""
-    plain, runs = search.whole, np.arange(len(spans))
-    drawn = search.draw({})
-    scores = [
-        plain.descend_each(
-            np.tile(point, (len(spans), 1)), Settings(0, projecting=True, rough=1.0), spans, bounds
-        ).progress["rss"]
-        for point in drawn
-    ]
-    starts = [
-        *(np.tile(seed, (len(spans), 1)) for seed in seeds),
-        *drawn[np.argsort(scores, axis=0)[:4]],
-    ]
-    settings = Settings(30, projecting=True, rough=1e-8)
-    fits = [plain.descend_each(start, settings, spans, bounds) for start in starts]
-    rss = np.array([fit.progress["rss"] for fit in fits])
-    first_best = np.argmax(rss <= rss.min(axis=0) * (1 + 1e-4), axis=0)
-    return np.array([fit.points for fit in fits])[first_best, runs], float(rss.min(axis=0).sum())
+def reference_of(plain: Objective, start: Floats, common: Floats) -> Floats:
+    """What the groups' ties should be near: the start, or else the shape of the pooled fit."""
+    shape = np.where(np.arange(len(common)) < plain.tape.linear, np.nan, common)
+    return np.where(np.isnan(start), shape, start)
+
+
+def untied(
+    model: NonlinearModel, plain: Objective, spans: Ints, points: Floats, reference: Floats
+) -> Floats:
+    """Each span's point, or else its tied image that is nearest the `reference`."""
+
+    def ties_in(run: int) -> Ties:
+        return Ties(Search(model.roles.program, plain.within(spans[run]), 1), reference)
+
+    points = points.copy()
+    if len(points):
+        longest = int(np.diff(spans).argmax())
+        for run in np.flatnonzero(ties_in(longest).astray(points[longest], points)).tolist():
+            points[run] = ties_in(run).preferred(points[run])
+    return points
+
+
+def best_in_each(
+    plain: Objective, spans: Ints, bounds: Floats | None, seeds: Floats, stock: Floats
+) -> tuple[Floats, Floats, Ints]:
+    """Fit each span of rows from the `seeds`, and from the best of a `stock` of candidates.
+
+    Gives each span's best point, where ties go to the first seed, its sum of squares, and how
+    many of the starts reached that.
+    """
+
+    def from_each(starts: Floats, runs: slice, settings: Settings) -> Descents:
+        count = starts.shape[1]
+        own = None if bounds is None else bounds[runs].repeat(count, axis=0)
+        jobs = starts.reshape(-1, starts.shape[2])
+        return plain.descend_each(jobs, settings, spans[runs].repeat(count, axis=0), own)
+
+    def best_of(runs: slice) -> tuple[Floats, Floats, Ints]:
+        count = len(spans[runs])
+        scores = from_each(np.tile(stock, (count, 1, 1)), runs, SCORING).progress["rss"]
+        picks = stock[np.argsort(scores.reshape(count, -1), axis=1)[:, [0, 1, 3, 7]]]
+        starts = np.concatenate([np.tile(seeds, (count, 1, 1)), picks], axis=1)
+        fits = from_each(starts, runs, Settings(30, projecting=True, rough=1e-7))
+        rss = fits.progress["rss"].reshape(count, -1)
+        reached = rss <= rss.min(axis=1, keepdims=True) * (1 + 1e-5)
+        points = fits.points.reshape(starts.shape)[np.arange(count), reached.argmax(axis=1)]
+        return points, rss.min(axis=1), reached.sum(axis=1)
+
+    pieces = [slice(first, first + _AT_ONCE) for first in range(0, len(spans), _AT_ONCE)]
+    points, rss, agreeing = zip(
+        *with_progress(map(best_of, pieces), len(pieces), "searching"), strict=True
+    )
+    return np.concatenate(points), np.concatenate(rss), np.concatenate(agreeing)

@@ -14,12 +14,14 @@ from formulamodels.data.factor import Factor, recode
 from formulamodels.data.table import Table
 from formulamodels.errors import ConvergenceError
 from formulamodels.estimation.nonlinear.roles import Roles
+from formulamodels.estimation.nonlinear.structure import value_of
 from formulamodels.estimation.problem import Problem, Solution
 from formulamodels.formula.tree import Node
 from formulamodels.kernels.nonlinear.layout import Settings
 from formulamodels.solvers.breaks import settled
 from formulamodels.solvers.nonlinear import Cells, Descent, Objective, split_cells
 from formulamodels.solvers.triangle import fold
+from formulamodels.symbolic.tape import input_name
 
 
 class Layout(NamedTuple):
@@ -74,6 +76,16 @@ class NonlinearModel:
         mean = np.empty(len(table))
         mean[rows] = objective.evaluate(self.point(coef))[0]
         return mean
+
+    def mean_by_row(self, coef: Floats, table: Table) -> Floats:
+        """The value of a model without groups, where each row has its own row of `coef`."""
+        values = dict(zip(self.names, coef.T, strict=True))
+        return self.part_by_row(self.roles.program.skeleton, values, table)
+
+    def part_by_row(self, part: Node, values: dict[str, Floats], table: Table) -> Floats:
+        """Work out part of the skeleton with NumPy, given the parameters' values in each row."""
+        inputs = {input_name(j): evaluate(node, table) for j, node in enumerate(self.inputs)}
+        return np.broadcast_to(value_of(part, values | inputs), len(table))
 
     def gradient(self, coef: Floats, table: Table) -> Floats:
         """The derivatives of `mean`, rows by coefficients."""

@@ -54,8 +54,8 @@ def declared_names(
         raise FormulaError('`parameters` is a list of names, such as ["a", "k"].')
     whole = [n for n, value in fixed.items() if base_name(n) == n and np.ndim(value) == 0]
     whole = [name for name in whole if not isinstance(fixed[name], Mapping)]
-    named = [*start, *map(str, () if listed is None else listed), *fixed]
-    return tuple(base_name(name) for name in named if name not in whole), tuple(whole)
+    named = [*start, *map(str, () if listed is None else listed)]
+    return tuple(map(base_name, named)), tuple(whole)
 
 
 def read_problem(
@@ -79,10 +79,15 @@ def read_problem(
 def check_enough_rows(rows: int, names: Sequence[str]) -> None:
     """Refuse fewer rows than coefficients."""
     if rows < len(names):
-        raise DataError(
-            f"There {'is 1 row' if rows == 1 else f'are {rows} rows'} to fit, too few for "
-            f"{len(names)} parameters. Add rows, or hold some parameters with `fixed=`."
-        )
+        raise too_few_rows(rows, names)
+
+
+def too_few_rows(rows: int, names: Sequence[str]) -> DataError:
+    """The refusal of fewer rows than coefficients."""
+    return DataError(
+        f"There {'is 1 row' if rows == 1 else f'are {rows} rows'} to fit, too few for "
+        f"{len(names)} parameters. Add rows, or hold some parameters with `fixed=`."
+    )
 
 
 def read_start(model: NonlinearModel, start: Mapping[str, Any]) -> Floats:
@@ -116,12 +121,14 @@ def _model(
     levels = {name: as_groups(name, table.columns[name])[:0] for name in roles.groups.values()}
     held = {n: _number("fixed", n, value) for n, value in _by_level("fixed", fixed, roles, levels)}
     layout = _layout(roles, levels, held) if levels else _plain_model(roles, settings).layout
-    ends = {label: (-math.inf, math.inf) for label in [*layout.labels, *held]}
+    ends = dict.fromkeys([*layout.labels, *held], (-math.inf, math.inf))
     for label, pair in _by_level("bounds", bounds, roles, levels):
         if label not in ends:
             raise FormulaError(f"`{label}` in `bounds` is no parameter.{suggestion(label, ends)}")
         ends[label] = _range(label, pair)
     for label, value in held.items():
+        if label not in layout.labels and label != base_name(label):
+            raise FormulaError(f"`{label}` in `fixed` is no parameter.")
         if not ends[label][0] <= value <= ends[label][1]:
             raise FormulaError(f"`{label}` is fixed at {value:g}, which is outside its bounds.")
         ends[label] = (value, value)

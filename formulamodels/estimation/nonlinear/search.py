@@ -24,6 +24,8 @@ _FINALISTS = 4  # of each round
 _ROUNDS = 12
 _SAME = 1e-6  # sums of squares as near as this belong to one optimum
 
+SCORING = Settings(0, projecting=True, rough=1.0)
+
 
 class Search:
     """One search. Its chance is seeded, so the same problem always gives the same fit."""
@@ -111,7 +113,7 @@ class Search:
 
     def score(self, points: Floats) -> Descents:
         """Solve for the linear parameters of each point, and give its sum of squares."""
-        return self.objective.descend_each(points, Settings(0, projecting=True, rough=1.0))
+        return self.objective.descend_each(points, SCORING)
 
     def short_fits(self, batches: list[Floats]) -> Descents:
         """Iterate a little from the best candidates of each batch, and from some lesser ones."""

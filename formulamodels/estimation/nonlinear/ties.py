@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Bools, Floats
 from formulamodels.estimation.nonlinear.search import Search
 from formulamodels.estimation.nonlinear.structure import terms_of
 from formulamodels.kernels.nonlinear.layout import Settings
@@ -48,6 +48,25 @@ class Ties:
                     if np.allclose(image[[j, i]], point[[i, j]], rtol=1e-3, atol=0):
                         return None if np.allclose(image, point, rtol=1e-3, atol=0) else image
         return None
+
+    def astray(self, example: Floats, points: Floats) -> Bools:
+        """Which points may have a tie nearer the start, if they have those of an `example`."""
+        curved, start = self.curved, self.start
+        found = np.zeros(len(points), bool)
+        for place, half_turn in self.phases(example).items():
+            found |= np.abs(points[:, place] - start[place]) > half_turn / 2
+        # Moves made on the places themselves show what goes where, and with which sign.
+        marks = np.arange(1.0, len(example) + 1)
+        for move in [*self.reflections(marks), *self.exchanges(marks), *self.swaps(marks)]:
+            order, signs = np.abs(move).astype(int) - 1, np.sign(move)
+            apart = [
+                np.abs(each - start)[:, curved] / (np.abs(each) + np.abs(start))[:, curved]
+                for each in (points, points[:, order] * signs)
+            ]
+            nearer = np.nansum(apart[1] ** 2, axis=1) < np.nansum(apart[0] ** 2, axis=1)
+            if (nearer & ~found).any() and self.tied(example, [example[order] * signs], 12):
+                found |= nearer
+        return found
 
     def tied(self, point: Floats, moves: list[Floats], iterations: int = 0) -> list[Floats]:
         """Those moves that fit as well as the point, once their linear parameters are solved for."""

@@ -29,6 +29,7 @@ _STATIONARY = 1e-8
 # The last step goes unchecked if it changes no estimate by more than the first of these, so that
 # standard errors have eight digits, and the step after it would be less than the second.
 _LAST_CHANGE, _NEXT_CHANGE = 2e-9, 2e-12
+_MOST_REJECTIONS = 40  # each at least halves the step
 _MEMORY = 0.7  # of the metric: it stops a parameter from running to where it has no effect
 
 
@@ -63,13 +64,17 @@ def advance(
     fall = progress.rss - rss
     if accepted:
         _move(state, progress, solved, triangle, rss)
+    progress.rejections = 0 if accepted else progress.rejections + 1
     _resize_region(state.parameters, progress, settings, fall)
-    for attempt in range(40):
+    for attempt in range(_MOST_REJECTIONS):
         hold_at_bounds(state)
         solve(state, 0.0)
         if accepted and attempt == 0:
             _test_convergence(state, progress, settings)
-        if progress.stop == Stop.RUNNING and finishing and progress.gain >= gain_before:
+        stuck = (progress.rejections > _MOST_REJECTIONS) | (
+            finishing & (progress.gain >= gain_before)
+        )
+        if stuck & (progress.stop == Stop.RUNNING):
             progress.stop = _verdict(progress)
         if progress.stop != Stop.RUNNING or _propose(state, progress, settings):
             break
@@ -121,7 +126,8 @@ def _test_convergence(state: State, progress: Any, settings: Settings) -> None:
         yardstick = abs(parameters[j].value) + 1e-3 * math.sqrt(progress.rss) / parameters[j].norm
         change = max(change, abs(parameters[j].step) / yardstick if parameters[j].step else 0.0)
     foreseen = change * (min(1.0, change / progress.change) if progress.iterations else 1.0)
-    progress.gain, progress.change = foresee(state)[0], change
+    gain = foresee(state)[0]
+    progress.gain, progress.change = gain if math.isfinite(gain) else math.inf, change
     small = (change <= _LAST_CHANGE) & (foreseen <= _NEXT_CHANGE)
     if small & (progress.gain <= 1e-12 * progress.rss):
         meets_bound(parameters)

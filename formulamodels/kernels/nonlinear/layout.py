@@ -97,6 +97,7 @@ PROGRESS = np.dtype(
     [
         ("stop", np.int64),
         ("iterations", np.int64),
+        ("rejections", np.int64),  # of trial points since the last iteration
         ("rss", np.float64),
         ("gain", np.float64),  # the fall in `rss` that a full Gauss-Newton step promises
         ("promise", np.float64),  # the fall that the trial step promises

@@ -28,18 +28,19 @@ def pattern_along(predictor: Floats, residuals: Floats, bins: Floats) -> float:
     Rows go into bins by the predictor, which needs no sort, and products of residuals are summed
     within bins and between adjacent ones.
     """
-    lowest, highest = math.inf, -math.inf
+    lowest, highest, mean = math.inf, -math.inf, 0.0
     for value in predictor:
         if math.isfinite(value):
-            lowest, highest = min(lowest, value), max(highest, value)
+            lowest, highest, mean = min(lowest, value), max(highest, value), mean + value
     if not lowest < highest:
         return 0.0
     bins = bins[: 4 * len(predictor)]
     clear(bins)
-    last = len(bins) - 1.0
-    density = last / (highest - lowest)
+    last, density = len(bins) - 1.0, 1 / (highest - lowest)
+    crowded = (mean / len(predictor) - lowest) * density < 0.25  # at the low end, as doses are
     for i in range(len(predictor)):
         place = (predictor[i] - lowest) * density
+        place = last * (math.sqrt(math.sqrt(place)) if crowded else place)
         index = int(min(place, last)) if place > 0 else 0
         bins[index, 0] += 1.0
         bins[index, 1] += residuals[i]

@@ -1,0 +1,145 @@
+"""Fit one model to many groups of rows, in the compiled loop.
+
+A search of each group would take milliseconds. So all are first fitted from one start, those in
+doubt are tried again from a common stock of candidates, and only what is left is searched alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.errors import Error
+from formulamodels.estimation.nonlinear.fitting import best_fit, in_doubt
+from formulamodels.estimation.nonlinear.grouped import best_in_each, reference_of, untied
+from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.search import Search
+from formulamodels.estimation.nonlinear.ties import Ties
+from formulamodels.estimation.problem import Problem
+from formulamodels.kernels.nonlinear.layout import Settings
+from formulamodels.parallel import with_progress
+from formulamodels.solvers.nonlinear import Descents, is_sound
+
+_SEARCHED = 3  # groups that are searched alone, to supply starts for the others
+_FEW = 8  # so few groups in doubt are simply searched alone
+
+
+def fit_groups(
+    problem: Problem, model: NonlinearModel, spans: Ints, start: Floats, search: bool | None
+) -> tuple[Descents, dict[int, str]]:
+    """Fit each span of the problem's rows, and give the reasons of those that fail."""
+    batch = _Batch(problem, model, spans, start)
+    fits, alone = batch.together(search)
+    failures = {}
+    for group in with_progress(np.flatnonzero(alone).tolist(), int(alone.sum()), "searching"):
+        rows = rows_of(problem, slice(*spans[group]))
+        try:
+            outcome = best_fit(rows, model, start, search, reference=batch.reference)
+            error: Error | None = outcome.error
+        except Error as raised:
+            error = raised
+        if error is None:
+            for array, value in zip(fits, outcome.descent, strict=True):
+                array[group] = value
+        else:
+            failures[group] = str(error)
+    return fits, failures
+
+
+def rows_of(problem: Problem, rows: slice | Ints) -> Problem:
+    """The problem on some of its rows."""
+    weights = problem.weights and replace(problem.weights, values=problem.weights.values[rows])
+    table, response = problem.table.take(rows), problem.response[rows]
+    return replace(problem, table=table, response=response, weights=weights)
+
+
+class _Batch:
+    def __init__(self, problem: Problem, model: NonlinearModel, spans: Ints, start: Floats) -> None:
+        self.model, self.spans, self.start = model, spans, start
+        self.objective = model.objective(problem)
+        self.given = not np.isnan(start).any()
+        self.searches = [self.search_of(span) for span in spans[:: -(-len(spans) // _SEARCHED)]]
+        self.reference, self.seeds = start, start[None]
+
+    def search_of(self, span: Ints) -> Search:
+        rows = self.objective.within(span)
+        return Search(self.model.roles.program, rows, self.model.settings.max_iter)
+
+    def together(self, search: bool | None) -> tuple[Descents, Bools]:
+        """The fits from common starts, and which groups must still be fitted alone."""
+        settings = self.model.settings
+        if not self.given:
+            self.find_seeds()
+            settings = settings._replace(projecting=True, halving=False)
+        starts = np.tile(self.seeds[0], (len(self.spans), 1))
+        fits = self.objective.descend_each(starts, settings, self.spans, label="fitting")
+        if search is not None:
+            return fits, ~is_sound(fits.progress) | search
+        doubtful = in_doubt(fits.progress)
+        structure = self.searches[0].structure
+        if not self.given and (structure.angles or len(structure.curved) > 3):
+            doubtful |= self.worse_than_searched(fits)
+        if doubtful.sum() > _FEW and not structure.angles and len(structure.curved) <= 3:
+            doubtful[doubtful] = ~self.try_again(fits, np.flatnonzero(doubtful))
+        doubtful |= self.past_infinity(fits, ~doubtful)
+        self.untie(fits, ~doubtful)
+        return fits, doubtful
+
+    def find_seeds(self) -> None:
+        """Search the pooled rows and a few groups. Ties go the way of the pooled fit."""
+        pooled = Search(self.model.roles.program, self.objective, self.model.settings.max_iter)
+        found = [(search, search.run(self.start).one(0)) for search in [pooled, *self.searches]]
+        sound = [pair for pair in found if pair[1].sound] or found
+        reference = Ties(sound[0][0], self.start).preferred(sound[0][1].point)
+        self.reference = reference_of(self.objective, self.start, reference)
+        self.seeds = np.array([Ties(s, self.reference).preferred(best.point) for s, best in sound])
+        self.typical = max(best.progress["unexplained"] for _, best in found[1:])
+
+    def worse_than_searched(self, fits: Descents) -> Bools:
+        return np.asarray(fits.progress["unexplained"] > 3 * self.typical)
+
+    def try_again(self, fits: Descents, groups: Ints) -> Bools:
+        """Improve some fits from a stock of candidates. Tells which several starts agree on."""
+        count = 16 * len(self.searches[0].structure.curved) ** 2 + 1
+        stock = np.concatenate([search.draw({})[:count] for search in self.searches])
+        spans = self.spans[groups]
+        points, rss, agreeing = best_in_each(self.objective, spans, None, self.seeds, stock)
+        own = fits.progress[groups]
+        variance = rss / np.maximum(spans[:, 1] - spans[:, 0] - len(self.start), 1)
+        better = ~is_sound(own) | (own["rss"] - rss > (variance if self.given else 1e-6 * rss))
+        self.refit(fits, groups[better], points[better])
+        now = fits.progress[groups]
+        return np.asarray(is_sound(now) & ((agreeing > 1) | ~in_doubt(now)))
+
+    def past_infinity(self, fits: Descents, settled: Bools) -> Bools:
+        """Which fits have a vague negative parameter that runs off if it is made positive."""
+        rows = self.spans[:, 1] - self.spans[:, 0]
+        sigma = np.sqrt(fits.progress["rss"] / np.maximum(rows - len(self.start), 1))
+        suspect = np.zeros(len(rows), bool)
+        for place in range(self.objective.tape.linear, len(self.start)):
+            groups = np.flatnonzero(settled & (fits.points[:, place] < 0))
+            stderr = np.hypot.reduce(fits.roots[groups, place], axis=1) * sigma[groups]
+            groups = groups[fits.points[groups, place] > -2 * stderr]
+            if len(groups) and not self.start[place] < 0:
+                starts = fits.points[groups]
+                starts[:, place] *= -1
+                settings = Settings(200, projecting=True)
+                flipped = self.objective.descend_each(starts, settings, self.spans[groups])
+                suspect[groups] |= ~is_sound(flipped.progress)
+        return suspect
+
+    def untie(self, fits: Descents, settled: Bools) -> None:
+        """Move each fit that has a tied image nearer the reference to that image."""
+        groups = np.flatnonzero(settled)
+        points = untied(
+            self.model, self.objective, self.spans[groups], fits.points[groups], self.reference
+        )
+        moved = (points != fits.points[groups]).any(axis=1)
+        self.refit(fits, groups[moved], points[moved])
+
+    def refit(self, fits: Descents, groups: Ints, starts: Floats) -> None:
+        again = self.objective.descend_each(starts, self.model.settings, self.spans[groups])
+        for array, values in zip(fits, again, strict=True):
+            array[groups] = values

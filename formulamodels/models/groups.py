@@ -1,0 +1,155 @@
+"""The same nonlinear model on every group of a table."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import quiet
+from formulamodels.data.grouping import group_rows
+from formulamodels.data.sample import _chosen as chosen_rows
+from formulamodels.data.sample import read_sample, row_expression, row_values
+from formulamodels.data.source import Source, snapshot
+from formulamodels.errors import DataError, FormulaError, suggestion, warn
+from formulamodels.estimation.nonlinear.batch import fit_groups, rows_of
+from formulamodels.estimation.nonlinear.fitting import check_start
+from formulamodels.estimation.nonlinear.reading import (
+    Values,
+    by_name,
+    declared_names,
+    read_problem,
+    read_start,
+    too_few_rows,
+)
+from formulamodels.estimation.nonlinear.roles import Roles, assign_roles, outline, own_functions
+from formulamodels.estimation.reweighting.options import read_reweighting
+from formulamodels.formula.functions import SUMMARIES
+from formulamodels.formula.tree import Call, walk
+from formulamodels.models.nonlinear import nls, read_settings
+from formulamodels.results.fit import Recipe, recipe
+from formulamodels.results.group_tables import Groups, Stacked, one_by_one, stacked
+from formulamodels.results.groups import GroupFits
+
+
+@quiet
+def nls_by(
+    formula: str, data: Any, by: str | Sequence[str], start: Values | None = None, **options: Any
+) -> GroupFits:
+    """Fit the same nonlinear model to each group of rows.
+
+    Parameters
+    ----------
+    formula, data, start
+        As for `nls`. One `start` serves all groups, and none is needed.
+    by
+        The column, or the columns, whose values make the groups.
+    **options
+        Any other argument of `nls`.
+
+    Returns
+    -------
+    GroupFits
+        A mapping from group to fit, with tables of all the estimates. A group that cannot be
+        fitted has NaN in them and its reason in `failures`, and one warning names them all.
+
+    Examples
+    --------
+    >>> fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", fm.datasets.load("Puromycin"), "state")
+    >>> fits.coef.round(3)
+                    Vm      K
+    state
+    treated    212.684  0.064
+    untreated  160.280  0.048
+    """
+    source = snapshot(data)
+    call = recipe(nls, formula, source, **_with_defaults(options | {"start": start}))
+    columns = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
+    if not columns or not all(isinstance(name, str) for name in columns):
+        raise FormulaError("`by` is the name of a column, or a list of names.")
+    subset = call.options["subset"]
+    wanted = None if subset is None else chosen_rows(source, subset)
+    call.options["subset"] = None
+    for argument in ("weights", "sd"):
+        given = call.options[argument]
+        if not isinstance(given, str) and np.ndim(given) == 1:
+            call.options[argument] = row_values(argument, given, source)
+    groups = Groups(call, columns, *group_rows(source, columns, wanted))
+    if not len(groups.keys):
+        raise DataError("There are no rows left to fit: none that is chosen has a group.")
+    fits = GroupFits(groups, _fit_all(groups))
+    if failures := fits.failures:
+        key, reason = next(iter(failures.items()))
+        warn(
+            f"{len(failures)} of {len(groups.keys)} groups could not be fitted, and are NaN; "
+            f"`failures` has the reasons. For {key!r}: {reason}"
+        )
+    return fits
+
+
+def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    accepted = inspect.signature(nls).parameters
+    defaults = {name: a.default for name, a in accepted.items() if a.default is not a.empty}
+    for name in options.keys() - defaults.keys():
+        raise FormulaError(f"`{name}` is no argument of `nls`.{suggestion(name, defaults)}")
+    return defaults | options
+
+
+def _fit_all(groups: Groups) -> Stacked:
+    _, formula, source, options = groups.call
+    settings = read_settings(options["method"], options["max_iter"], options["search"])
+    start, fixed, bounds = (by_name(name, options[name]) for name in ("start", "fixed", "bounds"))
+    declared = declared_names(start, options["parameters"], fixed)
+    roles = assign_roles(formula, options["functions"], source, *declared)
+    if not _is_plain(groups.call, roles):
+        return one_by_one(groups)
+    wanted = None if groups.codes.min() >= 0 else groups.codes >= 0
+    try:
+        sample = read_sample(source, roles.columns, wanted, options["weights"], options["sd"])
+        problem, model = read_problem(roles, sample, bounds, fixed, settings)
+    except DataError:  # the fault may lie in one group, and should cost the others nothing
+        return one_by_one(groups)
+    first = read_start(model, start)
+    check_start(model, first, options["search"])
+    codes = groups.codes[problem.table.positions]
+    counted = None if problem.weights is None else problem.weights.values > 0
+    counts = np.bincount(codes, counted, len(groups.keys)).astype(np.int64)
+    fitted = counts >= len(model.names)
+    problem = (
+        rows_of(problem, np.argsort(codes, kind="stable"))
+        if (np.diff(codes) < 0).any()
+        else problem
+    )
+    sizes = np.bincount(codes, minlength=len(counts))
+    spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])[fitted]
+    failures = {
+        g: str(too_few_rows(counts[g], model.names)) for g in np.flatnonzero(~fitted).tolist()
+    }
+    if not len(spans):
+        return one_by_one(groups)
+    descents, reasons = fit_groups(problem, model, spans, first, options["search"])
+    places = np.flatnonzero(fitted)
+    failures |= {int(places[job]): reason for job, reason in reasons.items()}
+    return stacked(problem, model, descents, places, counts, np.sort(codes), failures)
+
+
+def _is_plain(call: Recipe, roles: Roles) -> bool:
+    """Whether one frozen model serves all groups, and least squares is all there is to do."""
+    _, formula, source, options = call
+    if roles.groups or roles.program.breaks or options["trace"]:
+        return False
+    if read_reweighting(*(options[name] for name in ("weights", "sd", "correlation", "loss"))):
+        return False
+    expanded, _ = outline(formula, own_functions(options["functions"]))
+    return not any(map(_has_summary, [expanded.left, expanded.right, *_rules(options, source)]))
+
+
+def _rules(options: dict[str, Any], source: Source) -> list[Any]:
+    texts = [options[name] for name in ("weights", "sd") if isinstance(options[name], str)]
+    return [row_expression(text, source) for text in texts]
+
+
+def _has_summary(node: Any) -> bool:
+    return any(isinstance(part, Call) and part.function in SUMMARIES for part in walk(node))

@@ -1,0 +1,135 @@
+"""The numbers behind a fit by groups, stacked with a row for each group."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.errors import DataError, FitError
+from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.problem import Problem
+from formulamodels.parallel import with_progress
+from formulamodels.results.fit import Recipe
+from formulamodels.results.nonlinear import NonlinearFit
+from formulamodels.solvers.nonlinear import Descents
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """A call of `nls`, and the group of each row of its table, or -1."""
+
+    call: Recipe
+    by: list[str]
+    codes: Ints
+    keys: pd.Index[Any]
+
+    @functools.cached_property
+    def _frame(self) -> pd.DataFrame:
+        return self.call.source.to_pandas()
+
+    @functools.cached_property
+    def _rows(self) -> list[Ints]:
+        return rows_by_group(self.codes, len(self.keys))
+
+    def fit(self, group: int, **changes: Any) -> NonlinearFit:
+        """Call `nls` on one group's rows."""
+        rows, options = self._rows[group], self.call.options | changes
+        for name in ("weights", "sd"):
+            if not isinstance(options[name], str) and np.ndim(options[name]) == 1:
+                options[name] = options[name][rows]
+        fit: NonlinearFit = self.call.function(self.call.formula, self._frame.take(rows), **options)
+        return fit
+
+
+def rows_by_group(codes: Ints, count: int) -> list[Ints]:
+    """The positions of each group's rows."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.searchsorted(codes[order], np.arange(count)))[1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Stacked:
+    """Estimates, roots of their covariances and `glance` statistics; NaN for `failures`.
+
+    Groups that were fitted together have their common `problem`. Others have their own `fits`.
+    """
+
+    names: tuple[str, ...]
+    coef: Floats
+    roots: Floats
+    df: Floats
+    statistics: dict[str, Floats]
+    failures: dict[int, str]
+    problem: Problem | None = None
+    fits: dict[int, NonlinearFit] = field(default_factory=dict)
+
+
+def stacked(
+    problem: Problem,
+    model: NonlinearModel,
+    descents: Descents,
+    places: Ints,
+    nobs: Ints,
+    codes: Ints,
+    failures: dict[int, str],
+) -> Stacked:
+    """Stack the compiled loop's fits of the groups at `places`. `codes` has each row's group."""
+
+    def spread(values: Floats) -> Floats:
+        full = np.full((len(nobs), *values.shape[1:]), np.nan)
+        full[places] = values
+        full[list(failures)] = np.nan
+        return full
+
+    order, known, weights = model.layout.places, problem.known_sd, problem.weights
+    rss, df = spread(descents.progress["rss"]), nobs - len(order)
+    sigma = np.sqrt(rss / np.where(df > 0, df, np.nan))
+    logs = 0.0 if weights is None else np.log(np.where(weights.values > 0, weights.values, 1))
+    log_weights = 0.0 if weights is None else np.bincount(codes, logs, len(nobs))
+    loglik = (
+        log_weights - nobs * np.log(2 * np.pi) - (rss if known else nobs * (1 + np.log(rss / nobs)))
+    ) / 2
+    unexplained, count = spread(descents.progress["unexplained"]), len(order) + (not known)
+    statistics = {
+        "r2": 1 - unexplained,
+        "adj_r2": 1 - unexplained * (nobs - 1) / df,
+        "sigma": sigma,
+        "loglik": loglik,
+        "aic": 2 * count - 2 * loglik,
+        "bic": np.log(nobs) * count - 2 * loglik,
+        "rss": rss,
+        "df_resid": np.maximum(df, 0),
+        "nobs": nobs,
+    }
+    roots = spread(descents.roots[:, order]) * (1.0 if known else sigma[:, None, None])
+    coef, tests_df = spread(descents.points[:, order]), np.where(known, np.inf, df)
+    return Stacked(model.names, coef, roots, tests_df, statistics, failures, problem)
+
+
+def one_by_one(groups: Groups) -> Stacked:
+    """Call `nls` for each group, and stack the results."""
+    count, fits, errors = len(groups.keys), {}, {}
+    for group in with_progress(range(count), count, "fitting"):
+        try:
+            fits[group] = groups.fit(group)
+        except (DataError, FitError) as error:
+            errors[group] = error
+    if not fits and isinstance(errors[0], DataError):
+        raise errors[0]
+    names = tuple(dict.fromkeys(name for fit in fits.values() for name in fit.coef.index))
+    width = max((fit._root.shape[1] for fit in fits.values()), default=0)
+    coef, df = np.full((count, len(names)), np.nan), np.full(count, np.nan)
+    roots = np.full((count, len(names), width), np.nan)
+    for group, fit in fits.items():
+        own = [names.index(name) for name in fit.coef.index]
+        coef[group, own], df[group] = fit._estimates, fit._df
+        roots[group, own] = np.pad(fit._root, [(0, 0), (0, width - fit._root.shape[1])])
+    glances = pd.DataFrame([fit.glance().iloc[0] for fit in fits.values()], list(fits))
+    statistics = {str(name): c.to_numpy() for name, c in glances.reindex(range(count)).items()}
+    failures = {group: str(error) for group, error in errors.items()}
+    return Stacked(names, coef, roots, df, statistics, failures, fits=fits)
