@@ -14,7 +14,7 @@ from formulamodels.models.anova import anova
 from formulamodels.models.degree import DegreeSelection, select_degree
 from formulamodels.models.groups import nls_by
 from formulamodels.models.jacobian import jacobian
-from formulamodels.models.linear import lm, model_matrix, wls
+from formulamodels.models.linear import gls, lm, model_matrix, wls
 from formulamodels.models.nonlinear import nls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
 from formulamodels.results.groups import GroupFits
@@ -43,6 +43,7 @@ __all__ = [
     "bridge",
     "datasets",
     "elastic_net",
+    "gls",
     "jacobian",
     "lasso",
     "lm",
