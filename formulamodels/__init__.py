@@ -10,7 +10,7 @@ from formulamodels.errors import (
     FormulaError,
     IdentifiabilityError,
 )
-from formulamodels.models.anova import anova
+from formulamodels.models.anova import anova, compare
 from formulamodels.models.degree import DegreeSelection, select_degree
 from formulamodels.models.groups import nls_by
 from formulamodels.models.jacobian import jacobian
@@ -41,6 +41,7 @@ __all__ = [
     "RidgeFit",
     "anova",
     "bridge",
+    "compare",
     "datasets",
     "elastic_net",
     "gls",
