@@ -17,6 +17,15 @@ from formulamodels.models.jacobian import jacobian
 from formulamodels.models.linear import gls, lm, model_matrix, wls
 from formulamodels.models.nonlinear import nls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
+from formulamodels.models.variance import (
+    cor_ar1,
+    var_const_power,
+    var_exp,
+    var_ident,
+    var_model,
+    var_power,
+    var_replicates,
+)
 from formulamodels.results.groups import GroupFits
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
@@ -42,6 +51,7 @@ __all__ = [
     "anova",
     "bridge",
     "compare",
+    "cor_ar1",
     "datasets",
     "elastic_net",
     "gls",
@@ -53,5 +63,11 @@ __all__ = [
     "nls_by",
     "ridge",
     "select_degree",
+    "var_const_power",
+    "var_exp",
+    "var_ident",
+    "var_model",
+    "var_power",
+    "var_replicates",
     "wls",
 ]
