@@ -17,6 +17,7 @@ from formulamodels.models.jacobian import jacobian
 from formulamodels.models.linear import gls, lm, model_matrix, wls
 from formulamodels.models.nonlinear import nls
 from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
+from formulamodels.models.transformations import Linearization, boxcox, linearize, stabilize
 from formulamodels.models.variance import (
     cor_ar1,
     var_const_power,
@@ -44,11 +45,13 @@ __all__ = [
     "HypothesisTest",
     "IdentifiabilityError",
     "LinearFit",
+    "Linearization",
     "NonlinearFit",
     "PathFit",
     "PenalisedFit",
     "RidgeFit",
     "anova",
+    "boxcox",
     "bridge",
     "compare",
     "cor_ar1",
@@ -57,12 +60,14 @@ __all__ = [
     "gls",
     "jacobian",
     "lasso",
+    "linearize",
     "lm",
     "model_matrix",
     "nls",
     "nls_by",
     "ridge",
     "select_degree",
+    "stabilize",
     "var_const_power",
     "var_exp",
     "var_ident",
