@@ -27,6 +27,7 @@ from formulamodels.models.variance import (
     var_power,
     var_replicates,
 )
+from formulamodels.results.boxcox import BoxCox
 from formulamodels.results.groups import GroupFits
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
@@ -34,6 +35,7 @@ from formulamodels.results.nonlinear import NonlinearFit
 from formulamodels.results.penalised import PathFit, PenalisedFit, RidgeFit
 
 __all__ = [
+    "BoxCox",
     "ConvergenceError",
     "DataError",
     "DegreeSelection",
