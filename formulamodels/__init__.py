@@ -28,6 +28,7 @@ from formulamodels.models.variance import (
     var_replicates,
 )
 from formulamodels.results.boxcox import BoxCox
+from formulamodels.results.errors import ErrorEstimate
 from formulamodels.results.groups import GroupFits
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
@@ -40,6 +41,7 @@ __all__ = [
     "DataError",
     "DegreeSelection",
     "Error",
+    "ErrorEstimate",
     "FitError",
     "FitWarning",
     "FormulaError",
