@@ -10,6 +10,7 @@ from formulamodels.errors import (
     FormulaError,
     IdentifiabilityError,
 )
+from formulamodels.estimation.reweighting.variance import VarianceModel
 from formulamodels.models.anova import anova, compare
 from formulamodels.models.degree import DegreeSelection, select_degree
 from formulamodels.models.groups import nls_by
@@ -54,6 +55,7 @@ __all__ = [
     "PathFit",
     "PenalisedFit",
     "RidgeFit",
+    "VarianceModel",
     "anova",
     "boxcox",
     "bridge",
