@@ -10,6 +10,7 @@ from formulamodels.errors import (
     FormulaError,
     IdentifiabilityError,
 )
+from formulamodels.estimation.reweighting.correlation import Correlation
 from formulamodels.estimation.reweighting.variance import VarianceModel
 from formulamodels.models.anova import anova, compare
 from formulamodels.models.degree import DegreeSelection, select_degree
@@ -39,6 +40,7 @@ from formulamodels.results.penalised import PathFit, PenalisedFit, RidgeFit
 __all__ = [
     "BoxCox",
     "ConvergenceError",
+    "Correlation",
     "DataError",
     "DegreeSelection",
     "Error",
