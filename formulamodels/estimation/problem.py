@@ -54,6 +54,13 @@ class Whitening(Protocol):
         """Yield all the mixed rows, about `height` at a time, in any order."""
 
 
+class Reweighting(Protocol):
+    """How a problem's weights, correlation or robust scale were estimated from its residuals."""
+
+    def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        """Estimate them again, with the coefficients, from a solution that is near."""
+
+
 @dataclass(frozen=True, slots=True)
 class Solution:
     """The coefficients that minimise a sum of squares, and their precision.
@@ -73,7 +80,7 @@ class Problem:
     """A model, its rows and their errors. Vary it with `dataclasses.replace`, and solve again.
 
     `response` is the value of the frozen left side `left`. `missing` counts the rows that were
-    left out for a missing value.
+    left out for a missing value. `solve` holds the weights, even if a `reweighting` found them.
     """
 
     model: Model
@@ -83,6 +90,7 @@ class Problem:
     weights: Weights | None = None
     missing: int = 0
     whitening: Whitening | None = None
+    reweighting: Reweighting | None = None
 
     @property
     def nobs(self) -> int:

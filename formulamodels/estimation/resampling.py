@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from formulamodels.data.sample import Weights
 from formulamodels.errors import Error
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.problem import Problem, Solution, row_slices
+from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.solvers.nonlinear import LARGE, Objective, is_sound
 
 
@@ -22,6 +24,8 @@ def refit_each(
 
     Each refit starts at the estimates, and so keeps to their basin. One that fails gives NaN.
     """
+    if problem.reweighting is not None:
+        return _reweighting_each(problem, solution, responses, counts)
     model, weights = problem.model, problem.weights
     if counts is not None and weights is not None:
         counts = counts * weights.values
@@ -38,6 +42,29 @@ def refit_each(
         assert counts is not None
         varied = (replace(problem, weights=Weights(each)) for each in counts)
     return np.array([_or_nan(each.solve, solution) for each in varied])
+
+
+def _reweighting_each(
+    problem: Problem, solution: Solution, responses: Floats | None, counts: Floats | None
+) -> Floats:
+    """Estimate the weights anew each time. A row that is drawn twice is two rows to them."""
+    scheme, weights = problem.reweighting, problem.weights
+    assert scheme is not None
+
+    def refit(draw: Floats, start: Floats) -> Solution:
+        varied = replace(problem, response=draw)
+        if counts is not None:
+            rows = np.repeat(np.arange(len(draw)), draw.astype(np.int64))
+            drawn = weights and replace(weights, values=weights.values[rows])
+            table, response = problem.table.take(rows), problem.response[rows]
+            varied = replace(problem, table=table, response=response, weights=drawn)
+        return scheme.refit(
+            varied, solution if isinstance(scheme, Robust) else varied.solve(start)
+        )[1]
+
+    draws = responses if counts is None else counts
+    assert draws is not None
+    return np.array([_or_nan(functools.partial(refit, draw), solution) for draw in draws])
 
 
 def _or_nan(solve: Callable[[Floats], Solution], solution: Solution) -> Floats:

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
 from formulamodels.data.sample import PerRow, read_sample
-from formulamodels.data.source import snapshot
+from formulamodels.data.source import Source, snapshot
+from formulamodels.data.table import Table, read_table
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.spec import learn_design
-from formulamodels.errors import DataError, FormulaError
-from formulamodels.estimation.linear import LinearModel, design_of, linear_problem
-from formulamodels.results.fit import recipe
+from formulamodels.errors import DataError, FormulaError, check_choice
+from formulamodels.estimation.linear import LinearModel, LinearSolution, design_of, linear_problem
+from formulamodels.estimation.problem import Problem
+from formulamodels.estimation.reweighting.correlation import Correlation, with_covariance
+from formulamodels.estimation.reweighting.covariance import Covariance
+from formulamodels.estimation.reweighting.options import fixed_weights, read_reweighting
+from formulamodels.estimation.reweighting.robust import Robust
+from formulamodels.estimation.reweighting.variance import Parametric, VarianceModel
+from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.linear import LinearFit
 
 MAX_MATRIX_CELLS = 2_000_000_000  # 16 GB
@@ -25,8 +34,9 @@ def lm(
     formula: str,
     data: Any,
     *,
-    weights: PerRow | None = None,
+    weights: PerRow | VarianceModel | None = None,
     sd: PerRow | None = None,
+    loss: Literal["huber", "bisquare"] | None = None,
     subset: PerRow | None = None,
     contrasts: Mapping[str, str] | None = None,
 ) -> LinearFit:
@@ -41,9 +51,13 @@ def lm(
         in a column that the fit uses are left out.
     weights
         Inverse variances up to a common factor: a column's name, an expression such as
-        `"1/x^2"`, an array, or a Series, which is matched by index.
+        `"1/x^2"`, an array, or a Series, which is matched by index. Or a variance model such as
+        `fm.var_power()`, which is estimated by REML.
     sd
         Known standard deviations, given as `weights` are. The covariance is then not rescaled.
+    loss
+        `"huber"` bounds the pull of outlying responses. `"bisquare"` rejects them, from a start
+        that up to half of the rows cannot spoil.
     subset
         Which rows to fit, given as `weights` are: `"x > 0"`.
     contrasts
@@ -58,13 +72,14 @@ def lm(
     """
     source = snapshot(data)
     options: dict[str, Any] = {"weights": weights, "sd": sd, "subset": subset}
+    call = recipe(lm, formula, source, contrasts=contrasts, loss=loss, **options)
+    if scheme := read_reweighting(weights, sd, None, loss, isinstance(weights, Parametric)):
+        return _reweighted(call, _problem_for(scheme, call), scheme)
     problem = linear_problem(formula, source, contrasts=contrasts, **options)
-    solution = LinearModel(design_of(problem)).solve(problem)
-    call = recipe(lm, formula, source, contrasts=contrasts, **options)
-    return LinearFit(call, problem, solution)
+    return LinearFit(call, problem, LinearModel(design_of(problem)).solve(problem))
 
 
-def wls(formula: str, data: Any, weights: PerRow, **options: Any) -> LinearFit:
+def wls(formula: str, data: Any, weights: PerRow | VarianceModel, **options: Any) -> LinearFit:
     """Fit a linear model by weighted least squares: `lm`, with `weights` required.
 
     Examples
@@ -75,6 +90,84 @@ def wls(formula: str, data: Any, weights: PerRow, **options: Any) -> LinearFit:
     if weights is None:
         raise FormulaError("`wls` needs `weights`. For equal weights use `lm`.")
     return lm(formula, data, weights=weights, **options)
+
+
+@quiet
+def gls(
+    formula: str,
+    data: Any,
+    *,
+    cov: Any = None,
+    precision: Any = None,
+    correlation: Correlation | None = None,
+    weights: PerRow | VarianceModel | None = None,
+    method: Literal["REML", "ML"] = "REML",
+    sd: PerRow | None = None,
+    subset: PerRow | None = None,
+    contrasts: Mapping[str, str] | None = None,
+) -> LinearFit:
+    """Fit a linear model whose errors are correlated or of unequal variance.
+
+    Parameters
+    ----------
+    formula, data, weights, sd, subset, contrasts
+        As for `lm`.
+    cov, precision
+        The errors' covariance matrix up to a factor, or its inverse, with a row and a column for
+        every row of `data`. A DataFrame that has the data's index is matched by it.
+    correlation
+        `fm.cor_ar1(...)`, to be estimated.
+    method
+        The likelihood that is maximised and reported. Only `"ML"` can compare different terms.
+
+    Examples
+    --------
+    >>> fit = fm.gls("level ~ year", fm.datasets.load("LakeHuron"), correlation=fm.cor_ar1())
+    >>> fit.stderr.round(4).to_dict()
+    {'(Intercept)': 24.3626, 'year': 0.0127}
+    """
+    check_choice("method", method, ["REML", "ML"])
+    errors = {"cov": cov, "precision": precision, "correlation": correlation}
+    errors |= {"weights": weights, "sd": sd}
+    given = [name for name, value in errors.items() if value is not None]
+    is_known = cov is not None or precision is not None
+    if is_known and len(given) > 1:
+        raise FormulaError(f"`{given[0]}` says all about the errors, so leave out `{given[1]}`.")
+    options = {"method": method, "subset": subset, "contrasts": contrasts}
+    call = recipe(gls, formula, snapshot(data), **errors, **options)
+    scheme = read_reweighting(weights, sd, correlation, None, method == "REML")
+    scheme = scheme or Covariance(None, None, method == "REML")
+    problem = _problem_for(scheme, call)
+    if is_known:
+        problem = with_covariance(problem, given[0], errors[given[0]])
+    return _reweighted(call, problem, scheme)
+
+
+def _problem_for(scheme: Covariance | Robust, call: Recipe) -> Problem:
+    """Read the rows that are also complete in the columns that the errors' model reads."""
+    _, formula, source, options = call
+    shared = {name: options[name] for name in ("sd", "contrasts")}
+    shared["weights"], subset = fixed_weights(options["weights"]), options["subset"]
+    if not (names := scheme.columns(source)):
+        return linear_problem(formula, source, subset=subset, **shared)
+    own = read_sample(source, names, subset)
+    problem = linear_problem(formula, source, subset=_mask(source, own.table), **shared)
+    rows = problem.table
+    more = (
+        own.table if len(rows) == len(own.table) else read_table(source, names, _mask(source, rows))
+    )
+    table = replace(rows, columns=more.columns | rows.columns)
+    return replace(problem, table=table, missing=own.missing + problem.missing)
+
+
+def _mask(source: Source, table: Table) -> Any:
+    return None if table.is_whole() else np.bincount(table.positions, None, len(source.index)) > 0
+
+
+def _reweighted(call: Recipe, problem: Problem, scheme: Covariance | Robust) -> LinearFit:
+    problem, solution = scheme.fit(problem, problem.solve())
+    assert isinstance(solution, LinearSolution)
+    return LinearFit(call, problem, solution)
 
 
 @quiet

@@ -24,6 +24,11 @@ from formulamodels.estimation.nonlinear.reading import (
     read_start,
 )
 from formulamodels.estimation.nonlinear.roles import assign_roles
+from formulamodels.estimation.reweighting.anchors import robust_fit
+from formulamodels.estimation.reweighting.correlation import Correlation
+from formulamodels.estimation.reweighting.options import fixed_weights, read_reweighting
+from formulamodels.estimation.reweighting.robust import Robust
+from formulamodels.estimation.reweighting.variance import VarianceModel
 from formulamodels.kernels.nonlinear.layout import Settings
 from formulamodels.results.fit import recipe
 from formulamodels.results.nonlinear import NonlinearFit
@@ -40,8 +45,10 @@ def nls(
     parameters: Iterable[str] | None = None,
     bounds: Bounds | None = None,
     fixed: Values | None = None,
-    weights: PerRow | None = None,
+    weights: PerRow | VarianceModel | None = None,
     sd: PerRow | None = None,
+    correlation: Correlation | None = None,
+    loss: Literal["huber", "bisquare"] | None = None,
     subset: PerRow | None = None,
     functions: Mapping[str, str] | None = None,
     search: bool | None = None,
@@ -71,9 +78,14 @@ def nls(
         Parameters to hold, or constants to supply: `{"c": 0}`.
     weights
         Inverse variances up to a common factor: a column's name, an expression such as
-        `"1/x^2"`, an array, or a Series, which is matched by index.
+        `"1/x^2"`, an array, or a Series, which is matched by index. Or a variance model such as
+        `fm.var_power()`, which is estimated by maximum likelihood.
     sd
         Known standard deviations, in the same forms. The covariance is then not rescaled.
+    correlation
+        `fm.cor_ar1(...)`, for errors that are correlated in time.
+    loss
+        `"huber"` bounds the pull of outlying responses, and `"bisquare"` rejects them.
     subset
         Which rows to use, in the same forms: `"t > 0"`.
     functions
@@ -120,6 +132,8 @@ def nls(
         fixed=fixed,
         weights=weights,
         sd=sd,
+        correlation=correlation,
+        loss=loss,
         subset=subset,
         functions=functions,
         search=search,
@@ -130,12 +144,22 @@ def nls(
     settings = read_settings(method, max_iter, search)
     given, held = by_name("start", start), by_name("fixed", fixed)
     roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
-    sample = read_sample(source, roles.columns, subset, weights, sd)
+    scheme = read_reweighting(weights, sd, correlation, loss)
+    columns = roles.columns if scheme is None else (*roles.columns, *scheme.columns(source))
+    sample = read_sample(source, columns, subset, fixed_weights(weights), sd)
     problem, model = read_problem(roles, sample, by_name("bounds", bounds), held, settings)
     check_enough_rows(problem.nobs, model.names)
     watch = functools.partial(_print_iteration, model) if trace else None
-    outcome = best_fit(problem, model, read_start(model, given), search, watch)
-    fit = NonlinearFit(call, problem, model.solution(outcome.descent), outcome)
+    point = read_start(model, given)
+    if isinstance(scheme, Robust):
+        problem, solution, outcome = robust_fit(scheme, problem, model, point, search, watch)
+    else:
+        outcome = best_fit(problem, model, point, search, watch)
+        solution = model.solution(outcome.descent)
+        if scheme is not None and outcome.error is None:
+            problem, solution = scheme.fit(problem, solution)
+            outcome = outcome._replace(rival=None)
+    fit = NonlinearFit(call, problem, solution, outcome)
     if outcome.error is None:
         return fit
     if isinstance(outcome.error, ConvergenceError) and math.isfinite(fit.rss):

@@ -18,7 +18,7 @@ from formulamodels.data.table import Table
 from formulamodels.errors import DataError, FitError, FormulaError, quoted, suggestion
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.tree import names_in
-from formulamodels.results.prediction import Uncertainty, _noise, curve_stderr
+from formulamodels.results.prediction import Uncertainty, curve_stderr, noise
 from formulamodels.solvers.roots import bracketed_roots
 
 _INSIDE = 257
@@ -100,17 +100,17 @@ class _Curve:
         if not len(found):
             return table
         own = [None if each is None else each[found] for each in (weights, sd)]
-        noise = _noise(self.problem, self.rows(x), self.uncertainty.scale, *own)
-        noise = np.broadcast_to(noise, len(x)) / np.sqrt(self.replicates)
+        sds = noise(self.problem, self.coef, self.rows(x), self.uncertainty.scale, *own)
+        sds = np.broadcast_to(sds, len(x)) / np.sqrt(self.replicates)
         nudge = 1e-4 * (grid[cells + 1] - grid[cells])
         slope = (self.mean(x + nudge) - self.mean(x - nudge)) / ((x + nudge) - (x - nudge))
-        stderr = np.hypot(self.curve_stderr(x), noise) / np.abs(slope)
+        stderr = np.hypot(self.curve_stderr(x), sds) / np.abs(slope)
         reach = self.uncertainty.reach
 
         def excess(x: Floats) -> Floats:
-            return np.abs(self.mean(x) - targets) - reach * np.hypot(self.curve_stderr(x), noise)
+            return np.abs(self.mean(x) - targets) - reach * np.hypot(self.curve_stderr(x), sds)
 
-        bands = reach * np.hypot(self.curve_stderr(grid), noise[:, None])
+        bands = reach * np.hypot(self.curve_stderr(grid), sds[:, None])
         beyond = ~(np.abs(heights - targets[:, None]) <= bands)
         ends = [_end(excess, x, grid, beyond, side) for side in (-1, 1)]
         table[found] = np.column_stack([x, stderr, *ends])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, overload
@@ -15,42 +14,26 @@ from formulamodels.arrays import Floats, quiet
 from formulamodels.data.sample import PerRow
 from formulamodels.data.table import Table
 from formulamodels.errors import check_choice
-from formulamodels.estimation.problem import Solution
 from formulamodels.formula.tree import Name, Node
 from formulamodels.results import adequacy, hypotheses, inverse, prediction, resampling
 from formulamodels.results.distributions import critical_t, t_p_value
-from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.errors import ErrorsFit
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.influence import SANDWICHES, Sandwich, influence, sandwich
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LeastSquaresFit(Fit):
+class LeastSquaresFit(ErrorsFit):
     """A fit with standard errors, intervals and tests."""
 
-    _solution: Solution
     _sandwich: Sandwich | None = field(default=None, kw_only=True)
-
-    @property
-    def _estimates(self) -> Floats:
-        return self._solution.coef
 
     @property
     def _root(self) -> Floats:
         """The covariance is this times its transpose."""
         root = self._solution.root
         return root * self._scale if self._sandwich is None else root @ self._sandwich.middle
-
-    @property
-    def _scale(self) -> float:
-        """The standard deviation of an error with weight 1."""
-        return 1.0 if self._problem.known_sd else self.sigma
-
-    @property
-    def _df(self) -> float:
-        """The degrees of freedom of tests and intervals."""
-        return math.inf if self._problem.known_sd else self.df_resid
 
     @property
     def _stderr(self) -> Floats:
@@ -70,55 +53,6 @@ class LeastSquaresFit(Fit):
         root, names = self._root, list(self._problem.model.names)
         return pd.DataFrame(root @ root.T if root.size else np.nan, index=names, columns=names)
 
-    @property
-    def rss(self) -> float:
-        """The residual sum of squares, weighted as the fit is."""
-        return self._solution.rss
-
-    @property
-    def df_resid(self) -> int:
-        """The number of rows less the number of estimated coefficients."""
-        return self._problem.nobs - self._solution.rank
-
-    @property
-    def sigma(self) -> float:
-        """The residual standard error, sqrt(`rss`/`df_resid`). With `sd=` it should be near 1."""
-        return math.sqrt(ratio(self.rss, self.df_resid))
-
-    @property
-    @quiet
-    def loglik(self) -> float:
-        """The log-likelihood under normal errors."""
-        weights, n = self._problem.weights, self.nobs
-        log_weights = 0.0 if weights is None else np.log(weights.values[weights.values > 0]).sum()
-        misfit = self.rss if self._problem.known_sd else n * (1 + np.log(self.rss / n))
-        return float(log_weights - n * math.log(2 * math.pi) - misfit) / 2
-
-    @property
-    def _parameter_count(self) -> int:
-        """All that the likelihood was maximised over, sigma included."""
-        return self._solution.rank + (not self._problem.known_sd)
-
-    @property
-    def aic(self) -> float:
-        """Akaike's information criterion, as R's `AIC`."""
-        return 2 * self._parameter_count - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        """The Bayesian information criterion, as R's `BIC`."""
-        return math.log(self.nobs) * self._parameter_count - 2 * self.loglik
-
-    @property
-    def r2(self) -> float:
-        """One less `rss` over the response's sum of squares about its mean."""
-        return 1 - ratio(self.rss, self._total())
-
-    @property
-    def adj_r2(self) -> float:
-        """`r2`, adjusted for the number of coefficients."""
-        return 1 - (1 - self.r2) * ratio(self.nobs - 1, self.df_resid)
-
     @quiet
     def tidy(self) -> pd.DataFrame:
         """A row for each coefficient: `term estimate std_error statistic p_value`."""
@@ -133,11 +67,6 @@ class LeastSquaresFit(Fit):
                 "p_value": t_p_value(statistic, self._df),
             }
         )
-
-    def glance(self) -> pd.DataFrame:
-        """One row of the fit's statistics, each under the name of its member."""
-        members = ["r2", "adj_r2", "sigma", "loglik", "aic", "bic", "rss", "df_resid", "nobs"]
-        return pd.DataFrame({name: [getattr(self, name)] for name in members})
 
     @quiet
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
@@ -232,11 +161,14 @@ class LeastSquaresFit(Fit):
               estimate  std_error  lower  upper
         50.0      17.2        4.0    9.1   25.4
         """
-        uncertainty = prediction.Uncertainty(self._root, self._scale, critical_t(level, self._df))
+        uncertainty = self._uncertainty(level)
         readings = inverse.Readings(y, replicates, at or {}, weights, sd)
         return inverse.inverse_predict(
             self._problem, self._estimates, uncertainty, variable, readings
         )
+
+    def _uncertainty(self, level: float) -> prediction.Uncertainty:
+        return prediction.Uncertainty(self._root, self._noise, critical_t(level, self._df))
 
     def _profile_interval(self, reach: float, required: bool) -> Floats | None:
         """The ends where the profile t statistic is `reach`, or None if they are Wald's."""
@@ -286,7 +218,7 @@ class LeastSquaresFit(Fit):
             The interval's coverage.
         weights, sd
             The new observations' own, for a prediction interval. A fit that was weighted by a
-            column or an expression works them out if they are not given.
+            column, an expression or a variance model works them out by default.
         back_transform
             `"median"` undoes the transformation on the formula's left side. `"mean"` also
             averages over the residuals (Duan's smearing), to estimate the response's mean.
@@ -305,7 +237,7 @@ class LeastSquaresFit(Fit):
         """
         request = prediction.Request(interval, weights, sd, back_transform)
         request.check()
-        uncertainty = prediction.Uncertainty(self._root, self._scale, critical_t(level, self._df))
+        uncertainty = self._uncertainty(level)
         table = prediction.rows_to_predict(self._problem, new)
         table = table if new is None else self._predictable(table)
         return prediction.predict(self._problem, self._estimates, uncertainty, table, request)
@@ -323,7 +255,11 @@ class LeastSquaresFit(Fit):
         """
         table, residuals = self._problem.table, self._residuals
         columns = {".fitted": self._fitted, ".resid": residuals}
-        columns |= influence(self._problem, self._solution, residuals, self._scale)
+        columns |= influence(self._problem, self._solution, residuals, self._noise)
+        if self._robust:
+            # A row can pull a robust fit only as hard as its bounded residual.
+            bounded = influence(self._problem, self._solution, self._bounded, self._scale)
+            columns[".cooksd"] = bounded[".cooksd"]
         added = np.full((len(columns), len(table.source.index)), np.nan)
         added[:, slice(None) if table.is_whole() else table.positions] = list(columns.values())
         data = table.source.to_pandas()
@@ -376,6 +312,7 @@ class LeastSquaresFit(Fit):
         [5.932, 0.428]
         """
         check_choice("kind", kind, SANDWICHES)
+        self._refuse_if_robust("A sandwich covariance", 'Use bootstrap(kind="case").')
         robust = sandwich(self._problem, self._solution, self._residuals, kind)
         return replace(self, _sandwich=robust)
 
@@ -389,7 +326,7 @@ class LeastSquaresFit(Fit):
         Lack of fit, against pure error
         F-statistic: 1.237 on 17 and 31 DF,  p-value: 0.295
         """
-        return adequacy.lack_of_fit(self._problem, self._solution, self._residuals)
+        return adequacy.lack_of_fit(self._problem, self._solution, self._bounded)
 
     @quiet
     def curvature(self) -> pd.DataFrame:
@@ -409,7 +346,7 @@ class LeastSquaresFit(Fit):
         Height      2      1.851    0.075
         """
         problem, predictors = self._problem, self._predictors()
-        return adequacy.curvature(problem, self._solution, self._residuals, predictors)
+        return adequacy.curvature(problem, self._solution, self._bounded, predictors)
 
     def _predictors(self) -> dict[str, Node]:
         """The model's numeric columns, each on the scale on which to look for curvature."""
@@ -433,18 +370,7 @@ class LeastSquaresFit(Fit):
 
     def _error_notes(self) -> list[str]:
         """The size of the errors, for the summary."""
-        if self._problem.known_sd:
-            size = f"Known SDs. Chi-square: {self.rss:.4g} on {self.df_resid} degrees of freedom"
-        elif self.df_resid:
-            size = (
-                f"Residual standard error: {self.sigma:.4g} on {self.df_resid} degrees of freedom"
-            )
-        else:
-            size = (
-                "No standard errors: with as many coefficients as rows the fit is exact, and no "
-                "degrees of freedom are left."
-            )
         robust = (
             [f"Standard errors and tests: {self._sandwich.kind} sandwich"] if self._sandwich else []
         )
-        return [size, *self._row_notes(), *robust]
+        return [*super()._error_notes(), *robust]

@@ -31,7 +31,7 @@ from formulamodels.solvers.triangle import fold
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearFit(LeastSquaresFit):
-    """A linear model, as `lm` and `wls` return it.
+    """A linear model, as `lm`, `wls` and `gls` return it.
 
     Examples
     --------
@@ -46,6 +46,10 @@ class LinearFit(LeastSquaresFit):
 
     @property
     def _title(self) -> str:
+        if self._robust:
+            return "Robust linear model"
+        if self._problem.whitening is not None:
+            return "Generalised least squares"
         return "Linear model" if self._problem.weights is None else "Weighted linear model"
 
     @property
@@ -63,6 +67,7 @@ class LinearFit(LeastSquaresFit):
         As in R, that sum is about the mean only if there is an intercept. An offset is taken from
         the response first.
         """
+        self._refuse_if_robust("R squared")
         explained = float(np.nansum(self._solution.effects[self._design.intercept :] ** 2))
         return ratio(explained, explained + self.rss)
 
@@ -109,9 +114,10 @@ class LinearFit(LeastSquaresFit):
             heading += f" ({len(self._aliased)} not defined because of singularities)"
         parts: list[str | Grid] = [f"{self._title}: {self.formula}", "", *self._residual_parts()]
         parts += [heading, *self._coefficient_parts(), "", *self._error_notes()]
-        if test := self._overall_test():
+        if (test := self._overall_test()) and not self._robust:
             r2 = f"Multiple R-squared:  {self.r2:.4g},  Adjusted R-squared:  {self.adj_r2:.4g}"
-            parts += [r2, str(test)]
+            parts.append(r2)
+        parts += [str(test)] if test else []
         return Summary([*parts, *self._design_notes()])
 
     def _overall_test(self) -> HypothesisTest | None:

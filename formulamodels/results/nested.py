@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import quiet
-from formulamodels.errors import DataError, FitError
+from formulamodels.arrays import Floats, quiet
+from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Problem
 from formulamodels.results.distributions import f_p_value
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -17,11 +17,6 @@ from formulamodels.results.least_squares import LeastSquaresFit
 @quiet
 def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
     """Test each fit against the one before it, on the error variance of the fullest."""
-    if any(fit._sandwich for fit in fits):
-        raise FitError(
-            "Sums of squares take no account of a sandwich covariance. Compare the plain fits, or "
-            "use `test` on the full one."
-        )
     for fit in fits[1:]:
         check_comparable(fits[0]._problem, fit._problem)
     res_df, rss = np.array([(fit.df_resid, fit.rss) for fit in fits]).T
@@ -42,14 +37,36 @@ def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
 
 def check_comparable(first: Problem, second: Problem) -> None:
     """Refuse fits whose sums of squares do not measure the same thing."""
+    check_same_response(first, second)
+    one, other = map(_rescaling, (first, second))
+    if first.known_sd != second.known_sd or not np.allclose(one, other, rtol=1e-12, atol=0):
+        estimated = first.reweighting or second.reweighting
+        remedy = (
+            'Use test="LR", or `test` on the full fit.' if estimated else "Fit both with the same."
+        )
+        raise DataError(f"The fits have different weights or correlations. {remedy}")
+
+
+def check_same_response(first: Problem, second: Problem) -> None:
+    """Refuse fits to different rows or left sides."""
+    check_same_rows(first, second)
+    if not np.array_equal(first.response, second.response):
+        raise DataError("The fits have different responses. `fm.compare` can rank them by AIC.")
+
+
+def check_same_rows(first: Problem, second: Problem) -> None:
+    """Refuse fits that do not count the same rows."""
     labels = [problem.table.source.index[problem.table.positions] for problem in (first, second)]
     if not labels[0].equals(labels[1]):
         raise DataError(
             f"The fits are on different rows ({len(labels[0])} and {len(labels[1])} of them), "
             "perhaps because of missing values. Fit both to the same rows."
         )
-    if not np.array_equal(first.response, second.response):
-        raise DataError("The fits have different responses. `fm.compare` can rank them by AIC.")
-    one, other = (1.0 if p.weights is None else p.weights.values for p in (first, second))
-    if first.known_sd != second.known_sd or not np.allclose(one, other, rtol=1e-12, atol=0):
-        raise DataError("The fits have different weights. Fit both with the same.")
+    if first.nobs != second.nobs:
+        raise DataError("The fits have different weights: they are zero in different rows.")
+
+
+def _rescaling(problem: Problem) -> Floats:
+    """What the weights and the whitening make of one arbitrary column."""
+    column = np.linspace(1, 2, len(problem.table))[:, None]
+    return np.concatenate(list(problem.blocks(lambda rows: column[rows].copy(), 1)))

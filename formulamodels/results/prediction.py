@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from formulamodels.data.expressions import evaluate
 from formulamodels.data.sample import PerRow, checked_weights, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.data.table import Table
-from formulamodels.errors import DataError, FormulaError, check_choice
+from formulamodels.errors import DataError, FormulaError, check_choice, quoted
 from formulamodels.estimation.problem import Problem, row_slices
+from formulamodels.estimation.reweighting.covariance import Covariance
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Name, names_in
 from formulamodels.results.back_transform import inverse_of, smeared
@@ -63,15 +65,15 @@ def predict(
     """The model's values in some rows, with the interval and on the scale that are asked for."""
     interval, weights, sd, back_transform = request
     mean = problem.model.mean(coef, table)
-    noise = _noise(problem, table, uncertainty.scale, weights, sd) if request.needs_noise else 0.0
+    own = noise(problem, coef, table, uncertainty.scale, weights, sd) if request.needs_noise else 0
     ends = [mean]
     if interval is not None:
         spread = curve_stderr(problem, coef, uncertainty.root, table)
         if interval == "prediction":
-            spread = np.hypot(spread, noise)
+            spread = np.hypot(spread, own)
         ends += [mean - uncertainty.reach * spread, mean + uncertainty.reach * spread]
     if back_transform is not None and not isinstance(problem.left, Name):
-        sizes = np.divide(noise, uncertainty.scale) if back_transform == "mean" else None
+        sizes = np.divide(own, uncertainty.scale) if back_transform == "mean" else None
         ends = _transformed_back(problem, coef, table, ends, sizes, interval)
     if interval is None:
         return table.spread(ends[0], "fit")
@@ -108,8 +110,13 @@ def _transformed_back(
     return [values[0], np.minimum(*values[1:]), np.maximum(*values[1:])] if interval else values
 
 
-def _noise(
-    problem: Problem, table: Table, scale: float, weights: PerRow | None, sd: PerRow | None
+def noise(
+    problem: Problem,
+    coef: Floats,
+    table: Table,
+    scale: float,
+    weights: PerRow | None,
+    sd: PerRow | None,
 ) -> Floats | float:
     """The SD of a new observation in each row."""
     own = problem.weights
@@ -122,6 +129,8 @@ def _noise(
         return scale
     if table is problem.table:
         return scale / np.sqrt(own.values)
+    if isinstance(scheme := problem.reweighting, Covariance) and scheme.variance is not None:
+        return scale * _modelled_sd(problem, scheme, coef, table)
     argument, needed = "sd" if own.known_sd else "weights", names_in(own.rule)
     if own.rule is None or not needed.keys() <= table.source.positions.keys():
         columns = f", or the columns of `{as_written(own.rule)}`" if own.rule else ""
@@ -132,3 +141,16 @@ def _noise(
     rows = problem.table.read_alike(table.source, needed)
     values = checked_weights(evaluate(own.rule, rows), own.known_sd, rows)
     return scale / np.sqrt(rows.spread(values).to_numpy()[table.positions])
+
+
+def _modelled_sd(problem: Problem, scheme: Covariance, coef: Floats, table: Table) -> Floats:
+    """What the variance model says of new rows: NaN where a column that it reads is missing."""
+    needed = replace(scheme, correlation=None).columns(problem.table.source)
+    if lacking := [name for name in needed if name not in table.source.positions]:
+        raise DataError(
+            "This prediction needs each new row's own variance, which the variance model works "
+            f"out from {quoted(lacking)}. Give that too, or `sd=`."
+        )
+    rows = problem.table.read_alike(table.source, [*table.columns, *needed])
+    sds = scheme.relative_sd(rows, problem.model.mean(coef, rows))
+    return rows.spread(sds).to_numpy(np.float64)[table.positions]

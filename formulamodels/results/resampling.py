@@ -11,6 +11,7 @@ from formulamodels.arrays import Floats
 from formulamodels.errors import FitError, FormulaError, check_choice, warn
 from formulamodels.estimation.problem import Problem, Solution
 from formulamodels.estimation.resampling import refit_each
+from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.parallel import with_progress
 
 MAX_DRAWS = 10_000_000
@@ -37,7 +38,9 @@ def bootstrap(
     # Residuals are smaller than errors, by the share of the rows that the fit has used up.
     residuals = (problem.response - fitted)[used] * np.sqrt(len(used) / (len(used) - solution.rank))
     roots = np.sqrt(weights[used])
-    pool = residuals * roots - np.mean(residuals * roots)
+    pool = residuals * roots
+    # A robust fit has centred its residuals in its own sense, and outliers would shift their mean.
+    pool = pool if isinstance(problem.reweighting, Robust) else pool - np.mean(pool)
     pool = pool / np.std(pool) if problem.known_sd else pool
 
     def refits(draws: int) -> Floats:
@@ -51,7 +54,7 @@ def bootstrap(
         responses[:, used if len(used) < size else slice(None)] = fitted[used] + noise
         return refit_each(problem, solution, responses, None)
 
-    each = max(1, min(_CELLS // size, 4096))
+    each = max(1, min(_CELLS // size, 4096 if problem.reweighting is None else 32))
     pieces = [min(each, count - done) for done in range(0, count, each)]
     draws = np.concatenate(list(with_progress(map(refits, pieces), len(pieces), "bootstrap")))
     if failed := np.count_nonzero(np.isnan(draws).all(axis=1)):

@@ -13,6 +13,7 @@ from formulamodels.design.spec import Design
 from formulamodels.errors import FitError, quoted
 from formulamodels.estimation.linear import LinearModel, LinearSolution
 from formulamodels.results.distributions import f_p_value
+from formulamodels.results.fit import ratio
 from formulamodels.results.hypotheses import wald
 from formulamodels.results.linear import LinearFit
 from formulamodels.solvers.linear import eliminate
@@ -44,8 +45,8 @@ def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
         statistic = np.array(list(_robust_chi_squares(design, solution.coef, fit._root, kind))) / df
     columns = {
         "df": np.append(df, fit.df_resid).astype(int),
-        "sum_sq": np.append(sum_sq, fit.rss),
-        "mean_sq": np.append(sum_sq / df, fit.sigma**2),
+        "sum_sq": np.append(sum_sq, solution.rss),
+        "mean_sq": np.append(sum_sq / df, ratio(solution.rss, fit.df_resid)),
         "F": np.append(statistic, np.nan),
         "p_value": np.append(f_p_value(statistic, df, fit._df), np.nan),
     }
@@ -57,7 +58,8 @@ def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
 def _sum_coded(fit: LinearFit) -> LinearFit:
     model = LinearModel(fit._design.recoded("sum"))
     problem = replace(fit._problem, model=model)
-    recoded = replace(fit, _problem=problem, _solution=model.solve(problem), _sandwich=None)
+    solved = replace(problem, response=fit._fitted + fit._bounded) if fit._robust else problem
+    recoded = replace(fit, _problem=problem, _solution=model.solve(solved), _sandwich=None)
     return recoded.with_vcov(fit._sandwich.kind) if fit._sandwich else recoded
 
 

@@ -1,0 +1,95 @@
+"""Box and Cox's (1964) family of powers of a linear model's response."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.errors import FitError
+from formulamodels.estimation.problem import Problem, Solution
+from formulamodels.estimation.reweighting.loop import tangent
+
+_LARGEST_LOG = 150.0  # of a power of the scaled response, so that its square cannot overflow
+
+
+class Powers:
+    """How well each power of a positive response is fitted.
+
+    The response is in units of its geometric mean, which keeps every power near 1 whatever the
+    data's own units, and makes the sums of squares comparable.
+    """
+
+    def __init__(self, problem: Problem, solution: Solution) -> None:
+        basis, weights = tangent(problem, solution), problem.weights
+        counted = slice(None) if weights is None else weights.values > 0
+        self.roots = np.ones(problem.nobs) if weights is None else np.sqrt(weights.values[counted])
+        self.basis = basis[:, counted] * self.roots
+        logs = np.log(problem.response[counted])
+        self.centre = float(logs.mean())
+        self.logs = logs - self.centre
+        ones = self._left(self.roots)
+        self.has_constant = bool(ones @ ones < 1e-14 * (self.roots @ self.roots))
+        spread = np.abs(self.logs).max() + abs(self.centre) * (not self.has_constant)
+        self.limit = float(_LARGEST_LOG / spread)
+
+    def _left(self, values: Floats) -> Floats:
+        return np.subtract(values, np.dot(self.basis @ values, self.basis))
+
+    def _transformed(self, lam: float) -> Floats:
+        values = np.expm1(lam * self.logs) / lam if lam else self.logs
+        if not self.has_constant:
+            values = values - (math.expm1(-lam * self.centre) / lam if lam else -self.centre)
+        return values * self.roots
+
+    def rss(self, lam: float) -> float:
+        """The residual sum of squares."""
+        residuals = self._left(self._transformed(lam))
+        return float(residuals @ residuals)
+
+    def loglik(self, lam: float) -> float:
+        """The log-likelihood of the response itself."""
+        count = len(self.logs)
+        misfit = count * (np.log(2 * math.pi * self.rss(lam) / count) + 1) / 2
+        return float(np.log(self.roots).sum() - count * self.centre - misfit)
+
+    def unexplained(self, lam: float) -> float:
+        """One less R squared."""
+        values, roots = self._transformed(lam), self.roots
+        if self.has_constant:
+            values -= roots * (roots @ values / (roots @ roots))
+        residuals = self._left(values)
+        return float(residuals @ residuals / (values @ values))
+
+    def best(self, misfit: Callable[[float], float]) -> float:
+        """The power with the least `misfit`: by a grid that grows to hold it, then by Brent."""
+        from scipy import optimize
+
+        grid = {lam: misfit(lam) for lam in np.linspace(-3, 3, 7) * min(1, self.limit / 3)}
+        while (lam := min(grid, key=grid.__getitem__)) in (min(grid), max(grid)):
+            if abs(2 * lam) > self.limit:
+                raise FitError(
+                    f"The criterion still improves at lambda = {lam:.3g}, so no power is best. "
+                    "The response may vary too little beside its size, or one row may dominate."
+                )
+            grid[2 * lam] = misfit(2 * lam)
+        bounds = max(x for x in grid if x < lam), min(x for x in grid if x > lam)
+        options: Any = {"xatol": 1e-8}
+        return float(optimize.minimize_scalar(misfit, bounds=bounds, options=options).x)
+
+    def end(self, lam: float, drop: float, side: int) -> float:
+        """Where the log-likelihood is `drop` below that at `lam`; infinite if it never is."""
+        from scipy import optimize
+
+        ceiling = self.rss(lam) * math.exp(2 * drop / len(self.logs))
+        near, step = lam, side / math.sqrt(self.logs @ self.logs)
+        while abs(far := near + step) <= self.limit:
+            if self.rss(far) > ceiling:
+                return float(
+                    optimize.brentq(lambda x: self.rss(x) - ceiling, near, far, xtol=1e-10)
+                )
+            near, step = far, 2 * step
+        return side * math.inf

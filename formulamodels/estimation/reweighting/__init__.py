@@ -1,0 +1,1 @@
+"""Weights and correlations that are estimated along with the coefficients."""

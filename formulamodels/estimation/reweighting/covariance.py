@@ -1,0 +1,154 @@
+"""Estimate a variance model and a correlation along with the coefficients, as nlme does."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.data.sample import Weights
+from formulamodels.data.source import Source
+from formulamodels.data.table import Table
+from formulamodels.errors import DataError
+from formulamodels.estimation.linear import LinearModel
+from formulamodels.estimation.problem import Problem, Solution
+from formulamodels.estimation.reweighting.correlation import Autoregression, Correlation
+from formulamodels.estimation.reweighting.likelihood import Criterion
+from formulamodels.estimation.reweighting.loop import (
+    Progress,
+    Revision,
+    collapse_error,
+    reweight,
+    tangent,
+)
+from formulamodels.estimation.reweighting.variance import (
+    FITTED,
+    Parametric,
+    VarianceModel,
+    with_fitted,
+)
+
+_WIDEST = math.log(1e12)  # the range of log SDs past which the smallest is as good as zero
+_LARGEST_LOG = 100.0  # weights far beyond exp(200) would overflow when summed or squared
+_PILOT_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The errors' `variance` model and `correlation`, with REML if `restricted` and else ML.
+
+    A row's weight is exp(2*(`shift` - its log SD)). `shift` is 0 unless that would overflow.
+    """
+
+    variance: VarianceModel | None
+    correlation: Correlation | None
+    restricted: bool
+    follows_fit: bool = False
+    shift: float = 0.0
+    is_new: bool = True
+
+    @property
+    def count(self) -> int:
+        """How many parameters are estimated, besides the coefficients and sigma."""
+        return (self.variance.count if self.variance else 0) + (self.correlation is not None)
+
+    def columns(self, source: Source) -> list[str]:
+        """The columns of the data that it reads."""
+        parts = filter(None, [self.variance, self.correlation])
+        return [name for part in parts for name in part.columns(source) if name != FITTED]
+
+    def relative_sd(self, table: Table, fitted: Floats) -> Floats:
+        """The SD of each row's error, in units of sigma."""
+        assert self.variance is not None
+        return np.exp(self.variance.log_sd(with_fitted(table, fitted)) - self.shift)
+
+    def fit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        """Estimate everything, from the solution of a problem with independent errors."""
+        if self.variance is None and self.correlation is None:
+            return replace(problem, reweighting=self), solution
+        learnt, table = self, problem.table
+        if self.variance is not None:
+            variance = self.variance.learn(self._table(problem, solution))
+            follows_fit = FITTED in variance.columns(table.source)
+            learnt = replace(self, variance=variance, follows_fit=follows_fit)
+        if self.correlation is not None:
+            if problem.nobs < len(table):
+                raise DataError("Correlated rows cannot have zero weight. Use `subset=` instead.")
+            problem = replace(problem, whitening=self.correlation.learn(table))
+        length = np.linalg.norm(problem.response) if problem.weights is None else 0
+        if problem.nobs <= solution.rank + learnt.count or solution.rss <= (1e-14 * length) ** 2:
+            raise DataError(
+                "The fit is exact, or leaves too few residuals to estimate how the errors vary. "
+                "Add rows, or leave out the variance model and the correlation."
+            )
+        return learnt.refit(problem, solution)
+
+    def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        """Estimate everything again, from the present estimates."""
+        return reweight(replace(problem, reweighting=self), solution, _revise)
+
+    @staticmethod
+    def _table(problem: Problem, solution: Solution) -> Table:
+        return with_fitted(problem.table, problem.model.mean(solution.coef, problem.table))
+
+
+def _revise(problem: Problem, solution: Solution) -> Revision:
+    """The weights and the correlation that the residuals of this solution call for."""
+    scheme, progress = problem.reweighting, Progress.FINAL
+    assert isinstance(scheme, Covariance)
+    fitted = problem.model.mean(solution.coef, problem.table)
+    table, variance = with_fitted(problem.table, fitted), scheme.variance
+    curve, starts = None, [np.empty(0)]
+    if isinstance(variance, Parametric) and variance.count:
+        curve = variance.curve(table)
+        starts = variance.starts() if scheme.is_new else [variance.theta]
+    elif variance is not None:
+        variance, progress = variance.revised(problem, table)
+        problem = _weighted(problem, replace(scheme, variance=variance), variance.log_sd(table))
+    is_direct = not scheme.follows_fit
+    if curve is not None or scheme.correlation is not None:
+        is_direct &= isinstance(problem.model, LinearModel)
+        series = problem.whitening if isinstance(problem.whitening, Autoregression) else None
+        columns = tangent(problem, solution, spare=1)
+        np.subtract(problem.response, fitted, out=columns[-1])
+        if curve is None and problem.weights is not None:
+            columns *= np.sqrt(problem.weights.values)
+        if not problem.known_sd:
+            columns[-1] /= math.sqrt(solution.rss)
+        if scheme.is_new and series is None and len(table) > 4 * _PILOT_ROWS:
+            assert isinstance(variance, Parametric)
+            starts = [_pilot(variance, table, columns, starts)]
+        criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd)
+        starts = [np.append(start, series.theta) for start in starts] if series else starts
+        found = [criterion.minimise(start, roughly=not is_direct) for start in starts]
+        point, settled = min(found, key=lambda pair: pair[0].value)
+        if point.value == math.inf and problem.weights is not None:
+            raise collapse_error(problem)
+        progress = progress if settled else Progress.MOVING
+        if series is not None:
+            problem = replace(problem, whitening=series.at(point.theta[-1]))
+        if curve is not None and variance is not None:
+            variance = replace(variance, theta=point.theta[: variance.count])
+            scheme = replace(scheme, variance=variance, is_new=False)
+            problem = _weighted(problem, scheme, curve(variance.theta)[0])
+    return problem, Progress.SETTLED if progress is Progress.FINAL and not is_direct else progress
+
+
+def _pilot(variance: Parametric, table: Table, columns: Floats, starts: list[Floats]) -> Floats:
+    """A few rows get most of the way, so that few passes over all of them remain."""
+    rows = np.sort(np.random.default_rng(0).integers(len(table), size=_PILOT_ROWS))
+    criterion = Criterion(columns[:, rows], variance.curve(table.take(rows)), None, False, False)
+    found = [criterion.minimise(start, roughly=True)[0] for start in starts]
+    return min(found, key=lambda point: point.value).theta
+
+
+def _weighted(problem: Problem, scheme: Covariance, log_sd: Floats) -> Problem:
+    lowest, highest = log_sd.min(), log_sd.max()
+    shift = 0.0 if max(-lowest, highest) < _LARGEST_LOG else (lowest + highest) / 2
+    weights = Weights(np.exp(-2 * (log_sd - shift if shift else log_sd)))
+    problem = replace(problem, weights=weights, reweighting=replace(scheme, shift=shift))
+    if not highest - lowest < _WIDEST:
+        raise collapse_error(problem)
+    return problem

@@ -1,0 +1,114 @@
+"""The one reweighting loop, for linear and nonlinear problems alike."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.errors import ConvergenceError, DataError
+from formulamodels.estimation.linear import LinearModel
+from formulamodels.estimation.problem import Problem, Solution, row_slices
+
+MAX_ROUNDS = 1000
+MAX_CELLS = 200_000_000  # 1.6 GB
+_ROUNDING = 1e-13  # of a solution, as a share of the response's length
+
+
+class Progress(enum.Enum):
+    """How near the weights are to those that the present coefficients call for."""
+
+    MOVING = enum.auto()
+    SETTLED = enum.auto()
+    FINAL = enum.auto()  # and other coefficients would call for the same
+
+
+Revision = tuple[Problem, Progress]
+
+
+def tolerance(rows: int) -> float:
+    """A step that no longer matters, in standard errors, which shrink as the rows grow."""
+    return min(1e-6 * max(1, rows / 200), 1e-2)
+
+
+def reweight(
+    problem: Problem, solution: Solution, revise: Callable[[Problem, Solution], Revision]
+) -> tuple[Problem, Solution]:
+    """Revise the weights and solve again, in turn, until neither moves."""
+    share, last = 1.0, None
+    # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
+    most = 2.0 if isinstance(problem.model, LinearModel) else 1.0
+    for _ in range(MAX_ROUNDS):
+        problem, progress = revise(problem, solution)
+        solved = problem.solve(solution.coef)
+        if solved.rank < solution.rank:
+            raise collapse_error(problem)
+        if progress is Progress.FINAL:
+            return problem, solved
+        move, allowed = solved.coef - solution.coef, _negligible(problem, solved)
+        if progress is Progress.SETTLED and not (np.abs(move) > allowed).any():
+            return problem, solved
+        if last is not None:
+            share = min(_relaxed(share, last / allowed, move / allowed), most)
+        solution, last = replace(solved, coef=solved.coef - (1 - share) * move), move
+    raise ConvergenceError(
+        f"The weights did not settle in {MAX_ROUNDS} rounds. The data may be too few for this "
+        "model of the errors: try a simpler one, or one that does not use the fitted values."
+    )
+
+
+def _negligible(problem: Problem, solution: Solution) -> Floats:
+    """For each coefficient, the largest move that does not matter."""
+    response, weights = problem.response, problem.weights
+    length = math.sqrt(response @ (response if weights is None else weights.values * response))
+    noise = tolerance(len(response)) * math.sqrt(solution.rss / len(response))
+    sizes: Floats = np.hypot.reduce(solution.root, axis=1, initial=0)
+    return sizes * (noise + _ROUNDING * length)
+
+
+def _relaxed(share: float, last: Floats, move: Floats) -> float:
+    """Aitken's share of a step (Irons and Tuck, 1969): it damps a swing and hastens a crawl."""
+    change = move - last
+    best = -share * np.nansum(last * change) / np.nansum(change**2)
+    return max(float(best), 0.05) if best > 0 else 1.0
+
+
+def collapse_error(problem: Problem) -> DataError:
+    """The refusal of weights that have run off to infinity in some rows."""
+    assert problem.weights is not None
+    logs = np.log(problem.weights.values)
+    rows = problem.table.rows_where(logs >= 0.75 * logs.max() + 0.25 * np.min(logs))
+    return DataError(
+        f"The estimated SD falls to zero in {rows}, which the model can fit exactly. Use a "
+        "simpler variance model, such as fm.var_power(), or leave out such rows."
+    )
+
+
+def directions(solution: Solution) -> Floats:
+    """The moves of the coefficients that shift the weighted fit by orthonormal vectors."""
+    root = np.nan_to_num(solution.root)
+    return root[:, root.any(axis=0)]
+
+
+def tangent(problem: Problem, solution: Solution, spare: int = 0) -> Floats:
+    """The model's slope along each of `directions`, one in each row, and `spare` rows to fill."""
+    moves, size = directions(solution), len(problem.table)
+    check_cells(size, moves.shape[1])
+    used, basis = moves.any(axis=1), np.empty((moves.shape[1] + spare, size))
+    for rows in row_slices(size, len(moves)):
+        gradient = problem.model.gradient(solution.coef, problem.table.take(rows)).T
+        basis[: moves.shape[1], rows] = moves[used].T @ (gradient if used.all() else gradient[used])
+    return basis
+
+
+def check_cells(rows: int, parameters: int) -> None:
+    """Refuse a matrix of slopes that would not fit in memory."""
+    if rows * parameters > MAX_CELLS:
+        raise DataError(
+            f"There are {rows:,} rows and {parameters:,} parameters, and this method takes at most "
+            f"{MAX_CELLS:,} of their product. Estimate on a `subset`, and pass on what it finds."
+        )

@@ -1,0 +1,134 @@
+"""Find the transformation of both sides of a model that makes it linear in its coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+
+from formulamodels.formula.functions import OPERATORS
+from formulamodels.formula.printer import show
+from formulamodels.formula.tree import Call, Name, Node, Number, names_in
+from formulamodels.symbolic.expressions import apply
+
+_DEPTH = 3  # log(-log(1 - y)) and log(1/y - 1) take two
+_MOST_TERMS = 200
+_TRANSPARENT = {"+", "-", "*", "/", "^", "exp", "log", "sqrt"}
+_INVERSES = {sympy.log: sympy.exp, sympy.tanh: sympy.atanh, sympy.sinh: sympy.asinh}
+_INVERSES |= {sympy.atan: sympy.tan, sympy.asinh: sympy.sinh}
+
+
+class LinearForm(NamedTuple):
+    """`left` is `offset` plus each of the `terms` times its value, an expression of parameters."""
+
+    left: Any
+    offset: Any
+    terms: dict[Any, Any]
+
+
+def symbolic(node: Node, parameters: Container[str]) -> Any:
+    """An expression whose symbols are named as in a formula, so that it prints as one."""
+    if isinstance(node, Number):
+        return sympy.Rational(repr(node.value)) if node.spelling != "pi" else sympy.pi
+    if isinstance(node, Call) and (
+        node.function in _TRANSPARENT or any(name in parameters for name in names_in(node))
+    ):
+        arguments = [symbolic(argument, parameters) for argument in node.arguments]
+        try:
+            return apply(node.function, *arguments)
+        except AttributeError:  # a comparison or a branch, which no rule can undo
+            return sympy.Function(node.function)(*arguments)
+    is_operation = isinstance(node, Call) and node.function in OPERATORS
+    return sympy.Symbol(f"({show(node)})" if is_operation else show(node), real=True)
+
+
+def linear_form(left: Any, right: Any, names: Sequence[str]) -> tuple[LinearForm, list[Any]] | None:
+    """The simplest form with a term for each parameter, and the ways to get those from it.
+
+    Each way is a list of the parameters in terms of `coefficients`.
+    """
+    parameters = [symbolic(Name(name), names) for name in names]
+    sides = [(left, right)]
+    for _ in range(_DEPTH + 1):
+        for pair in sides:
+            form = _separated(*pair, parameters)
+            if form and len(form.terms) == len(names) and (ways := _solved(form, parameters)):
+                return form, ways
+        sides = [new for pair in sides for new in _undone(*pair, parameters)]
+    return None
+
+
+def coefficients(count: int) -> Any:
+    """Symbols for the linear coefficients, which no name in a formula can be mistaken for."""
+    return [sympy.Symbol(f"#{i}", real=True) for i in range(count)]
+
+
+def _undone(left: Any, right: Any, parameters: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Move what is known to the left, and yield each way to undo what remains."""
+    known, right = right.as_independent(*parameters, as_Add=True)
+    left, right = left - known, sympy.factor_terms(right)
+    known, rest = right.as_independent(*parameters, as_Add=False)
+    alone = sympy.expand_mul(left / known)
+    if rest.func in _INVERSES:
+        yield _INVERSES[rest.func](alone), rest.args[0]
+    if rest.is_Pow and rest.exp.is_number:
+        yield sympy.expand_mul(alone ** (1 / rest.exp)), rest.base
+    elif not rest.is_Add:
+        number = known.as_coeff_Mul()[0]
+        yield sympy.log(left / number), sympy.expand_log(sympy.log(right / number), force=True)
+    if not rest.is_Add and _terms_at_most(1 / right) <= _MOST_TERMS:
+        yield 1 / left, sympy.expand_mul(sympy.expand_power_base(1 / right, force=True), deep=False)
+
+
+def _separated(left: Any, right: Any, parameters: list[Any]) -> LinearForm | None:
+    """Write the right side as a sum of columns times expressions of parameters, if it is one."""
+    # Parts with no parameter stay whole, as (x - 1)^2 should.
+    whole = {
+        part: sympy.Dummy(real=True)
+        for part in right.atoms(sympy.Add, sympy.log)
+        if part.free_symbols and not part.has(*parameters)
+    }
+    right = right.xreplace(whole)
+    if _terms_at_most(right) > _MOST_TERMS:
+        return None
+    columns, restored = right.free_symbols - {*parameters}, {v: k for k, v in whole.items()}
+    terms: dict[Any, Any] = {}
+    for summand in sympy.Add.make_args(sympy.expand(right, force=True)):
+        value, column = summand.as_independent(*columns, as_Add=False)
+        if column.has(*parameters):
+            return None
+        column = column.xreplace(restored)
+        terms[column] = terms.get(column, 0) + value
+    offset = sum(value * column for column, value in terms.items() if not value.has(*parameters))
+
+    def place(column: Any) -> tuple[bool, list[int], str]:
+        return (
+            column != 1,
+            [i for i, p in enumerate(parameters) if terms[column].has(p)],
+            str(column),
+        )
+
+    free = sorted((column for column in terms if terms[column].has(*parameters)), key=place)
+    return LinearForm(left, sympy.S(offset), {column: terms[column] for column in free})
+
+
+def _terms_at_most(expression: Any) -> float:
+    """A bound on the number of terms in any sum that multiplying out would make."""
+    counts = [_terms_at_most(argument) for argument in expression.args]
+    if expression.is_Pow and expression.exp.is_number:
+        return float(min(counts[0], _MOST_TERMS + 1) ** min(max(abs(expression.exp), 1), 20))
+    if expression.is_Mul:
+        return float(sympy.prod(counts))
+    return sum(counts) if expression.is_Add else max(counts, default=1)
+
+
+def _solved(form: LinearForm, parameters: list[Any]) -> list[Any]:
+    pairs = zip(form.terms.values(), coefficients(len(parameters)), strict=True)
+    plain = {parameter: sympy.Dummy() for parameter in parameters}
+    equations = [value.xreplace(plain) - coefficient for value, coefficient in pairs]
+    try:
+        found = sympy.solve(equations, list(plain.values()), dict=True, check=False, simplify=False)
+    except NotImplementedError:
+        return []
+    return [[way[p] for p in plain.values()] for way in found if len(way) == len(plain)]
