@@ -147,16 +147,15 @@ class Objective:
             )
             return Descent(points[0], roots[0], progress[0])
         pilot = None
-        if self.is_plain and watch is None and settings.max_iter and not settings.halving:
+        if self.is_plain:
             # A few rows get most of the way, so that few passes over all of them remain.
             pilot = self.thinned(_PILOT_ROWS).descend(start, settings)
-            start = pilot.point if pilot.sound else start
+            as_asked = watch is not None or settings.halving or not settings.max_iter
+            start = pilot.point if pilot.sound and not as_asked else start
         response = self.data[self.tape.inputs :, :: max(1, size // _PILOT_ROWS)].prod(axis=0)
         norm = math.sqrt(np.mean(response**2) * size)
         descent = drive(self.triangle, start, self.bounds, settings, norm, watch)
-        if pilot is not None:
-            for sign in ("unexplained", "pattern"):
-                descent.progress[sign] = pilot.progress[sign]
+        descent.progress["doubt"] = pilot is None or pilot.progress["doubt"] or not descent.sound
         return descent
 
     def descend_each(

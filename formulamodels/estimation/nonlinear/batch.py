@@ -12,7 +12,7 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.errors import Error
-from formulamodels.estimation.nonlinear.fitting import best_fit, in_doubt
+from formulamodels.estimation.nonlinear.fitting import best_fit
 from formulamodels.estimation.nonlinear.grouped import best_in_each, reference_of, untied
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.search import Search
@@ -77,7 +77,7 @@ class _Batch:
         fits = self.objective.descend_each(starts, settings, self.spans, label="fitting")
         if search is not None:
             return fits, ~is_sound(fits.progress) | search
-        doubtful = in_doubt(fits.progress)
+        doubtful = fits.progress["doubt"] > 0
         structure = self.searches[0].structure
         if not self.given and (structure.angles or len(structure.curved) > 3):
             doubtful |= self.worse_than_searched(fits)
@@ -111,7 +111,7 @@ class _Batch:
         better = ~is_sound(own) | (own["rss"] - rss > (variance if self.given else 1e-6 * rss))
         self.refit(fits, groups[better], points[better])
         now = fits.progress[groups]
-        return np.asarray(is_sound(now) & ((agreeing > 1) | ~in_doubt(now)))
+        return np.asarray(is_sound(now) & ((agreeing > 1) | (now["doubt"] == 0)))
 
     def past_infinity(self, fits: Descents, settled: Bools) -> Bools:
         """Which fits have a vague negative parameter that runs off if it is made positive."""

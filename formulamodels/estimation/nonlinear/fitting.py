@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.search import Search
 from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.estimation.problem import Problem
-from formulamodels.kernels.nonlinear.layout import Settings, Stop
+from formulamodels.kernels.nonlinear.layout import ROUNDING, Settings, Stop
 from formulamodels.solvers.breaks import settle, settled
 from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective, Watcher
 
@@ -56,12 +56,7 @@ def best_fit(
     objective, own = model.objective(problem), None
     if not math.isnan(sum(start.tolist())):
         own = objective.descend(start, model.settings, watch)
-        if (
-            search is None
-            and objective.is_plain
-            and watch is None
-            and _convinces(model, own, start)
-        ):
+        if search is None and not own.progress["doubt"] and not model.roles.program.breaks:
             return Outcome(own)
         if own.progress["stop"] == Stop.EXHAUSTED and model.settings.max_iter < MAX_ITER:
             search = search or False  # the user asked for no more work than this
@@ -81,49 +76,12 @@ def check_start(model: NonlinearModel, start: Floats, search: bool | None) -> No
         raise FormulaError(f"With `search=False`, `start` must give {names} a value.")
 
 
-def _convinces(model: NonlinearModel, own: Descent, start: Floats) -> bool:
-    program = model.roles.program
-    if program.breaks or in_doubt(own.progress) or _is_exact(own):
-        return False
-    return not _crossed(own, start, program.tape.linear)
-
-
-def _is_exact(descent: Descent) -> bool:
-    return bool(descent.rss < (1e3 * descent.progress["noise"]) ** 2)
-
-
-def _crossed(own: Descent, start: Floats, linear: int) -> bool:
-    """Whether a curved parameter has clearly changed its sign, and so the curve its character."""
-    pairs = enumerate(zip(own.point.tolist(), start.tolist(), strict=True))
-    flipped = [j for j, (end, first) in pairs if j >= linear and end * first < 0]
-    return any(abs(own.point[j]) > 0.1 * abs(start[j]) for j in flipped)
-
-
-def in_doubt(progress: Any) -> Any:
-    """Whether a fit from a start may not be the best, for one record or an array of them.
-
-    It is if it did not converge, took long, is nearly singular, explains little, or leaves a
-    pattern in the residuals: a clear one, or a faint one where much is unexplained.
-    """
-    fields = (
-        progress.tolist() if progress.ndim == 0 else [progress[n] for n in progress.dtype.names]
-    )
-    stop, iterations, *_, inflation, unexplained, pattern = fields
-    return (
-        (stop != Stop.CONVERGED.value)
-        | (iterations > 25)
-        | (inflation > 1e5)
-        | (unexplained > 0.3)
-        | ((pattern > 2.5) & (unexplained > 1e-20))
-        | ((pattern > 1.3) & (unexplained > 0.02))
-    )
-
-
 def _persevere(objective: Objective, model: NonlinearModel, own: Descent, start: Floats) -> Descent:
     """If plain steps failed, try again with the linear parameters solved for at each step."""
     settings = model.settings
     if not own.sound and not settings.halving and objective.is_plain and objective.tape.linear:
         again = objective.descend(start, settings._replace(projecting=True))
+        again.progress["doubt"] = True
         own = again if again.sound and again.rss <= own.rss * (1 + 1e-9) else own
     return settle(objective, own, settings, model.breaks)
 
@@ -143,16 +101,18 @@ class _Quest:
         plain, self.hint = pooled(model, objective, start)
         self.search = Search(model.roles.program, plain, model.settings.max_iter)
         self.ties = Ties(self.search, self.hint if reference is None else reference)
-        self.is_one_of_many = reference is not None
+        self.is_one_of_many, self.aside = reference is not None, ""
 
     def outcome(self, own: Descent | None, search: bool | None, watch: Watcher | None) -> Outcome:
         best, searched = own, search or (search is None and self.doubts(own))
         if searched:
-            best = self.choose(own, self.found())
+            best = self.choose(own, self.found(own))
         assert best is not None
-        best = self.without_noise(best) if _is_exact(best) else best
+        if best.rss < (ROUNDING * best.progress["noise"]) ** 2:
+            best = self.without_noise(best)
         if not best.sound:
             error = diagnose(self.problem, self.model, self.objective, best, self.usual_points())
+            error.args = (f"{error}{self.aside}",)
             return Outcome(best, searched, error=error)
         best = self.preferred(best)
         rival = self.ties.rival(best.point) if searched and not self.model.levels else None
@@ -165,27 +125,21 @@ class _Quest:
     def doubts(self, own: Descent | None) -> bool:
         if own is None or not own.sound or self.model.breaks:
             return True
-        if not self.model.levels and _crossed(own, self.start, self.objective.tape.linear):
-            return True
-        # Only the compiled loop looks for signs of a poor fit, so it is run here, with no steps.
-        cells = self.objective.cells
-        points, spans = (
-            (own.point[None], None) if cells is None else (own.point[cells.columns], cells.spans)
-        )
-        rows = self.search.objective if cells is None else self.search.whole
-        signs = rows.descend_each(points, Settings(0), spans).progress
-        typical = own.progress.copy()
-        typical["unexplained"], typical["pattern"] = np.median(signs["unexplained"]), 0.0
-        # The largest of many patterns that are mere chance is about this.
-        chance = np.sqrt(2 * np.log(len(signs)))
-        typical["pattern"] = max(signs["pattern"].max() - chance, own.progress["pattern"])
-        return bool(in_doubt(typical))
+        if self.objective.is_plain:
+            return bool(own.progress["doubt"])
+        # Only the compiled loop looks at the residuals, so it is run here, with no steps.
+        cells, rows = self.objective.cells, self.search
+        if cells is None:
+            signs = rows.objective.descend_each(own.point[None], Settings(0))
+        else:
+            signs = rows.whole.descend_each(own.point[cells.columns], Settings(0), cells.spans)
+        return bool(signs.progress["misfit"].any())
 
     def without_noise(self, exact: Descent) -> Descent:
         """Zero the amplitudes that are mere rounding, in case that leaves a parameter idle."""
         sizes = np.hypot.reduce(self.objective.triangle(exact.point), axis=0)[:-1] * exact.point
         linear = np.concatenate([[], *self.model.layout.slots[: self.objective.tape.linear]])
-        idle = [j for j in linear.astype(int) if abs(sizes[j]) < 1e3 * exact.progress["noise"]]
+        idle = [j for j in linear.astype(int) if abs(sizes[j]) < ROUNDING * exact.progress["noise"]]
         point = exact.point.copy()
         point[idle] = 0
         zeroed = self.objective.descend(point, Settings(0))
@@ -195,7 +149,7 @@ class _Quest:
         """Finish a fit on all the rows."""
         return settled(self.objective, point, self.model.settings, self.model.breaks)
 
-    def found(self) -> Descent:
+    def found(self, own: Descent | None) -> Descent:
         """The best optimum of the search, unless a limit is far better than any."""
         found = self.search.run(self.hint)
         points = list(found.points[:6])
@@ -204,6 +158,17 @@ class _Quest:
             self.hint = reference_of(self.objective, self.hint, common)
             points = grouped_starts(self.model, self.objective, self.search, common)
         thinned = self.search.objective.size < self.objective.size
+        if (
+            thinned
+            and own is not None
+            and own.sound
+            and self.objective.is_plain
+            and not self.model.breaks
+        ):
+            # Passes over all the rows are dear, and not needed to find the start's fit again.
+            again = self.search.finish(own.point[None]).progress["rss"][0]
+            if again <= found.progress["rss"][0] * (1 + 1e-6):
+                return own
         polished: list[Descent] = []
         for place, point in enumerate(points):
             rss = found.progress["rss"]
@@ -230,6 +195,11 @@ class _Quest:
                 other = self.objective.descend(point, Settings(200, projecting=True))
                 ran_off = not other.sound and other.point[place] > -1e3 * value
                 if ran_off and not self.exceeds(other, best, _SIGNIFICANT):
+                    name = self.model.layout.labels[place]
+                    self.aside = (
+                        f" (A fit with {name} = {value:.4g} is not significantly better; a "
+                        "negative `start` gives it.)"
+                    )
                     return other
         return best
 

@@ -69,7 +69,7 @@ class Search:
     def patience(self, found: Descents, hits: int) -> int:
         """How many rounds without a gain end the search: more, the less the best convinces."""
         best = found.progress[0]
-        convincing = is_sound(best) and (best["pattern"] < 2 or best["rss"] <= self.floor)
+        convincing = is_sound(best) and not best["misfit"]
         simple = len(self.structure.curved) <= 2 and not self.structure.angles
         if convincing and hits >= 8:
             return 0 if simple and hits >= 16 else 1

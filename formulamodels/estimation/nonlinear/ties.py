@@ -69,18 +69,23 @@ class Ties:
         return found
 
     def tied(self, point: Floats, moves: list[Floats], iterations: int = 0) -> list[Floats]:
-        """Those moves that fit as well as the point, once their linear parameters are solved for."""
+        """Those moves that fit as well as the point, once the linear parameters are solved for.
+
+        With `iterations`, the curved parameters that a move leaves alone may make up for it too.
+        """
+        if not moves:
+            return []
+        objective, held = self.search.objective, None
+        points = np.array([*moves, *[point] * (len(moves) if iterations else 1)])
+        if iterations:
+            moved = np.tile(points[: len(moves)] != point, (2, 1))
+            held = np.where(moved[:, None], points[:, None], objective.bounds)
+            held = np.clip(held, *objective.bounds)
         settings = Settings(iterations, projecting=True, rough=1e-12)
-        points = np.array([point, *moves])
-        held = None
-        if iterations:  # what was moved stays, and the others make up for it
-            held = np.where(
-                (points != point)[:, None], points[:, None], self.search.objective.bounds
-            )
-            held = np.clip(held, *self.search.objective.bounds)
-        tried = self.search.objective.descend_each(points, settings, bounds=held)
-        rss = tried.progress["rss"]
-        return list(tried.points[1:][np.abs(rss[1:] - rss[0]) <= 1e-7 * rss[0] + self.search.floor])
+        tried = objective.descend_each(points, settings, bounds=held)
+        after, before = np.split(tried.progress["rss"], [len(moves)])
+        same = np.abs(after - before) <= 1e-7 * before + self.search.floor
+        return list(tried.points[: len(moves)][same])
 
     def reflections(self, point: Floats) -> Iterator[Floats]:
         """One sign changed, or two."""

@@ -14,9 +14,14 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.kernels.jit import entry, pasted
 from formulamodels.kernels.nonlinear import iteration
+from formulamodels.kernels.nonlinear.doubt import (
+    has_strayed,
+    is_misfit,
+    pattern_along,
+    response_squares,
+)
 from formulamodels.kernels.nonlinear.interpreter import BLOCK, chain, copy, run
 from formulamodels.kernels.nonlinear.layout import PARAMETER, PROGRESS, Settings, Stop, Tape
-from formulamodels.kernels.nonlinear.pattern import pattern_along, response_squares
 from formulamodels.kernels.nonlinear.step import State, foresee, meets_bound, new_state, solve
 from formulamodels.kernels.nonlinear.triangles import column_norm, fold_rows, rotate_in
 
@@ -110,13 +115,14 @@ def minimise(
         else:
             for j in range(size):
                 point[j] = state.parameters[j].value
-        progress.unexplained, progress.pattern = progress.rss / centred, 0.0
+        progress.unexplained, pattern = progress.rss / centred, 0.0
         if settings.rough == 0 and progress.stop != Stop.UNDEFINED:
             residuals = np.empty((1, span[1] - span[0]))[0]
             _residuals(tape, point, data, span, scratch[: len(tape.code) + 1], residuals)
             for j in range(tape.inputs):
-                pattern = pattern_along(data[j, span[0] : span[1]], residuals, bins)
-                progress.pattern = max(progress.pattern, pattern)
+                pattern = max(pattern, pattern_along(data[j, span[0] : span[1]], residuals, bins))
+        progress.misfit = is_misfit(progress, pattern, span[1] - span[0])
+        progress.doubt = progress.misfit | has_strayed(state.parameters, progress, tape.linear)
 
 
 @pasted

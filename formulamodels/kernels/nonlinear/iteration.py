@@ -39,7 +39,8 @@ def begin(parameters: Any, progress: Any, start: Floats, bounds: Floats) -> None
     for j in range(len(start)):
         parameter = parameters[j]
         parameter["lower"], parameter["upper"] = bounds[0, j], bounds[1, j]
-        parameter["value"] = parameter["trial"] = min(max(start[j], bounds[0, j]), bounds[1, j])
+        parameter["start"] = min(max(start[j], bounds[0, j]), bounds[1, j])
+        parameter["value"] = parameter["trial"] = parameter["start"]
     progress["stop"], progress["iterations"] = Stop.RUNNING.value, -1
     progress["rss"] = progress["gain"] = progress["change"] = progress["inflation"] = math.inf
 

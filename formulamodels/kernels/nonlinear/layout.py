@@ -7,6 +7,8 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 
+ROUNDING = 1e3  # times the `noise`: anything smaller may be rounding error alone
+
 
 class Op(IntEnum):
     """The tape's opcodes. Those from `EXPM1` on call the C library, under their own names."""
@@ -108,13 +110,15 @@ PROGRESS = np.dtype(
         ("noise", np.float64),  # the length of the rounding error in the residuals
         ("inflation", np.float64),  # the most that collinearity multiplies a standard error by
         ("unexplained", np.float64),  # 1 - R²
-        ("pattern", np.float64),  # a z-score: how alike the residuals of neighbouring rows are
+        ("misfit", np.int64),  # whether the residuals are large or have a pattern
+        ("doubt", np.int64),  # whether that, or the way here, calls for a search
     ]
 )
 
 # What an iteration knows of each parameter.
 PARAMETER = np.dtype(
     [
+        ("start", np.float64),
         ("value", np.float64),
         ("trial", np.float64),
         ("lower", np.float64),

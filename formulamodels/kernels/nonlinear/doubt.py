@@ -1,10 +1,42 @@
 """Cheap signs that a fit is not the best there is."""
 
 import math
+from typing import Any
 
 from formulamodels.arrays import Floats
 from formulamodels.kernels.jit import kernel, summing_kernel
+from formulamodels.kernels.nonlinear.layout import ROUNDING, Stop
 from formulamodels.kernels.nonlinear.triangles import clear, dot
+
+
+@kernel
+def is_misfit(progress: Any, pattern: float, rows: int) -> bool:
+    """Whether a fit explains little, or leaves a clear pattern, or a faint one and much besides.
+
+    With many rows a wrong fit shows a strong pattern, and mere noise need not raise an alarm.
+    """
+    pattern -= 0.4 * math.log(max(rows / 25, 1.0))
+    little = progress.unexplained > min(0.3 * max(rows / 40, 1.0), 0.9)
+    patterned = pattern > (1.3 if progress.unexplained > 0.02 else 2.5)
+    return bool((little | patterned) & (progress.rss > (ROUNDING * progress.noise) ** 2))
+
+
+@kernel
+def has_strayed(parameters: Any, progress: Any, linear: int) -> bool:
+    """Whether an iteration failed, took long, or ended at a point of another kind than its start.
+
+    That is a point that is nearly singular, or where a curved parameter has changed its sign, or
+    where an amplitude has vanished.
+    """
+    strayed = progress.stop != Stop.CONVERGED
+    strayed |= (progress.iterations > 25) | (progress.inflation > 1e5)
+    for j in range(len(parameters)):
+        parameter = parameters[j]
+        if j >= linear:
+            strayed |= (parameter.start != 0) & (parameter.value / parameter.start < -0.1)
+        elif parameter.value != parameter.lower:
+            strayed |= abs(parameter.value * parameter.norm) < ROUNDING * progress.noise
+    return bool(strayed)
 
 
 @summing_kernel
