@@ -25,7 +25,7 @@ GUIDE: dict[str, Any] = {"color": "0.5", "linestyle": "--", "linewidth": 1}
 Target: TypeAlias = Axes | Sequence[Axes] | np.ndarray[Any, Any] | None
 
 
-def panels(count: int, ax: Target = None, **shared: Any) -> list[Axes]:
+def panels(count: int, ax: Target = None, small: bool = False) -> list[Axes]:
     """The user's own Axes, of which there may be fewer than `count`, or else a new figure's."""
     if ax is not None:
         given = list(np.ravel(np.asarray(ax, dtype=object)))
@@ -35,9 +35,10 @@ def panels(count: int, ax: Target = None, **shared: Any) -> list[Axes]:
     across = count if count <= 3 else math.ceil(math.sqrt(count))
     down = math.ceil(count / across)
     width, height = rcParams["figure.figsize"]
-    size = width * across**0.6, height * down**0.7 / across**0.2
+    growth = 0.4 if small else 0.6
+    size = width * across**growth, height * down ** (growth + 0.1) / across**0.2
     figure = pyplot.figure(figsize=size, layout="constrained")
-    grid = list(figure.subplots(down, across, squeeze=False, **shared).flat)
+    grid = list(figure.subplots(down, across, squeeze=False, sharex=small, sharey=small).flat)
     for place in range(count, len(grid)):
         grid[place].remove()
         grid[place - across].tick_params(labelbottom=True)

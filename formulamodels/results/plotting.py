@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from formulamodels.arrays import Floats, Ints, quiet
-from formulamodels.data.factor import Factor, all_numerals, as_factor, as_numbers
+from formulamodels.data.factor import Factor, all_numerals, as_factor, as_numbers, label_of
 from formulamodels.data.table import Table
 from formulamodels.design.variables import Categorical
-from formulamodels.errors import FormulaError, quoted, suggestion
+from formulamodels.errors import FitError, FormulaError, listing, quoted, suggestion
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, row_slices
 from formulamodels.formula.printer import as_written
@@ -28,6 +29,7 @@ from formulamodels.results.penalised import PenalisedFit
 from formulamodels.results.prediction import curve_stderr
 
 MAX_CURVES = 100
+MAX_MULTIPLES = 48
 
 
 class Predictor(NamedTuple):
@@ -172,6 +174,29 @@ def plot_curves(fit: Fit, ax: canvas.Target, which: str | Sequence[str] | None) 
     if ax is None:
         canvas.note_omitted(axes, len(axes), len(names), "predictors")
     return axes[0]
+
+
+@quiet
+def plot_groups(
+    fits: Mapping[Hashable, Fit],
+    by: Sequence[str],
+    ax: canvas.Target,
+    groups: Sequence[Hashable] | None,
+    which: str | None,
+) -> Axes:
+    """A small panel for each group that was fitted, along one predictor."""
+    keys = list(islice(fits, MAX_MULTIPLES) if groups is None else groups)
+    if absent := [key for key in keys if key not in fits]:
+        raise FormulaError(f"There is no fit for the group {listing(map(repr, absent))}.")
+    if not keys:
+        raise FitError("There is no group with a fit to draw.")
+    views = [View(fits[key]) for key in keys]
+    name = views[0].panel_names()[0] if which is None else _chosen(which, [*views[0].predictors])[0]
+    titles = [", ".join(map(label_of, key if isinstance(key, tuple) else [key])) for key in keys]
+    panels = [v.panel(name)._replace(title=title) for v, title in zip(views, titles, strict=True)]
+    is_cut = groups is None and len(keys) < len(fits)
+    note = f": the first {len(keys)} of {len(fits):,} groups" * is_cut
+    return curves.multiples(ax, panels, listing(by), note)
 
 
 @quiet

@@ -16,6 +16,7 @@ SIGNIFICANCE_CODES = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 
 _STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
 _MOST_SHOWN = 24
 _LINE = 80
+_LEAST_FIXED = 1e-4
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ def coefficient_grid(
         {
             "Estimate": numbers[: len(names)],
             "Std. Error": numbers[len(names) :],
-            f"{letter} value": [_statistic(value) for value in coef / stderr],
-            f"Pr(>|{letter}|)": [show_p(p) for p in p_values],
+            f"{letter} value": _statistics(coef / stderr),
+            f"Pr(>|{letter}|)": _p_column(p_values),
             "": [_stars(p).ljust(3) for p in p_values],
         },
     )
@@ -116,8 +117,18 @@ def show_p(p: float) -> str:
     return "< 2e-16" if p < EPSILON else f"{p:#.3g}"
 
 
-def _statistic(value: float) -> str:
-    return "NA" if math.isnan(value) else format(value, ".3f" if abs(value) < 1e6 else ".3e")
+def _p_column(p_values: Floats) -> list[str]:
+    """As in R, those in fixed notation share the decimals that the finest of them needs."""
+    plain = [f"{p:.3g}".partition(".")[2] for p in p_values if p >= _LEAST_FIXED]
+    decimals = max(map(len, plain), default=0)
+    return [f"{p:.{decimals}f}" if p >= _LEAST_FIXED else show_p(p) for p in p_values]
+
+
+def _statistics(values: Floats) -> list[str]:
+    """As in R, the smallest to four digits, but to no more than three decimals."""
+    least = np.abs(values[np.isfinite(values)]).min(initial=1e3)
+    fixed = f".{DIGITS - len(str(int(least)))}f"
+    return ["NA" if math.isnan(t) else format(t, fixed if abs(t) < 1e6 else ".3e") for t in values]
 
 
 def _stars(p: float) -> str:

@@ -215,3 +215,24 @@ def test_names_stay_text_in_a_notebook(method):
 
 def test_a_long_equation_is_left_out():
     assert "$$" not in fm.lm("weight ~ Time*Chick", load("ChickWeight"))._repr_html_()
+
+
+@pytest.fixture(scope="module")
+def subjects():
+    return fm.nls_by("conc ~ SSfol(Dose, Time, lKe, lKa, lCl)", load("Theoph"), "Subject")
+
+
+def test_groups_have_a_small_panel_each_on_common_scales(subjects):
+    axes = subjects.plot().figure.axes
+    assert [ax.get_title() for ax in axes] == list(subjects)
+    assert len({(ax.get_xlim(), ax.get_ylim()) for ax in axes}) == 1
+    last = load("Theoph").query(f"Subject == '{axes[-1].get_title()}'")
+    np.testing.assert_array_equal(points(axes[-1]), last[["Time", "conc"]])
+
+
+def test_chosen_groups_share_one_axes(subjects):
+    _, ax = pyplot.subplots()
+    assert subjects.plot(ax, groups=["2", "1"]) is ax
+    assert legend(ax) == ["2", "1"]
+    with pytest.raises(fm.FormulaError, match="no fit for the group '13'"):
+        subjects.plot(groups=["13"])
