@@ -12,7 +12,7 @@ from formulamodels.arrays import Floats
 from formulamodels.plots import canvas
 
 MAX_NAMED = 12  # more groups than this have neither bands nor a legend
-_STEPS = 200
+_STEPS = 500
 
 
 class Trace(NamedTuple):
@@ -41,7 +41,7 @@ def grid_over(x: Floats, floor: float | None) -> Floats:
     """Places to draw a curve at, evenly spread on the axis, which is logarithmic above `floor`."""
     if floor is None or x.max() <= floor:
         return np.linspace(x.min(), x.max(), _STEPS)
-    below = np.linspace(0, floor, _STEPS // 4 if x.min() == 0 else 0, endpoint=False)
+    below = np.linspace(0, floor, _STEPS // 10 if x.min() == 0 else 0, endpoint=False)
     return np.concatenate([below, np.geomspace(max(floor, x.min()), x.max(), _STEPS)])
 
 

@@ -21,15 +21,18 @@ from formulamodels.estimation.problem import Problem, row_slices
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import names_in
 from formulamodels.plots import canvas, curves, residuals, tuning
+from formulamodels.results.aliasing import estimable
 from formulamodels.results.distributions import critical_t
 from formulamodels.results.fit import Fit
 from formulamodels.results.influence import influence, weighted
 from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.results.linear import LinearFit
 from formulamodels.results.penalised import PenalisedFit
 from formulamodels.results.prediction import curve_stderr
 
 MAX_CURVES = 100
 MAX_MULTIPLES = 48
+MAX_LEVERAGE_WORK = 2e10  # rows times coefficients squared: about two seconds
 
 
 class Predictor(NamedTuple):
@@ -119,7 +122,10 @@ class View:
         fit = self.fit
         assert isinstance(fit, LeastSquaresFit)
         stderr = curve_stderr(fit._problem, fit._estimates, fit._root, table)
-        return fit._problem.model.mean(fit._estimates, table), critical_t(0.95, fit._df) * stderr
+        curve = fit._problem.model.mean(fit._estimates, table)
+        if isinstance(fit, LinearFit) and fit._aliased:
+            curve[~estimable(fit._design, fit._solution, table, fit.nobs)] = np.nan
+        return curve, critical_t(0.95, fit._df) * stderr
 
 
 def _predictors(problem: Problem, table: Table) -> Iterator[Predictor]:
@@ -232,8 +238,8 @@ def diagnostics(fit: Fit) -> Figure:
     view, problem = View(fit), fit._problem
     errors, fitted = weighted(problem, fit._residuals)[view.rows], fit._fitted[view.rows]
     standardised, hat = errors / errors.std(), np.full(1, np.nan)
-    if isinstance(fit, LeastSquaresFit):
-        measures = influence(problem, fit._solution, fit._residuals, fit._scale)
+    if isinstance(fit, LeastSquaresFit) and fit.nobs * fit._solution.rank**2 <= MAX_LEVERAGE_WORK:
+        measures = influence(problem, fit._solution, fit._residuals, fit._noise)
         standardised, hat = measures[".std_resid"][view.rows], measures[".hat"][view.rows]
     has_leverage = bool(np.isfinite(hat).any())
     shown = list(view.predictors.values())[: canvas.MAX_PANELS]

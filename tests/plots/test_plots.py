@@ -236,3 +236,28 @@ def test_chosen_groups_share_one_axes(subjects):
     assert legend(ax) == ["2", "1"]
     with pytest.raises(fm.FormulaError, match="no fit for the group '13'"):
         subjects.plot(groups=["13"])
+
+
+def test_no_curve_is_drawn_where_the_data_cannot_tell():
+    data = line(g=list("aaaaab"), z=[1, 3, 2, 5, 4, 9])  # one row gives group b no slope
+    known, unknown = fm.lm("y ~ x + z*g", data).plot().lines
+    assert np.isfinite(known.get_ydata()).all()
+    assert np.isnan(unknown.get_ydata()).all()
+
+
+def test_a_robust_fit_is_standardised_by_its_own_scale():
+    fit = fm.lm("stack.loss ~ .", load("stackloss"), loss="bisquare")
+    leverage = fit.diagnostics().axes[-1]
+    np.testing.assert_allclose(points(leverage), fit.augment()[[".hat", ".std_resid"]])
+
+
+def test_correlated_errors_have_no_leverage_panel():
+    fit = fm.gls("level ~ year", load("LakeHuron"), correlation=fm.cor_ar1("year"))
+    assert fit.diagnostics().axes[-1].get_title() == "Scale-location"
+
+
+def test_a_box_cox_profile_shows_its_interval():
+    power = fm.boxcox("Volume ~ log(Height) + log(Girth)", load("trees"))
+    ax = power.plot()
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), power.profile)
+    assert ax.get_title() == "lam = -0.0673, 95% interval -0.242 to 0.11"
