@@ -20,9 +20,11 @@ def group_rows(
     codes, levels = zip(*(_keys(source, name) for name in by), strict=True)
     chosen = np.logical_and.reduce([each >= 0 for each in codes])
     chosen = chosen if wanted is None else chosen & wanted
-    groups = np.where(chosen, 0, -1)
-    for each, values in zip(codes, levels, strict=True):
+    groups = np.where(chosen, codes[0], -1)
+    for each, values in zip(codes[1:], levels[1:], strict=True):
         groups[chosen] = pd.factorize((groups * len(values) + each)[chosen], sort=True)[0]
+    used = np.bincount(groups + 1)[1:] > 0
+    groups = np.append(used.cumsum() - 1, -1)[groups]
     examples = np.empty(groups.max(initial=-1) + 1, np.int64)
     examples[groups[chosen]] = np.flatnonzero(chosen)
     keys = [values[each[examples]] for each, values in zip(codes, levels, strict=True)]

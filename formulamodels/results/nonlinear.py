@@ -53,7 +53,7 @@ class NonlinearFit(LeastSquaresFit):
         ...
           Estimate Std. Error t value Pr(>|t|)
         a  19.1426     2.4959   7.670  0.00155 **
-        k   0.5311     0.2031   2.615   0.0591 .
+        k   0.5311     0.2031   2.615   0.05908 .
         ...
         """
         return Summary(
@@ -104,8 +104,9 @@ class NonlinearFit(LeastSquaresFit):
             notes.append(f"A tied solution fits equally well: {values}. `start` chooses.")
         if outcome.error is not None:
             return [*notes, f"NOT CONVERGED. {outcome.error}"]
-        found = " (from start values found by search)" * outcome.searched
-        return [*notes, f"Number of iterations to convergence: {self.iterations}{found}"]
+        if outcome.searched:
+            return [*notes, "Converged, from start values found by search"]
+        return [*notes, f"Number of iterations to convergence: {self.iterations}"]
 
     def _options_for(self, formula: str) -> dict[str, Any]:
         """Forget what was said of parameters that the new formula does not have."""

@@ -121,7 +121,7 @@ def test_a_misspelt_column_is_offered(formula):
 @pytest.mark.parametrize("start", [None, {"V": 10, "K": 5}])
 def test_parameters_that_run_off(start):
     with pytest.raises(
-        fm.ConvergenceError, match="V and K grow without bound.* only V/K"
+        fm.ConvergenceError, match=r"V and K grow without bound.* only V/K"
     ) as caught:
         fm.nls("y ~ V*x/(K + x)", line(), start)
     slope = line().y @ line().x / (line().x @ line().x)

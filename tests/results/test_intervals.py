@@ -121,7 +121,7 @@ def test_inverse_prediction_with_a_transformed_response_and_other_columns():
     fit = fm.lm("log(y) ~ x + g", line())
     x = fit.inverse_predict(5, "x", at={"g": "b"}).estimate.item()
     assert fit.predict({"x": x, "g": "b"}).item() == pytest.approx(np.log(5))
-    with pytest.raises(fm.DataError, match='at={"g"'):
+    with pytest.raises(fm.DataError, match="other columns a value"):
         fit.inverse_predict(5, "x")
 
 

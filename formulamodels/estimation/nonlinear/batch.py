@@ -23,7 +23,7 @@ from formulamodels.parallel import with_progress
 from formulamodels.solvers.nonlinear import Descents, is_sound
 
 _SEARCHED = 3  # groups that are searched alone, to supply starts for the others
-_FEW = 8  # so few groups in doubt are simply searched alone
+_FEW = 8  # of so few groups, those in doubt are simply searched alone
 
 
 def fit_groups(
@@ -81,7 +81,12 @@ class _Batch:
         structure = self.searches[0].structure
         if not self.given and (structure.angles or len(structure.curved) > 3):
             doubtful |= self.worse_than_searched(fits)
-        if doubtful.sum() > _FEW and not structure.angles and len(structure.curved) <= 3:
+        if (
+            len(self.spans) > _FEW
+            and doubtful.any()
+            and not structure.angles
+            and len(structure.curved) <= 3
+        ):
             doubtful[doubtful] = ~self.try_again(fits, np.flatnonzero(doubtful))
         doubtful |= self.past_infinity(fits, ~doubtful)
         self.untie(fits, ~doubtful)

@@ -248,14 +248,13 @@ class Sampler:
         self, factors: list[tuple[Node, int]], wish: Wish | None, places: tuple[float, float]
     ) -> None:
         """Draw the factors that have a scale of their own, and let one other carry the wish."""
-        if self.outside_in and wish is not None:
-            for factor, sign in factors:
-                others = [other for other, _ in factors if other is not factor]
-                if isinstance(factor, Name) and self.is_open(factor):
-                    if any(factor.name in self.structure.parameters_in(o) for o in others):
-                        self.visit(
-                            factor, wish.of((wish.size * self.spread(0, 0.5)) ** sign), places
-                        )
+        for factor, sign in factors if self.outside_in else ():
+            uses = sum(
+                self.structure.parameters_in(factor) <= self.structure.parameters_in(f)
+                for f, _ in factors
+            )
+            if wish is not None and isinstance(factor, Name) and uses > 1:
+                self.visit(factor, wish.of((wish.size * self.spread(0, 0.5)) ** sign), places)
         while open_factors := [pair for pair in factors if self.is_open(pair[0])]:
             factor, sign = min(open_factors, key=lambda pair: self.turn(pair[0]))
             where = places if sign > 0 else _NO_ZERO

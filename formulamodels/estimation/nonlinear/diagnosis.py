@@ -89,7 +89,7 @@ def _degenerate(
 
 
 def _determined(labels: Floats, point: Floats, triangle: Floats, loose: Bools, off: Bools) -> str:
-    """Name what the data does fix: a ratio, product, sum or difference, and the other parameters."""
+    """Name what the data does fix: a ratio, product, sum or difference, and other parameters."""
     known = [f"{labels[j]} = {point[j]:.4g}" for j in np.flatnonzero(~loose)]
     if off.sum() == 2:
         i, j = sorted(np.flatnonzero(off))

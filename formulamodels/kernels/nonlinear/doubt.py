@@ -6,7 +6,9 @@ from typing import Any
 from formulamodels.arrays import Floats
 from formulamodels.kernels.jit import kernel, summing_kernel
 from formulamodels.kernels.nonlinear.layout import ROUNDING, Stop
-from formulamodels.kernels.nonlinear.triangles import clear, dot
+from formulamodels.kernels.nonlinear.triangles import clear
+
+_MOST_ROWS = 600  # that are looked at for a pattern
 
 
 @kernel
@@ -15,7 +17,7 @@ def is_misfit(progress: Any, pattern: float, rows: int) -> bool:
 
     With many rows a wrong fit shows a strong pattern, and mere noise need not raise an alarm.
     """
-    pattern -= 0.4 * math.log(max(rows / 25, 1.0))
+    pattern -= 0.4 * math.log(max(min(rows, _MOST_ROWS) / 25, 1.0))
     little = progress.unexplained > min(0.3 * max(rows / 40, 1.0), 0.9)
     patterned = pattern > (1.3 if progress.unexplained > 0.02 else 2.5)
     return bool((little | patterned) & (progress.rss > (ROUNDING * progress.noise) ** 2))
@@ -60,28 +62,38 @@ def pattern_along(predictor: Floats, residuals: Floats, bins: Floats) -> float:
     Rows go into bins by the predictor, which needs no sort, and products of residuals are summed
     within bins and between adjacent ones.
     """
-    lowest, highest, mean = math.inf, -math.inf, 0.0
-    for value in predictor:
+    gap = len(predictor) // _MOST_ROWS + 1
+    count = len(predictor) // gap
+    lowest, highest, mean, squares = math.inf, -math.inf, 0.0, 0.0
+    for k in range(count):
+        value = predictor[_pick(k, gap)]
         if math.isfinite(value):
-            lowest, highest, mean = min(lowest, value), max(highest, value), mean + value
+            lowest, highest, mean = min(lowest, value), max(highest, value), mean + value / count
     if not lowest < highest:
         return 0.0
-    bins = bins[: 4 * len(predictor)]
+    bins = bins[: 4 * count]
     clear(bins)
     last, density = len(bins) - 1.0, 1 / (highest - lowest)
-    crowded = (mean / len(predictor) - lowest) * density < 0.25  # at the low end, as doses are
-    for i in range(len(predictor)):
-        place = (predictor[i] - lowest) * density
+    crowded = (mean - lowest) * density < 0.25  # at the low end, as doses are
+    for k in range(count):
+        place, residual = (predictor[_pick(k, gap)] - lowest) * density, residuals[_pick(k, gap)]
         place = last * (math.sqrt(math.sqrt(place)) if crowded else place)
         index = int(min(place, last)) if place > 0 else 0
         bins[index, 0] += 1.0
-        bins[index, 1] += residuals[i]
-        bins[index, 2] += residuals[i] ** 2
+        bins[index, 1] += residual
+        bins[index, 2] += residual * residual
+        squares += residual * residual
     products, variance, previous = 0.0, -1.0, 0.0
     for index in range(len(bins)):
-        count = bins[index, 0]
-        if count > 0:
-            current = bins[index, 1] / math.sqrt(count)
-            products += current * previous + current * current - bins[index, 2] / count
-            variance, previous = variance + 3 - 2 / count, current
-    return products / math.sqrt(variance) / (dot(residuals, residuals) / len(residuals))
+        size = bins[index, 0]
+        if size > 0:
+            current = bins[index, 1] / math.sqrt(size)
+            products += current * previous + current * current - bins[index, 2] / size
+            variance, previous = variance + 3 - 2 / size, current
+    return products / math.sqrt(variance) / (squares / count)
+
+
+@kernel
+def _pick(k: int, gap: int) -> int:
+    """A row from the k-th stretch of `gap` rows, placed by a hash so as to follow no cycle."""
+    return k * gap + ((((k * 40503) & 65535) * gap) >> 16)

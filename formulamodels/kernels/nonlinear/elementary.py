@@ -20,16 +20,17 @@ _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
 _ATANH_SERIES = tuple(2 / k for k in range(21, 1, -2))
 _SIN_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, 0, -1))
 _COS_SERIES = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
-_DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
+_DIGAMMA_SERIES = (-3617 / 8160, 1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
 _BITS_OF_SQRT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _BITS_OF_ROUNDER = int(np.float64(_ROUNDER).view(np.int64))
 
 
 @inlined
 def _horner(series: tuple[float, ...], x: float) -> float:
-    total = series[0]
-    for k in range(1, len(series)):
-        total = total * x + series[k]
+    """A polynomial with an even number of terms, taken in pairs so that fewer wait on others."""
+    total, square = series[0] * x + series[1], x * x
+    for k in range(2, len(series), 2):
+        total = total * square + (series[k] * x + series[k + 1])
     return total
 
 

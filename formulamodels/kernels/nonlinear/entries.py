@@ -20,7 +20,7 @@ from formulamodels.kernels.nonlinear.doubt import (
     pattern_along,
     response_squares,
 )
-from formulamodels.kernels.nonlinear.interpreter import BLOCK, chain, copy, run
+from formulamodels.kernels.nonlinear.interpreter import BLOCK, STRIDE, copy, run
 from formulamodels.kernels.nonlinear.layout import PARAMETER, PROGRESS, Settings, Stop, Tape
 from formulamodels.kernels.nonlinear.step import State, foresee, meets_bound, new_state, solve
 from formulamodels.kernels.nonlinear.triangles import column_norm, fold_rows, rotate_in
@@ -32,13 +32,13 @@ _SETTINGS = numba.types.NamedTuple([_INT, _FLAG, _FLAG, numba.float64], Settings
 _STATE = numba.types.NamedTuple([numba.from_dtype(PARAMETER)[::1], _MATRIX, _MATRIX], State)
 _PROGRESS = numba.from_dtype(PROGRESS)[::1]
 _JOBS = (_TAPE, _MATRIX, _INTS, _MATRIX)
-_MOST_BINS = 512
+_MOST_BINS = 256
 
 
 @entry((*_JOBS, _MATRIX))
 def evaluate(tape: Tape, data: Floats, spans: Ints, points: Floats, out: Floats) -> None:
     """Set the rows of `out` to the model's value and, as far as there is room, its derivatives."""
-    scratch = np.empty((len(tape.code) + len(out), BLOCK))
+    scratch = np.empty((len(tape.code) + len(out), STRIDE))
     for job in range(len(points)):
         first, last = spans[job, 0], spans[job, 1]
         for row in range(first, last, BLOCK):
@@ -50,9 +50,17 @@ def evaluate(tape: Tape, data: Floats, spans: Ints, points: Floats, out: Floats)
 @entry((*_JOBS, _STACK))
 def fold(tape: Tape, data: Floats, spans: Ints, points: Floats, triangles: Floats) -> None:
     """Set each job's triangle of [J r]."""
-    scratch = np.empty((len(tape.code) + len(tape.outputs) + 1, BLOCK))
+    scratch = np.empty((len(tape.code) + len(tape.outputs) + 1, STRIDE))
     for job in range(len(points)):
-        fold_rows(tape, points[job], data, (spans[job, 0], spans[job, 1]), scratch, triangles[job])
+        fold_rows(
+            tape,
+            points[job],
+            data,
+            (spans[job, 0], spans[job, 1]),
+            scratch,
+            triangles[job],
+            scratch[0, :0],
+        )
 
 
 @entry((_STACK, _INTS, _MATRIX))
@@ -93,11 +101,16 @@ def minimise(
     """
     size, solved = points.shape[1], tape.linear if settings.projecting else 0
     state, linear = new_state(size), new_state(solved)
-    scratch = np.empty((len(tape.code) + size + 2, BLOCK))
+    scratch = np.empty((len(tape.code) + size + 2, STRIDE))
     triangle, bins = np.empty((size + 1, size + 1)), np.empty((_MOST_BINS, 3))
+    longest = 0
+    for job in range(len(spans) if settings.rough == 0 else 0):
+        longest = max(longest, spans[job, 1] - spans[job, 0])
+    room = np.empty((1, longest))[0]
     for job in range(len(points)):
         progress, point, root = outcomes[job], points[job], roots[job % len(roots)]
         span = (spans[job % len(spans), 0], spans[job % len(spans), 1])
+        residuals = room[: span[1] - span[0]]
         squares, centred = response_squares(data, tape.inputs, span[0], span[1])
         progress.response_norm = math.sqrt(squares)
         iteration.begin(state.parameters, progress, point, bounds[job % len(bounds)])
@@ -110,15 +123,13 @@ def minimise(
                 break
             triangle[size, size] = math.inf
             if rss <= 1.001 * progress.rss:
-                fold_rows(tape, point, data, span, scratch, triangle)
+                fold_rows(tape, point, data, span, scratch, triangle, residuals)
             iteration.advance(state, progress, settings, solved, triangle, root)
         else:
             for j in range(size):
                 point[j] = state.parameters[j].value
         progress.unexplained, pattern = progress.rss / centred, 0.0
         if settings.rough == 0 and progress.stop != Stop.UNDEFINED:
-            residuals = np.empty((1, span[1] - span[0]))[0]
-            _residuals(tape, point, data, span, scratch[: len(tape.code) + 1], residuals)
             for j in range(tape.inputs):
                 pattern = max(pattern, pattern_along(data[j, span[0] : span[1]], residuals, bins))
         progress.misfit = is_misfit(progress, pattern, span[1] - span[0])
@@ -138,7 +149,7 @@ def _project(
     """Solve for the trial point's linear parameters, and give its sum of squares."""
     for j in range(len(linear.parameters)):
         point[j] = 0.0
-    fold_rows(tape, point, data, span, scratch, linear.triangle)
+    fold_rows(tape, point, data, span, scratch, linear.triangle, scratch[0, :0])
     for j in range(len(linear.parameters)):
         parameter = linear.parameters[j]
         parameter.lower, parameter.upper = state.parameters[j].lower, state.parameters[j].upper
@@ -152,15 +163,3 @@ def _project(
         point[j] = state.parameters[j].trial = linear.parameters[j].trial
     rss = foresee(linear)[1]
     return rss if math.isfinite(rss) else math.inf
-
-
-@pasted
-def _residuals(
-    tape: Tape, point: Floats, data: Floats, span: tuple[int, int], scratch: Floats, out: Floats
-) -> None:
-    weighted, value = len(data) > tape.inputs + 1, scratch[-1]
-    for row in range(span[0], span[1], BLOCK):
-        run(tape, point, data, span, row, scratch)
-        part, response, roots = out[row - span[0] :], data[tape.inputs, row:], data[-1, row:]
-        for i in range(min(BLOCK, len(part))):
-            part[i] = chain(roots[i] if weighted else 1.0, response[i] - value[i])

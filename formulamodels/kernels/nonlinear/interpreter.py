@@ -10,6 +10,7 @@ from formulamodels.kernels.nonlinear.elementary import LARGEST_ANGLE, digamma, e
 from formulamodels.kernels.nonlinear.layout import Op, Tape
 
 BLOCK = 256  # rows at a time: the registers of a usual model then stay in the first-level cache
+STRIDE = BLOCK + 8  # between registers: with a power of two they would compete for its lines
 
 
 @kernel

@@ -4,7 +4,7 @@ import math
 
 from formulamodels.arrays import Floats
 from formulamodels.kernels.jit import kernel, summing_kernel
-from formulamodels.kernels.nonlinear.interpreter import BLOCK, chain, run
+from formulamodels.kernels.nonlinear.interpreter import BLOCK, chain, copy, run
 from formulamodels.kernels.nonlinear.layout import Tape
 
 _SAFE = 1e200  # a sum of squares between this and its reciprocal has lost nothing to the range
@@ -43,12 +43,19 @@ def column_norm(triangle: Floats, column: int) -> float:
 
 @kernel
 def fold_rows(
-    tape: Tape, point: Floats, data: Floats, span: tuple[int, int], scratch: Floats, out: Floats
+    tape: Tape,
+    point: Floats,
+    data: Floats,
+    span: tuple[int, int],
+    scratch: Floats,
+    out: Floats,
+    kept: Floats,
 ) -> None:
     """Fold rows of [J r] into the triangle `out`, with as many columns of J as it has room for.
 
     `data` holds the tape's inputs, the response and, if there are any, the roots of the weights.
     `scratch` has a row for each register and each output, and a last one for the residuals.
+    Those are copied to `kept`, as far as it has room.
     """
     width, registers = len(out), len(tape.code)
     value, block = scratch[registers], scratch[registers + 1 :]
@@ -65,6 +72,7 @@ def fold_rows(
                 column = block[j]
                 for i in range(size):
                     column[i] = chain(roots[i], column[i])
+        copy(residuals, kept[row - span[0] :][:size])
         _reflect(block, size, out)
 
 
