@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.data.factor import Column, Factor, date_error, label_of, text_factor
+from formulamodels.data.partitions import is_dask
 from formulamodels.errors import DataError
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -65,6 +66,13 @@ def as_array(name: str, values: Any) -> Any:
     if isinstance(values, list | tuple):
         return as_array(name, pd.Series(values))
     if not isinstance(values, np.ndarray | range) and not np.isscalar(values):
+        if is_dask(values):
+            raise DataError(
+                f"`{name}` is a Dask collection, and the table is not. Make it a column of a Dask "
+                "DataFrame, or call `.compute()` on it."
+            )
+        if type(values).__name__ == "DictionaryArray":  # Narwhals knows only chunked Arrow arrays
+            return values.to_pandas().array
         import narwhals
 
         series = narwhals.from_native(values, series_only=True, pass_through=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from typing import TypeGuard
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def freeze(node: Node, table: Table) -> Node:
     def rule(part: Node) -> Node | None:
         match part:
             case Call(function, (argument,)) if function in SUMMARIES:
+                if table.summaries is not None:
+                    return Number(table.summaries[part], part.place)
                 value = SUMMARIES[function](finite(freeze(argument, table), table))
                 return Number(float(value), part.place)
             case Call(_, (Name(name), Text() as text) | (Text() as text, Name(name))):
@@ -52,6 +55,18 @@ def freeze(node: Node, table: Table) -> Node:
         return None
 
     return rewrite(node, rule)
+
+
+def is_summary(node: Node) -> TypeGuard[Call]:
+    """Whether this is a call such as `mean(x)`."""
+    return isinstance(node, Call) and node.function in SUMMARIES and len(node.arguments) == 1
+
+
+def with_summaries(node: Node, values: Mapping[Node, float]) -> Node:
+    """Write in the values of those column summaries that are known."""
+    return rewrite(
+        node, lambda p: Number(values[p], p.place) if is_summary(p) and p in values else None
+    )
 
 
 def evaluate(node: Node, table: Table) -> Floats:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +16,7 @@ import pandas as pd
 from formulamodels.arrays import Floats, Ints
 from formulamodels.errors import DataError, listing
 
+MAX_LEVELS = 10_000  # of a term
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[/.]\d\d?[/.]\d{4}.*|\d\d?:\d\d(:\d\d)?")
 _SPELLINGS = {
@@ -27,6 +30,7 @@ _SPELLINGS = {
         re.compile(r"[-+\u2212(]?[$€£¥]?\s*\d[\d.,\s]*[%$€£¥)]?")
     ),
 }
+_NUMBER_LIKE = re.compile("|".join(each.pattern for each in (_NUMBER, *_SPELLINGS.values())))
 
 
 @dataclass(frozen=True)
@@ -34,22 +38,24 @@ class Factor:
     """Each row's position among the `levels`, or -1 where it is missing.
 
     A factor is `declared` when the user made it one; otherwise it is text, and open to doubt.
+    Text with very many levels is `unsorted` until it is put to use as labels.
     """
 
     codes: Ints
     levels: tuple[Hashable, ...]
     declared: bool = True
+    unsorted: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> Factor:
-        return Factor(self.codes[rows], self.levels, self.declared)
+        return Factor(self.codes[rows], self.levels, self.declared, self.unsorted)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """The levels as R writes them in the names of coefficients."""
-        return tuple(map(label_of, self.levels))
+        return tuple(map(label_of, self.levels)) if self.declared else self.levels  # type: ignore[return-value]
 
     def without_unused(self) -> Factor:
         """Drop the levels that no row has. No row may be missing."""
@@ -57,7 +63,7 @@ class Factor:
         if used.all():
             return self
         levels = tuple(level for level, keep in zip(self.levels, used, strict=True) if keep)
-        return Factor((np.cumsum(used) - 1)[self.codes], levels, self.declared)
+        return Factor((np.cumsum(used) - 1)[self.codes], levels, self.declared, self.unsorted)
 
 
 Column: TypeAlias = Floats | Factor
@@ -73,20 +79,33 @@ def label_of(level: object) -> str:
 def as_factor(column: Column) -> Factor:
     """Declare a column a factor, as `factor(x)` does. Numbers become levels in rising order."""
     if isinstance(column, Factor):
+        column = _in_order(column)
         return Factor(column.codes, column.levels)
     codes, values = pd.factorize(column, sort=True)
     return Factor(codes, tuple(int(v) if v.is_integer() else v for v in values.tolist()))
 
 
-def text_factor(codes: Ints, texts: Sequence[str]) -> Factor:
-    """Sort text ignoring case. Blank cells are missing, and stray spaces go unless they matter."""
-    trimmed = [text.strip() for text in texts]
-    filled = [i for i, text in enumerate(trimmed) if text]
-    names = trimmed if len({trimmed[i] for i in filled}) == len(filled) else texts
-    order = sorted(filled, key=lambda i: (trimmed[i].casefold(), texts[i].swapcase()))
+def text_factor(codes: Ints, texts: Sequence[str], most: float = MAX_LEVELS) -> Factor:
+    """Sort text ignoring case. Blank cells are missing, and stray spaces go unless they matter.
+
+    More than `most` levels are left unsorted, since they are most likely about to be refused.
+    """
+    trimmed = list(map(str.strip, texts))
+    order = list(compress(range(len(texts)), trimmed))
+    names = trimmed if trimmed == texts or len(set(trimmed) - {""}) == len(order) else texts
+    if len(order) <= most:
+        keys = list(map(str.casefold, trimmed))
+        if len(set(keys)) < len(keys):  # as in R, lower case comes first
+            order.sort(key=lambda i: texts[i].swapcase())
+        order.sort(key=keys.__getitem__)
     ranks = np.full(len(texts) + 1, -1)
     ranks[order] = np.arange(len(order))
-    return Factor(ranks[codes], tuple(names[i] for i in order), declared=False)
+    levels = tuple(map(names.__getitem__, order))
+    return Factor(ranks[codes], levels, declared=False, unsorted=len(order) > most)
+
+
+def _in_order(factor: Factor) -> Factor:
+    return text_factor(factor.codes, factor.labels, math.inf) if factor.unsorted else factor
 
 
 def recode(name: str, column: Column, like: Factor) -> Factor:
@@ -106,7 +125,7 @@ def as_numbers(name: str, column: Column) -> Floats:
     """Read a column where only numbers make sense. Booleans and clean numerals convert."""
     if not isinstance(column, Factor):
         return column
-    if all(isinstance(level, bool) for level in column.levels) or _all_numerals(column):
+    if all(isinstance(level, bool) for level in column.levels) or all_numerals(column):
         return np.array([*column.levels, np.nan], dtype=float)[column.codes]
     _refuse_misread_numbers(name, column)
     raise DataError(
@@ -119,7 +138,7 @@ def as_term(name: str, column: Column) -> Column:
     """Read a column where numbers or labels could stand, and refuse text that is ambiguous."""
     if not isinstance(column, Factor) or column.declared:
         return column
-    if _all_numerals(column):
+    if all_numerals(column):
         if not all(label.lstrip("+-").isdigit() for label in column.labels):
             return as_numbers(name, column)
         raise DataError(
@@ -134,6 +153,7 @@ def as_groups(name: str, column: Column) -> Factor:
     """Read a column where only labels make sense, and refuse ones that look like slips."""
     if not isinstance(column, Factor):
         return as_factor(column)
+    column = _in_order(column)
     if not column.declared:
         seen: dict[str, list[str]] = {}
         for label in column.labels:
@@ -147,7 +167,8 @@ def as_groups(name: str, column: Column) -> Factor:
     return column
 
 
-def _all_numerals(factor: Factor) -> bool:
+def all_numerals(factor: Factor) -> bool:
+    """Whether this is text in which every cell is a number."""
     return not factor.declared and all(_NUMBER.fullmatch(text.strip()) for text in factor.labels)
 
 
@@ -158,9 +179,10 @@ def _refuse_misread_numbers(name: str, factor: Factor) -> None:
     cells = [label.strip() for label in factor.labels]
     if all(map(_DATE.fullmatch, cells)):
         raise date_error(name)
-    patterns = [_NUMBER, *_SPELLINGS.values()]
-    numeric = np.array([any(pattern.fullmatch(cell) for pattern in patterns) for cell in cells])
-    if not numeric.any() or max(numeric.mean(), numeric[factor.codes].mean()) < 0.5:
+    if not any(matches := list(map(_NUMBER_LIKE.fullmatch, cells))):
+        return
+    numeric = np.array(list(map(bool, matches)))
+    if max(numeric.mean(), numeric[factor.codes].mean()) < 0.5:
         return
     cell = next(cell for cell in cells if not _NUMBER.fullmatch(cell))
     cause = next(

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from formulamodels.arrays import Bools, Floats
 from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
-from formulamodels.data.factor import Factor, as_numbers
+from formulamodels.data.factor import as_numbers
 from formulamodels.data.source import Source
 from formulamodels.data.table import Table, present, read_table
 from formulamodels.errors import DataError, quoted
@@ -55,7 +55,7 @@ def read_sample(
     sd: PerRow | None = None,
 ) -> Sample:
     """Read the named columns in the rows that are chosen and complete, with their weights."""
-    wanted = None if subset is None else _chosen(source, subset)
+    wanted = None if subset is None else chosen_rows(source, subset)
     asked = len(source.index) if wanted is None else int(wanted.sum())
     if weights is None and sd is None:
         table, inverse_variances = read_table(source, names, wanted), None
@@ -126,15 +126,23 @@ def _read_weighted(
     return table, Weights(checked_weights(values, known_sd, table), known_sd, rule)
 
 
-def _chosen(source: Source, subset: PerRow) -> Bools:
+def chosen_rows(source: Source, subset: PerRow) -> Bools:
+    """The rows that `subset=` chooses."""
     if isinstance(subset, str):
-        rule = row_expression(subset, source)
-        table = read_table(source, columns_of(rule, source))
-        values = table.spread(evaluate(freeze(rule, table), table)).to_numpy() if len(table) else 0
-    else:
-        column = convert("subset", row_values("subset", subset, source))
-        values = as_numbers("subset", column) if isinstance(column, Factor) else column
-    values = np.broadcast_to(values, len(source.index))
+        return rows_meeting(row_expression(subset, source), source, is_frozen=False)
+    return _truths(as_numbers("subset", convert("subset", row_values("subset", subset, source))))
+
+
+def rows_meeting(rule: Node, source: Source, is_frozen: bool = True) -> Bools:
+    """The rows in which an expression is true."""
+    table = read_table(source, columns_of(rule, source))
+    if not len(table):
+        return np.full(len(source.index), False)
+    values = evaluate(rule if is_frozen else freeze(rule, table), table)
+    return _truths(table.spread(values).to_numpy())
+
+
+def _truths(values: Floats) -> Bools:
     if not np.isin(values[~np.isnan(values)], (0, 1)).all():
         raise DataError('`subset` must be true or false for each row, as "x > 0" is.')
     return np.asarray(values == 1)

@@ -13,6 +13,7 @@ import pandas as pd
 from formulamodels.arrays import Floats
 from formulamodels.data.convert import as_array, convert, from_narwhals
 from formulamodels.data.factor import Column
+from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.errors import DataError, listing, suggestion
 
 # From pandas 3 on, a shallow copy is safe from later changes to the original.
@@ -92,13 +93,16 @@ def snapshot(data: Any) -> Source:
         return data
     if isinstance(data, Mapping):
         return _from_mapping(data)
+    if is_dask(data):
+        raise refusal()
     import narwhals
 
     table = narwhals.from_native(data, pass_through=True) if _is_frame(data) else None
     if not isinstance(table, narwhals.DataFrame):
         raise DataError(
-            "`data` must be a pandas or Polars DataFrame, an Arrow table or a dict of columns, "
-            f"not {type(data).__name__}. Collect a lazy frame first; read a file with pandas."
+            "`data` must be a pandas, Polars or Dask DataFrame, an Arrow table or a dict of "
+            f"columns, not {type(data).__name__}. Collect a lazy Polars frame first; read a file "
+            "with pandas."
         )
     native = table.clone().to_native()
     return Source(native, _positions(table.columns), pd.RangeIndex(len(table)), _from_other)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,18 +10,22 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Bools, Floats, Ints
-from formulamodels.data.factor import Column, Factor, as_numbers, recode
+from formulamodels.data.factor import Column, Factor, all_numerals, as_numbers, recode
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, listing
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """Columns with no missing value. `kept` is each row's position in the source."""
+    """Columns with no missing value. `kept` is each row's position in the source.
+
+    A few rows that stand for a larger table carry that table's column `summaries`.
+    """
 
     source: Source
     columns: dict[str, Column]
     kept: Ints | range
+    summaries: Mapping[Any, float] | None = None
 
     def __len__(self) -> int:
         return len(self.kept)
@@ -56,12 +60,18 @@ class Table:
 
     def read_alike(self, data: Any, names: Iterable[str]) -> Table:
         """Read new rows for prediction, with each column of the kind and levels it has here."""
-        table = read_table(snapshot(data), names)
+        return self.conform(read_table(snapshot(data), names))
+
+    def conform(self, table: Table) -> Table:
+        """Give the columns of a table that was just read the kinds and levels they have here."""
         for name, column in table.columns.items():
             match self.columns.get(name):
-                case Factor() as factor if not _is_numerals(name, factor):
+                # New values of text that holds numbers are no new levels.
+                case Factor() as factor if not all_numerals(factor):
                     table.columns[name] = recode(name, column, factor)
-                case np.ndarray() if isinstance(column, Factor):
+                case Factor() | None:
+                    pass
+                case _ if isinstance(column, Factor):
                     table.columns[name] = _numeric_levels(name, column)
         return table
 
@@ -97,14 +107,6 @@ def present(column: Column) -> Bools:
 def _is_clean(column: Column) -> bool:
     clean = column.codes >= 0 if isinstance(column, Factor) else np.isfinite(column)
     return bool(np.count_nonzero(clean) == len(clean))
-
-
-def _is_numerals(name: str, factor: Factor) -> bool:
-    """Whether this is text that holds numbers, whose new values are then no new levels."""
-    try:
-        return not factor.declared and as_numbers(name, factor[:0]) is not None
-    except DataError:
-        return False
 
 
 def _numeric_levels(name: str, factor: Factor) -> Floats:

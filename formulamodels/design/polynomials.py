@@ -39,12 +39,14 @@ class Recurrence(NamedTuple):
         return values[2:]
 
 
-def learn_recurrence(x: Floats, degree: int) -> Recurrence:
+def learn_recurrence(x: Floats, degree: int, counts: Floats | None = None) -> Recurrence:
     """Find the polynomials that are orthonormal on these points, by Stieltjes's procedure."""
-    centre = float(x.sum()) / len(x)
+    size = len(x) if counts is None else counts.sum()
+    centre = float((x.sum() if counts is None else x @ counts) / size)
     centred = x - centre
-    shifts, norms = [], [math.sqrt(len(x))]
+    shifts, norms = [], [math.sqrt(size)]
     previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+    current = current if counts is None else current * np.sqrt(counts)
     for _ in range(degree):
         following = centred * current
         shifts.append(float(np.dot(following, current)))
@@ -57,6 +59,24 @@ def learn_recurrence(x: Floats, degree: int) -> Recurrence:
 def count_distinct(x: Floats, most: int) -> int:
     """The number of different values, or `most` if there are more. Seldom reads them all."""
     return most if len(set(x[: 10 * most].tolist())) >= most else min(len(np.unique(x)), most)
+
+
+class Condensed(NamedTuple):
+    """A few points, at `offsets` from an `origin`, that each stand for so many `counts`."""
+
+    origin: float
+    offsets: Floats
+    counts: Floats
+
+
+def condensed(x: Floats, most: int) -> Condensed:
+    """Gauss's quadrature: at most so many points, with the moments of `x` below twice that."""
+    if count_distinct(x, most + 1) <= most:
+        values, counts = np.unique(x, return_counts=True)
+        return Condensed(0.0, values, counts.astype(np.float64))
+    centre, shifts, norms = learn_recurrence(x, most)
+    offsets, vectors = np.linalg.eigh(np.nan_to_num(np.diag(shifts) + np.diag(norms[1:-1], -1)))
+    return Condensed(centre, offsets, len(x) * vectors[0] ** 2)
 
 
 @dataclass(frozen=True)
@@ -88,17 +108,34 @@ class Polynomial:
         for node in self.inputs:
             frozen, x = learn_input(node, table)
             inputs.append(frozen)
-            if self.raw:
-                continue
-            if (distinct := count_distinct(x, self.degree + 1)) <= self.degree:
-                raise DataError(
-                    f"`{self.label}` needs more than {self.degree} different values of "
-                    f"`{as_written(node)}`, which has {distinct}. Lower the degree."
-                )
-            recurrences.append(learn_recurrence(x, self.degree))
-            if not all(0 < norm < math.inf for norm in recurrences[-1].norms):
-                raise DataError(f"`{self.label}` overflows. Rescale `{as_written(node)}`.")
+            if not self.raw:
+                recurrences.append(self._recurrence(node, x))
         return replace(self, inputs=tuple(inputs), recurrences=tuple(recurrences))
+
+    def learn_condensed(
+        self, inputs: tuple[Node, ...], parts: Sequence[Sequence[Condensed]]
+    ) -> Polynomial:
+        """Find each frozen input's recurrence from parts of its rows, `condensed` apart."""
+        recurrences = []
+        for node, own in zip(self.inputs, parts, strict=True):
+            origin = own[0].origin + own[0].offsets[0]
+            x = np.concatenate([part.offsets + (part.origin - origin) for part in own])
+            found = self._recurrence(node, x, np.concatenate([part.counts for part in own]))
+            centre = float(origin + found.centre)
+            shifts = np.add(found.shifts, found.centre - (centre - origin))  # what rounding took
+            recurrences.append(Recurrence(centre, tuple(shifts.tolist()), found.norms))
+        return replace(self, inputs=inputs, recurrences=tuple(recurrences))
+
+    def _recurrence(self, node: Node, x: Floats, counts: Floats | None = None) -> Recurrence:
+        if (distinct := count_distinct(x, self.degree + 1)) <= self.degree:
+            raise DataError(
+                f"`{self.label}` needs more than {self.degree} different values of "
+                f"`{as_written(node)}`, which has {distinct}. Lower the degree."
+            )
+        recurrence = learn_recurrence(x, self.degree, counts)
+        if not all(0 < norm < math.inf for norm in recurrence.norms):
+            raise DataError(f"`{self.label}` overflows. Rescale `{as_written(node)}`.")
+        return recurrence
 
     def values(self, table: Table, dtype: DTypeLike) -> NDArray[Any]:
         """The basis. Raw powers are so nearly dependent that their last bits matter."""

@@ -146,11 +146,22 @@ class Design:
         return replace(self, terms=tuple(terms))
 
 
-def learn_design(plan: Plan, table: Table, contrasts: Mapping[str, str] | None = None) -> Design:
-    """Freeze a plan on the rows of a fit: its levels, codings, recurrences, knots and means."""
+def learn_design(
+    plan: Plan,
+    table: Table,
+    contrasts: Mapping[str, str] | None = None,
+    known: Mapping[int, Variable] | None = None,
+) -> Design:
+    """Freeze a plan on the rows of a fit: its levels, codings, recurrences, knots and means.
+
+    The `known` variables have been learned already, from rows that are not at hand.
+    """
     # A plain column of numbers has nothing to learn, and there may be thousands.
     labelled = [i for name, i in plan.plain.items() if isinstance(table.columns[name], Factor)]
-    learned = {i: plan.variables[i].learn(table) for i in (*labelled, *plan.derived)}
+    known = known or {}
+    learned = {
+        i: known.get(i) or plan.variables[i].learn(table) for i in (*labelled, *plan.derived)
+    }
     if contrasts is not None:
         learned |= _with_contrasts(learned, contrasts)
     offsets = tuple(learn_input(plan.variables[i].inputs[0], table)[0] for i in plan.terms.offsets)

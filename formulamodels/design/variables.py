@@ -17,13 +17,20 @@ from numpy.typing import DTypeLike, NDArray
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import evaluate, finite, freeze
-from formulamodels.data.factor import Column, Factor, as_factor, as_term, label_of, recode
+from formulamodels.data.factor import (
+    MAX_LEVELS,
+    Column,
+    Factor,
+    as_factor,
+    as_term,
+    label_of,
+    recode,
+)
 from formulamodels.data.table import Table
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.tree import Call, Name, Node
 
-MAX_LEVELS = 10_000
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
 _NUMERAL = re.compile(r"\s*[-+]?[.,]?\d")
 INDICATORS = "indicators"  # the coding with a column for every level
@@ -74,7 +81,7 @@ class Numeric:
                 if isinstance(as_term(node.name, column), Factor):
                     return Categorical(self.label, self.inputs).learn(table)
             return self
-        if _is_logical(node):
+        if is_logical(node):
             return Categorical(self.label, self.inputs).learn(table)
         return Numeric(self.label, (learn_input(node, table)[0],))
 
@@ -121,8 +128,10 @@ class Categorical:
         """Find the levels and put them in order."""
         node = self.inputs[0]
         node = node if isinstance(node, Name) else learn_input(node, table)[0]
-        factor = as_factor(_column(node, table))
-        _check_level_count(self.label, factor)
+        column = _column(node, table)
+        column = column if isinstance(column, Factor) else as_factor(column)
+        _check_level_count(self.label, column)  # before any text is sorted
+        factor = as_factor(column)
         if len(factor.levels) < 2:
             raise DataError(
                 f"`{self.label}` has only one level, {factor.labels[0]!r}, in the rows that are "
@@ -194,14 +203,15 @@ def learn_input(node: Node, table: Table) -> tuple[Node, Floats]:
     return frozen, finite(frozen, table)
 
 
-def _is_logical(node: Node) -> bool:
+def is_logical(node: Node) -> bool:
+    """Whether an expression is true or false, and so a factor."""
     return isinstance(node, Call) and node.function in LOGICAL
 
 
 def _column(node: Node, table: Table) -> Column:
     if isinstance(node, Name):
         return table.columns[node.name]
-    if _is_logical(node):
+    if is_logical(node):
         return Factor(finite(node, table).astype(np.int64), (False, True)).without_unused()
     return finite(node, table)
 

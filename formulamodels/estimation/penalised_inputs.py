@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -24,13 +24,12 @@ from formulamodels.solvers.penalised.samples import Rows
 
 MAX_CELLS = 2**30  # the design is held whole, and this much takes 8 GB
 DEFAULT_FOLDS = 10
+DECK = 1 << 16  # rows that are shuffled together, and then dealt to the folds
 
 
 def rows_of(problem: Problem) -> Rows:
     """`[X y]` in the rows that have weight, with the weights rescaled to mean 1."""
     design, size = design_of(problem), len(problem.table)
-    if problem.nobs < 2:
-        raise DataError("A penalised fit needs at least two rows, and there is only one.")
     if size * design.width > MAX_CELLS:
         raise DataError(
             f"The design has {size:,} rows and {design.width:,} columns, and a penalised fit takes "
@@ -42,11 +41,19 @@ def rows_of(problem: Problem) -> Rows:
         rows = Rows(rows.columns, weights * (problem.nobs / weights.sum()))
         rows = rows if problem.nobs == size else rows.take(problem.weights.values > 0)
     squares = np.einsum("ij,ij->i", rows.columns, rows.columns)
-    for column in np.flatnonzero(~((squares > 1e-200) & (squares < 1e200))):
-        if rows.columns[column].any():
+    check_squares(problem, squares, lambda column: rows.columns[column].any())
+    return rows
+
+
+def check_squares(problem: Problem, squares: Floats, is_used: Callable[[int], Any]) -> None:
+    """Refuse a single row, and a column of `[X y]` whose sum of squares is out of range."""
+    design = design_of(problem)
+    if problem.nobs < 2:
+        raise DataError("A penalised fit needs at least two rows, and there is only one.")
+    for column in np.flatnonzero(~((squares > 1e-200) & (squares < 1e200))).tolist():
+        if is_used(column):
             name = f"`{design.names[column]}`" if column < design.width else "the response"
             raise DataError(f"The values of {name} are too large or small to square. Rescale them.")
-    return rows
 
 
 def layout_of(
@@ -117,30 +124,53 @@ def is_number(value: object) -> bool:
 
 def fold_labels(problem: Problem, folds: int | PerRow, seed: int) -> Ints:
     """The fold, counted from zero, of each row that has weight."""
+    if is_count(folds, seed, problem.nobs):
+        return dealt_folds(problem.nobs, int(folds), seed, range(problem.nobs))
+    labels, names = given_folds(problem, folds)
+    check_several(names)
+    return labels
+
+
+def is_count(folds: Any, seed: int, size: int) -> TypeGuard[int]:
+    """Check `folds` and `seed`, and tell a count of folds from labels."""
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise FormulaError(f"`seed` must be a whole number, zero or more, not {seed!r}.")
     if isinstance(folds, str) or np.ndim(folds):
-        return _given_folds(problem, folds)
-    size = problem.nobs
+        return False
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= max(size, DEFAULT_FOLDS):
         raise FormulaError(
             f"`folds` must be a whole number from 2 to the number of rows ({size}), or one label "
             f"for each row, not {folds!r}."
         )
-    return np.random.default_rng(seed).permutation(size) % int(folds)
+    return True
 
 
-def _given_folds(problem: Problem, folds: Any) -> Ints:
+def dealt_folds(size: int, count: int, seed: int, rows: range) -> Ints:
+    """The folds of some of `size` rows. Decks are shuffled apart, so partitions can deal."""
+    firsts = range(rows.start - rows.start % DECK, rows.stop, DECK)
+    decks = [
+        first + np.random.default_rng([seed, first]).permutation(min(DECK, size - first))
+        for first in firsts
+    ]
+    return np.concatenate(decks)[rows.start % DECK :][: len(rows)] % count
+
+
+def given_folds(problem: Problem, folds: Any) -> tuple[Ints, list[str]]:
+    """The place of each row's label among the labels that occur, for rows that have weight."""
     table = problem.table
     if isinstance(folds, str):
         column = table.source.column(folds)
     else:
         column = convert("folds", row_values("folds", folds, table.source))
-    codes = as_factor(column).codes[table.positions]
+    factor = as_factor(column)[table.positions]
     counted = np.full(len(table), True) if problem.weights is None else problem.weights.values > 0
-    if (unlabelled := counted & (codes < 0)).any():
+    if (unlabelled := counted & (factor.codes < 0)).any():
         raise DataError(f"`folds` is missing in {table.rows_where(unlabelled)}. Label every row.")
-    different, labels = np.unique(codes[counted], return_inverse=True)
-    if len(different) < 2:
+    factor = factor[counted].without_unused()
+    return factor.codes, list(factor.labels)
+
+
+def check_several(folds: Sized) -> None:
+    """Refuse a single fold."""
+    if len(folds) < 2:
         raise DataError("`folds` puts every row in the same fold. It needs two labels or more.")
-    return labels.astype(np.int64)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from formulamodels.arrays import quiet
 from formulamodels.data.grouping import group_rows
-from formulamodels.data.sample import _chosen as chosen_rows
-from formulamodels.data.sample import read_sample, row_expression, row_values
+from formulamodels.data.partitions import is_dask
+from formulamodels.data.sample import chosen_rows, read_sample, row_expression, row_values
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, FormulaError, suggestion, warn
 from formulamodels.estimation.nonlinear.batch import fit_groups, rows_of
@@ -25,13 +26,16 @@ from formulamodels.estimation.nonlinear.reading import (
     too_few_rows,
 )
 from formulamodels.estimation.nonlinear.roles import Roles, assign_roles, outline, own_functions
-from formulamodels.estimation.reweighting.options import read_reweighting
+from formulamodels.estimation.partitioned.reading import header_of, reader_for, with_series
+from formulamodels.estimation.partitioned.survey import summarised
+from formulamodels.estimation.reweighting.options import fixed_weights, read_reweighting
 from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.tree import Call, walk
 from formulamodels.models.nonlinear import nls, read_settings
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.group_tables import Groups, Stacked, one_by_one, stacked
 from formulamodels.results.groups import GroupFits
+from formulamodels.results.partitioned_groups import fit_in_partitions
 
 
 @quiet
@@ -64,29 +68,54 @@ def nls_by(
     treated    212.684  0.064
     untreated  160.280  0.048
     """
-    source = snapshot(data)
-    call = recipe(nls, formula, source, **_with_defaults(options | {"start": start}))
+    options = _with_defaults(options | {"start": start})
     columns = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
     if not columns or not all(isinstance(name, str) for name in columns):
         raise FormulaError("`by` is the name of a column, or a list of names.")
-    subset = call.options["subset"]
-    wanted = None if subset is None else chosen_rows(source, subset)
-    call.options["subset"] = None
+    fits = (_in_partitions if is_dask(data) else _in_memory)(formula, data, columns, options)
+    if failures := fits.failures:
+        key, reason = next(iter(failures.items()))
+        warn(
+            f"{len(failures)} of {len(fits.coef)} groups could not be fitted, and are NaN; "
+            f"`failures` has the reasons. For {key!r}: {reason}"
+        )
+    return fits
+
+
+def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) -> GroupFits:
+    source = snapshot(data)
+    call = recipe(nls, formula, source, **options | {"subset": None})
+    wanted = None if options["subset"] is None else chosen_rows(source, options["subset"])
     for argument in ("weights", "sd"):
         given = call.options[argument]
         if not isinstance(given, str) and np.ndim(given) == 1:
             call.options[argument] = row_values(argument, given, source)
-    groups = Groups(call, columns, *group_rows(source, columns, wanted))
+    groups = Groups(call, by, *group_rows(source, by, wanted))
     if not len(groups.keys):
         raise DataError("There are no rows left to fit: none that is chosen has a group.")
-    fits = GroupFits(groups, _fit_all(groups))
-    if failures := fits.failures:
-        key, reason = next(iter(failures.items()))
-        warn(
-            f"{len(failures)} of {len(groups.keys)} groups could not be fitted, and are NaN; "
-            f"`failures` has the reasons. For {key!r}: {reason}"
-        )
-    return fits
+    return GroupFits(groups, _fit_all(groups))
+
+
+def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, Any]) -> GroupFits:
+    """Whole groups go to the workers, so every option of `nls` holds as it does in memory."""
+    frame, options = with_series(frame, options)
+    header = header_of(frame)
+    call = recipe(nls, formula, header, **options | {"subset": None})
+    group_rows(header, by)  # refuses a name that is no column
+    scheme = read_reweighting(*(options[name] for name in ("weights", "sd", "correlation", "loss")))
+    rules = {name: options[name] for name in ("sd", "subset")}
+    rules["weights"] = fixed_weights(options["weights"])
+    columns = [*_roles(call).columns, *(scheme.columns(header) if scheme else ())]
+    frame, reader = reader_for(frame, columns, rules)
+    reader, _ = summarised(frame, replace(reader, weights=None), [])
+    return fit_in_partitions(call, by, frame, reader, _fit_all)
+
+
+def _roles(call: Recipe) -> Roles:
+    _, formula, source, options = call
+    start, fixed = (by_name(name, options[name]) for name in ("start", "fixed"))
+    declared = declared_names(start, options["parameters"], fixed)
+    return assign_roles(formula, options["functions"], source, *declared)
 
 
 def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
@@ -98,12 +127,10 @@ def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fit_all(groups: Groups) -> Stacked:
-    _, formula, source, options = groups.call
+    source, options = groups.call.source, groups.call.options
     settings = read_settings(options["method"], options["max_iter"], options["search"])
     start, fixed, bounds = (by_name(name, options[name]) for name in ("start", "fixed", "bounds"))
-    declared = declared_names(start, options["parameters"], fixed)
-    roles = assign_roles(formula, options["functions"], source, *declared)
-    if not _is_plain(groups.call, roles):
+    if not _is_plain(groups.call, roles := _roles(groups.call)):
         return one_by_one(groups)
     wanted = None if groups.codes.min() >= 0 else groups.codes >= 0
     try:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
+from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import Source, snapshot
 from formulamodels.data.table import Table, read_table
@@ -17,6 +18,7 @@ from formulamodels.design.plan import plan_formula
 from formulamodels.design.spec import learn_design
 from formulamodels.errors import DataError, FormulaError, check_choice
 from formulamodels.estimation.linear import LinearModel, LinearSolution, design_of, linear_problem
+from formulamodels.estimation.partitioned.linear import product_of, read_linear, solve_product
 from formulamodels.estimation.problem import Problem
 from formulamodels.estimation.reweighting.correlation import Correlation, with_covariance
 from formulamodels.estimation.reweighting.covariance import Covariance
@@ -25,6 +27,7 @@ from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.estimation.reweighting.variance import Parametric, VarianceModel
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.linear import LinearFit
+from formulamodels.results.partitioned import PartitionedLinearFit, dask_recipe
 
 MAX_MATRIX_CELLS = 2_000_000_000  # 16 GB
 
@@ -47,8 +50,8 @@ def lm(
     formula
         In R's term algebra, such as `"log(y) ~ x*g + poly(z, 2)"`.
     data
-        A pandas or Polars frame, an Arrow table or a dict of columns. Rows with a missing value
-        in a column that the fit uses are left out.
+        A pandas, Polars or Dask frame, an Arrow table or a dict of columns. Rows with a missing
+        value in a column that the fit uses are left out.
     weights
         Inverse variances up to a common factor: a column's name, an expression such as
         `"1/x^2"`, an array, or a Series, which is matched by index. Or a variance model such as
@@ -70,8 +73,13 @@ def lm(
     >>> fit.coef.round(3).to_dict()
     {'(Intercept)': 20.663, 'log(dose)': 11.177, 'suppVC': -3.7}
     """
-    source = snapshot(data)
     options: dict[str, Any] = {"weights": weights, "sd": sd, "subset": subset}
+    if is_dask(data):
+        options |= {"contrasts": contrasts, "loss": loss}
+        rows, product = read_linear(formula, data, options, product_of)
+        call = dask_recipe(lm, formula, data, options)
+        return PartitionedLinearFit(call, rows, solve_product(rows, product))
+    source = snapshot(data)
     call = recipe(lm, formula, source, contrasts=contrasts, loss=loss, **options)
     if scheme := read_reweighting(weights, sd, None, loss, isinstance(weights, Parametric)):
         return _reweighted(call, _problem_for(scheme, call), scheme)

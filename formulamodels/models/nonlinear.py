@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from formulamodels.arrays import Floats, quiet
+from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.errors import ConvergenceError, FormulaError, check_choice
@@ -23,15 +24,18 @@ from formulamodels.estimation.nonlinear.reading import (
     read_problem,
     read_start,
 )
-from formulamodels.estimation.nonlinear.roles import assign_roles
+from formulamodels.estimation.nonlinear.roles import Roles, assign_roles
+from formulamodels.estimation.partitioned.nonlinear import Passes, draw_sample
+from formulamodels.estimation.partitioned.reading import header_of, partitioned_problem, reader_for
 from formulamodels.estimation.reweighting.anchors import robust_fit
 from formulamodels.estimation.reweighting.correlation import Correlation
 from formulamodels.estimation.reweighting.options import fixed_weights, read_reweighting
 from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.estimation.reweighting.variance import VarianceModel
 from formulamodels.kernels.nonlinear.layout import Settings
-from formulamodels.results.fit import recipe
+from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.nonlinear import NonlinearFit
+from formulamodels.results.partitioned import PartitionedNonlinearFit, dask_recipe
 
 MAX_ITER = 300
 
@@ -65,8 +69,8 @@ def nls(
         `a[group]` is one for each level of a column. The left side may be any expression of
         columns; with none, the sum of the right side's squares is minimised.
     data
-        A pandas or Polars DataFrame, an Arrow table, or a dict of columns. A row with a missing
-        value in a column that the fit uses is left out.
+        A pandas, Polars or Dask DataFrame, an Arrow table, or a dict of columns. A row with a
+        missing value in a column that the fit uses is left out.
     start
         Start values for all, some or none of the parameters, as in `{"k": 0.5}`. A parameter by
         group takes one number or a dict by level.
@@ -121,7 +125,7 @@ def nls(
     g2    1.0876
     dtype: float64
     """
-    source = snapshot(data)
+    source = header_of(data) if (is_partitioned := is_dask(data)) else snapshot(data)
     call = recipe(
         nls,
         formula,
@@ -144,6 +148,8 @@ def nls(
     settings = read_settings(method, max_iter, search)
     given, held = by_name("start", start), by_name("fixed", fixed)
     roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
+    if is_partitioned:
+        return _checked(_in_passes(dask_recipe(nls, formula, data, call.options), roles, settings))
     scheme = read_reweighting(weights, sd, correlation, loss)
     columns = roles.columns if scheme is None else (*roles.columns, *scheme.columns(source))
     sample = read_sample(source, columns, subset, fixed_weights(weights), sd)
@@ -159,12 +165,31 @@ def nls(
         if scheme is not None and outcome.error is None:
             problem, solution = scheme.fit(problem, solution)
             outcome = outcome._replace(rival=None)
-    fit = NonlinearFit(call, problem, solution, outcome)
-    if outcome.error is None:
+    return _checked(NonlinearFit(call, problem, solution, outcome))
+
+
+def _in_passes(call: Recipe, roles: Roles, settings: Settings) -> NonlinearFit:
+    """Fit a Dask frame: search on a sample of it, and finish on all its rows."""
+    options = call.options
+    start, bounds, held = (by_name(name, options[name]) for name in ("start", "bounds", "fixed"))
+    frame, reader = reader_for(call.source.frame, roles.columns, options)
+    reader, sample = draw_sample(frame, reader, roles, held)
+    pilot, model = read_problem(roles, sample, bounds, held, settings)
+    check_enough_rows(pilot.nobs, model.names)
+    passes = Passes(partitioned_problem(frame, reader, model, pilot.left, pilot.table), model)
+    watch = functools.partial(_print_iteration, model) if options["trace"] else None
+    outcome = passes.best_fit(pilot, read_start(model, start), options["search"], watch)
+    solution = model.solution(outcome.descent)
+    return PartitionedNonlinearFit(call, passes.problem, solution, outcome, passes.total)
+
+
+def _checked(fit: NonlinearFit) -> NonlinearFit:
+    """Raise the error of a fit that is no optimum."""
+    if (error := fit._outcome.error) is None:
         return fit
-    if isinstance(outcome.error, ConvergenceError) and math.isfinite(fit.rss):
-        raise ConvergenceError(str(outcome.error), fit)
-    raise outcome.error
+    if isinstance(error, ConvergenceError) and math.isfinite(fit.rss):
+        raise ConvergenceError(str(error), fit)
+    raise error
 
 
 def read_settings(method: str, max_iter: int | None, search: bool | None) -> Settings:

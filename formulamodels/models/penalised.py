@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 from formulamodels.arrays import quiet
+from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.errors import FormulaError, quoted, suggestion
 from formulamodels.estimation.linear import linear_problem
-from formulamodels.estimation.penalised import solve_along_path, solve_ridge
-from formulamodels.estimation.penalised_inputs import fold_labels, is_number, layout_of
+from formulamodels.estimation.partitioned.penalised import PartitionedRows, read_rows
+from formulamodels.estimation.penalised import (
+    PATH_RULES,
+    RIDGE_RULES,
+    HeldRows,
+    solve_along_path,
+    solve_ridge,
+)
+from formulamodels.estimation.penalised_inputs import checked_lam, fold_labels, is_number, layout_of
 from formulamodels.estimation.problem import Problem
-from formulamodels.results.fit import recipe
+from formulamodels.results.fit import Recipe, recipe
+from formulamodels.results.partitioned import PartitionedPathFit, PartitionedRidgeFit, dask_recipe
 from formulamodels.results.penalised import PathFit, RidgeFit
 from formulamodels.solvers.penalised.penalty import Bridge, ElasticNet, Penalty
 
@@ -65,13 +75,12 @@ def ridge(
     >>> round(fit.lam, 4), round(fit.edf, 2)
     (0.0028, 6.61)
     """
-    problem = _read(ridge, formula, data, options)
-    layout = layout_of(problem, standardize, options.get("unpenalized"), penalize_intercept)
     own = {"lam": lam, "standardize": standardize, "penalize_intercept": penalize_intercept}
-    solution = solve_ridge(problem, layout, lam)
-    return RidgeFit(
-        recipe(ridge, formula, problem.table.source, **own, **options), problem, *solution
-    )
+    call, problem, rows = _read(ridge, formula, data, own, options)
+    layout = layout_of(problem, standardize, options.get("unpenalized"), penalize_intercept)
+    solution = solve_ridge(rows, layout, lam)
+    kind = PartitionedRidgeFit if is_dask(data) else RidgeFit
+    return kind(call, problem, replace(rows), *solution)
 
 
 def lasso(
@@ -192,22 +201,30 @@ def _fit_path(
     own: dict[str, Any],
     options: Options,
 ) -> PathFit:
-    problem = _read(function, formula, data, options)
+    call, problem, rows = _read(function, formula, data, own, options)
     layout = layout_of(problem, own["standardize"], options.get("unpenalized"))
-    labels = fold_labels(problem, own["folds"], own["seed"])
-    shrunk, path = solve_along_path(problem, layout, penalty, own["lam"], labels)
-    call = recipe(function, formula, problem.table.source, **own, **options)
-    return PathFit(call, problem, shrunk, penalty, labels, path)
+    shrunk, path = solve_along_path(rows, layout, penalty, own["lam"])
+    kind = PartitionedPathFit if is_dask(data) else PathFit
+    return kind(call, problem, replace(rows), shrunk, penalty, path)
 
 
-def _read(function: Callable[..., Any], formula: str, data: Any, options: Options) -> Problem:
+def _read(
+    function: Callable[..., Any], formula: str, data: Any, own: dict[str, Any], options: Options
+) -> tuple[Recipe, Problem, HeldRows | PartitionedRows]:
     """Refuse an option that does not exist, and read the rows."""
     known = list(Options.__annotations__)
     for name in options.keys() - known:
-        known += [own for own in function.__annotations__ if own not in ("options", "return")]
+        known += [each for each in function.__annotations__ if each not in ("options", "return")]
         raise FormulaError(
             f"`{name}` is no argument of `{function.__name__}`.{suggestion(name, known)} "
             f"It takes {quoted(sorted(known), most=len(known))}."
         )
     others: dict[str, Any] = {name: v for name, v in options.items() if name != "unpenalized"}
-    return linear_problem(formula, data, **others)
+    if is_dask(data):
+        checked_lam(own["lam"], PATH_RULES if "folds" in own else RIDGE_RULES)  # before any pass
+        rows = read_rows(formula, data, own | others)
+        return dask_recipe(function, formula, data, {**own, **options}), rows.problem, rows
+    problem = linear_problem(formula, data, **others)
+    labels = fold_labels(problem, own["folds"], own["seed"]) if "folds" in own else None
+    call = recipe(function, formula, problem.table.source, **own, **options)
+    return call, problem, HeldRows(problem, labels)

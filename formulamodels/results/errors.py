@@ -130,13 +130,17 @@ class ErrorsFit(Fit):
     def _loglik(self, restricted: bool) -> float:
         self._refuse_if_robust("A likelihood", "Use `test` to compare it with a smaller model.")
         problem, n = self._problem, self.df_resid if restricted else self.nobs
-        weights, root = problem.weights, self._solution.root
-        jacobian = 0.0 if weights is None else np.log(weights.values[weights.values > 0]).sum()
+        jacobian, root = self._log_weights, self._solution.root
         jacobian -= 0.0 if problem.whitening is None else problem.whitening.log_determinant
         if restricted:  # a linear fit's root is triangular
             jacobian += 2 * np.log(np.abs(root[~np.isnan(self._estimates)].diagonal())).sum()
         misfit = self.rss if problem.known_sd else n * (1 + np.log(np.divide(self.rss, n)))
         return float(jacobian - n * math.log(2 * math.pi) - misfit) / 2
+
+    @property
+    def _log_weights(self) -> float:
+        weights = self._problem.weights
+        return 0.0 if weights is None else float(np.log(weights.values[weights.values > 0]).sum())
 
     @property
     def _parameter_count(self) -> int:

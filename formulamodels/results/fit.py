@@ -192,6 +192,10 @@ class Fit(ABC):
         fit: Self = function(formula, **{"data": source, **self._options_for(formula), **options})
         return fit
 
+    def _portable(self) -> Self:
+        """What Dask's workers need of this fit, to predict."""
+        return self
+
     def _options_for(self, formula: str) -> dict[str, Any]:
         """The options that carry over to a refit with this formula."""
         return self._recipe.options

@@ -27,6 +27,7 @@ class Groups:
     by: list[str]
     codes: Ints
     keys: pd.Index[Any]
+    is_whole: bool = field(default=True, kw_only=True)  # other groups may lie in other partitions
 
     @functools.cached_property
     def _frame(self) -> pd.DataFrame:
@@ -119,7 +120,7 @@ def one_by_one(groups: Groups) -> Stacked:
             fits[group] = groups.fit(group)
         except (DataError, FitError) as error:
             errors[group] = error
-    if not fits and isinstance(errors[0], DataError):
+    if not fits and isinstance(errors[0], DataError) and groups.is_whole:
         raise errors[0]
     names = tuple(dict.fromkeys(name for fit in fits.values() for name in fit.coef.index))
     width = max((fit._root.shape[1] for fit in fits.values()), default=0)

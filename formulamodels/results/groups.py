@@ -11,12 +11,14 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.data.grouping import group_rows
+from formulamodels.data.partitions import is_dask
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, FormulaError, listing
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.results.distributions import critical_t, t_p_value
 from formulamodels.results.group_tables import Groups, Stacked, rows_by_group
 from formulamodels.results.hypotheses import read_expressions
+from formulamodels.results.lazy import mapped, with_row_options
 from formulamodels.results.nonlinear import NonlinearFit
 from formulamodels.symbolic.gradient import value_and_gradient
 
@@ -108,8 +110,8 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         >>> fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", fm.datasets.load("Puromycin"), "state")
         >>> fits.derive("Vm/K").round()
                state  term  estimate  std_error   lower   upper
-        0    treated  Vm/K    3317.0      353.0  2532.0  4102.0
-        1  untreated  Vm/K    3360.0      452.0  2338.0  4381.0
+        0    treated  Vm/K    3317.0      352.0  2532.0  4102.0
+        1  untreated  Vm/K    3360.0      451.0  2340.0  4379.0
         """
         names, coef, roots = self._stacked.names, self._stacked.coef, self._stacked.roots
         estimate, stderr = np.empty((2, len(coef), len(expressions)))
@@ -136,6 +138,16 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         >>> fits.predict({"conc": 0.5, "state": ["treated", "untreated"]}).round(1).tolist()
         [188.5, 146.3]
         """
+        if is_dask(new):
+            new, options, names = with_row_options(new, options)
+            problem, fits = self._stacked.problem, self._stacked.fits.values()
+            for each in filter(None, [problem, *(fit._problem for fit in fits)]):
+                names += [
+                    *each.model.variables,
+                    *(each.table.columns if interval or options else ()),
+                ]
+            names += self._groups.by
+            return mapped(new, names, lambda part: self.predict(part, interval, **options))
         source = self._groups.call.source if new is None else snapshot(new)
         codes = self._groups.codes if new is None else self._codes_of(source)
         problem = self._stacked.problem

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, quiet
+from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.data.table import Table
 from formulamodels.errors import check_choice
@@ -20,6 +21,7 @@ from formulamodels.results.distributions import critical_t, t_p_value
 from formulamodels.results.errors import ErrorsFit
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.influence import SANDWICHES, Sandwich, influence, sandwich
+from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
 
 
@@ -235,6 +237,9 @@ class LeastSquaresFit(ErrorsFit):
              fit  lower  upper
         0  61.07   29.6  92.54
         """
+        if is_dask(new):
+            options = {"weights": weights, "sd": sd, "back_transform": back_transform}
+            return predict_lazily(self, new, interval=interval, level=level, **options)  # type: ignore[no-any-return]
         request = prediction.Request(interval, weights, sd, back_transform)
         request.check()
         uncertainty = self._uncertainty(level)

@@ -11,6 +11,7 @@ from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Problem
 from formulamodels.results.distributions import f_p_value
+from formulamodels.results.lazy import checked_in_partitions
 from formulamodels.results.least_squares import LeastSquaresFit
 
 
@@ -37,6 +38,8 @@ def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
 
 def check_comparable(first: Problem, second: Problem) -> None:
     """Refuse fits whose sums of squares do not measure the same thing."""
+    if checked_in_partitions(first, second, aspects=3):
+        return
     check_same_response(first, second)
     one, other = map(_rescaling, (first, second))
     if first.known_sd != second.known_sd or not np.allclose(one, other, rtol=1e-12, atol=0):
@@ -49,6 +52,8 @@ def check_comparable(first: Problem, second: Problem) -> None:
 
 def check_same_response(first: Problem, second: Problem) -> None:
     """Refuse fits to different rows or left sides."""
+    if checked_in_partitions(first, second, aspects=2):
+        return
     check_same_rows(first, second)
     if not np.array_equal(first.response, second.response):
         raise DataError("The fits have different responses. `fm.compare` can rank them by AIC.")
@@ -56,6 +61,8 @@ def check_same_response(first: Problem, second: Problem) -> None:
 
 def check_same_rows(first: Problem, second: Problem) -> None:
     """Refuse fits that do not count the same rows."""
+    if checked_in_partitions(first, second, aspects=1):
+        return
     labels = [problem.table.source.index[problem.table.positions] for problem in (first, second)]
     if not labels[0].equals(labels[1]):
         raise DataError(

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.arrays import Floats, quiet
+from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.errors import DataError, FormulaError, quoted
 from formulamodels.estimation.linear import MAX_COEFFICIENTS, design_of
-from formulamodels.estimation.penalised import Shrunk, ridge_curve, solve_along_path
-from formulamodels.estimation.penalised_inputs import is_number, rows_of
+from formulamodels.estimation.penalised import Observations, Shrunk, ridge_curve, solve_along_path
+from formulamodels.estimation.penalised_inputs import is_number
 from formulamodels.results import penalised_summary, prediction
 from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.linear import carried_options, check_defined
 from formulamodels.results.summary import Summary
 from formulamodels.solvers.penalised.penalty import Penalty
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 class PenalisedFit(Fit):
     """A linear fit whose coefficients are shrunk by a penalty."""
 
+    _rows: Observations
     _shrunk: Shrunk
 
     @property
@@ -147,6 +150,9 @@ class PenalisedFit(Fit):
                 "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so "
                 "they would not cover. `cv` estimates its error of prediction."
             )
+        if is_dask(new):
+            options = {"weights": weights, "sd": sd, "back_transform": back_transform}
+            return predict_lazily(self, new, interval=None, **options)  # type: ignore[no-any-return]
         request = prediction.Request(None, weights, sd, back_transform)
         request.check()
         problem, table = self._problem, prediction.rows_to_predict(self._problem, new)
@@ -185,7 +191,6 @@ class PathFit(PenalisedFit):
     """A lasso, elastic net or bridge fit."""
 
     _penalty: Penalty
-    _labels: Ints
     _known_path: Path | None
 
     @property
@@ -197,8 +202,7 @@ class PathFit(PenalisedFit):
     def _validated(self) -> tuple[Curve, Path]:
         shrunk, path = self._shrunk, self._known_path
         if path is None:
-            arguments = self._problem, shrunk.layout, self._penalty, "cv", self._labels
-            shrunk, path = solve_along_path(*arguments)
+            shrunk, path = solve_along_path(self._rows, shrunk.layout, self._penalty, "cv")
         assert shrunk.curve is not None
         assert path is not None
         return shrunk.curve, path
@@ -212,7 +216,7 @@ class PathFit(PenalisedFit):
 
     def summary(self) -> Summary:
         """The objective, how lambda was chosen, and the estimates that are not zero."""
-        return penalised_summary.summarise(self, self._penalty, folds=int(self._labels.max()) + 1)
+        return penalised_summary.summarise(self, self._penalty, folds=self._shrunk.folds)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -228,7 +232,7 @@ class RidgeFit(PenalisedFit):
     @cached_property
     @quiet
     def _curve(self) -> Curve:
-        return self._shrunk.curve or ridge_curve(self._spectrum, rows_of(self._problem), "loocv")
+        return self._shrunk.curve or ridge_curve(self._spectrum, self._rows, "loocv")
 
     def _path(self) -> Floats:
         return self._spectrum.coef(self._curve.lams / self.nobs)

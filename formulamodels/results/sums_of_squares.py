@@ -59,7 +59,9 @@ def _sum_coded(fit: LinearFit) -> LinearFit:
     model = LinearModel(fit._design.recoded("sum"))
     problem = replace(fit._problem, model=model)
     solved = replace(problem, response=fit._fitted + fit._bounded) if fit._robust else problem
-    recoded = replace(fit, _problem=problem, _solution=model.solve(solved), _sandwich=None)
+    solution = solved.solve()
+    assert isinstance(solution, LinearSolution)
+    recoded = replace(fit, _problem=problem, _solution=solution, _sandwich=None)
     return recoded.with_vcov(fit._sandwich.kind) if fit._sandwich else recoded
 
 

@@ -72,10 +72,14 @@ def leave_one_out(spectrum: Spectrum, rows: Rows, lams: Floats) -> Curve:
         scores = spectrum.vectors.T * np.sqrt(spectrum.nobs / weights)
         room = np.sum(spectrum.vectors**2, axis=1)
         return curve_of_sums(lams, _sums(spectrum, lams, weights, scores, room, nothing))
+    return curve_of_sums(lams, leave_one_out_total(spectrum, rows, lams))
+
+
+def leave_one_out_total(spectrum: Spectrum, rows: Rows, lams: Floats) -> Floats:
+    """What `curve_of_sums` needs. Those of separate rows add up."""
     size = max(BLOCK_CELLS // 4 // max(len(rows.columns), len(lams)), 256)
     blocks = [rows.take(slice(first, first + size)) for first in range(0, len(rows), size)]
-    sums = thread_map(leave_one_out_sums(spectrum, lams), blocks)
-    return curve_of_sums(lams, sum(sums, np.zeros((4, len(lams)))))
+    return sum(thread_map(leave_one_out_sums(spectrum, lams), blocks), np.zeros((4, len(lams))))
 
 
 def leave_one_out_sums(spectrum: Spectrum, lams: Floats) -> Callable[[Rows], Floats]:

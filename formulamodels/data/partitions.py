@@ -1,0 +1,97 @@
+"""Passes over a Dask frame, and the refusal of whatever would need its rows in one place."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from formulamodels.arrays import quiet
+from formulamodels.errors import DataError
+
+FAN_IN = 8  # results that one task merges
+IN_MEMORY = "Use a table that fits in memory, such as `data.sample(frac=0.01).compute()`."
+
+
+def is_dask(data: object) -> bool:
+    """Whether this is a Dask collection. Asking the type keeps clear of pandas's slow lookup."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def refusal(subject: str | None = None, advice: str = IN_MEMORY) -> DataError:
+    """Refuse `subject`, or else the public function that the user called."""
+    frame, called = inspect.currentframe(), "this"
+    while frame is not None:
+        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if module.startswith(("formulamodels.models", "formulamodels.results")) and name[0] != "_":
+            called = f"`{name}`"
+        frame = frame.f_back
+    return DataError(
+        f"On a Dask frame, {subject or called} is not available: it cannot be done exactly in a "
+        f"few passes, and the rows are never collected. {advice}"
+    )
+
+
+class _Elsewhere(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands for an array with a value for each row of a Dask frame, and refuses every use.
+
+    So code that was written for rows in memory cannot give a wrong answer for rows that are not.
+    """
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise refusal()
+
+    __len__ = __iter__ = __getitem__ = __array__ = __array_ufunc__ = __array_function__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("_") else refusal()
+
+
+ELSEWHERE: Any = _Elsewhere()
+
+
+def only(frame: Any, names: Collection[str]) -> Any:
+    """The named columns alone, so that Dask reads no others."""
+    return frame[[label for label in frame.columns if str(label) in names]]
+
+
+def add_up(frame: Any, step: Callable[[Any, int], Any]) -> Any:
+    """One pass: the `merged` results of `step(partition, its number)`.
+
+    The tree of merges is fixed, so the result does not depend on the workers or their fate.
+    """
+    from dask import delayed
+
+    shared, run, merge = delayed(quiet(step), traverse=False), delayed(_run), delayed(_merge_all)
+    level = [run(shared, part, number) for number, part in enumerate(frame.to_delayed())]
+    while len(level) > 1:
+        level = [merge(*level[first : first + FAN_IN]) for first in range(0, len(level), FAN_IN)]
+    return level[0].compute()
+
+
+def _run(step: Callable[[Any, int], Any], part: Any, number: int) -> Any:
+    return step(part, number)
+
+
+@quiet
+def _merge_all(*results: Any) -> Any:
+    return functools.reduce(merged, results)
+
+
+def merged(first: Any, second: Any) -> Any:
+    """`first + second`, item by item for tuples and dicts. None stands for no rows."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, dict):
+        return {key: merged(first.get(key), second.get(key)) for key in first | second}
+    return tuple(map(merged, first, second)) if isinstance(first, tuple) else first + second
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """Join pandas frames as Dask's `compute` does, which unites their categories."""
+    from dask.dataframe.dispatch import concat
+
+    return concat(list(parts), uniform=True)

@@ -1,0 +1,171 @@
+"""Linear and penalised fits, from what each partition adds to a cross-product or a triangle."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.expressions import finite, freeze
+from formulamodels.data.partitions import refusal
+from formulamodels.data.table import Table, read_table
+from formulamodels.design.plan import Plan, plan_formula
+from formulamodels.design.polynomials import Polynomial
+from formulamodels.design.spec import Design, learn_design, with_numbers
+from formulamodels.design.splines import Spline
+from formulamodels.design.variables import Categorical, Variable, is_logical
+from formulamodels.errors import DataError, FormulaError
+from formulamodels.estimation.folding import (
+    centred_blocks,
+    centred_product,
+    design_rows,
+    find_centres,
+)
+from formulamodels.estimation.linear import (
+    LinearModel,
+    LinearSolution,
+    check_width,
+    design_of,
+    solve_triangle,
+)
+from formulamodels.estimation.partitioned.reading import (
+    PartitionedProblem,
+    Reader,
+    header_of,
+    partitioned_problem,
+    reader_for,
+)
+from formulamodels.estimation.partitioned.survey import learn_variables, summarised
+from formulamodels.estimation.problem import Problem
+from formulamodels.formula.tree import Name, Node, names_in
+from formulamodels.solvers.triangle import fold, safe_triangle
+
+
+def read_linear(
+    formula: str, frame: Any, options: Mapping[str, Any], step: Callable[[Problem], Any]
+) -> tuple[PartitionedProblem, Any]:
+    """Freeze a design on all partitions, and add up `step` over them."""
+    plan = plan_formula(formula, header_of(frame))
+    if plan.left is None:
+        raise FormulaError("The formula needs a response on the left of `~`, as in y ~ x.")
+    frame, reader = reader_for(frame, plan.columns, options)
+    blank = read_table(header_of(frame), reader.columns)
+    dtypes = blank.source.frame.dtypes
+    labelled = [
+        n for n in reader.columns if dtypes.iloc[blank.source.positions[n]].kind not in "fiu"
+    ]
+    learners = _learners(plan, labelled)
+    used = [x for i in (*plan.derived, *plan.terms.offsets) for x in plan.variables[i].inputs]
+    reader, summaries = summarised(frame, reader, [plan.left, *used])
+    blank = replace(blank, summaries=summaries)
+
+    def frozen(surveyed: Reader) -> PartitionedProblem:
+        like, known = blank, dict[int, Variable]()
+        if learners or labelled:
+            seen, known = learn_variables(frame, surveyed, summaries, learners)
+            like = replace(blank, columns=blank.columns | seen.take(slice(0)).columns)
+        design = learn_design(plan, like, options.get("contrasts"), known)
+        check_width(design)
+        if reader.weights is not None:
+            freeze(reader.weights, like)  # refuses a level that no row has
+        left, like = freeze(plan.left, like), with_numbers(design, like)  # type: ignore[arg-type]
+        return partitioned_problem(frame, reader, LinearModel(design), left, like)
+
+    def checked(problem: Problem) -> tuple[Any, dict[Variable, Ints]]:
+        return step(problem), _level_counts(design_of(problem), problem.table)
+
+    def is_defined(problem: Problem) -> Problem:
+        for node in _derived(design_of(problem)):
+            finite(node, problem.table)
+        return problem
+
+    if not any(isinstance(v, Polynomial | Spline) for v in learners.values()):
+        # Levels need only their own columns read, unless rows missing elsewhere take one away.
+        own = [*labelled, *names_in(*(v.inputs[0] for v in learners.values()))]
+        try:
+            hasty = frozen(replace(reader, columns=tuple(dict.fromkeys(own))))
+        except DataError:
+            pass
+        else:
+            problem, (result, counts) = hasty.first_pass(lambda p: checked(is_defined(p)))
+            if all(each.all() for each in counts.values()):
+                return problem, result
+    return frozen(reader).first_pass(lambda problem: step(is_defined(problem)))
+
+
+def _learners(plan: Plan, labelled: list[str]) -> dict[int, Variable]:
+    """The variables that have more than summaries to learn from the rows."""
+    learners = {i: plan.variables[i] for name, i in plan.plain.items() if name in labelled}
+    for i in plan.derived:
+        match variable := plan.variables[i]:
+            case Spline(knots=None, count=count) if count:
+                raise refusal(f"`{variable.label}`, with knots at quantiles,", "Give `knots=`.")
+            case Spline() | Categorical() | Polynomial(raw=False):
+                learners[i] = variable
+            case _ if not isinstance(variable, Polynomial) and is_logical(variable.inputs[0]):
+                learners[i] = variable
+    return learners
+
+
+def _parts(design: Design) -> Iterator[Variable]:
+    return (part for term in design.terms for part in term.parts)
+
+
+def _derived(design: Design) -> set[Node]:
+    inputs = (node for part in _parts(design) for node in part.inputs)
+    return {node for node in (*inputs, *design.offsets) if not isinstance(node, Name)}
+
+
+def _level_counts(design: Design, table: Table) -> dict[Any, Ints]:
+    factors = {part.label: part for part in _parts(design) if isinstance(part, Categorical)}
+    return {name: np.bincount(f.codes(table), None, len(f.levels)) for name, f in factors.items()}
+
+
+@dataclass(frozen=True)
+class Product:
+    """The cross-product of `[X y]` less its `centres`, which each partition chooses for itself."""
+
+    values: Floats
+    centres: Floats
+
+    def about(self, centres: Floats) -> Floats:
+        """The cross-product about other centres. Each column gains a multiple of the intercept."""
+        values = self.values + np.outer(self.centres - centres, self.values[0])
+        return values + np.outer(values[:, 0], self.centres - centres)
+
+    def __add__(self, other: Product) -> Product:
+        centres, gap = self.centres, other.centres - self.centres
+        if gap.any():
+            centres = centres + gap * (other.values[0, 0] / (self.values + other.values)[0, 0])
+        return Product(self.about(centres) + other.about(centres), centres)
+
+
+def product_of(problem: Problem) -> Product:
+    """One partition's step."""
+    design = design_of(problem)
+    centres = find_centres(design, problem, functools.partial(design_rows, design, problem))
+    return Product(centred_product(design, problem, centres), centres)
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """A triangle that adds up by folding."""
+
+    values: Floats
+
+    def __add__(self, other: Triangle) -> Triangle:
+        return Triangle(fold([self.values, other.values], len(self.values)))
+
+
+def solve_product(problem: PartitionedProblem, product: Product) -> LinearSolution:
+    """Solve, with more passes only where the cross-product has lost too many digits."""
+    design, centres = design_of(problem), product.centres
+    if (triangle := safe_triangle(product.values)) is not None:
+        return solve_triangle(design, triangle, centres)
+    blocks = functools.partial(centred_blocks, design, centres=centres)
+    triangle = problem.add_up(lambda part: Triangle(fold(blocks(part), len(centres)))).values
+    return solve_triangle(design, triangle, centres)
