@@ -83,8 +83,8 @@ def compare(*fits: LeastSquaresFit | BoxCox) -> pd.DataFrame:
     >>> cars = fm.datasets.load("cars")
     >>> fm.compare(fm.lm("dist ~ speed", cars), fm.lm("sqrt(dist) ~ speed", cars)).round(2)
                         df  loglik     aic     bic  delta_aic  weight
-    dist ~ speed         3 -206.58  419.16  424.89       17.3     0.0
-    sqrt(dist) ~ speed   3 -197.93  401.86  407.59        0.0     1.0
+    dist ~ speed         3 -206.58  419.16  424.89      17.44     0.0
+    sqrt(dist) ~ speed   3 -197.86  401.71  407.45       0.00     1.0
     """
     plain = [fit.fit if isinstance(fit, BoxCox) else fit for fit in fits]
     if not plain or not all(isinstance(fit, LeastSquaresFit) for fit in plain):

@@ -25,7 +25,7 @@ def var_model(formula: str) -> VarianceModel:
     --------
     >>> fit = fm.lm("dist ~ speed", fm.datasets.load("cars"), weights=fm.var_model("~ speed"))
     >>> fit.variance.coef.round(2).to_dict()
-    {'(Intercept)': 1.43, 'speed': 0.64}
+    {'(Intercept)': 1.61, 'speed': 0.64}
     """
     if parse_formula(formula).left is not None:
         raise FormulaError('`var_model` takes a formula with no left side, such as "~ x".')
@@ -79,7 +79,7 @@ def var_power(v: str | None = None, power: float | None = None) -> VarianceModel
     --------
     >>> fit = fm.lm("dist ~ speed", fm.datasets.load("cars"), weights=fm.var_power("speed"))
     >>> fit.variance.coef.round(3).to_dict()
-    {'power': 0.71}
+    {'power': 0.8}
     """
     return variance.Power(_covariate(v), _power(power))
 
@@ -94,7 +94,7 @@ def var_const_power(v: str | None = None, power: float | None = None) -> Varianc
     >>> weights = fm.var_const_power("Time", power=1)
     >>> fit = fm.nls("weight ~ a*exp(k*Time)", fm.datasets.load("ChickWeight"), weights=weights)
     >>> fit.variance.coef.round(2).to_dict()
-    {'const': 0.7, 'power': 1.0}
+    {'const': 0.4, 'power': 1.0}
     """
     return variance.ConstPower(_covariate(v), _power(power))
 
@@ -106,7 +106,7 @@ def var_exp(v: str | None = None) -> VarianceModel:
     --------
     >>> fit = fm.lm("dist ~ speed", fm.datasets.load("cars"), weights=fm.var_exp("speed"))
     >>> fit.variance.coef.round(3).to_dict()
-    {'expon': 0.06}
+    {'expon': 0.059}
     """
     return variance.Exponential(_covariate(v))
 

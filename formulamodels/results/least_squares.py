@@ -118,7 +118,7 @@ class LeastSquaresFit(ErrorsFit):
         Examples
         --------
         >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).bootstrap().std().round(1).tolist()
-        [6.8, 0.4]
+        [6.6, 0.4]
         """
         draws = resampling.bootstrap(self._problem, self._solution, self._fitted, n, kind, seed)
         return pd.DataFrame(draws, columns=list(self._problem.model.names))

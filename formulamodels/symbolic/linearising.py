@@ -73,7 +73,8 @@ def _undone(left: Any, right: Any, parameters: list[Any]) -> Iterator[tuple[Any,
     if rest.func in _INVERSES:
         yield _INVERSES[rest.func](alone), rest.args[0]
     if rest.is_Pow and rest.exp.is_number:
-        yield sympy.expand_mul(alone ** (1 / rest.exp)), rest.base
+        if rest.exp != -1:
+            yield sympy.expand_mul(alone ** (1 / rest.exp)), rest.base
     elif not rest.is_Add:
         number = known.as_coeff_Mul()[0]
         yield sympy.log(left / number), sympy.expand_log(sympy.log(right / number), force=True)

@@ -164,7 +164,7 @@ def test_no_stabiliser(variance):
         ("1 - exp(-(x/a)^b)", None),
         ("a*exp(-(x - b)^2/(2*c^2))", "log(y) ~ x + I(x^2)"),
         ("a*(x*z)^b", None),
-        ("a*(x/2)^b", "log(y) ~ log(x)"),
+        ("a*(x/2)^b", None),
         ("a*exp(b*(x > 2))", None),
     ],
 )

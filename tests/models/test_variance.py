@@ -245,6 +245,24 @@ def test_refusals(options, error, words):
         fm.gls("y ~ x", line(), **options)
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": fm.var_model("~ x")},
+        {"weights": fm.var_const_power()},
+        {"weights": fm.var_const_power("x", 1)},
+        {"weights": fm.var_power(), "correlation": fm.cor_ar1("x")},
+    ],
+)
+def test_few_rows_and_limits_still_give_a_fit(options, seed):
+    random = np.random.default_rng(seed)
+    x = np.sort(random.uniform(0.5, 10, 30))
+    y = 1 + 3 * x + 0.1 * (1 + 3 * x) ** (seed % 2) * random.normal(size=30)
+    fit = fm.gls("y ~ x", {"x": x, "y": y}, **options)
+    assert abs(fit.coef["x"] - 3) < 4 * fit.stderr["x"] < 1
+
+
 def test_a_group_with_no_spread_is_named():
     data = {"g": list("aaabbbccc"), "y": [1, 2, 4, 5, 5, 5, 3, 9, 4]}
     with pytest.raises(fm.DataError, match="zero in rows 3, 4 and 5"):

@@ -43,13 +43,13 @@ ratio <- lapply(c(REML = "REML", ML = "ML"), \(m) {
 })
 
 robust <- function(formula, data) lapply(c(huber = "M", bisquare = "MM"), \(method) {
-  set.seed(1)
+  set.seed(2) # the random subsets of seed 1 miss the smallest scale of stackloss
   fit <- rlm(formula, data, method = method, acc = 1e-12, maxit = 1000)
   lapply(list(coef = coef(fit), stderr = coef(summary(fit))[, 2], sigma = fit$s), numbers)
 })
 weighted <- rlm(dist ~ speed, cars, weights = 1/speed, acc = 1e-12, maxit = 1000)
 rlms <- list(stackloss = robust(stack.loss ~ ., load("stackloss")), cars = robust(dist ~ speed, cars),
-             warpbreaks = robust(breaks ~ wool + tension, load("warpbreaks")),
+             warpbreaks = robust(breaks ~ wool + tension, warpbreaks),
              weighted = numbers(coef(summary(weighted))[, 1:2]))
 
 power <- function(formula, data) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
+from scipy import linalg
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import columns_of, finite, freeze
-from formulamodels.data.factor import as_factor, as_groups
+from formulamodels.data.factor import Factor, as_groups
 from formulamodels.data.sample import Weights, row_expression
 from formulamodels.data.source import Source
 from formulamodels.data.table import Table
@@ -22,7 +23,7 @@ from formulamodels.estimation.problem import BlockMaker, Problem, row_slices
 from formulamodels.formula.tree import Number
 from formulamodels.solvers.triangle import cross_product
 
-_STRONGEST = 1 - 1e-7  # a correlation of 1 would leave nothing to divide by
+_MARGIN = 1e-7  # a correlation of 1 would leave nothing to divide by
 _FEW_GAPS = 16
 
 
@@ -117,19 +118,23 @@ class Autoregression:
             self.order, self.kinds, self.gaps, self.counts, self.unit, self.signed, theta
         )
 
-    @property
-    def _at_unit(self) -> float:
-        return _STRONGEST * float((np.tanh if self.signed else special.expit)(self.theta))
+    def _across(self, gaps: Floats) -> Floats:
+        """The correlation of errors that are so many units apart."""
+        if self.signed:
+            return np.power((1 - _MARGIN) * math.tanh(self.theta), gaps)
+        return np.exp(-(np.exp(-self.theta) + _MARGIN) * gaps)
 
     @property
     def phi(self) -> float:
         """The correlation of errors that are 1 apart in time."""
-        return math.copysign(np.power(abs(self._at_unit), 1 / self.unit), self._at_unit)
+        if not self.signed:
+            return float(self._across(np.array(1 / self.unit)))
+        link = float(self._across(np.array(1.0)))
+        return math.copysign(abs(link) ** (1 / self.unit), link)
 
-    @property
+    @functools.cached_property
     def _links(self) -> Floats:
-        """The correlation across each kind of gap."""
-        return self._at_unit**self.gaps
+        return self._across(self.gaps)
 
     @property
     def log_determinant(self) -> float:
@@ -228,9 +233,10 @@ class Correlation:
         times, order = self._times(table), None
         steps = np.diff(times)
         if self.by is not None:
-            groups = as_groups(self.by, table.columns[self.by]).codes
+            column = table.columns[self.by]
+            groups = as_groups(self.by, column).codes if isinstance(column, Factor) else column
             starts = groups[1:] != groups[:-1]
-            if np.count_nonzero(starts) > groups.max() or (steps[~starts] < 0).any():
+            if (groups[1:] < groups[:-1]).any() or ((steps < 0) & ~starts).any():
                 order = np.lexsort([times, groups])
                 steps, starts = np.diff(times[order]), np.diff(groups[order]) != 0
             steps[starts] = np.inf
@@ -253,7 +259,8 @@ class Correlation:
             return finite(freeze(row_expression(self.time, source), table), table)
         if self.by is None:
             return table.positions.astype(np.float64)
-        groups = as_factor(table.columns[self.by] if table.is_whole() else source.column(self.by))
+        column = table.columns[self.by] if table.is_whole() else source.column(self.by)
+        groups = column.codes if isinstance(column, Factor) else column
         places = np.empty(len(groups))
-        places[np.argsort(groups.codes, kind="stable")] = np.arange(len(groups))
+        places[np.argsort(groups, kind="stable")] = np.arange(len(groups))
         return places[table.positions]

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulamodels.arrays import Floats
+from formulamodels.data.expressions import evaluate
 from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.data.table import Table
-from formulamodels.errors import DataError
+from formulamodels.errors import DataError, Error
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution
 from formulamodels.estimation.reweighting.correlation import Autoregression, Correlation
@@ -25,10 +26,13 @@ from formulamodels.estimation.reweighting.loop import (
 )
 from formulamodels.estimation.reweighting.variance import (
     FITTED,
+    ConstPower,
     Parametric,
+    Regression,
     VarianceModel,
     with_fitted,
 )
+from formulamodels.formula.tree import Name
 
 _WIDEST = math.log(1e12)  # the range of log SDs past which the smallest is as good as zero
 _LARGEST_LOG = 100.0  # weights far beyond exp(200) would overflow when summed or squared
@@ -70,8 +74,9 @@ class Covariance:
             return replace(problem, reweighting=self), solution
         learnt, table = self, problem.table
         if self.variance is not None:
-            variance = self.variance.learn(self._table(problem, solution))
-            follows_fit = FITTED in variance.columns(table.source)
+            if follows_fit := FITTED in self.variance.columns(table.source):
+                table = with_fitted(table, problem.model.mean(solution.coef, table))
+            variance = self.variance.learn(table)
             learnt = replace(self, variance=variance, follows_fit=follows_fit)
         if self.correlation is not None:
             if problem.nobs < len(table):
@@ -87,53 +92,72 @@ class Covariance:
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything again, from the present estimates."""
-        return reweight(replace(problem, reweighting=self), solution, _revise)
 
-    @staticmethod
-    def _table(problem: Problem, solution: Solution) -> Table:
-        return with_fitted(problem.table, problem.model.mean(solution.coef, problem.table))
+        def settled(variance: VarianceModel | None) -> tuple[Problem, Solution]:
+            scheme = replace(self, variance=variance)
+            return reweight(replace(problem, reweighting=scheme), solution, _revise)
+
+        if not isinstance(self.variance, Regression):
+            return settled(self.variance)
+        try:
+            return settled(replace(self.variance, held=None))
+        except Error:
+            # With few rows, one at the edge can draw the curve through itself and so shrink its
+            # own SD without end. The residuals of the first fit are not open to that.
+            residuals = problem.response - problem.model.mean(solution.coef, problem.table)
+            return settled(replace(self.variance, held=np.abs(residuals)))
 
 
 def _revise(problem: Problem, solution: Solution) -> Revision:
     """The weights and the correlation that the residuals of this solution call for."""
     scheme, progress = problem.reweighting, Progress.FINAL
     assert isinstance(scheme, Covariance)
-    fitted = problem.model.mean(solution.coef, problem.table)
-    table, variance = with_fitted(problem.table, fitted), scheme.variance
-    curve, starts = None, [np.empty(0)]
-    if isinstance(variance, Parametric) and variance.count:
-        curve = variance.curve(table)
-        starts = variance.starts() if scheme.is_new else [variance.theta]
-    elif variance is not None:
+    table = with_fitted(problem.table, problem.model.mean(solution.coef, problem.table))
+    variance, is_direct = scheme.variance, not scheme.follows_fit
+    free = variance if isinstance(variance, Parametric) and variance.count else None
+    if variance is not None and free is None:
         variance, progress = variance.revised(problem, table)
         problem = _weighted(problem, replace(scheme, variance=variance), variance.log_sd(table))
-    is_direct = not scheme.follows_fit
-    if curve is not None or scheme.correlation is not None:
+    if free is not None or scheme.correlation is not None:
         is_direct &= isinstance(problem.model, LinearModel)
-        series = problem.whitening if isinstance(problem.whitening, Autoregression) else None
-        columns = tangent(problem, solution, spare=1)
-        np.subtract(problem.response, fitted, out=columns[-1])
-        if curve is None and problem.weights is not None:
-            columns *= np.sqrt(problem.weights.values)
-        if not problem.known_sd:
-            columns[-1] /= math.sqrt(solution.rss)
-        if scheme.is_new and series is None and len(table) > 4 * _PILOT_ROWS:
-            assert isinstance(variance, Parametric)
-            starts = [_pilot(variance, table, columns, starts)]
-        criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd)
-        starts = [np.append(start, series.theta) for start in starts] if series else starts
-        found = [criterion.minimise(start, roughly=not is_direct) for start in starts]
-        point, settled = min(found, key=lambda pair: pair[0].value)
-        if point.value == math.inf and problem.weights is not None:
-            raise collapse_error(problem)
+        problem, settled = _maximised(problem, solution, table, free, is_direct)
         progress = progress if settled else Progress.MOVING
-        if series is not None:
-            problem = replace(problem, whitening=series.at(point.theta[-1]))
-        if curve is not None and variance is not None:
-            variance = replace(variance, theta=point.theta[: variance.count])
-            scheme = replace(scheme, variance=variance, is_new=False)
-            problem = _weighted(problem, scheme, curve(variance.theta)[0])
     return problem, Progress.SETTLED if progress is Progress.FINAL and not is_direct else progress
+
+
+def _maximised(
+    problem: Problem, solution: Solution, table: Table, variance: Parametric | None, is_direct: bool
+) -> tuple[Problem, bool]:
+    """Maximise the likelihood over `variance` and any correlation, and say whether that settled."""
+    scheme, curve, starts = problem.reweighting, None, [np.empty(0)]
+    assert isinstance(scheme, Covariance)
+    series = problem.whitening if isinstance(problem.whitening, Autoregression) else None
+    columns = tangent(problem, solution, spare=1)
+    np.subtract(problem.response, evaluate(Name(FITTED), table), out=columns[-1])
+    columns[-1] /= 1.0 if problem.known_sd else math.sqrt(solution.rss)
+    if variance is not None:
+        curve, starts = (
+            variance.curve(table),
+            variance.starts() if scheme.is_new else [variance.theta],
+        )
+        if scheme.is_new and len(table) > 4 * _PILOT_ROWS:
+            starts = [_pilot(variance, table, columns, starts)]
+    elif problem.weights is not None:
+        columns *= np.sqrt(problem.weights.values)
+    criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd)
+    starts = [np.append(start, series.theta) for start in starts] if series else starts
+    roughly = not (is_direct or series or isinstance(variance, ConstPower))
+    found = [criterion.minimise(start, roughly) for start in starts]
+    point, settled = min(found, key=lambda pair: pair[0].value)
+    if point.value == math.inf and problem.weights is not None:
+        raise collapse_error(problem)
+    if series is not None:
+        problem = replace(problem, whitening=series.at(point.theta[-1]))
+    if variance is not None and curve is not None:
+        theta = point.theta[: variance.count]
+        scheme = replace(scheme, variance=replace(variance, theta=theta), is_new=False)
+        problem = _weighted(problem, scheme, curve(theta)[0])
+    return problem, settled
 
 
 def _pilot(variance: Parametric, table: Table, columns: Floats, starts: list[Floats]) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,22 +21,21 @@ from formulamodels.solvers.triangle import cross_product
 _NUDGE = 1e-4  # of the correlation's parameter, for central differences
 _LONGEST_STEP = 3.0  # in the range of the log SDs
 _FURTHEST = 6.0  # the same, before the columns must be made orthonormal again
+_ROUGH = 0.1  # standard errors
+_FLAT = 1e-8  # in the log-likelihood
 _MAX_STEPS = 200
 
 Products = Callable[[Autoregression], Floats]
 
 
 class Point(NamedTuple):
-    """The criterion's value at `theta`, with what a Newton step needs.
-
-    `slopes` are those of the rows' log SDs, and `bend` is the curvature for the correlation.
-    """
+    """The criterion at `theta`, with the Gauss-Newton `hessian` and the `slopes` of the log SDs."""
 
     theta: Floats
     value: float
     gradient: Floats
+    hessian: Floats
     slopes: Floats
-    bend: float
 
 
 @dataclass(frozen=True)
@@ -55,33 +55,61 @@ class Criterion:
     products: Products | None = None
 
     def at(self, theta: Floats) -> Point:
-        """The value and gradient. The value is infinite where they cannot be worked out."""
-        columns, slopes, gradient, bend = self.columns, self.columns[:0], np.zeros(len(theta)), 0.0
+        """The value and its derivatives. It is infinite where they cannot be worked out."""
+        count, (width, size) = len(theta) - (self.series is not None), self.columns.shape
+        columns, slopes = self.columns, self.columns[:0]
+        gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
         if self.curve is not None:
-            log_sd, slopes = self.curve(theta[: len(theta) - (self.series is not None)])
+            log_sd, slopes = self.curve(theta[:count])
             # With sigma profiled out, a common factor changes nothing, and the Jacobian is then 1.
-            columns = columns * np.exp(log_sd.mean() - log_sd)
+            roots = np.subtract(log_sd.sum() / size, log_sd, out=log_sd)
+            columns = np.multiply(columns, np.exp(roots, out=roots), out=self._scratch)
         if self.series is None:
-            value, inverse = self._profiled(cross_product([columns.T], len(columns)))
+            blocks = (columns[:, rows].T for rows in self._slices)
+            value, root = self._profiled(cross_product(blocks, width))
+            solved = columns
         else:
             products = self.products or self.series.products(columns)
-            lower, middle, upper = (self.series.at(theta[-1] + h) for h in (-_NUDGE, 0, _NUDGE))
-            (below, _), (value, inverse), (above, _) = (
-                self._profiled(products(each), each.log_determinant)
-                for each in (lower, middle, upper)
+            nearby = [self.series.at(theta[-1] + h) for h in (-_NUDGE, 0, _NUDGE)]
+            (below, _), (value, root), (above, _) = (
+                self._profiled(products(each), each.log_determinant) for each in nearby
             )
             gradient[-1] = (above - below) / (2 * _NUDGE)
-            bend = abs(above + below - 2 * value) / _NUDGE**2
-        # Each row's share: its squared standardised residual, and under REML its leverage.
-        for rows in row_slices(columns.shape[1], 4 * len(columns)) if len(slopes) else ():
-            if self.series is not None and not rows.start:
-                solved = middle.solve(columns)
-            parts = inverse.T @ columns[:, rows]
-            others = parts if self.series is None else inverse.T @ solved[:, rows]
-            gradient[: len(slopes)] += slopes[:, rows] @ (1 - np.einsum("ij,ij->j", parts, others))
+            hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
+            solved = nearby[1].solve(columns) if count else columns
+        if count:
+            gradient[:count], hessian[:count, :count] = self._by_sd(columns, solved, root, slopes)
         return Point(
-            theta, value if np.isfinite(gradient).all() else math.inf, gradient, slopes, bend
+            theta,
+            value if math.isfinite(value + gradient.sum()) else math.inf,
+            gradient,
+            hessian,
+            slopes,
         )
+
+    @functools.cached_property
+    def _scratch(self) -> Floats:
+        return np.empty_like(self.columns)
+
+    @functools.cached_property
+    def _slices(self) -> list[slice]:
+        return row_slices(self.columns.shape[1], 4 * len(self.columns))
+
+    def _by_sd(
+        self, columns: Floats, solved: Floats, root: Floats, slopes: Floats
+    ) -> tuple[Floats, Floats]:
+        """The gradient and Hessian by the parameters of the SDs."""
+        gradient, hessian = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
+        size = columns.shape[1]
+        means = slopes.sum(axis=1, keepdims=True) / size
+        for rows in self._slices:
+            parts = np.dot(root.T, columns[:, rows])
+            others = parts if solved is columns else np.dot(root.T, solved[:, rows])
+            # A row's squared standardised residual, and under REML its leverage too.
+            shares, centred = np.einsum("ij,ij->j", parts, others), slopes[:, rows] - means
+            gradient -= np.dot(centred, shares)
+            hessian += np.dot(centred * shares if solved is columns else centred, centred.T)
+        return gradient, 2 * (hessian - (solved is columns) * gradient * gradient[:, None] / size)
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
         """The value, and a root of twice its derivative by the cross-product."""
@@ -96,31 +124,37 @@ class Criterion:
         return float(value), inverse if self.restricted else inverse[:, -1:]
 
     def minimise(self, theta: Floats, roughly: bool) -> tuple[Point, bool]:
-        """Quasi-Newton steps from the expected information. Also says whether they settled.
+        """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
-        If the columns are about to change anyway, it is enough to get there `roughly`.
+        If the Hessian is near the true one and the columns are about to change anyway, it is
+        enough to get there `roughly`.
         """
         if self.curve is None and self.series is not None and self.products is None:
             return replace(self, products=self.series.products(self.columns)).minimise(theta, False)
         point, size = self.at(theta), self.columns.shape[1]
         if point.value == math.inf:
             return point, False
-        inverse, enough, travelled = _covariance(point), tolerance(size), 0.0
-        for count in range(_MAX_STEPS):
-            step = -inverse @ point.gradient
-            distance = math.sqrt(abs(step @ point.gradient))
-            if distance < enough:
-                return point._replace(theta=point.theta + step), distance < tolerance(size)
-            enough = max(enough, min(distance / 30, 0.1)) if roughly and not count else enough
+        inverse, enough, travelled, last = _inverse(point.hessian), tolerance(size), 0.0, 0.0
+        for _ in range(_MAX_STEPS):
+            step = -np.dot(inverse, point.gradient)
+            distance = math.sqrt(abs(np.dot(step, point.gradient)))  # in standard errors
+            # This step should gain on the last one as much as that did on the one before.
+            left = distance * (min(1.0, 10 * distance / last) if last else 1.0)
+            if left < enough or (roughly and distance < _ROUGH):
+                return point._replace(theta=point.theta + step), left < 30 * enough
             reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
-            share = min(1.0, _LONGEST_STEP / reach) if reach else 1.0
+            share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
             ceiling = point.value + 1e-14 * (size + abs(point.value))
             while not (new := self.at(point.theta + share * step)).value <= ceiling:
                 share /= 3
                 if share * distance < enough / 10:
                     return point, True
-            inverse = _updated(inverse, share * step, new.gradient - point.gradient)
-            point, travelled = new, travelled + share * reach
+            if point.value - new.value < _FLAT and np.abs(step).max() > 0.01:
+                return new, True  # a parameter is running to a limit, which is as good as reached
+            change = new.gradient - point.gradient
+            is_far = distance > math.sqrt(20 / size)
+            inverse = _inverse(new.hessian) if is_far else _updated(inverse, share * step, change)
+            point, travelled, last = new, travelled + share * reach, distance
             if travelled > _FURTHEST and _spread(point, point.theta - theta) > _FURTHEST:
                 break
         return point, False
@@ -128,18 +162,14 @@ class Criterion:
 
 def _spread(point: Point, step: Floats) -> float:
     """The range of the changes that a step makes to the log SDs."""
-    return (
-        float(np.ptp(np.dot(step[: len(point.slopes)], point.slopes))) if point.slopes.size else 0
-    )
+    changes = np.dot(step[: len(point.slopes)], point.slopes) if len(point.slopes) else step[:1]
+    return float(changes.max() - changes.min())
 
 
-def _covariance(point: Point) -> Floats:
-    """The inverse of the expected information, or of a little more where that is singular."""
-    count, information = len(point.slopes), np.eye(len(point.theta)) * max(point.bend, 1e-6)
-    centred = point.slopes - point.slopes.mean(axis=1, keepdims=True)
-    information[:count, :count] = 2 * cross_product([centred.T], count)
-    floor = np.where(information.diagonal() > 0, 1e-6 * information.diagonal(), 1)
-    return np.linalg.inv(information + np.diag(floor))
+def _inverse(hessian: Floats) -> Floats:
+    """Invert a Hessian, made a little larger in case it is singular."""
+    diagonal = np.abs(hessian.diagonal())
+    return np.linalg.inv(hessian + np.diag(np.where(diagonal > 0, 1e-8 * diagonal, 1)))
 
 
 def _updated(inverse: Floats, step: Floats, change: Floats) -> Floats:

@@ -32,7 +32,7 @@ Revision = tuple[Problem, Progress]
 
 def tolerance(rows: int) -> float:
     """A step that no longer matters, in standard errors, which shrink as the rows grow."""
-    return min(1e-6 * max(1, rows / 200), 1e-2)
+    return min(1e-6 * max(1, rows / 20), 1e-2)
 
 
 def reweight(
@@ -72,8 +72,9 @@ def _negligible(problem: Problem, solution: Solution) -> Floats:
 
 def _relaxed(share: float, last: Floats, move: Floats) -> float:
     """Aitken's share of a step (Irons and Tuck, 1969): it damps a swing and hastens a crawl."""
-    change = move - last
-    best = -share * np.nansum(last * change) / np.nansum(change**2)
+    known = np.isfinite(move)
+    last, change = last[known], (move - last)[known]
+    best = -share * np.dot(last, change) / np.dot(change, change)
     return max(float(best), 0.05) if best > 0 else 1.0
 
 
@@ -90,7 +91,7 @@ def collapse_error(problem: Problem) -> DataError:
 
 def directions(solution: Solution) -> Floats:
     """The moves of the coefficients that shift the weighted fit by orthonormal vectors."""
-    root = np.nan_to_num(solution.root)
+    root = np.where(np.isnan(solution.root), 0, solution.root)
     return root[:, root.any(axis=0)]
 
 
@@ -101,7 +102,8 @@ def tangent(problem: Problem, solution: Solution, spare: int = 0) -> Floats:
     used, basis = moves.any(axis=1), np.empty((moves.shape[1] + spare, size))
     for rows in row_slices(size, len(moves)):
         gradient = problem.model.gradient(solution.coef, problem.table.take(rows)).T
-        basis[: moves.shape[1], rows] = moves[used].T @ (gradient if used.all() else gradient[used])
+        gradient = gradient if used.all() else gradient[used]
+        np.matmul(moves[used].T, gradient, out=basis[: moves.shape[1], rows])
     return basis
 
 

@@ -28,6 +28,7 @@ from formulamodels.estimation.reweighting.loop import (
 HUBER, BISQUARE, BREAKDOWN = 1.345, 4.685, 1.548
 NORMAL_MAD = 0.6745
 _SUBSETS, _SEARCH_ROWS, _SEARCH_CELLS = 500, 400, 4_000_000
+_MANY_ROWS = 5000
 
 
 def _huber(u: Floats) -> Floats:
@@ -68,6 +69,10 @@ class Robust:
         rows = _Rows(problem, anchors[0].rank)
         if self.loss == "bisquare":
             anchors = tuple(start for anchor in anchors for start in rows.starts_near(anchor))
+        if problem.nobs > _MANY_ROWS and len(anchors) > 1:
+            # So many rows tell the starts apart without following each to its end.
+            scales = np.array([rows.mad(rows.residuals(a.coef)[rows.counted]) for a in anchors])
+            anchors = (anchors[np.argmax(scales <= 1.01 * np.nanmin(scales))],)
         return self._from(rows, anchors)
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
@@ -174,7 +179,9 @@ class _Rows:
         residuals, width = self.residuals(anchor.coef)[rows], len(basis)
         if not width:
             return [anchor]
-        draws = random.random((min(max(_SEARCH_CELLS // basis.size, 2), _SUBSETS), len(rows)))
+        draws = random.random(
+            (min(max(_SEARCH_CELLS // basis.size, 2), _SUBSETS, 12 << width), len(rows))
+        )
         weights = 1.0 * (draws <= np.partition(draws, width - 1)[:, width - 1 : width])
         weights[0] = 1
         scales: Any = None

@@ -25,6 +25,7 @@ from formulamodels.formula.tree import Name, Node
 
 FITTED = ".fitted"
 FEW_REPLICATES = 5
+_LOG_CONST = 25.0  # a constant this far from the power's size is as good as zero or infinite
 
 # From parameters to each row's log SD, and a row of its slopes for each parameter.
 Curve = Callable[[Floats], tuple[Floats, Floats]]
@@ -155,7 +156,7 @@ class Exponential(OfCovariate):
 class ConstPower(OfCovariate):
     """An SD in proportion to const + |v|^power.
 
-    `theta` starts with the logarithm of the constant for v in units of its typical size, `unit`.
+    `theta[0]` is near the logarithm of the constant, for v in units of its typical size, `unit`.
     """
 
     unit: float = field(default=1.0, repr=False)
@@ -180,9 +181,10 @@ class ConstPower(OfCovariate):
 
         def at(theta: Floats) -> tuple[Floats, Floats]:
             power = theta[1] if self.power is None else self.power
-            total = np.exp(theta[0]) + sizes**power
-            share = np.exp(theta[0]) / total
-            slopes = np.array([share, (1 - share) * logs][: len(theta)])
+            bounded = math.tanh(theta[0] / _LOG_CONST)
+            total = (const := math.exp(_LOG_CONST * bounded)) + sizes**power
+            share = const / total
+            slopes = np.array([share * (1 - bounded**2), (1 - share) * logs][: len(theta)])
             return np.log(total) + power * math.log(self.unit), slopes
 
         return at
@@ -190,7 +192,8 @@ class ConstPower(OfCovariate):
     @property
     def coef(self) -> dict[str, float]:
         """The estimates, by name."""
-        log_const, power = super().coef.values()
+        first, power = super().coef.values()
+        log_const = _LOG_CONST * math.tanh(first / _LOG_CONST)
         return {"const": np.exp(log_const + power * math.log(self.unit)), "power": power}
 
 
@@ -295,12 +298,17 @@ class Replicates(VarianceModel):
 
 @dataclass(frozen=True)
 class Regression(VarianceModel):
-    """A linear formula, with the coefficients `theta`, fitted to the absolute residuals."""
+    """A linear formula, with the coefficients `theta`, fitted to the absolute residuals.
+
+    Those are the present fit's, unless some are `held`.
+    """
 
     model: LinearModel | None = field(default=None, repr=False)
+    held: Floats | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
-        return f"SD proportional to the fit of |residual| {self.text}"
+        first = "" if self.held is None else "first "
+        return f"SD proportional to the fit of |{first}residual| {self.text}"
 
     def _plan(self, source: Source) -> Plan:
         return plan_formula(self.text, _with_fitted(source))
@@ -319,7 +327,8 @@ class Regression(VarianceModel):
 
         Plain least squares would give negative SDs, and often never settle.
         """
-        model, sizes = self.model, np.abs(problem.response - evaluate(Name(FITTED), table))
+        model, sizes = self.model, self.held
+        sizes = np.abs(problem.response - evaluate(Name(FITTED), table)) if sizes is None else sizes
         assert model is not None
         theta, sds = self.theta, model.mean(self.theta, table)
         if not sds.min() > 0:
