@@ -27,6 +27,10 @@ from formulamodels.formula.tree import (
 )
 
 MAX_EXPANSION = 20_000  # parts that the calls of own functions may grow to, all together
+_HINTS = {
+    "ln": " Did you mean `log`?",
+    "cbind": " There are no matrices: name each column or parameter.",
+}
 
 
 class _Signature(NamedTuple):
@@ -146,12 +150,9 @@ class _Expander:
             return name, _built_in()[name]
         if name in self.inside:
             raise call.place.error(f"`{name}` calls itself, so it cannot be written out.")
-        nearest = " Did you mean `log`?" if name == "ln" else ""
-        nearest = nearest or suggestion(name, [*_built_in(), *self.own])
-        raise call.place.error(
-            f"`{name}` is not a function that can stand here.{nearest} "
-            "To multiply, write `*` before the bracket."
-        )
+        nearest = _HINTS.get(name) or suggestion(name, [*_built_in(), *self.own])
+        advice = nearest or " To multiply, write `*` before the bracket."
+        raise call.place.error(f"`{name}` is not a function that can stand here.{advice}")
 
     def inline(
         self, name: str, signature: _Signature, values: dict[str, Node], place: Place, depth: int

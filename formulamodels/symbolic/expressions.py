@@ -101,6 +101,29 @@ def _condition(node: Node, values: Mapping[str, Any] | None) -> Any:
     return sympy.Ne(to_sympy(node, values), 0, evaluate=False)
 
 
+def with_numbers(node: Node, values: Mapping[str, Any]) -> Any:
+    """Convert a tree with numbers for its parameters, each of which stays where it was written.
+
+    SymPy would turn exp(-0.5*(t - 2015)) into 3e437*exp(-0.5*t).
+    """
+    match node:
+        case Call("+" | "-" | "*" | "/" | "^" | "exp" as function, arguments):
+            parts = [with_numbers(argument, values) for argument in arguments]
+        case _:
+            return to_sympy(node, values)
+    if function == "+" or all(part.is_number for part in parts):
+        return apply(function, *parts)
+    if function in ("^", "exp"):
+        return (sympy.Pow if function == "^" else sympy.exp)(*parts, evaluate=False)
+    if function == "/":
+        parts[1] = sympy.Pow(parts[1], -1, evaluate=False)
+    factors = [factor for part in parts for factor in sympy.Mul.make_args(part)]
+    size = sympy.Mul(*[f for f in factors if f.is_Number]) * (-1 if function == "-" else 1)
+    return sympy.Mul(
+        *[size] * (size != 1), *[f for f in factors if not f.is_Number], evaluate=False
+    )
+
+
 def derivative(node: Node, name: str) -> Any:
     """The derivative of an expanded tree, almost everywhere. All symbols are taken to be real."""
     symbol = sympy.Symbol(name)

@@ -140,6 +140,21 @@ def test_overflow_suggests_centring(start):
         fm.nls("y ~ a*exp(-k*t)", decay(t=np.arange(2015, 2021)), start)
 
 
+@pytest.mark.parametrize(
+    ("formula", "y", "message"),
+    [
+        ("a/(1 + exp((m - t)/s))", [0, 0, 0, 1, 1, 1], "s shrinks to zero"),
+        ("a + b*exp(-k*t)", [5, 0.9, 1.1, 0.9, 1.05, 0.95], "k grows.*only a and b are determined"),
+        ("a*exp(-k*t) + c", 5.0, "nothing of `k`"),
+        ("a*exp(-k*t)", decay().y * 1e-200, "other units"),
+        ("a + b*log(-t^2 - c^2)", 1.0, r"`log\(-t\^2 - c\^2\)` is undefined"),
+    ],
+)
+def test_other_reasons(formula, y, message):
+    with pytest.raises(fm.Error, match=message):
+        fm.nls(f"y ~ {formula}", decay(y=y))
+
+
 def test_a_term_that_is_undefined_whatever_the_parameters():
     with pytest.raises(fm.DataError, match=r"`log\(t - 1\)` is undefined.* rows 0 and 1"):
         fm.nls("y ~ a + b*log(t - 1)", decay())

@@ -271,10 +271,11 @@ class Sampler:
                 inner = inner._replace(level=wish.level / rest[0])
             self.visit(factor, inner, where)
 
-    def turn(self, node: Node) -> tuple[bool, bool, bool, float]:
-        """The order of drawing: last come the parts that are free, linear and constant."""
+    def turn(self, node: Node) -> tuple[float, ...]:
+        """The order of drawing: last the free, linear and constant; of the rest, waves first."""
         linear = bool(self.structure.parameters_in(node) & self.structure.linear)
-        return self.is_free(node), linear, not self.structure.varies(node), self.random.random()
+        keys = self.is_free(node), linear, not self.structure.varies(node)
+        return *keys, not self.structure.has_angle(node), self.random.random()
 
     def sum(self, terms: list[Node], wish: Wish | None, places: tuple[float, float]) -> None:
         """Make each free term like the terms before it, or like the wish."""

@@ -8,6 +8,7 @@ from formulamodels.arrays import Bools, Floats
 from formulamodels.data.expressions import evaluate, finite
 from formulamodels.errors import (
     ConvergenceError,
+    DataError,
     FitError,
     IdentifiabilityError,
     listing,
@@ -18,12 +19,12 @@ from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node
-from formulamodels.kernels.nonlinear.layout import Stop
+from formulamodels.kernels.nonlinear.layout import LARGEST_RESPONSE, Settings, Stop
 from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective
 from formulamodels.symbolic.tape import input_name
 
 _EXTREME = 1e200
-_FAR = 30  # times its usual size, or this share of it: a parameter has run off
+_FAR = 10  # times its usual size, or this share of it: a parameter has run off
 _INVOLVED = 1e-3  # a parameter's least share in a direction that the data does not determine
 
 
@@ -32,7 +33,7 @@ def diagnose(
 ) -> FitError:
     """The error for a descent that is not sound. `usual` has some ordinary points in its rows."""
     if best.progress["stop"] == Stop.UNDEFINED:
-        return _undefined(problem, model, best.point)
+        return _undefined(problem, model, np.nan_to_num(best.point, nan=1.0))
     labels = np.array(model.layout.labels, dtype=object)
     free = objective.bounds[0] < objective.bounds[1]
     free[model.breaks] = False
@@ -46,28 +47,39 @@ def diagnose(
         return _unidentifiable(
             problem, model, list(labels[_involved(fewest)]), "on any data like this"
         )
-    triangle = objective.triangle(best.point)
     if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < 50:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
             "`max_iter`, or give a better `start`."
         )
-    return _degenerate(problem, model, best, triangle, usual)
+    return _degenerate(problem, model, objective, best, usual)
+
+
+def check_range(problem: Problem) -> None:
+    """Refuse a response whose squares floating point cannot hold."""
+    weights = problem.weights
+    sizes = np.abs(problem.response) * (1.0 if weights is None else np.sqrt(weights.values))
+    if (largest := sizes.max()) and not 1 / LARGEST_RESPONSE < largest < LARGEST_RESPONSE:
+        raise DataError(
+            f"The response reaches {largest:.3g}, and its sum of squares is out of floating "
+            "point's range. Use other units."
+        )
 
 
 def _degenerate(
-    problem: Problem, model: NonlinearModel, best: Descent, triangle: Floats, usual: Floats
+    problem: Problem, model: NonlinearModel, objective: Objective, best: Descent, usual: Floats
 ) -> FitError:
     """Blame the parameters that the data says nothing of at the best point."""
     labels, point = np.array(model.layout.labels, dtype=object), best.point
     free = (model.bounds[0] < point) & (point < model.bounds[1])
+    triangle = objective.triangle(point)
     blind = _blind_directions(triangle, free)
     stderr = np.hypot.reduce(best.root, axis=1) * np.sqrt(best.rss / problem.nobs)
     loose = free & (_involved(blind) | ~(stderr < 3 * np.abs(point)))
     growth = np.abs(point) / np.median(np.abs(usual), axis=0) if len(usual) else np.ones(len(point))
     grown, shrunk = loose & (growth > _FAR), loose & (growth < 1 / _FAR)
-    exact = best.rss <= (1e-10 * best.progress["response_norm"]) ** 2
-    if len(blind) and not grown.any() and (exact or not shrunk.any()):
+    shrunk[model.linear] = False  # an amplitude may well be zero
+    if len(blind) and not (grown | shrunk).any():
         return _unidentifiable(problem, model, list(labels[_involved(blind)]), "at the best fit")
     moves = [
         f"{listing(labels[which])} {verb}{'s' * int(which.sum() == 1)} {where}"
@@ -80,6 +92,12 @@ def _degenerate(
             f"No optimum was reached: the sum of squares stopped falling at {best.rss:.6g}, where "
             f"its gradient is not zero.{vague} Try a simpler model, `bounds=` or another `start`."
         )
+    # Pull the furthest runaway part of the way back: whatever follows it is not determined.
+    furthest = int(np.argmax(np.abs(np.log(growth)) * (grown | shrunk)))
+    back = point.copy()
+    back[furthest] *= 0.5 if grown[furthest] else 2.0
+    refit = objective.holding(furthest, back).descend(back, Settings(50, projecting=True))
+    loose |= np.abs(refit.point - point) > 0.01 * np.abs(point)
     determined = _determined(labels, point, triangle, loose, grown | shrunk)
     return ConvergenceError(
         f"There is no best fit: the sum of squares keeps falling as {' and '.join(moves)}"
@@ -184,6 +202,6 @@ def _undefined(problem: Problem, model: NonlinearModel, point: Floats) -> FitErr
     shown = listing(f"{n} = {v:.6g}" for n, v in zip(model.layout.labels, point, strict=True))
     where = f" in {table.rows_where(rows)}" if rows.any() else ""
     return ConvergenceError(
-        f"{subject} is undefined or infinite{where}, at the start {shown}. Give a `start` at "
-        f"which the model is defined. {_centring(problem, model)}".rstrip()
+        f"{subject} is undefined or infinite{where}, at the start {shown}. Check the formula, or "
+        f"give a `start` at which it is defined. {_centring(problem, model)}".rstrip()
     )

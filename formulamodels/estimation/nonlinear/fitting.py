@@ -9,7 +9,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.errors import FitError, FormulaError, listing, quoted, warn
-from formulamodels.estimation.nonlinear.diagnosis import diagnose
+from formulamodels.estimation.nonlinear.diagnosis import check_range, diagnose
 from formulamodels.estimation.nonlinear.grouped import (
     grouped_starts,
     pooled,
@@ -23,7 +23,7 @@ from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.estimation.problem import Problem
 from formulamodels.kernels.nonlinear.layout import ROUNDING, Settings, Stop
 from formulamodels.solvers.breaks import settle, settled
-from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective, Watcher
+from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective, Watcher, is_sound
 
 MAX_ITER = 300
 # In units of the error variance, so that they are rises in -2 log-likelihood.
@@ -64,6 +64,7 @@ def best_fit(
             own = _persevere(objective, model, own, start)
     else:
         check_start(model, start, search)
+    check_range(problem)
     if search is False and own is not None and own.sound:
         return Outcome(own)
     return _Quest(problem, model, objective, start, reference).outcome(own, search, watch)
@@ -138,8 +139,7 @@ class _Quest:
     def without_noise(self, exact: Descent) -> Descent:
         """Zero the amplitudes that are mere rounding, in case that leaves a parameter idle."""
         sizes = np.hypot.reduce(self.objective.triangle(exact.point), axis=0)[:-1] * exact.point
-        linear = np.concatenate([[], *self.model.layout.slots[: self.objective.tape.linear]])
-        idle = [j for j in linear.astype(int) if abs(sizes[j]) < ROUNDING * exact.progress["noise"]]
+        idle = [j for j in self.model.linear if abs(sizes[j]) < ROUNDING * exact.progress["noise"]]
         point = exact.point.copy()
         point[idle] = 0
         zeroed = self.objective.descend(point, Settings(0))
@@ -152,7 +152,8 @@ class _Quest:
     def found(self, own: Descent | None) -> Descent:
         """The best optimum of the search, unless a limit is far better than any."""
         found = self.search.run(self.hint)
-        points = list(found.points[:6])
+        leading = np.union1d([0], np.flatnonzero(is_sound(found.progress))[:4])
+        points, rss = list(found.points[leading]), found.progress["rss"][leading]
         if self.model.levels:
             common = self.ties.preferred(points[0])
             self.hint = reference_of(self.objective, self.hint, common)
@@ -167,11 +168,10 @@ class _Quest:
         ):
             # Passes over all the rows are dear, and not needed to find the start's fit again.
             again = self.search.finish(own.point[None]).progress["rss"][0]
-            if again <= found.progress["rss"][0] * (1 + 1e-6):
+            if again <= rss[0] * (1 + 1e-6):
                 return own
         polished: list[Descent] = []
         for place, point in enumerate(points):
-            rss = found.progress["rss"]
             close = self.model.levels or (thinned and rss[place] < 1.2 * rss[0])
             if close or not any(descent.sound for descent in polished):
                 polished.append(self.polish(point))

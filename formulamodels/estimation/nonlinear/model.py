@@ -93,7 +93,7 @@ class NonlinearModel:
 
     def expression(self, coef: Floats) -> Any:
         """The model in SymPy. A parameter by group is a sum over indicators of its levels."""
-        from formulamodels.symbolic.expressions import indicator, to_sympy
+        from formulamodels.symbolic.expressions import indicator, with_numbers
 
         point, values = self.point(coef), {}
         for name, slots in zip(self.roles.program.parameters, self.layout.slots, strict=True):
@@ -102,7 +102,7 @@ class NonlinearModel:
                 values[name] = sum(value * indicator(column, level) for value, level in pairs)
             else:
                 values[name] = float(point[slots[0]])
-        return to_sympy(self.right, values)
+        return with_numbers(self.right, values)
 
     def solve(self, problem: Problem, start: Floats | None = None) -> Solution:
         """Minimise the sum of squares in the basin of `start`."""
@@ -124,6 +124,12 @@ class NonlinearModel:
         program = self.roles.program
         pairs = zip(program.parameters, self.layout.slots, strict=True) if program.breaks else ()
         return [place for name, slots in pairs if name in program.breaks for place in slots]
+
+    @property
+    def linear(self) -> list[int]:
+        """The places of the parameters that enter linearly."""
+        linear = self.layout.slots[: self.roles.program.tape.linear]
+        return [place for slots in linear for place in slots]
 
     def objective(self, problem: Problem) -> Objective:
         """The problem, as the solver takes it."""

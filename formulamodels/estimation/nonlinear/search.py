@@ -11,7 +11,7 @@ from formulamodels.arrays import Floats
 from formulamodels.estimation.nonlinear.candidates import Sampler
 from formulamodels.estimation.nonlinear.structure import structure_of, value_of
 from formulamodels.formula.tree import Node
-from formulamodels.kernels.nonlinear.layout import Settings
+from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.solvers.nonlinear import Descents, Objective, is_sound
 from formulamodels.solvers.spectrum import likely_frequencies
 from formulamodels.symbolic.tape import Program, input_name
@@ -53,7 +53,7 @@ class Search:
         for _ in range(_ROUNDS):
             batches += [self.draw({}), self.draw({})]
             short = self.short_fits(batches)
-            finished = self.finish(self.different(short).points[:_FINALISTS])
+            finished = self.finish(self.finalists(self.different(short)))
             before = np.inf if found is None else found.progress["rss"][0]
             found = self.different(finished if found is None else _joined(found, finished))
             best = found.one(0)
@@ -65,6 +65,11 @@ class Search:
             batches = list(self.redrawn(best.point)) if np.isfinite(best.rss) else []
         assert found is not None
         return found
+
+    def finalists(self, short: Descents) -> Floats:
+        """The best short fits, and the best that came to rest, since the others may run off."""
+        at_rest = np.flatnonzero(short.progress["stop"] == Stop.CONVERGED)[: _FINALISTS // 2]
+        return short.points[np.union1d(np.arange(min(_FINALISTS, len(short.points))), at_rest)]
 
     def patience(self, found: Descents, hits: int) -> int:
         """How many rounds without a gain end the search: more, the less the best convinces."""

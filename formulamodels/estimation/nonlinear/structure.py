@@ -72,6 +72,10 @@ class Structure:
         """Whether a node differs from row to row."""
         return bool(self._split(node)[1])
 
+    def has_angle(self, node: Node) -> bool:
+        """Whether a periodic function stands under a node."""
+        return bool(self.angles) and any(part in self.angles for part in walk(node))
+
     def scaled(self, node: Node, factor: float) -> Node:
         """A node times a number, term by term."""
         terms = tuple(Call("*", (Number(factor), term)) for term in terms_of(node))

@@ -5,7 +5,7 @@ from typing import Any
 
 from formulamodels.arrays import Floats
 from formulamodels.kernels.jit import kernel, summing_kernel
-from formulamodels.kernels.nonlinear.layout import ROUNDING, Stop
+from formulamodels.kernels.nonlinear.layout import LARGEST_RESPONSE, ROUNDING, Stop
 from formulamodels.kernels.nonlinear.triangles import clear
 
 _MOST_ROWS = 600  # that are looked at for a pattern
@@ -30,7 +30,7 @@ def has_strayed(parameters: Any, progress: Any, linear: int) -> bool:
     That is a point that is nearly singular, or where a curved parameter has changed its sign, or
     where an amplitude has vanished.
     """
-    strayed = progress.stop != Stop.CONVERGED
+    strayed = (progress.stop != Stop.CONVERGED) | (progress.noise < 1 / LARGEST_RESPONSE)
     strayed |= (progress.iterations > 25) | (progress.inflation > 1e5)
     for j in range(len(parameters)):
         parameter = parameters[j]

@@ -7,6 +7,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 
+LARGEST_RESPONSE = 1e130  # and its reciprocal the smallest: squares of rounding errors must fit
 ROUNDING = 1e3  # times the `noise`: anything smaller may be rounding error alone
 
 
