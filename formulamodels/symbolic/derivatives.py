@@ -51,7 +51,9 @@ def _pass_down(graph: Graph, node: int, position: int, adjoint: int) -> int:
         case Op.DIVIDE, 1:
             # From the quotient itself, which is finite where the divisor's square is not.
             return emit(Op.NEGATE, emit(Op.CHAIN, _pass_down(graph, node, 0, adjoint), node))
-        case Op.DIVIDE, 0:
+        case Op.EXP, _:  # this and log are most models' only functions, and SymPy is slow to load
+            partial = node
+        case (Op.DIVIDE, 0) | (Op.LOG, _):
             partial = emit(Op.DIVIDE, graph.one, last)
         case Op.MULTIPLY, _:
             partial = operands[1 - position]

@@ -79,7 +79,7 @@ def _degenerate(
     growth = np.abs(point) / np.median(np.abs(usual), axis=0) if len(usual) else np.ones(len(point))
     grown, shrunk = loose & (growth > _FAR), loose & (growth < 1 / _FAR)
     shrunk[model.linear] = False  # an amplitude may well be zero
-    if len(blind) and not (grown | shrunk).any():
+    if len(blind) and not (point[model.linear].all() and (grown | shrunk).any()):
         return _unidentifiable(problem, model, list(labels[_involved(blind)]), "at the best fit")
     moves = [
         f"{listing(labels[which])} {verb}{'s' * int(which.sum() == 1)} {where}"
