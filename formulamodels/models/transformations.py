@@ -14,6 +14,7 @@ import pandas as pd
 from formulamodels.arrays import quiet
 from formulamodels.data.expressions import with_pi
 from formulamodels.data.sample import PerRow
+from formulamodels.data.source import snapshot
 from formulamodels.errors import DataError, FitError, FormulaError, check_choice, quoted, suggestion
 from formulamodels.estimation.boxcox import Powers
 from formulamodels.estimation.nonlinear.roles import outline, own_functions
@@ -58,7 +59,7 @@ def boxcox(
     Box-Cox transformation by likelihood: lambda = -0.06732 (95% interval -0.2424 to 0.1095)
     """
     check_choice("criterion", criterion, ["likelihood", "r2"])
-    plain = lm(formula, data, weights=weights, subset=subset, contrasts=contrasts)
+    plain = lm(formula, snapshot(data), weights=weights, subset=subset, contrasts=contrasts)
     problem, (left, right) = (
         plain._problem,
         (parse_formula(formula).left, parse_formula(formula).right),

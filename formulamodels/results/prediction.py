@@ -121,6 +121,8 @@ def noise(
     """The SD of a new observation in each row."""
     own = problem.weights
     if weights is not None or sd is not None:
+        if not len(table):
+            return scale
         sample = read_sample(snapshot(table.source), [], weights=weights, sd=sd)
         assert sample.weights is not None
         values = sample.table.spread(sample.weights.values).to_numpy()[table.positions]
@@ -153,4 +155,4 @@ def _modelled_sd(problem: Problem, scheme: Covariance, coef: Floats, table: Tabl
         )
     rows = problem.table.read_alike(table.source, [*table.columns, *needed])
     sds = scheme.relative_sd(rows, problem.model.mean(coef, rows))
-    return rows.spread(sds).to_numpy(np.float64)[table.positions]
+    return np.asarray(rows.spread(sds), np.float64)[table.positions]

@@ -122,7 +122,7 @@ class Autoregression:
         """The correlation of errors that are so many units apart."""
         if self.signed:
             return np.power((1 - _MARGIN) * math.tanh(self.theta), gaps)
-        return np.exp(-(np.exp(-self.theta) + _MARGIN) * gaps)
+        return np.asarray(np.exp(-(np.exp(-self.theta) + _MARGIN) * gaps))
 
     @property
     def phi(self) -> float:
@@ -192,7 +192,7 @@ class Autoregression:
             links = other._links
             shares = np.concatenate([1 / (1 - links), np.ones(len(links)), 1 - links])
             total = shares / np.concatenate([1 + links] * 3) @ parts
-            return np.add(first, total.reshape(width, width))
+            return np.asarray(first + total.reshape(width, width))
 
         return product
 

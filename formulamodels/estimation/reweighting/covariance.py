@@ -26,8 +26,9 @@ from formulamodels.estimation.reweighting.loop import (
 )
 from formulamodels.estimation.reweighting.variance import (
     FITTED,
-    ConstPower,
+    Exponential,
     Parametric,
+    Power,
     Regression,
     VarianceModel,
     with_fitted,
@@ -144,10 +145,10 @@ def _maximised(
             starts = [_pilot(variance, table, columns, starts)]
     elif problem.weights is not None:
         columns *= np.sqrt(problem.weights.values)
-    criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd)
+    is_regular = series is None and isinstance(variance, Power | Exponential)
+    criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd, is_regular)
     starts = [np.append(start, series.theta) for start in starts] if series else starts
-    roughly = not (is_direct or series or isinstance(variance, ConstPower))
-    found = [criterion.minimise(start, roughly) for start in starts]
+    found = [criterion.minimise(start, roughly=not is_direct) for start in starts]
     point, settled = min(found, key=lambda pair: pair[0].value)
     if point.value == math.inf and problem.weights is not None:
         raise collapse_error(problem)

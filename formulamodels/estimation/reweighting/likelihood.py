@@ -21,7 +21,7 @@ from formulamodels.solvers.triangle import cross_product
 _NUDGE = 1e-4  # of the correlation's parameter, for central differences
 _LONGEST_STEP = 3.0  # in the range of the log SDs
 _FURTHEST = 6.0  # the same, before the columns must be made orthonormal again
-_ROUGH = 0.1  # standard errors
+_ROUGH = 0.02  # standard errors
 _FLAT = 1e-8  # in the log-likelihood
 _MAX_STEPS = 200
 
@@ -44,7 +44,9 @@ class Criterion:
 
     `columns` span the plane, and end with the residuals. That is exact for a linear model, and
     has the right gradient for a nonlinear one. The parameters are those of `curve`, and then that
-    of the correlation in `series`. Without a `curve`, `products` stands in for the columns.
+    of the correlation in `series`. Without a `curve`, `products` stands in for the columns. It
+    `is_regular` if it has one parameter, on which all rows bear, and in which the log SDs are
+    linear: the error that a Newton step leaves is then known.
     """
 
     columns: Floats
@@ -52,6 +54,7 @@ class Criterion:
     series: Autoregression | None
     restricted: bool
     known_sd: bool
+    is_regular: bool = False
     products: Products | None = None
 
     def at(self, theta: Floats) -> Point:
@@ -126,8 +129,7 @@ class Criterion:
     def minimise(self, theta: Floats, roughly: bool) -> tuple[Point, bool]:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
-        If the Hessian is near the true one and the columns are about to change anyway, it is
-        enough to get there `roughly`.
+        If the columns are about to change anyway, it may be enough to get there `roughly`.
         """
         if self.curve is None and self.series is not None and self.products is None:
             return replace(self, products=self.series.products(self.columns)).minimise(theta, False)
@@ -140,8 +142,10 @@ class Criterion:
             distance = math.sqrt(abs(np.dot(step, point.gradient)))  # in standard errors
             # This step should gain on the last one as much as that did on the one before.
             left = distance * (min(1.0, 10 * distance / last) if last else 1.0)
-            if left < enough or (roughly and distance < _ROUGH):
-                return point._replace(theta=point.theta + step), left < 30 * enough
+            if self.is_regular:
+                left = distance * (2 * distance / math.sqrt(size) + 4 * len(self.columns) / size)
+            if left < (max(_ROUGH, 30 * enough) if roughly and self.is_regular else enough):
+                return point._replace(theta=point.theta + step), left < 3 * enough
             reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
             share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
             ceiling = point.value + 1e-14 * (size + abs(point.value))
@@ -152,7 +156,9 @@ class Criterion:
             if point.value - new.value < _FLAT and np.abs(step).max() > 0.01:
                 return new, True  # a parameter is running to a limit, which is as good as reached
             change = new.gradient - point.gradient
-            is_far = distance > math.sqrt(20 / size)
+            is_far = distance > math.sqrt(20 / size) or (
+                self.is_regular and size > 100 * len(self.columns)
+            )
             inverse = _inverse(new.hessian) if is_far else _updated(inverse, share * step, change)
             point, travelled, last = new, travelled + share * reach, distance
             if travelled > _FURTHEST and _spread(point, point.theta - theta) > _FURTHEST:
@@ -168,6 +174,8 @@ def _spread(point: Point, step: Floats) -> float:
 
 def _inverse(hessian: Floats) -> Floats:
     """Invert a Hessian, made a little larger in case it is singular."""
+    if hessian.size == 1 and hessian[0, 0] > 0:
+        return 1 / hessian
     diagonal = np.abs(hessian.diagonal())
     return np.linalg.inv(hessian + np.diag(np.where(diagonal > 0, 1e-8 * diagonal, 1)))
 
