@@ -14,6 +14,7 @@ from formulamodels.data.factor import Column, Factor, date_error, label_of, text
 from formulamodels.data.partitions import is_dask
 from formulamodels.errors import DataError
 
+_FEW_CELLS = 500  # up to here Python finds the different strings sooner than Arrow gets started
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
@@ -37,6 +38,8 @@ def convert(name: str, values: Any) -> Column:
 
 def _by_cells(name: str, values: Any) -> Column:
     """Convert text, booleans or Python objects, by looking at each different cell once."""
+    if len(values) <= _FEW_CELLS and isinstance(values.dtype, pd.StringDtype):
+        values = np.asarray(values, dtype=object)
     try:
         codes, different = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:

@@ -117,6 +117,8 @@ def recode(name: str, column: Column, like: Factor) -> Factor:
             f"`{name}` has the level {listing(map(repr, unseen))}, which the fit did not see. "
             f"Its levels were {listing(map(repr, like.labels))}."
         )
+    if factor.labels == like.labels:
+        return Factor(factor.codes, like.levels, like.declared)
     codes = np.array([known[label] for label in factor.labels], dtype=np.int64)
     return Factor(codes[factor.codes], like.levels, like.declared)
 

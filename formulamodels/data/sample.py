@@ -83,6 +83,11 @@ def row_values(argument: str, given: Any, source: Source) -> Any:
                 "lacks or repeats some rows' labels. To match by position, pass `.to_numpy()`."
             )
         given = given.reindex(index)
+    if not np.isscalar(given) and not hasattr(given, "__len__"):
+        raise DataError(
+            f"`{argument}` takes a column's name, an expression or an array here, not a "
+            f"{type(given).__name__}."
+        )
     values = as_array(argument, given)
     if np.isscalar(given):
         return values.repeat(len(index))
@@ -139,7 +144,7 @@ def rows_meeting(rule: Node, source: Source, is_frozen: bool = True) -> Bools:
     if not len(table):
         return np.full(len(source.index), False)
     values = evaluate(rule if is_frozen else freeze(rule, table), table)
-    return _truths(table.spread(values).to_numpy())
+    return _truths(table.spread(values).to_numpy(np.float64))
 
 
 def _truths(values: Floats) -> Bools:

@@ -87,9 +87,21 @@ class Design:
             unique[next(new for new in candidates if new not in unique)] = None
         return tuple(unique)
 
-    def block(self, table: Table, spare: int = 0, dtype: DTypeLike = np.float64) -> Floats:
-        """The design matrix of these rows, in Fortran order, and `spare` more columns to fill."""
-        columns = np.empty((self.width + spare, len(table)), dtype)
+    def block(
+        self,
+        table: Table,
+        spare: int = 0,
+        dtype: DTypeLike = np.float64,
+        room: Floats | None = None,
+    ) -> Floats:
+        """The design matrix of these rows, in Fortran order, and `spare` more columns to fill.
+
+        It is made in the flat array `room`, if that is given.
+        """
+        shape = self.width + spare, len(table)
+        columns = (
+            np.empty(shape, dtype) if room is None else room[: math.prod(shape)].reshape(shape)
+        )
         columns[: int(self.intercept)] = 1
         for run in self._runs:
             if isinstance(run, Term):

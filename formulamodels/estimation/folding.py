@@ -14,19 +14,23 @@ from numpy.typing import DTypeLike
 from formulamodels.arrays import Floats, Ints
 from formulamodels.design.absorption import Absorption, absorption
 from formulamodels.design.spec import Design
-from formulamodels.estimation.problem import BlockMaker, Problem, row_slices
+from formulamodels.estimation.problem import BlockMaker, Problem, block_height, row_slices
 from formulamodels.solvers.triangle import cross_product
 
 CENTRING_ROWS = 512
 
 
 def design_rows(
-    design: Design, problem: Problem, rows: slice | Ints, dtype: DTypeLike = np.float64
+    design: Design,
+    problem: Problem,
+    rows: slice | Ints,
+    dtype: DTypeLike = np.float64,
+    room: Floats | None = None,
 ) -> Floats:
-    """A new block `[X y]` of some rows, unweighted, with the offset taken from `y`."""
+    """A block `[X y]` of some rows, unweighted, with the offset taken from `y`."""
     is_all = isinstance(rows, slice) and rows == slice(0, len(problem.table))
     table = problem.table if is_all else problem.table.take(rows)
-    block = design.block(table, spare=1, dtype=dtype)
+    block = design.block(table, spare=1, dtype=dtype, room=room)
     block[:, -1] = problem.response[rows]
     if design.offsets:
         block[:, -1] -= design.offset(table)
@@ -54,12 +58,16 @@ def find_centres(design: Design, problem: Problem, make: BlockMaker) -> Floats:
 
 
 def centred_blocks(
-    design: Design, problem: Problem, centres: Floats, dtype: DTypeLike = np.float64
+    design: Design,
+    problem: Problem,
+    centres: Floats,
+    dtype: DTypeLike = np.float64,
+    room: Floats | None = None,
 ) -> Iterator[Floats]:
     """Yield `[X y]` less its centres, weighted and whitened, a block at a time."""
 
     def make(rows: slice | Ints) -> Floats:
-        block = design_rows(design, problem, rows, dtype)
+        block = design_rows(design, problem, rows, dtype, room)
         block -= centres
         return block
 
@@ -70,7 +78,11 @@ def centred_product(design: Design, problem: Problem, centres: Floats) -> Floats
     """The cross-product of `centred_blocks`."""
     if problem.whitening is None and (absorbed := absorption(design)):
         return _absorbed_product(absorbed, problem, centres)
-    return cross_product(centred_blocks(design, problem, centres), len(centres))
+    # One block's memory serves for all. Dask's workers hand freed memory back to the system at
+    # once, and fetching it again takes longer than the product.
+    width = len(centres)
+    room = np.empty(width * block_height(width)) if problem.whitening is None else None
+    return cross_product(centred_blocks(design, problem, centres, room=room), width)
 
 
 def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -> Floats:

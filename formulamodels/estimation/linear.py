@@ -25,7 +25,14 @@ from formulamodels.estimation.folding import (
     find_centres,
 )
 from formulamodels.estimation.problem import Problem, Solution, row_slices
-from formulamodels.solvers.linear import Elimination, column_norms, eliminate, refine
+from formulamodels.solvers.linear import (
+    Elimination,
+    ResidualSums,
+    column_norms,
+    eliminate,
+    refine,
+    residual_sums,
+)
 from formulamodels.solvers.triangle import fold, safe_triangle
 
 MAX_COEFFICIENTS = 10_000  # their covariance matrix takes 800 MB
@@ -126,19 +133,25 @@ def design_of(problem: Problem) -> Design:
     return problem.model.design
 
 
-def solve_triangle(design: Design, triangle: Floats, centres: Floats) -> LinearSolution:
-    """Solve from the triangle of the centred `[X y]`."""
-    return _solution(design, triangle, centres, _eliminated(design, triangle, centres))
+def solve_triangle(
+    design: Design, triangle: Floats, centres: Floats, sums: ResidualSums | None = None
+) -> LinearSolution:
+    """Solve from the triangle of the centred `[X y]`. `sums` refine an ill-conditioned one."""
+    solved = _eliminated(design, triangle, centres)
+    if sums is not None and solved.condition > ILL_CONDITIONED:
+        solved = refine(solved, sums)
+    return _solution(design, triangle, centres, solved)
+
+
+def precise_sums(design: Design, problem: Problem, centres: Floats, weights: Any) -> Any:
+    """Go back to the rows, for the `residual_sums` in extended precision."""
+    dtype = np.longdouble if problem.whitening is None else np.float64  # a whitening has no more
+    return residual_sums(centred_blocks(design, problem, centres, dtype), weights)
 
 
 def _refined(design: Design, problem: Problem, triangle: Floats, centres: Floats) -> LinearSolution:
-    """Solve, and go back to the rows for more digits if the triangle is ill-conditioned."""
-    solved = _eliminated(design, triangle, centres)
-    if solved.condition > ILL_CONDITIONED:
-        # A whitening works in double precision.
-        dtype = np.longdouble if problem.whitening is None else np.float64
-        solved = refine(solved, lambda: centred_blocks(design, problem, centres, dtype))
-    return _solution(design, triangle, centres, solved)
+    sums = functools.partial(precise_sums, design, problem, centres)
+    return solve_triangle(design, triangle, centres, sums)
 
 
 def _eliminated(design: Design, triangle: Floats, centres: Floats) -> Elimination:

@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from formulamodels.plots.canvas import Target
 
 _MOST_TYPESET = 24  # coefficients
+
+# Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
+Kind = TypeVar("Kind", bound="Fit")
 
 
 class Recipe(NamedTuple):
@@ -165,7 +168,7 @@ class Fit(ABC):
 
         return diagnostics(self)
 
-    def update(self, formula: str | None = None, **options: Any) -> Self:
+    def update(self: Kind, formula: str | None = None, **options: Any) -> Kind:
         """Fit again, with another formula, other `data` or other options.
 
         Parameters
@@ -189,7 +192,7 @@ class Fit(ABC):
                     f"`{name}` is no argument of `{function.__name__}`.{suggestion(name, accepted)}"
                 )
         formula = old if formula is None else updated(old, formula)
-        fit: Self = function(formula, **{"data": source, **self._options_for(formula), **options})
+        fit: Kind = function(formula, **{"data": source, **self._options_for(formula), **options})
         return fit
 
     def _portable(self) -> Self:

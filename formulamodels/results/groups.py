@@ -158,7 +158,7 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
             table = table.take(codes[table.positions] >= 0)
             coef = self._stacked.coef[codes[table.positions]]
             return table.spread(problem.model.mean_by_row(coef, table), "fit")
-        if any(np.ndim(options.get(name)) for name in ("weights", "sd")):
+        if any(np.ndim(options.get(name, 0)) for name in ("weights", "sd")):
             raise FormulaError("By groups, `weights` and `sd` must be a column or an expression.")
         values, frame = np.full((len(codes), 3 if interval else 1), np.nan), source.to_pandas()
         for group, rows in enumerate(rows_by_group(codes, len(self._groups.keys))):
@@ -166,8 +166,8 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
                 own = None if new is None else frame.take(rows)
                 part = self._fit(group).predict(own, interval, **options)
                 values[rows] = np.reshape(part, (len(rows), -1))
-        table = pd.DataFrame(values, source.index, ["fit", "lower", "upper"][: values.shape[1]])
-        return table if interval else table["fit"]
+        found = pd.DataFrame(values, source.index, ["fit", "lower", "upper"][: values.shape[1]])
+        return found if interval else found["fit"]
 
     def plot(
         self,

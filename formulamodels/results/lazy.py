@@ -87,5 +87,7 @@ def _marks(problem: Problem) -> Any:
     index = table.source.index[table.positions[own > 0]]
     own = own * (-1 if problem.known_sd else 1) * (1 if problem.whitening is None else np.nan)
     # Single precision passes over the rounding in which column summaries may differ.
-    columns = [pd.Series(x[own != 0], index, np.float32) for x in (problem.response, own)]
+    columns: list[Any] = [
+        pd.Series(x[own != 0], index, np.float32) for x in (problem.response, own)
+    ]
     return np.array([pd.util.hash_pandas_object(x).to_numpy().sum() for x in (index, *columns)])

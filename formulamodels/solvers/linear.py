@@ -18,6 +18,8 @@ ALIASED = 1e-10
 ROUNDING = 100 * EPSILON
 MAX_REFINEMENTS = 4
 
+ResidualSums = Callable[[NDArray[Any]], tuple[NDArray[Any], Any]]
+
 
 class Elimination(NamedTuple):
     """The columns that are `kept`, their `coef` and the `inverse` of their triangle.
@@ -86,21 +88,27 @@ def _eliminate_in_turn(rows: Floats, norms: Floats, sizes: Floats) -> Eliminatio
     return Elimination(kept, inverse @ effects, inverse, effects, float(rss), sizes, condition)
 
 
-def refine(solved: Elimination, blocks: Callable[[], Iterable[Floats]]) -> Elimination:
+def residual_sums(blocks: Iterable[Floats], weights: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+    """`[X y]'r` and `r'r`, for `r = [X y] weights`. Those of several parts add up."""
+    slope, rss = np.zeros_like(weights), np.longdouble(0)
+    for block in blocks:
+        residuals = np.dot(block, weights)
+        slope += np.dot(residuals, block)
+        rss += np.dot(residuals, residuals)
+    return slope, rss
+
+
+def refine(solved: Elimination, sums: ResidualSums) -> Elimination:
     """Correct `coef` and `rss` with residuals in extended precision, in which `coef` stays.
 
-    These are Björck's (1987) corrected seminormal equations. `blocks` yields `[X y]` anew.
+    These are Björck's (1987) corrected seminormal equations. `sums` gives the `residual_sums`.
     """
     kept, inverse = solved.kept, solved.inverse
     weights = np.zeros(len(solved.sizes) + 1, np.longdouble)
     weights[kept], weights[-1] = -solved.coef, 1
     # A step multiplies the error by eps times the squared condition number, at the worst.
     for _ in range(1 if solved.condition**2 * EPSILON < 1e-6 else MAX_REFINEMENTS):
-        slope, rss = np.zeros_like(weights), np.longdouble(0)
-        for block in blocks():
-            residuals = np.dot(block, weights)
-            slope += np.dot(residuals, block)
-            rss += np.dot(residuals, residuals)
+        slope, rss = sums(weights)
         gain = np.dot(slope[kept], inverse)
         weights[kept] -= np.dot(inverse, gain)
     return solved._replace(coef=-weights[kept], rss=max(float(rss - np.dot(gain, gain)), 0.0))

@@ -30,6 +30,7 @@ from formulamodels.estimation.linear import (
     LinearSolution,
     check_width,
     design_of,
+    precise_sums,
     solve_triangle,
 )
 from formulamodels.estimation.partitioned.reading import (
@@ -135,7 +136,8 @@ class Product:
     def about(self, centres: Floats) -> Floats:
         """The cross-product about other centres. Each column gains a multiple of the intercept."""
         values = self.values + np.outer(self.centres - centres, self.values[0])
-        return values + np.outer(values[:, 0], self.centres - centres)
+        values += np.outer(values[:, 0], self.centres - centres)
+        return np.asarray(values)
 
     def __add__(self, other: Product) -> Product:
         centres, gap = self.centres, other.centres - self.centres
@@ -166,6 +168,11 @@ def solve_product(problem: PartitionedProblem, product: Product) -> LinearSoluti
     design, centres = design_of(problem), product.centres
     if (triangle := safe_triangle(product.values)) is not None:
         return solve_triangle(design, triangle, centres)
-    blocks = functools.partial(centred_blocks, design, centres=centres)
-    triangle = problem.add_up(lambda part: Triangle(fold(blocks(part), len(centres)))).values
-    return solve_triangle(design, triangle, centres)
+
+    def folded(part: Problem) -> Triangle:
+        return Triangle(fold(centred_blocks(design, part, centres), len(centres)))
+
+    def sums(weights: Floats) -> Any:
+        return problem.add_up(lambda part: precise_sums(design, part, centres, weights))
+
+    return solve_triangle(design, problem.add_up(folded).values, centres, sums)

@@ -29,7 +29,7 @@ from formulamodels.estimation.problem import Problem
 from formulamodels.formula.tree import Name, Number, substitute
 from formulamodels.kernels.nonlinear.layout import Stop
 from formulamodels.solvers.nonlinear import Descent, Watcher, drive
-from formulamodels.solvers.penalised.samples import Moments, Rows
+from formulamodels.solvers.penalised.samples import Moments
 
 SAMPLE_ROWS = 1 << 17  # their fit has about three digits of the whole one, and three passes add ten
 FEWEST_ROWS = 16  # from one partition
@@ -149,4 +149,8 @@ class Passes:
 
 
 def _response_moments(part: Problem) -> Moments:
-    return Rows(part.response[None], part.weights and part.weights.values).moments()
+    weights = part.weights.values if part.weights else None
+    mean, weight = np.average(part.response, weights=weights, returned=True)
+    centred = part.response - mean
+    squares = centred @ (centred if weights is None else weights * centred)
+    return Moments(float(weight), np.array([mean]), np.array([[squares]]))

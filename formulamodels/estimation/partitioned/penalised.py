@@ -124,11 +124,12 @@ class PartitionedRows:
                 labels, names = given_folds(problem, folds)
             else:
                 labels = dealt_folds(size, *folds, range(*firsts[number : number + 2]))
-                names = range(folds[0])
+                names = list(map(str, range(folds[0])))
             _check_folds(len(names), width, size)
             return _moments_by_fold(problem, labels, names)
 
-        parts = add_up(self.problem.needed(*[folds] * isinstance(folds, str)), by_fold)
+        frame = self.problem.needed(folds) if isinstance(folds, str) else self.problem.needed()
+        parts = add_up(frame, by_fold)
         _check_folds(len(parts), width, size)
         check_several(parts)
         return folds_of_moments([self._rescaled(part) for part in parts.values()], layout)
@@ -145,7 +146,7 @@ class PartitionedRows:
 
 def read_rows(formula: str, frame: Any, options: Mapping[str, Any]) -> PartitionedRows:
     """Freeze the design and find its moments."""
-    folds = options.get("folds")
+    folds = options.get("folds", 0)
     if not isinstance(folds, str) and np.ndim(folds) and not is_dask(folds):
         raise refusal("`folds` as an array", "Give a count, a column's name or a Dask series.")
     problem, moments = read_linear(formula, frame, options, _moments_of)
@@ -158,7 +159,7 @@ def read_rows(formula: str, frame: Any, options: Mapping[str, Any]) -> Partition
     return PartitionedRows(replace(problem, frame=frame), moments, folds)
 
 
-def _moments_by_fold(problem: Problem, labels: Ints, names: Any) -> dict[Any, Moments]:
+def _moments_by_fold(problem: Problem, labels: Ints, names: list[str]) -> dict[Any, Moments]:
     parts: dict[Any, Moments] = {}
     for rows in _blocks(problem):
         own, labels = labels[: len(rows)], labels[len(rows) :]

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats
+from formulamodels.data.convert import convert
 from formulamodels.data.expressions import columns_of, evaluate, finite
-from formulamodels.data.factor import Factor
+from formulamodels.data.factor import Column, Factor
 from formulamodels.data.partitions import ELSEWHERE, add_up, is_dask, only, refusal
 from formulamodels.data.sample import Weights, checked_weights, row_expression, rows_meeting
 from formulamodels.data.source import Source, snapshot
@@ -50,6 +51,15 @@ def rule_of(argument: str, given: Any, header: Source) -> Node | None:
     )
 
 
+class _Partition(Source):
+    """A table that is gone after one step, so that its numbers need no copy."""
+
+    def column(self, name: str) -> Column:
+        values = self.array(name)
+        is_ready = type(values) is np.ndarray and values.dtype == np.float64
+        return values if is_ready else convert(name, values)
+
+
 @dataclass(frozen=True)
 class Reader:
     """The `columns` that a row must have, and the rules for its `subset` and `weights`."""
@@ -67,6 +77,7 @@ class Reader:
     def table(self, part: Any) -> tuple[Table, int]:
         """A partition's rows that are chosen and complete, and how many were chosen."""
         source = snapshot(part)
+        source = _Partition(source.frame, source.positions, source.index, source.fetch)
         wanted = None if self.subset is None else rows_meeting(self.subset, source)
         chosen = len(part) if wanted is None else int(wanted.sum())
         return read_table(source, self.columns, wanted), chosen
@@ -181,7 +192,7 @@ def partitioned_problem(
         for name, column in like.columns.items()
     }
     table = Table(replace(header_of(frame), index=ELSEWHERE), columns, ELSEWHERE)
-    weights = reader.weights and Weights(ELSEWHERE, reader.known_sd, reader.weights)
+    weights = Weights(ELSEWHERE, reader.known_sd, reader.weights) if reader.weights else None
     return PartitionedProblem(model, table, left, ELSEWHERE, weights, frame=frame, reader=reader)
 
 
