@@ -24,7 +24,7 @@ class Powers:
     """
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
-        basis, weights = tangent(problem, solution), problem.weights
+        basis, weights = tangent(problem, solution)[:-1], problem.weights
         counted = slice(None) if weights is None else weights.values > 0
         self.roots = np.ones(problem.nobs) if weights is None else np.sqrt(weights.values[counted])
         self.basis = basis[:, counted] * self.roots

@@ -7,7 +7,7 @@ import numbers
 from typing import Any
 
 from formulamodels.errors import FormulaError
-from formulamodels.estimation.reweighting import variance
+from formulamodels.estimation.reweighting import empirical, variance
 from formulamodels.estimation.reweighting.correlation import Correlation
 from formulamodels.estimation.reweighting.variance import FITTED, VarianceModel
 from formulamodels.formula.parser import parse_formula
@@ -29,7 +29,7 @@ def var_model(formula: str) -> VarianceModel:
     """
     if parse_formula(formula).left is not None:
         raise FormulaError('`var_model` takes a formula with no left side, such as "~ x".')
-    return variance.Regression(formula.strip())
+    return empirical.Regression(formula.strip())
 
 
 def var_replicates(x: str) -> VarianceModel:
@@ -47,7 +47,7 @@ def var_replicates(x: str) -> VarianceModel:
     2      3.77
     dtype: float64
     """
-    return variance.Replicates(_text("x", x))
+    return empirical.Replicates(_text("x", x))
 
 
 def var_ident(group: str) -> VarianceModel:

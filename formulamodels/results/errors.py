@@ -11,9 +11,9 @@ import pandas as pd
 from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import FitError, listing
 from formulamodels.estimation.problem import Solution
-from formulamodels.estimation.reweighting.correlation import Autoregression
 from formulamodels.estimation.reweighting.covariance import Covariance
 from formulamodels.estimation.reweighting.robust import Robust
+from formulamodels.estimation.reweighting.whitening import Autoregression
 from formulamodels.results.fit import Fit, ratio
 from formulamodels.solvers.triangle import fold
 

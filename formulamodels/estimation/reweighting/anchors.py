@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.data.factor import Factor
 from formulamodels.errors import Error
 from formulamodels.estimation.nonlinear.fitting import Outcome, best_fit
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.problem import Problem, Solution
+from formulamodels.estimation.reweighting.loop import some_rows
 from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.solvers.nonlinear import Watcher
 
 _MOST_ROWS = 2000
+# The mean square of medians of five residuals, in scales, is 0.29 for noise and 1 for a misfit.
+_PATTERN = 0.6
 
 
 def robust_fit(
@@ -26,49 +30,69 @@ def robust_fit(
     search: bool | None,
     watch: Watcher | None,
 ) -> tuple[Problem, Solution, Outcome]:
-    """Fit from least squares on the data, and on its running medians, and keep the best.
+    """Fit from least squares on the data, and if in doubt on its running medians too.
 
     Least squares alone may spend a peak on one outlier, or run off after it and find no optimum.
     """
     is_full = not np.isnan(start).any()
-    outcomes = [best_fit(problem, model, start, False if is_full else search, watch)]
-    for smooth in _running_medians(problem, len(model.names)):
+    first = best_fit(problem, model, start, False if is_full else search, watch)
+    rows, outcomes = _few_rows(problem), [first]
+    few = some_rows(problem, rows)
+    if first.error is None and not search:
+        with contextlib.suppress(Error):
+            fitted, solution = scheme.fit(problem, model.solution(first.descent))
+            assert isinstance(fitted.reweighting, Robust)
+            if _is_convincing(few, solution, fitted.reweighting.scale):
+                return fitted, solution, first._replace(rival=None)
+    for count in sorted({3, max(3, min(len(rows) // (2 * len(model.names)), 25)) | 1}):
+        if len(rows) < 3 or not model.variables:
+            break
+        smooth = replace(few, response=_running_medians(few, few.response, count))
         if is_full:
             outcomes.append(best_fit(smooth, model, start, False))
         if search is not False:
             outcomes.append(best_fit(smooth, model, start * np.nan if is_full else start, True))
-    sound = [outcome for outcome in outcomes if outcome.error is None]
+    # Descents that end in one place have one sum of squares.
+    sound = {f"{o.descent.rss:.8g}": o for o in outcomes[::-1] if o.error is None}
+    distinct = [o for o in outcomes if o is sound.get(f"{o.descent.rss:.8g}")]
     try:
-        if sound:
-            anchors = [model.solution(outcome.descent) for outcome in sound]
-            return (*scheme.fit(problem, *anchors), sound[0]._replace(rival=None))
+        if distinct:
+            anchors = [model.solution(outcome.descent) for outcome in distinct]
+            return (*scheme.fit(problem, *anchors), distinct[0]._replace(rival=None))
     except Error:
-        if outcomes[0].error is None:
+        if first.error is None:
             raise
-    return problem, model.solution(outcomes[0].descent), outcomes[0]
+    return problem, model.solution(first.descent), first
 
 
-def _running_medians(problem: Problem, parameters: int) -> list[Problem]:
-    """The problem with each response replaced by the median of its neighbours, few and many."""
-    from scipy.spatial import KDTree
-
+def _few_rows(problem: Problem) -> Ints:
     weights, size = problem.weights, len(problem.table)
     rows = np.arange(size) if weights is None else np.flatnonzero(weights.values)
-    if len(rows) > _MOST_ROWS:
-        rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
-    table = problem.table.take(rows)
-    columns = [table.columns[name] for name in problem.model.variables]
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    return np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
+
+
+def _is_convincing(problem: Problem, solution: Solution, scale: float) -> bool:
+    """Whether a fit explains much of the response, and neighbours' residuals are not alike."""
+    response, model = problem.response, problem.model
+    if len(response) < 20 or not model.variables:
+        return False
+    roots = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
+    spread = np.median(np.abs(response - np.median(response)) * roots)
+    residuals = (response - model.mean(solution.coef, problem.table)) * roots / scale
+    return bool(scale < spread and np.mean(_running_medians(problem, residuals, 5) ** 2) < _PATTERN)
+
+
+def _running_medians(problem: Problem, values: Floats, count: int) -> Floats:
+    """The median of `values` over each row's nearest neighbours, of which `count` is odd."""
+    from scipy.spatial import KDTree
+
+    columns = [problem.table.columns[name] for name in problem.model.variables]
     # Ranks make the columns alike, and keep the rows of a factor's level together.
     ranks = [
-        c.codes * len(rows) if isinstance(c, Factor) else np.searchsorted(np.sort(c), c)
+        c.codes * len(values) if isinstance(c, Factor) else np.searchsorted(np.sort(c), c)
         for c in columns
     ]
-    if not ranks or len(rows) < 3:
-        return []
-    points, smooth = np.column_stack(ranks), []
-    weights = weights and replace(weights, values=weights.values[rows])
-    for count in sorted({3, max(3, min(len(rows) // (2 * parameters), 25)) | 1}):
-        neighbours = KDTree(points).query(points, count)[1]
-        medians = np.median(problem.response[rows][neighbours], axis=1)
-        smooth.append(replace(problem, table=table, response=medians, weights=weights))
-    return smooth
+    points = np.column_stack(ranks)
+    return np.sort(values[KDTree(points).query(points, count)[1]])[:, count // 2]

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.data.expressions import evaluate
 from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.data.table import Table
 from formulamodels.errors import DataError, Error
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution
-from formulamodels.estimation.reweighting.correlation import Autoregression, Correlation
+from formulamodels.estimation.reweighting.correlation import Correlation
+from formulamodels.estimation.reweighting.empirical import Regression
 from formulamodels.estimation.reweighting.likelihood import Criterion
 from formulamodels.estimation.reweighting.loop import (
     Progress,
@@ -26,14 +26,12 @@ from formulamodels.estimation.reweighting.loop import (
 )
 from formulamodels.estimation.reweighting.variance import (
     FITTED,
-    Exponential,
+    LogLinear,
     Parametric,
-    Power,
-    Regression,
     VarianceModel,
     with_fitted,
 )
-from formulamodels.formula.tree import Name
+from formulamodels.estimation.reweighting.whitening import Autoregression
 
 _WIDEST = math.log(1e12)  # the range of log SDs past which the smallest is as good as zero
 _LARGEST_LOG = 100.0  # weights far beyond exp(200) would overflow when summed or squared
@@ -93,13 +91,13 @@ class Covariance:
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything again, from the present estimates."""
+        if not isinstance(self.variance, Regression):
+            return reweight(replace(problem, reweighting=self), solution, _revise)
 
-        def settled(variance: VarianceModel | None) -> tuple[Problem, Solution]:
+        def settled(variance: VarianceModel) -> tuple[Problem, Solution]:
             scheme = replace(self, variance=variance)
             return reweight(replace(problem, reweighting=scheme), solution, _revise)
 
-        if not isinstance(self.variance, Regression):
-            return settled(self.variance)
         try:
             return settled(replace(self.variance, held=None))
         except Error:
@@ -111,14 +109,15 @@ class Covariance:
 
 def _revise(problem: Problem, solution: Solution) -> Revision:
     """The weights and the correlation that the residuals of this solution call for."""
-    scheme, progress = problem.reweighting, Progress.FINAL
+    scheme, progress, table = problem.reweighting, Progress.FINAL, problem.table
     assert isinstance(scheme, Covariance)
-    table = with_fitted(problem.table, problem.model.mean(solution.coef, problem.table))
     variance, is_direct = scheme.variance, not scheme.follows_fit
     free = variance if isinstance(variance, Parametric) and variance.count else None
+    if scheme.follows_fit or (variance is not None and free is None):
+        table = with_fitted(table, problem.model.mean(solution.coef, table))
     if variance is not None and free is None:
         variance, progress = variance.revised(problem, table)
-        problem = _weighted(problem, replace(scheme, variance=variance), variance.log_sd(table))
+        problem = _weighted(problem, scheme, variance, variance.log_sd(table))
     if free is not None or scheme.correlation is not None:
         is_direct &= isinstance(problem.model, LinearModel)
         problem, settled = _maximised(problem, solution, table, free, is_direct)
@@ -133,47 +132,45 @@ def _maximised(
     scheme, curve, starts = problem.reweighting, None, [np.empty(0)]
     assert isinstance(scheme, Covariance)
     series = problem.whitening if isinstance(problem.whitening, Autoregression) else None
-    columns = tangent(problem, solution, spare=1)
-    np.subtract(problem.response, evaluate(Name(FITTED), table), out=columns[-1])
+    columns = tangent(problem, solution)
     columns[-1] /= 1.0 if problem.known_sd else math.sqrt(solution.rss)
     if variance is not None:
-        curve, starts = (
-            variance.curve(table),
-            variance.starts() if scheme.is_new else [variance.theta],
-        )
-        if scheme.is_new and len(table) > 4 * _PILOT_ROWS:
-            starts = [_pilot(variance, table, columns, starts)]
+        curve = variance.curve(table)
+        starts = _starts(variance, table, columns) if scheme.is_new else [variance.theta]
     elif problem.weights is not None:
         columns *= np.sqrt(problem.weights.values)
-    is_regular = series is None and isinstance(variance, Power | Exponential)
+    is_regular = series is None and isinstance(variance, LogLinear)
     criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd, is_regular)
     starts = [np.append(start, series.theta) for start in starts] if series else starts
-    found = [criterion.minimise(start, roughly=not is_direct) for start in starts]
-    point, settled = min(found, key=lambda pair: pair[0].value)
+    point, settled = criterion.best(starts, roughly=not is_direct)
     if point.value == math.inf and problem.weights is not None:
         raise collapse_error(problem)
     if series is not None:
         problem = replace(problem, whitening=series.at(point.theta[-1]))
     if variance is not None and curve is not None:
         theta = point.theta[: variance.count]
-        scheme = replace(scheme, variance=replace(variance, theta=theta), is_new=False)
-        problem = _weighted(problem, scheme, curve(theta)[0])
+        problem = _weighted(problem, scheme, replace(variance, theta=theta), curve(theta)[0])
     return problem, settled
 
 
-def _pilot(variance: Parametric, table: Table, columns: Floats, starts: list[Floats]) -> Floats:
-    """A few rows get most of the way, so that few passes over all of them remain."""
+def _starts(variance: Parametric, table: Table, columns: Floats) -> list[Floats]:
+    """First estimates. Of many rows a few get most of the way, so that few passes remain."""
+    if len(table) <= 4 * _PILOT_ROWS:
+        return variance.starts(table, columns[-1])
     rows = np.sort(np.random.default_rng(0).integers(len(table), size=_PILOT_ROWS))
-    criterion = Criterion(columns[:, rows], variance.curve(table.take(rows)), None, False, False)
-    found = [criterion.minimise(start, roughly=True)[0] for start in starts]
-    return min(found, key=lambda point: point.value).theta
+    table, columns = table.take(rows), columns.take(rows, axis=1)
+    criterion = Criterion(columns, variance.curve(table), None, False, False)
+    return [criterion.best(variance.starts(table, columns[-1]), roughly=True)[0].theta]
 
 
-def _weighted(problem: Problem, scheme: Covariance, log_sd: Floats) -> Problem:
+def _weighted(
+    problem: Problem, scheme: Covariance, variance: VarianceModel, log_sd: Floats
+) -> Problem:
     lowest, highest = log_sd.min(), log_sd.max()
     shift = 0.0 if max(-lowest, highest) < _LARGEST_LOG else (lowest + highest) / 2
-    weights = Weights(np.exp(-2 * (log_sd - shift if shift else log_sd)))
-    problem = replace(problem, weights=weights, reweighting=replace(scheme, shift=shift))
+    weights = -2 * (log_sd - shift if shift else log_sd)
+    scheme = replace(scheme, variance=variance, shift=shift, is_new=False)
+    problem = replace(problem, weights=Weights(np.exp(weights, out=weights)), reweighting=scheme)
     if not highest - lowest < _WIDEST:
         raise collapse_error(problem)
     return problem

@@ -13,9 +13,9 @@ from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats
 from formulamodels.estimation.problem import row_slices
-from formulamodels.estimation.reweighting.correlation import Autoregression
 from formulamodels.estimation.reweighting.loop import tolerance
 from formulamodels.estimation.reweighting.variance import Curve
+from formulamodels.estimation.reweighting.whitening import Autoregression
 from formulamodels.solvers.triangle import cross_product
 
 _NUDGE = 1e-4  # of the correlation's parameter, for central differences
@@ -46,7 +46,7 @@ class Criterion:
     has the right gradient for a nonlinear one. The parameters are those of `curve`, and then that
     of the correlation in `series`. Without a `curve`, `products` stands in for the columns. It
     `is_regular` if it has one parameter, on which all rows bear, and in which the log SDs are
-    linear: the error that a Newton step leaves is then known.
+    linear: the error that a step leaves is then known.
     """
 
     columns: Floats
@@ -60,18 +60,19 @@ class Criterion:
     def at(self, theta: Floats) -> Point:
         """The value and its derivatives. It is infinite where they cannot be worked out."""
         count, (width, size) = len(theta) - (self.series is not None), self.columns.shape
-        columns, slopes = self.columns, self.columns[:0]
+        slopes, roots = self.columns[:0], None
         gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
         if self.curve is not None:
             log_sd, slopes = self.curve(theta[:count])
             # With sigma profiled out, a common factor changes nothing, and the Jacobian is then 1.
-            roots = np.subtract(log_sd.sum() / size, log_sd, out=log_sd)
-            columns = np.multiply(columns, np.exp(roots, out=roots), out=self._scratch)
+            roots = np.exp(np.subtract(log_sd.sum() / size, log_sd, out=log_sd), out=log_sd)
         if self.series is None:
-            blocks = (columns[:, rows].T for rows in self._slices)
+            assert roots is not None
+            blocks = ((self.columns[:, rows] * roots[rows]).T for rows in self._slices)
             value, root = self._profiled(cross_product(blocks, width))
-            solved = columns
+            gradient, hessian = self._by_sd(roots, root, slopes)
         else:
+            columns = self.columns if roots is None else self.columns * roots
             products = self.products or self.series.products(columns)
             nearby = [self.series.at(theta[-1] + h) for h in (-_NUDGE, 0, _NUDGE)]
             (below, _), (value, root), (above, _) = (
@@ -79,40 +80,37 @@ class Criterion:
             )
             gradient[-1] = (above - below) / (2 * _NUDGE)
             hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
-            solved = nearby[1].solve(columns) if count else columns
-        if count:
-            gradient[:count], hessian[:count, :count] = self._by_sd(columns, solved, root, slopes)
-        return Point(
-            theta,
-            value if math.isfinite(value + gradient.sum()) else math.inf,
-            gradient,
-            hessian,
-            slopes,
-        )
-
-    @functools.cached_property
-    def _scratch(self) -> Floats:
-        return np.empty_like(self.columns)
+            if count:
+                parts, centred = root.T @ columns, slopes - slopes.mean(axis=1, keepdims=True)
+                gradient[:-1] = -centred @ np.einsum("ij,ij->j", parts, nearby[1].solve(parts))
+                hessian[:-1, :-1] = 2 * centred @ centred.T
+        value = value if math.isfinite(value + gradient.sum()) else math.inf
+        return Point(theta, value, gradient, hessian, slopes)
 
     @functools.cached_property
     def _slices(self) -> list[slice]:
         return row_slices(self.columns.shape[1], 4 * len(self.columns))
 
-    def _by_sd(
-        self, columns: Floats, solved: Floats, root: Floats, slopes: Floats
-    ) -> tuple[Floats, Floats]:
-        """The gradient and Hessian by the parameters of the SDs."""
-        gradient, hessian = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
-        size = columns.shape[1]
+    def _by_sd(self, roots: Floats, root: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+        """The gradient and Hessian by the parameters of the SDs, for independent errors."""
+        first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
+        size, third = len(roots), 0.0
         means = slopes.sum(axis=1, keepdims=True) / size
         for rows in self._slices:
-            parts = np.dot(root.T, columns[:, rows])
-            others = parts if solved is columns else np.dot(root.T, solved[:, rows])
+            parts, centred = root.T @ self.columns[:, rows], slopes[:, rows] - means
             # A row's squared standardised residual, and under REML its leverage too.
-            shares, centred = np.einsum("ij,ij->j", parts, others), slopes[:, rows] - means
-            gradient -= np.dot(centred, shares)
-            hessian += np.dot(centred * shares if solved is columns else centred, centred.T)
-        return gradient, 2 * (hessian - (solved is columns) * gradient * gradient[:, None] / size)
+            shares = centred * (np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2)
+            first += shares.sum(axis=1)
+            second += np.dot(shares, centred.T)
+            third += np.dot(shares[0] * centred[0], centred[0])
+        hessian = 2 * (second - first * first[:, None] / size)
+        if self.is_regular:
+            # Halley's step, which takes the curvature halfway along, from the third derivative.
+            change = (
+                2 * first[0] * (3 * first[0] * second[0, 0] / size - third) / hessian[0, 0] ** 2
+            )
+            hessian *= 1 + min(max(change, -0.3), 0.3)
+        return -first, hessian
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
         """The value, and a root of twice its derivative by the cross-product."""
@@ -126,13 +124,17 @@ class Criterion:
         inverse[:, -1] *= math.sqrt(count)
         return float(value), inverse if self.restricted else inverse[:, -1:]
 
-    def minimise(self, theta: Floats, roughly: bool) -> tuple[Point, bool]:
+    def best(self, starts: list[Floats], roughly: bool) -> tuple[Point, bool]:
+        """The lowest point that is reached from any of the starts, and whether it has settled."""
+        if self.curve is None and self.series is not None and self.products is None:
+            return replace(self, products=self.series.products(self.columns)).best(starts, False)
+        return min((self._minimise(s, roughly) for s in starts), key=lambda pair: pair[0].value)
+
+    def _minimise(self, theta: Floats, roughly: bool) -> tuple[Point, bool]:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
         If the columns are about to change anyway, it may be enough to get there `roughly`.
         """
-        if self.curve is None and self.series is not None and self.products is None:
-            return replace(self, products=self.series.products(self.columns)).minimise(theta, False)
         point, size = self.at(theta), self.columns.shape[1]
         if point.value == math.inf:
             return point, False
@@ -143,7 +145,7 @@ class Criterion:
             # This step should gain on the last one as much as that did on the one before.
             left = distance * (min(1.0, 10 * distance / last) if last else 1.0)
             if self.is_regular:
-                left = distance * (2 * distance / math.sqrt(size) + 4 * len(self.columns) / size)
+                left = distance * (4 * distance**2 / size + 4 * len(self.columns) / size)
             if left < (max(_ROUGH, 30 * enough) if roughly and self.is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
             reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))

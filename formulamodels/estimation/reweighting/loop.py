@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution, row_slices
@@ -89,22 +89,37 @@ def collapse_error(problem: Problem) -> DataError:
     )
 
 
+def some_rows(problem: Problem, rows: Ints) -> Problem:
+    """A problem with independent errors, on these of its rows."""
+    weights = problem.weights and replace(problem.weights, values=problem.weights.values[rows])
+    table, response = problem.table.take(rows), problem.response[rows]
+    return replace(problem, table=table, response=response, weights=weights)
+
+
 def directions(solution: Solution) -> Floats:
     """The moves of the coefficients that shift the weighted fit by orthonormal vectors."""
-    root = np.where(np.isnan(solution.root), 0, solution.root)
-    return root[:, root.any(axis=0)]
+    root = solution.root
+    if math.isnan(root.sum()):
+        root = np.where(np.isnan(root), 0, root)
+        return root[:, root.any(axis=0)]
+    return root
 
 
-def tangent(problem: Problem, solution: Solution, spare: int = 0) -> Floats:
-    """The model's slope along each of `directions`, one in each row, and `spare` rows to fill."""
-    moves, size = directions(solution), len(problem.table)
-    check_cells(size, moves.shape[1])
-    used, basis = moves.any(axis=1), np.empty((moves.shape[1] + spare, size))
-    for rows in row_slices(size, len(moves)):
-        gradient = problem.model.gradient(solution.coef, problem.table.take(rows)).T
-        gradient = gradient if used.all() else gradient[used]
-        np.matmul(moves[used].T, gradient, out=basis[: moves.shape[1], rows])
-    return basis
+def tangent(problem: Problem, solution: Solution) -> Floats:
+    """The model's slope along each of `directions`, one in each row, and last the residuals."""
+    model, table, moves = problem.model, problem.table, directions(solution)
+    check_cells(len(table), moves.shape[1])
+    columns, used = np.empty((moves.shape[1] + 1, len(table))), moves.any(axis=1)
+    # A linear model's value comes with its slopes, in the same product.
+    is_linear = isinstance(model, LinearModel) and not model.design.offsets
+    moves = np.concatenate([moves.T, solution.coef[None]]) if is_linear else moves.T
+    slices, used = row_slices(len(table), 4 * len(used)), slice(None) if used.all() else used
+    for rows in slices:
+        slopes = model.gradient(solution.coef, table.take(rows) if len(slices) > 1 else table).T
+        np.matmul(moves[:, used], slopes[used], out=columns[: len(moves), rows])
+    fitted = columns[-1] if is_linear else model.mean(solution.coef, table)
+    np.subtract(problem.response, fitted, out=columns[-1])
+    return columns
 
 
 def check_cells(rows: int, parameters: int) -> None:

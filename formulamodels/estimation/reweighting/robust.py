@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,35 +14,21 @@ from formulamodels.arrays import Floats
 from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.errors import DataError, Error
+from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution
 from formulamodels.estimation.reweighting.loop import (
     Progress,
     Revision,
     directions,
     reweight,
+    some_rows,
     tangent,
     tolerance,
 )
+from formulamodels.solvers import robust
 
-# The constants of MASS::rlm. The first two give 95% efficiency under normal errors, and the third
-# a scale that half of the rows cannot break.
-HUBER, BISQUARE, BREAKDOWN = 1.345, 4.685, 1.548
-NORMAL_MAD = 0.6745
-_SUBSETS, _SEARCH_ROWS, _SEARCH_CELLS = 500, 400, 4_000_000
-_MANY_ROWS = 5000
-
-
-def _huber(u: Floats) -> Floats:
-    return HUBER / np.maximum(np.abs(u), HUBER)
-
-
-def _inside(u: Floats, reach: float) -> Floats:
-    return np.maximum(1 - (u / reach) ** 2, 0)
-
-
-def _bisquare(u: Floats, reach: float = BISQUARE) -> Floats:
-    # A trace of weight keeps a coefficient defined when all of its rows are rejected.
-    return np.maximum(_inside(u, reach) ** 2, 1e-12 / (1 + u * u))
+_SEARCH_ROWS, _MANY_ROWS = 400, 5000
+_STRICT = functools.partial(robust.bisquare, reach=robust.BREAKDOWN)
 
 
 @dataclass(frozen=True)
@@ -67,11 +54,11 @@ class Robust:
         if problem.nobs <= anchors[0].rank:
             raise DataError("A robust fit needs more rows than coefficients.")
         rows = _Rows(problem, anchors[0].rank)
-        if self.loss == "bisquare":
+        if self.loss == "bisquare" and anchors[0].rank:
             anchors = tuple(start for anchor in anchors for start in rows.starts_near(anchor))
         if problem.nobs > _MANY_ROWS and len(anchors) > 1:
             # So many rows tell the starts apart without following each to its end.
-            scales = np.array([rows.mad(rows.residuals(a.coef)[rows.counted]) for a in anchors])
+            scales = [rows.scales.mad(rows.residuals(a)[rows.counted]) for a in anchors]
             anchors = (anchors[np.argmax(scales <= 1.01 * np.nanmin(scales))],)
         return self._from(rows, anchors)
 
@@ -80,122 +67,97 @@ class Robust:
         return self._from(_Rows(problem, solution.rank), [solution])
 
     def _from(self, rows: _Rows, starts: Sequence[Solution]) -> tuple[Problem, Solution]:
-        found: list[tuple[float, Solution]] = []
+        is_huber, found = self.loss == "huber", []
+        first: Any = (robust.huber, rows.scales.mad) if is_huber else (_STRICT, rows.scales.m_scale)
         for start in starts:
             try:
-                if self.loss == "huber":
-                    found.append(rows.iterate(start, _huber, rows.mad))
-                else:
-                    found.append(
-                        rows.iterate(start, lambda u: _bisquare(u, BREAKDOWN), rows.m_scale)
-                    )
+                found.append(rows.settle(start, *first))
             except Error:
                 if start is starts[-1] and not found:
                     raise
         least = min(scale for scale, _ in found)
         scale, solution = next(pair for pair in found if pair[0] <= least * (1 + 1e-5))
-        if self.loss == "bisquare":
-            _, solution = rows.iterate(solution, _bisquare, lambda *_: scale)
+        if not is_huber:
+            _, solution = rows.settle(solution, robust.bisquare, lambda *_: scale)
         return self._finished(rows, solution, scale)
 
     def _finished(self, rows: _Rows, solution: Solution, scale: float) -> tuple[Problem, Solution]:
-        problem = rows.problem
+        problem, loss = rows.problem, robust.huber if self.loss == "huber" else robust.bisquare
         fitted = problem.model.mean(solution.coef, problem.table)
-        u = (problem.response - fitted) * rows.roots / scale
-        if self.loss == "huber":
-            weights, slopes = _huber(u), 1.0 * (np.abs(u) <= HUBER)
-        else:
-            inside = _inside(u, BISQUARE)
-            weights, slopes = inside**2, inside * (5 * inside - 4)
-        slopes = slopes[rows.counted]
+        residuals = problem.response - fitted
+        weights, slopes = loss(residuals * (rows.roots / scale))
+        slopes, count = slopes[rows.counted], problem.nobs
         # Huber's correction for small samples.
-        kappa = 1 + solution.rank * slopes.var(ddof=1) / (len(slopes) * slopes.mean() ** 2)
-        bounded = (problem.response - fitted) * weights * (kappa / slopes.mean())
+        mean = slopes.sum() / count
+        kappa = 1 + solution.rank * (slopes @ slopes / (count * mean**2) - 1) / (count - 1)
+        bounded = residuals * weights * (kappa / mean)
         solution = replace(problem, response=fitted + bounded).solve(solution.coef)
         return replace(problem, reweighting=Robust(self.loss, scale, weights, bounded)), solution
 
 
 class _Rows:
-    """The residuals of a problem, rescaled by the user's weights, and their robust scales."""
+    """The rows of a problem, rescaled by the user's weights. Those with any are `counted`."""
 
     def __init__(self, problem: Problem, rank: int) -> None:
-        self.problem, self.rank = problem, rank
-        self.prior: Any = 1.0 if problem.weights is None else problem.weights.values
-        self.roots = np.sqrt(self.prior)
-        self.counted = slice(None) if np.all(self.prior) else np.flatnonzero(self.prior)
+        self.problem, size = problem, len(problem.table)
+        self.roots: Any = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
+        self.counted = slice(None) if problem.nobs == size else np.flatnonzero(self.roots)
         sizes = np.abs(problem.response * self.roots)[self.counted]
-        # When most rows are fitted exactly, the scale is that of their rounding.
-        self.floor = 1e-14 * float(np.median(sizes) or sizes.mean() or 1)
+        typical = np.sort(some := sizes[:: 1 + len(sizes) // _MANY_ROWS])[len(some) // 2]
+        self.scales = robust.Scales(rank, 1e-14 * (typical or sizes.mean() or 1))
 
-    def residuals(self, coef: Floats) -> Floats:
+    def residuals(self, solution: Solution) -> Floats:
         problem = self.problem
-        residuals = problem.response - problem.model.mean(coef, problem.table)
+        residuals = problem.response - problem.model.mean(solution.coef, problem.table)
         return residuals if problem.weights is None else np.nan_to_num(residuals * self.roots)
 
-    def mad(self, residuals: Floats, _: Any = None) -> Any:
-        sizes, count = np.abs(residuals), residuals.shape[-1]
-        sizes.partition(count // 2)
-        middle = (sizes[..., : (count + 1) // 2].max(axis=-1) + sizes[..., count // 2]) / 2
-        return np.maximum(middle / NORMAL_MAD, self.floor)
+    def plane(self, solution: Solution) -> tuple[Floats, Floats]:
+        """The model's tangent plane, and the residuals."""
+        columns = tangent(self.problem, solution)
+        if self.problem.weights is not None:
+            columns = columns[:, self.counted] * self.roots[self.counted]
+        return columns[:-1], columns[-1]
 
-    def m_scale(self, residuals: Floats, scale: Any = None) -> Any:
-        """A step towards the scale at which the mean bisquare loss is one half."""
-        scale = self.mad(residuals) if scale is None else scale
-        inside = _inside(residuals, BREAKDOWN * np.asarray(scale)[..., None])
-        loss = residuals.shape[-1] - np.einsum("...i,...i", inside, inside * inside)
-        return np.maximum(scale * np.sqrt(2 * loss / (residuals.shape[-1] - self.rank)), self.floor)
-
-    def iterate(
-        self, start: Solution, weigh: Callable[[Floats], Floats], measure: Callable[..., Any]
+    def settle(
+        self, start: Solution, loss: robust.Loss, measure: robust.Measure
     ) -> tuple[float, Solution]:
-        """Reweight by `weigh` of the residuals, in units of the scale that `measure` gives."""
-        scales: list[Any] = [None]
-        enough = tolerance(len(self.problem.table)) / math.sqrt(len(self.problem.table))
+        """The scale that `measure` gives, and the solution whose residuals `loss` balances.
+
+        The tangent plane finds the weights. It is the model itself if that is linear, and then
+        nothing more is needed, unless gross outliers have cost the plane its digits.
+        """
+        enough = tolerance(len(self.problem.table))
+        basis, residuals = self.plane(start)
+        found = robust.m_estimate(basis, residuals, loss, measure, None, enough)
+        is_exact = found.settled and found.move @ found.move < (1e6 * found.scale) ** 2
+        if is_exact and isinstance(self.problem.model, LinearModel):
+            return found.scale, replace(start, coef=start.coef + directions(start) @ found.move)
 
         def revise(problem: Problem, solution: Solution) -> Revision:
-            residuals, last = self.residuals(solution.coef), scales[-1]
-            scales.append(scale := float(measure(residuals[self.counted], last)))
-            settled = last is not None and abs(scale - last) <= enough * scale + 10 * self.floor
-            weights = Weights(self.prior * weigh(residuals / scale))
-            return replace(
-                problem, weights=weights
-            ), Progress.SETTLED if settled else Progress.MOVING
+            nonlocal basis, residuals, found
+            last = found.scale
+            if solution is not start:
+                basis, residuals = self.plane(solution)
+                found = robust.m_estimate(basis, residuals, loss, measure, last, enough)
+            u, weights = (
+                (residuals - found.move @ basis) / found.scale,
+                np.zeros(len(problem.table)),
+            )
+            # A trace of weight keeps a coefficient defined when all of its rows are rejected.
+            weights[self.counted] = np.maximum(loss(u)[0], 1e-12 / (1 + u * u))
+            allowed = enough * last / math.sqrt(len(u)) + 10 * self.scales.floor
+            progress = Progress.SETTLED if abs(found.scale - last) <= allowed else Progress.MOVING
+            return replace(problem, weights=Weights(weights * self.roots**2)), progress
 
         _, solution = reweight(self.problem, start, revise)
-        return scales[-1], solution
+        return found.scale, solution
 
     def starts_near(self, anchor: Solution) -> list[Solution]:
-        """Fast-S (Salibian-Barrera and Yohai, 2006), on the model's tangent plane at `anchor`.
-
-        Fit many subsets of as few rows as there are coefficients, some of which have no outlier,
-        and improve those with the smallest scales.
-        """
-        problem, random = self.problem, np.random.default_rng(0)
-        rows = np.arange(len(problem.table))[self.counted]
-        if len(rows) > (most := max(_SEARCH_ROWS, 10 * self.rank)):
-            rows = random.choice(rows, most, replace=False)
-        basis = tangent(replace(problem, table=problem.table.take(rows)), anchor)
-        basis *= np.broadcast_to(self.roots, len(problem.table))[rows]
-        residuals, width = self.residuals(anchor.coef)[rows], len(basis)
-        if not width:
-            return [anchor]
-        draws = random.random(
-            (min(max(_SEARCH_CELLS // basis.size, 2), _SUBSETS, 12 << width), len(rows))
-        )
-        weights = 1.0 * (draws <= np.partition(draws, width - 1)[:, width - 1 : width])
-        weights[0] = 1
-        scales: Any = None
-        ridge = 1e-12 * np.eye(width) * np.sum(basis**2, axis=1).max()  # for singular subsets
-        for count in range(24):
-            weighted = weights[:, None] * basis
-            moves = np.linalg.solve(weighted @ basis.T + ridge, weighted @ residuals[:, None])[
-                ..., 0
-            ]
-            left = residuals - moves @ basis
-            scales = self.m_scale(left, self.m_scale(left, scales))
-            best = np.argsort(scales)[: len(scales) if count < 1 else 50 if count < 3 else 10]
-            moves, scales = moves[best], scales[best]
-            weights = _bisquare(left[best] / scales[:, None], BREAKDOWN)
-        rivals = np.flatnonzero((scales > 1.001 * scales[0]) & (scales < 1.1 * scales[0]))[:1]
-        coefs = anchor.coef + moves[[0, *rivals]] @ directions(anchor).T
-        return [replace(anchor, coef=coef) for coef in coefs]
+        """Starts that half of the rows cannot spoil, on the tangent plane at `anchor`."""
+        few, size = self, self.problem.nobs
+        if size > (most := max(_SEARCH_ROWS, 10 * anchor.rank)):
+            rows = np.random.default_rng(0).choice(size, most, replace=False)
+            rows = rows if isinstance(self.counted, slice) else self.counted[rows]
+            few = _Rows(some_rows(self.problem, rows), anchor.rank)
+        moves = robust.resistant_moves(*few.plane(anchor), self.scales)
+        return [replace(anchor, coef=anchor.coef + directions(anchor) @ move) for move in moves]

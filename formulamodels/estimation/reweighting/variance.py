@@ -9,22 +9,18 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats
 from formulamodels.data.expressions import columns_of, evaluate, finite, freeze
 from formulamodels.data.factor import Factor, as_groups, recode
-from formulamodels.data.sample import Weights, row_expression
+from formulamodels.data.sample import row_expression
 from formulamodels.data.source import Source
 from formulamodels.data.table import Table
-from formulamodels.design.plan import Plan, plan_formula
-from formulamodels.design.spec import learn_design
-from formulamodels.errors import DataError, listing, warn
-from formulamodels.estimation.linear import LinearModel
+from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Problem
-from formulamodels.estimation.reweighting.loop import Progress, check_cells, tolerance
+from formulamodels.estimation.reweighting.loop import Progress, check_cells
 from formulamodels.formula.tree import Name, Node
 
 FITTED = ".fitted"
-FEW_REPLICATES = 5
 _LOG_CONST = 25.0  # a constant this far from the power's size is as good as zero or infinite
 
 # From parameters to each row's log SD, and a row of its slopes for each parameter.
@@ -77,7 +73,7 @@ class Parametric(VarianceModel):
         """The log SD in these rows, as a function of the parameters."""
         raise NotImplementedError
 
-    def starts(self) -> list[Floats]:
+    def starts(self, table: Table, residuals: Floats) -> list[Floats]:
         """Where to look for the first estimate."""
         return [self.theta]
 
@@ -96,12 +92,12 @@ class OfCovariate(Parametric):
 
     def columns(self, source: Source) -> list[str]:
         """The columns that it reads, among which `.fitted` may be."""
-        source = _with_fitted(source)
+        source = fitted_header(source)
         return columns_of(row_expression(self.text, source), source)
 
     def learn(self, table: Table) -> Self:
         """Freeze it on the rows of a fit."""
-        node = freeze(row_expression(self.text, _with_fitted(table.source)), table)
+        node = freeze(row_expression(self.text, fitted_header(table.source)), table)
         values, count = finite(node, table), len(self.own) - (self.power is not None)
         if count and np.ptp(values) <= 1e-13 * abs(values[0]):
             raise DataError(
@@ -117,39 +113,51 @@ class OfCovariate(Parametric):
         return dict(zip(self.own, [*self.theta, *held], strict=True))
 
 
-class Power(OfCovariate):
+class LogLinear(OfCovariate):
+    """An SD whose logarithm is one parameter times a `covariate`."""
+
+    def covariate(self, table: Table) -> Floats:
+        """Its value in each row."""
+        return finite(self.node, table)
+
+    def starts(self, table: Table, residuals: Floats) -> list[Floats]:
+        """The slope of the log residuals (Harvey, 1976), within a standard error or two."""
+        values, squares = self.covariate(table), residuals**2
+        values = values - values.sum() / len(values)
+        logs = np.log(squares + 1e-6 * squares.sum() / len(squares))
+        slope = values @ logs / (2 * values @ values)
+        return [np.array([slope]) if abs(slope) * np.abs(values).max() < 4 else self.theta]
+
+    def curve(self, table: Table) -> Curve:
+        """The log SD in these rows, as a function of the parameters."""
+        values, held = self.covariate(table), self.power
+        return lambda theta: ((theta[0] if held is None else held) * values, values[None])
+
+
+class Power(LogLinear):
     """An SD in proportion to |v|^power."""
 
     def __str__(self) -> str:
         return f"SD proportional to |{self.text}|^power"
 
-    def curve(self, table: Table) -> Curve:
-        """The log SD in these rows, as a function of the parameters."""
-        logs = np.log(np.abs(finite(self.node, table)))
-        if self.power == 0:
-            logs[:] = 0
-        if logs.min(initial=0) == -np.inf:
+    def covariate(self, table: Table) -> Floats:
+        """The logarithm of |v|."""
+        sizes = np.ones(len(table)) if self.power == 0 else np.abs(finite(self.node, table))
+        if sizes.min(initial=1) == 0:
             raise DataError(
-                f"`{self.text}` is zero in {table.rows_where(np.isinf(logs))}, and so a power of "
+                f"`{self.text}` is zero in {table.rows_where(sizes == 0)}, and so a power of "
                 "it gives no SD there. Use fm.var_const_power, or leave the rows out."
             )
-        if (power := self.power) is not None:
-            return lambda _: (power * logs, logs[None][:0])
-        return lambda theta: (theta[0] * logs, logs[None])
+        return np.log(sizes, out=sizes)
 
 
-class Exponential(OfCovariate):
+class Exponential(LogLinear):
     """An SD in proportion to exp(expon*v)."""
 
     own = ("expon",)
 
     def __str__(self) -> str:
         return f"SD proportional to exp(expon*({self.text}))"
-
-    def curve(self, table: Table) -> Curve:
-        """The log SD in these rows, as a function of the parameters."""
-        values = finite(self.node, table)
-        return lambda theta: (theta[0] * values, values[None])
 
 
 @dataclass(frozen=True)
@@ -170,7 +178,7 @@ class ConstPower(OfCovariate):
         learnt = super().learn(table)
         return replace(learnt, unit=float(np.abs(evaluate(learnt.node, table)).mean()))
 
-    def starts(self) -> list[Floats]:
+    def starts(self, table: Table, residuals: Floats) -> list[Floats]:
         """The likelihood can have a peak for a rising SD, and another for a falling one."""
         return list(np.array([[0.0, 1.0], [-3.0, 0.5], [0.0, -1.0]])[:, : self.count])
 
@@ -235,144 +243,11 @@ class ByGroup(Parametric):
         return dict(zip(self.levels.labels, ratios, strict=True))
 
 
-@dataclass(frozen=True)
-class Replicates(VarianceModel):
-    """The sample SD, in `theta`, of the responses at each value of a column."""
-
-    levels: Factor | None = field(default=None, repr=False)
-
-    def __str__(self) -> str:
-        return f"SD of the replicates at each {self.text}"
-
-    def learn(self, table: Table) -> Self:
-        """Freeze it on the rows of a fit."""
-        groups = as_groups(self.text, table.columns[self.text])
-        if 1 < (fewest := np.bincount(groups.codes).min()) < FEW_REPLICATES:
-            warn(
-                f"With as few as {fewest} replicates at a value of `{self.text}`, their SDs are "
-                "so uncertain that intervals come out too narrow. fm.var_power() pools them."
-            )
-        return replace(self, levels=groups[[0]])
-
-    def revised(self, problem: Problem, table: Table) -> tuple[Self, Progress]:
-        """The SDs, which do not depend on the fit."""
-        assert self.levels is not None
-        codes, labels = self._codes(table), np.array(self.levels.labels)
-        counts = np.bincount(codes, minlength=len(labels))
-        means = np.bincount(codes, problem.response, len(labels)) / counts
-        squares = np.bincount(codes, (problem.response - means[codes]) ** 2, len(labels))
-        sds = np.sqrt(squares / (counts - 1))
-        if (faulty := ~(sds > 1e-14 * np.abs(means))).any():
-            causes = {"one trial": counts < 2, "no spread": faulty & (counts > 1)}
-            found = [f"{why} at {listing(labels[at], 12)}" for why, at in causes.items() if any(at)]
-            raise DataError(
-                f"The replicates give no SD in {table.rows_where(faulty[codes])}: `{self.text}` "
-                f"has {', and '.join(found)}. fm.var_power() needs no replicates."
-            )
-        return replace(self, theta=sds), Progress.FINAL
-
-    def log_sd(self, table: Table) -> Floats:
-        """The logarithm of each row's SD."""
-        return np.log(self.theta)[self._codes(table)]
-
-    def _codes(self, table: Table) -> Ints:
-        assert self.levels is not None
-        try:
-            return recode(self.text, table.columns[self.text], self.levels).codes
-        except DataError as error:
-            raise DataError(
-                f"{error} Only those have replicates: give `sd=`, or fit with fm.var_power()."
-            ) from None
-
-    @property
-    def coef(self) -> dict[str, float]:
-        """The estimates, by name."""
-        assert self.levels is not None
-        return dict(zip(self.levels.labels, self.theta, strict=True))
-
-    @property
-    def count(self) -> int:
-        """How many parameters it adds to sigma."""
-        return len(self.theta) - 1
-
-
-@dataclass(frozen=True)
-class Regression(VarianceModel):
-    """A linear formula, with the coefficients `theta`, fitted to the absolute residuals.
-
-    Those are the present fit's, unless some are `held`.
-    """
-
-    model: LinearModel | None = field(default=None, repr=False)
-    held: Floats | None = field(default=None, repr=False)
-
-    def __str__(self) -> str:
-        first = "" if self.held is None else "first "
-        return f"SD proportional to the fit of |{first}residual| {self.text}"
-
-    def _plan(self, source: Source) -> Plan:
-        return plan_formula(self.text, _with_fitted(source))
-
-    def columns(self, source: Source) -> list[str]:
-        """The columns that it reads, among which `.fitted` may be."""
-        return self._plan(source).columns
-
-    def learn(self, table: Table) -> Self:
-        """Freeze it on the rows of a fit."""
-        model = LinearModel(learn_design(self._plan(table.source), table, None))
-        return replace(self, model=model, theta=np.zeros(len(model.names)))
-
-    def revised(self, problem: Problem, table: Table) -> tuple[Self, Progress]:
-        """One step of a Gamma regression with the identity link, halved until it gains.
-
-        Plain least squares would give negative SDs, and often never settle.
-        """
-        model, sizes = self.model, self.held
-        sizes = np.abs(problem.response - evaluate(Name(FITTED), table)) if sizes is None else sizes
-        assert model is not None
-        theta, sds = self.theta, model.mean(self.theta, table)
-        if not sds.min() > 0:
-            theta = Problem(model, table, None, np.full(len(sizes), sizes.mean())).solve().coef
-            sds = np.exp(replace(self, theta=theta).log_sd(table))
-        target = Problem(model, table, None, sizes, Weights(sds**-2)).solve().coef
-        change, share = model.mean(target, table) / sds - 1, 1.0
-        settled = np.linalg.norm(change) < tolerance(len(sds))
-        while not settled and share > 1e-9:
-            step = share * change
-            if step.min() > -0.9 and np.sum(np.log1p(step) - sizes / sds * step / (1 + step)) < 0:
-                break
-            share /= 2
-        revised = replace(self, theta=target - (1 - share) * (target - np.nan_to_num(theta)))
-        return revised, Progress.SETTLED if settled or share <= 1e-9 else Progress.MOVING
-
-    def log_sd(self, table: Table) -> Floats:
-        """The logarithm of each row's SD, up to a constant."""
-        assert self.model is not None
-        sds = self.model.mean(self.theta, table)
-        if not (sds > 0).all():
-            raise DataError(
-                f"The SD from `{self.text}` is zero, negative or undefined in "
-                f"{table.rows_where(~(sds > 0))}. fm.var_exp() gives one that is always positive."
-            )
-        return np.log(sds)
-
-    @property
-    def coef(self) -> dict[str, float]:
-        """The estimates, by name."""
-        assert self.model is not None
-        return dict(zip(self.model.names, self.theta, strict=True))
-
-    @property
-    def count(self) -> int:
-        """How many parameters it adds to sigma."""
-        return int(np.isfinite(self.theta).sum()) - 1
-
-
 def with_fitted(table: Table, fitted: Floats) -> Table:
     """The table that a variance model reads."""
     return replace(table, columns={**table.columns, FITTED: fitted})
 
 
-def _with_fitted(source: Source) -> Source:
+def fitted_header(source: Source) -> Source:
     """A source whose header has `.fitted`, for checking names against."""
     return replace(source, positions={**source.positions, FITTED: 0})

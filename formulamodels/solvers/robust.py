@@ -1,0 +1,156 @@
+"""Robust regression of `residuals` on the rows of a `basis`, which are near orthonormal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from formulamodels.arrays import Floats
+
+# The constants of MASS::rlm. The first two give 95% efficiency under normal errors, and the third
+# a scale that half of the rows cannot break.
+HUBER, BISQUARE, BREAKDOWN = 1.345, 4.685, 1.548
+NORMAL_MAD = 0.6745
+_SUBSETS, _SEARCH_CELLS = 500, 4_000_000
+_SURVIVORS = (50, 20, *[10] * 7)  # of the subsets, after each round
+_STRIDE = 1.8  # a reweighted step still gains at up to twice its length
+_TRUST = 0.3  # how far a Newton step may move the fit, in scales
+_MAX_STEPS = 50
+_BLOCK_ROWS = 1 << 13
+
+# From residuals in units of the scale to their weights, and the slopes of weight times residual.
+Loss = Callable[[Floats], tuple[Floats, Floats]]
+# From residuals and their last scale, if there is one, to a better scale.
+Measure = Callable[[Floats, Any], Any]
+
+
+class Estimate(NamedTuple):
+    """A `move` along the basis, and the `scale` of the residuals that it leaves."""
+
+    move: Floats
+    scale: float
+    settled: bool
+
+
+def huber(u: Floats) -> tuple[Floats, Floats]:
+    """Huber's loss, which bounds a residual's pull."""
+    weights = HUBER / np.maximum(np.abs(u), HUBER)
+    return weights, np.floor(weights)
+
+
+def bisquare(u: Floats, reach: float = BISQUARE) -> tuple[Floats, Floats]:
+    """Tukey's loss, which ignores a residual beyond its `reach`."""
+    inside = _inside(u, reach)
+    return inside * inside, inside * (5 * inside - 4)
+
+
+def _inside(residuals: Floats, reach: Any) -> Floats:
+    inside: Floats = residuals * (1 / reach)
+    np.subtract(1, np.square(inside, out=inside), out=inside)
+    return np.maximum(inside, 0, out=inside)
+
+
+class Scales(NamedTuple):
+    """Robust scales, along the last axis, of residuals from `rank` coefficients.
+
+    When most rows are fitted exactly, the scale is that of their rounding, `floor`.
+    """
+
+    rank: int
+    floor: float
+
+    def mad(self, residuals: Floats, _: Any = None) -> Any:
+        """The median absolute residual, as an estimate of a normal SD."""
+        sizes, count = np.abs(residuals), residuals.shape[-1]
+        sizes.partition(count // 2)
+        middle = sizes[..., : (count + 1) // 2].max(axis=-1) + sizes.T[count // 2]
+        return np.maximum(middle / (2 * NORMAL_MAD), self.floor)
+
+    def m_scale(self, residuals: Floats, scale: Any = None) -> Any:
+        """A Newton step in its logarithm towards the scale at which the mean loss is one half."""
+        scale, count = self.mad(residuals) if scale is None else scale, residuals.shape[-1]
+        inside = _inside(residuals, BREAKDOWN * scale[..., None])
+        squares = inside * inside
+        cubes = np.einsum("...i,...i", inside, squares)
+        excess, slope = (count + self.rank) / 2 - cubes, 6 * (squares.sum(axis=-1) - cubes)
+        step = excess / np.maximum(slope, np.abs(excess) + 1e-9)
+        return np.maximum(scale * np.exp(step), self.floor)
+
+
+def m_estimate(
+    basis: Floats, residuals: Floats, loss: Loss, measure: Measure, scale: Any, tolerance: float
+) -> Estimate:
+    """Find the move and the scale that call for each other, to a `tolerance` in standard errors.
+
+    Reweighted steps always gain, but slowly. Newton's are taken while they are short and pay.
+    """
+    move, size, least = np.zeros(len(basis)), math.sqrt(len(residuals)), math.inf
+    for count in range(_MAX_STEPS):
+        left = residuals - move @ basis if count else residuals
+        last, scale = scale or math.inf, measure(left, scale)
+        step, length = _step(basis, left, scale, loss, newton=True)
+        if length < min(_TRUST * size, 0.9 * least):
+            least = length or least
+        else:
+            step, length = _step(basis, left, scale, loss, newton=False)
+        if length == math.inf:
+            break
+        move += step
+        if length < tolerance and abs(scale - last) * size < tolerance * scale:
+            return Estimate(move, scale, True)
+    return Estimate(move, scale, False)
+
+
+def _step(
+    basis: Floats, residuals: Floats, scale: float, loss: Loss, newton: bool
+) -> tuple[Floats, float]:
+    """A step and its length in standard errors, which is infinite if it cannot be trusted."""
+    pull: Any = 0.0
+    bend: Any = 0.0
+    for first in range(0, len(residuals), _BLOCK_ROWS):
+        block, u = basis[:, first : first + _BLOCK_ROWS], residuals[first : first + _BLOCK_ROWS]
+        weights, slopes = loss(u / scale)
+        pull = pull + block @ (weights * u)
+        bend = bend + (block * (slopes if newton else weights)) @ block.T
+    if not len(pull):
+        return pull, 0.0
+    triangle, step, failed = lapack.dposv(bend, pull)
+    pivots, length = triangle.diagonal().tolist(), math.sqrt(abs(step @ pull)) / scale
+    is_sound = not failed and min(pivots) > 1e-5 * max(pivots) and length < math.inf
+    return step, length if is_sound else math.inf
+
+
+def resistant_moves(basis: Floats, residuals: Floats, scales: Scales) -> Floats:
+    """The best start for an S-estimate, and any close rival (Salibian-Barrera and Yohai, 2006).
+
+    Fit many subsets of as few rows as there are coefficients, some of which have no outlier, and
+    improve those with the smallest scales.
+    """
+    width, size = basis.shape
+    count = min(max(_SEARCH_CELLS // basis.size, 2), _SUBSETS, 12 << width)
+    ridge = 1e-12 * np.eye(width) * np.sum(basis**2, axis=1).max()  # for singular subsets
+
+    def fitted(weights: Floats, left: Floats) -> Floats:
+        bends = ((weights[:, None] * basis).reshape(-1, size) @ basis.T).reshape(-1, width, width)
+        return np.linalg.solve(bends + ridge, ((weights * left) @ basis.T)[..., None])[..., 0]
+
+    draws = np.random.default_rng(0).random((count, size))
+    chosen = 1.0 * (draws <= np.partition(draws, width - 1)[:, width - 1 : width])
+    chosen[0] = 1
+    moves = fitted(chosen, residuals)
+    left = residuals - moves @ basis
+    sizes = scales.m_scale(left)
+    for survivors in (count // 2, *_SURVIVORS):
+        best = sizes.argsort()[:survivors]
+        moves, left, sizes = moves[best], left[best], sizes[best]
+        moves += _STRIDE * fitted(_inside(left, BREAKDOWN * sizes[:, None]) ** 2, left)
+        left = residuals - moves @ basis
+        sizes = scales.m_scale(left, sizes)
+    order = sizes.argsort()
+    apart = np.abs(left[order] - left[order[0]]).mean(axis=1) > 0.05 * sizes.min()
+    rivals = order[apart & (sizes[order] < 1.1 * sizes.min())]
+    return moves[[order[0], *rivals[:1]]]
