@@ -14,11 +14,14 @@ from formulamodels.arrays import Floats
 from formulamodels.data.convert import as_array, convert, from_narwhals
 from formulamodels.data.factor import Column
 from formulamodels.data.partitions import is_dask, refusal
+from formulamodels.data.shortcuts import column_array
 from formulamodels.errors import DataError, listing, suggestion
 
 # From pandas 3 on, a shallow copy is safe from later changes to the original.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _REPEATED = -1
+_NARROW = 10  # columns
+_NARROW_OFF = not __import__("os").environ.get("NARROW")
 # With this many columns, and no more rows than this, fetching each costs more than copying it.
 _MANY_COLUMNS, _FEW_ROWS = 100, 4096
 
@@ -48,7 +51,7 @@ class Source:
     def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
         """Of many short pandas columns, those that hold finite numbers, all copied in one step."""
         frame = self.frame
-        if len(names) < _MANY_COLUMNS or len(self.index) > _FEW_ROWS or self.fetch != _from_pandas:
+        if len(names) < _MANY_COLUMNS or len(self.index) > _FEW_ROWS or self.fetch != column_array:
             return {}
         places = np.array([self.positions.get(name, _REPEATED) for name in names])
         dtypes = frame.dtypes.tolist()
@@ -81,14 +84,21 @@ class Source:
         """A copy of the whole table."""
         if isinstance(self.frame, pd.DataFrame):
             return self.frame.copy()
+        if isinstance(self.frame, _Columns):
+            frame = pd.DataFrame(dict(enumerate(self.frame)), index=self.index)
+            return frame.set_axis(self.frame.header, axis=1)
         return pd.DataFrame({name: self.array(name) for name in self.positions}, index=self.index)
 
 
 def snapshot(data: Any) -> Source:
     """Take hold of a table, so that later changes to it change nothing here."""
     if isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=not _COPY_ON_WRITE)
-        return Source(frame, _positions(data.columns.tolist()), frame.index, _from_pandas)
+        header = data.columns
+        if len(header) > _NARROW or len(data.index) > _FEW_ROWS or _NARROW_OFF:
+            return view(data.copy(deep=not _COPY_ON_WRITE))
+        arrays = _Columns([column_array(data, j).copy() for j in range(len(header))])
+        arrays.header = header
+        return Source(arrays, _Header.positions(header), data.index, list.__getitem__)
     if isinstance(data, Source):
         return data
     if isinstance(data, Mapping):
@@ -106,6 +116,31 @@ def snapshot(data: Any) -> Source:
         )
     native = table.clone().to_native()
     return Source(native, _positions(table.columns), pd.RangeIndex(len(table)), _from_other)
+
+
+def view(frame: pd.DataFrame) -> Source:
+    """Read a DataFrame that nothing else will change."""
+    return Source(frame, _Header.positions(frame.columns), frame.index, column_array)
+
+
+class _Columns(list[Any]):
+    """The arrays of a small DataFrame, which are quicker to copy than it is."""
+
+    header: pd.Index[Any]
+
+
+class _Header:
+    """Remembers the last header that was read: fits to one table tend to follow each other."""
+
+    last: tuple[object, dict[str, int]] = (None, {})
+
+    @classmethod
+    def positions(cls, header: pd.Index[Any]) -> dict[str, int]:
+        known, positions = cls.last
+        if known is not header:
+            positions = _positions(header.tolist())
+            cls.last = (header, positions)
+        return positions
 
 
 def _is_frame(data: Any) -> bool:
@@ -135,11 +170,6 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
         raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
     index = indexes[0] if indexes else pd.RangeIndex(size)
     return Source(arrays, _positions(list(data)), index, list.__getitem__)
-
-
-def _from_pandas(frame: Any, position: int) -> Any:
-    # `frame[name]` builds a Series, which takes longer than a small fit does.
-    return frame._get_column_array(position)
 
 
 def _from_other(frame: Any, position: int) -> Any:

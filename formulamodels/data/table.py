@@ -79,19 +79,21 @@ class Table:
 def read_table(source: Source, names: Iterable[str], wanted: Bools | None = None) -> Table:
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
     names = list(names)
-    clean = source.finite_columns(names)
-    others = {name: source.column(name) for name in names if name not in clean}
-    columns = {name: others[name] if name in others else clean[name] for name in names}
-    flawed = {name: column for name, column in others.items() if not _is_clean(column)}
-    for column in flawed.values():
-        wanted = present(column) if wanted is None else wanted & present(column)
+    clean, columns, factors, flawed = source.finite_columns(names), {}, [], []
+    for name in names:
+        columns[name] = column = clean[name] if name in clean else source.column(name)
+        if isinstance(column, Factor):
+            factors.append(name)
+        if name not in clean and not _is_clean(column):
+            flawed.append(name)
+            wanted = present(column) if wanted is None else wanted & present(column)
     table = Table(source, columns, range(len(source.index)))
     if wanted is not None and not wanted.all():
         table = table.take(np.flatnonzero(wanted))
-    for name in others:
+    for name in factors + flawed:
         if isinstance(column := table.columns[name], Factor):
             table.columns[name] = column.without_unused()
-        elif name in flawed and (infinite := np.isinf(column)).any():
+        elif (infinite := np.isinf(column)).any():
             raise DataError(
                 f"`{name}` is infinite in {table.rows_where(infinite)}. Correct the values, or "
                 "make them missing to leave the rows out."
@@ -105,8 +107,9 @@ def present(column: Column) -> Bools:
 
 
 def _is_clean(column: Column) -> bool:
-    clean = column.codes >= 0 if isinstance(column, Factor) else np.isfinite(column)
-    return bool(np.count_nonzero(clean) == len(clean))
+    if isinstance(column, Factor):
+        return bool(column.codes.min(initial=0) >= 0)
+    return b"\0" not in np.isfinite(column).tobytes()  # several times quicker than `all` when short
 
 
 def _numeric_levels(name: str, factor: Factor) -> Floats:

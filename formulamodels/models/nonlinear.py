@@ -13,7 +13,7 @@ from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.errors import ConvergenceError, FormulaError, check_choice
-from formulamodels.estimation.nonlinear.fitting import best_fit
+from formulamodels.estimation.nonlinear.fitting import MAX_ITER, best_fit
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.reading import (
     Bounds,
@@ -37,7 +37,7 @@ from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.nonlinear import NonlinearFit
 from formulamodels.results.partitioned import PartitionedNonlinearFit, dask_recipe
 
-MAX_ITER = 300
+_USUAL = Settings(MAX_ITER)
 
 
 @quiet
@@ -67,7 +67,9 @@ def nls(
     formula
         Arithmetic, as in `"y ~ a*exp(-k*t)"`. A name that is no column is a parameter, and
         `a[group]` is one for each level of a column. The left side may be any expression of
-        columns; with none, the sum of the right side's squares is minimised.
+        columns; with none, the sum of the right side's squares is minimised. Powers are `^` or
+        `**`. Functions include `exp log sqrt abs sin cos tanh erf pnorm ifelse pmin pmax`, NumPy's
+        spellings, and R's `SSlogis`, `SSmicmen` and others. A name with spaces goes in backticks.
     data
         A pandas, Polars or Dask DataFrame, an Arrow table, or a dict of columns. A row with a
         missing value in a column that the fit uses is left out.
@@ -85,13 +87,13 @@ def nls(
         `"1/x^2"`, an array, or a Series, which is matched by index. Or a variance model such as
         `fm.var_power()`, which is estimated by maximum likelihood.
     sd
-        Known standard deviations, in the same forms. The covariance is then not rescaled.
+        Known standard deviations, given as fixed `weights` are. The covariance is not rescaled.
     correlation
         `fm.cor_ar1(...)`, for errors that are correlated in time.
     loss
         `"huber"` bounds the pull of outlying responses, and `"bisquare"` rejects them.
     subset
-        Which rows to use, in the same forms: `"t > 0"`.
+        Which rows to use, as an expression or a column of booleans: `"t > 0"`.
     functions
         Your own, written out symbolically: `{"hill(x, k, n)": "x^n/(k^n + x^n)"}`.
     search
@@ -194,9 +196,10 @@ def _checked(fit: NonlinearFit) -> NonlinearFit:
 
 def read_settings(method: str, max_iter: int | None, search: bool | None) -> Settings:
     """Check the arguments that say how to iterate."""
-    if method != "levenberg-marquardt" or search is not None:
-        check_choice("method", method, ["levenberg-marquardt", "gauss-newton"])
-        check_choice("search", search, [None, True, False])
+    if method == "levenberg-marquardt" and max_iter is None and search is None:
+        return _USUAL
+    check_choice("method", method, ["levenberg-marquardt", "gauss-newton"])
+    check_choice("search", search, [None, True, False])
     if max_iter is not None and not (isinstance(max_iter, numbers.Integral) and max_iter > 0):
         raise FormulaError(f"`max_iter` must be a positive whole number, not {max_iter!r}.")
     return Settings(min(int(max_iter or MAX_ITER), 10**9), method == "gauss-newton")

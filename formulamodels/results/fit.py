@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
+from formulamodels.data.shortcuts import named_series
 from formulamodels.data.source import Source
 from formulamodels.errors import FormulaError, suggestion
 from formulamodels.estimation.problem import Problem
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from formulamodels.plots.canvas import Target
 
 _MOST_TYPESET = 24  # coefficients
+_IMMUTABLE = {type(None), str, bool, int, float}
 
 # Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
 Kind = TypeVar("Kind", bound="Fit")
@@ -45,20 +47,15 @@ class Recipe(NamedTuple):
 def recipe(function: Callable[..., Any], formula: str, source: Source, **options: Any) -> Recipe:
     """Record a call, with copies of those arguments that the caller could change later."""
     for name, value in options.items():
-        if value is not None and not isinstance(value, str | int | float):
+        if type(value) not in _IMMUTABLE:
             options[name] = _copied(value)
     return Recipe(function, formula, source, options)
 
 
 def _copied(value: Any) -> Any:
     if type(value) is dict:
-        return {key: v if isinstance(v, float | int) else _copied(v) for key, v in value.items()}
+        return {key: v if type(v) in _IMMUTABLE else _copied(v) for key, v in value.items()}
     return dict(value) if isinstance(value, Mapping) else copy.deepcopy(value)
-
-
-@functools.lru_cache(maxsize=64)
-def _index(names: tuple[str, ...]) -> pd.Index[str]:
-    return pd.Index(names)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -220,7 +217,7 @@ class Fit(ABC):
         return float(deviations @ (deviations if values is None else values * deviations))
 
     def _by_name(self, values: Floats) -> pd.Series[float]:
-        return pd.Series(values, _index(self._problem.model.names).view(), copy=False)
+        return named_series(values, self._problem.model.names)
 
     def _row_notes(self) -> list[str]:
         """Say which rows were left out, for the summary."""

@@ -12,8 +12,8 @@ from formulamodels.errors import FitError, listing, warn
 from formulamodels.estimation.nonlinear.fitting import Outcome
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.profile import profile_ends
-from formulamodels.estimation.nonlinear.reading import base_name, by_name
-from formulamodels.estimation.nonlinear.roles import outline, own_functions
+from formulamodels.estimation.nonlinear.reading import by_name
+from formulamodels.estimation.nonlinear.roles import base_name, outline, own_functions
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
 

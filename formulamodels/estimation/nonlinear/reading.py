@@ -17,12 +17,13 @@ from formulamodels.data.factor import Factor, as_groups, label_of
 from formulamodels.data.sample import Sample
 from formulamodels.errors import DataError, FormulaError, listing, suggestion
 from formulamodels.estimation.nonlinear.model import Layout, NonlinearModel
-from formulamodels.estimation.nonlinear.roles import Roles
+from formulamodels.estimation.nonlinear.roles import Roles, base_name
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.tree import Node, Number, substitute
 from formulamodels.kernels.nonlinear.layout import Settings
 
 MAX_COEFFICIENTS = 2_000  # the triangle and the covariance grow with their square
+_PLAIN = {float, int, np.float64}
 
 # A number for each parameter. One that is grouped may have a dict by level.
 Values: TypeAlias = "Mapping[str, Any] | pd.Series[float]"
@@ -31,16 +32,11 @@ Bounds: TypeAlias = Mapping[str, tuple[float | None, float | None]]
 
 def by_name(argument: str, given: Any) -> dict[str, Any]:
     """Read an argument that has an entry for some parameters."""
-    if given is None or (type(given) is dict and {*map(type, given)} <= {str}):
+    if given is None or type(given) is dict:
         return given or {}
     if not isinstance(given, Mapping | pd.Series):
         raise FormulaError(f"`{argument}` is a dict by parameter, not a {type(given).__name__}.")
     return {str(name): value for name, value in given.items()}
-
-
-def base_name(name: str) -> str:
-    """The parameter that a coefficient belongs to: `Vm` for `Vm[treated]`."""
-    return name.partition("[")[0] if name[-1:] == "]" else name
 
 
 def declared_names(
@@ -48,14 +44,14 @@ def declared_names(
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The parameters that the user has named, and those that are fixed in all their levels."""
     if parameters is None and not fixed:
-        return tuple(map(base_name, start)), ()
+        return tuple(start), ()
     listed = [parameters] if isinstance(parameters, str) else parameters
     if not isinstance(listed, Iterable | None):
         raise FormulaError('`parameters` is a list of names, such as ["a", "k"].')
-    whole = [n for n, value in fixed.items() if base_name(n) == n and np.ndim(value) == 0]
+    whole = [n for n, value in fixed.items() if base_name(str(n)) == n and np.ndim(value) == 0]
     whole = [name for name in whole if not isinstance(fixed[name], Mapping)]
     named = [*start, *map(str, () if listed is None else listed)]
-    return tuple(map(base_name, named)), tuple(whole)
+    return tuple(named), tuple(whole)
 
 
 def read_problem(
@@ -93,9 +89,9 @@ def too_few_rows(rows: int, names: Sequence[str]) -> DataError:
 def read_start(model: NonlinearModel, start: Mapping[str, Any]) -> Floats:
     """The solver's first point, with NaN where the user gave no value."""
     labels = model.layout.labels
-    values = [start.get(label) for label in labels]
-    if not model.levels and {*map(type, values)} <= {float, int} and math.isfinite(sum(values)):  # type: ignore[arg-type]
-        return np.array(values, dtype=np.float64)
+    values: list[Any] = [*map(start.get, labels)]
+    if {*map(type, values)} <= _PLAIN and math.isfinite(sum(values)) and not model.levels:
+        return np.array(values, np.float64)
     point = np.where(model.bounds[0] == model.bounds[1], model.bounds[0], np.nan)
     for label, value in _by_level("start", start, model.roles, model.levels):
         if label in labels and value is not None:

@@ -49,18 +49,31 @@ def assign_roles(
     fixed: tuple[str, ...],
 ) -> Roles:
     """Read a formula. A name is a parameter if it is `declared` or `fixed`, or is no column."""
-    parse_formula(formula)
-    own = own_functions(functions)
-    expanded, names = outline(formula, own)
-    columns = tuple([name for name in names if name in source.positions])
-    if len(columns) < len(names):
-        for name, use in _left_names(formula, own).items():
-            if name not in columns and name not in declared and name not in (*fixed, "pi"):
-                raise use.place.error(f"{source.absent(name)} The left side takes no parameter.")
-    roles = _roles(formula, own, columns, declared, fixed)
+    own = () if functions is None else own_functions(functions)
+    if not isinstance(formula, str):
+        parse_formula(formula)
+    names = outline(formula, own)[1]
+    try:
+        roles = _roles(
+            formula, own, tuple(filter(source.positions.__contains__, names)), declared, fixed
+        )
+    except _NoColumn as absent:
+        (use,) = absent.args
+        raise use.place.error(
+            f"{source.absent(use.name)} The left side takes no parameter."
+        ) from None
     if roles.guessed or not roles.variables:
-        _check_guesses(roles, source, expanded)
+        _check_guesses(roles, source)
     return roles
+
+
+class _NoColumn(Exception):
+    """A name on the left side is no column. The cache of roles knows no header to show."""
+
+
+def base_name(name: str) -> str:
+    """The parameter that a coefficient belongs to: `Vm` for `Vm[treated]`."""
+    return name.partition("[")[0] if name[-1:] == "]" else name
 
 
 def own_functions(functions: Mapping[str, str] | None) -> Functions:
@@ -89,11 +102,6 @@ def outline(formula: str, functions: Functions) -> tuple[Formula, dict[str, Name
 
 
 @functools.lru_cache(maxsize=256)
-def _left_names(formula: str, functions: Functions) -> dict[str, Name]:
-    return names_in(outline(formula, functions)[0].left)
-
-
-@functools.lru_cache(maxsize=256)
 def _roles(
     formula: str,
     functions: Functions,
@@ -102,11 +110,14 @@ def _roles(
     fixed: tuple[str, ...],
 ) -> Roles:
     expanded, names = outline(formula, functions)
+    declared = tuple(base_name(str(name)) for name in declared)
     for name in {*declared, *fixed} - names.keys():
         raise FormulaError(f"`{name}` is not in the formula.{suggestion(name, names)}")
     taken = {*in_data, *declared, *fixed}
     left = None if expanded.left is None else with_pi(expanded.left, taken)
     for name, use in names_in(left).items():
+        if name not in taken:
+            raise _NoColumn(use)
         if name in declared or name in fixed:
             raise use.place.error(
                 "A parameter cannot stand on the left side: the fit would shrink the response "
@@ -163,7 +174,7 @@ def _ungrouped(right: Node, columns: tuple[str, ...]) -> tuple[Node, dict[str, s
     return plain, {name: column for name, column in uses.items() if column is not None}
 
 
-def _check_guesses(roles: Roles, source: Source, formula: Formula) -> None:
+def _check_guesses(roles: Roles, source: Source) -> None:
     """Stop a misspelt column from becoming a parameter."""
     unused = [column for column in source.positions if column not in roles.columns]
     alike = {column.strip().casefold(): column for column in [*roles.columns, *unused]}
@@ -177,7 +188,7 @@ def _check_guesses(roles: Roles, source: Source, formula: Formula) -> None:
             warn(f"`{guess.name}` is read as a parameter, though there is a column `{column}`.")
     if not roles.variables and len(roles.parameters) > 1:
         suspect = max(roles.guessed, key=lambda guess: _likeness(guess.name, unused), default=None)
-        raise (suspect or formula.right).place.error(
+        raise (suspect or roles.right).place.error(
             f"The model uses no column: {quoted(roles.parameters)} are all read as parameters."
             f"{suggestion(suspect.name, unused) if suspect else ''} "
             + source.header().replace("Its header", "The data's header")
