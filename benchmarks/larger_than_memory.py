@@ -59,19 +59,20 @@ def passes(client):
 
 
 def peak_megabytes():
-    """This process's greatest resident memory since the last call, as Linux records it."""
+    """The process's greatest resident memory since the last call, as Linux records it."""
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     Path("/proc/self/clear_refs").write_text("5")
     return int(peak[1]) * 1024 / 1e6
 
 
 def read_and_sum(frame, columns):
-    def sums(part):
-        return pd.DataFrame({c: [(part[c].cat.codes if c == "g" else part[c]).sum()] for c in part})
+    """NumPy's sums, since `frame.sum()` copies each partition and is the slower yardstick."""
 
-    if "g" in columns:  # a factor has no sum, so its codes stand in
-        return frame[columns].map_partitions(sums).sum().compute()
-    return frame[columns].sum().compute()
+    def sums(part):
+        return [(part[c].cat.codes if c == "g" else part[c]).to_numpy().sum() for c in part]
+
+    parts = map(dask.delayed(sums), frame[columns].to_delayed())
+    return dask.delayed(np.sum)(list(parts), axis=0).compute()
 
 
 def timed(call):

@@ -46,6 +46,8 @@ def freeze(node: Node, table: Table) -> Node:
                 value = SUMMARIES[function](finite(freeze(argument, table), table))
                 return Number(float(value), part.place)
             case Call(_, (Name(name), Text() as text) | (Text() as text, Name(name))):
+                if table.summaries is not None and not isinstance(table.columns[name], Factor):
+                    return None  # a few rows do not show all the values of a numeric column
                 labels = as_groups(name, table.columns[name]).labels
                 if text.value not in labels and text.value.strip() not in labels:
                     raise DataError(

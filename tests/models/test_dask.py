@@ -4,11 +4,14 @@ import os
 import pickle
 import warnings
 from collections import Counter
+from decimal import Decimal
+from itertools import pairwise
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import given, settings
@@ -39,7 +42,7 @@ def table(size=3000):
 
 
 def split(frame, cuts=CUTS):
-    parts = [frame.iloc[first:last] for first, last in zip(cuts, cuts[1:], strict=False)]
+    parts = [frame.iloc[first:last] for first, last in pairwise(cuts)]
     return dd.from_map(lambda number: parts[number], range(len(parts)), meta=frame.iloc[:0])
 
 
@@ -335,6 +338,49 @@ def test_members_equal_those_in_memory(pair, member):
     same(ours, theirs.compute() if hasattr(theirs, "compute") else theirs)
 
 
+@pytest.mark.parametrize("function", [fm.lm, fm.nls, fm.ridge, fm.lasso])
+def test_every_member_is_right_or_refuses(function):
+    formula = DECAY if function is fm.nls else "y ~ x + g"
+    fits = [function(formula, data, weights="w") for data in (FRAME, TABLE)]
+    for name in {name for name in dir(fits[1]) if name[0] != "_"} - {"iterations", "summary"}:
+        member = getattr(type(fits[1]), name, None)
+        if name in ("derive", "test", "inverse_predict", "equation", "plot"):
+            continue  # they take arguments or give no numbers, and have tests of their own
+        try:
+            ours, theirs = (
+                getattr(f, name)() if callable(member) else getattr(f, name) for f in fits
+            )
+        except fm.DataError as error:
+            refusal = str(error)
+        else:
+            refusal = None
+            if isinstance(theirs, type(fits[1])):
+                same(ours.coef, theirs.coef)
+            elif isinstance(theirs, float | pd.Series | pd.DataFrame):
+                index = theirs.index if name == "path" else None  # of lambdas, equal to rounding
+                same(ours if index is None else ours.set_axis(index), theirs)
+            else:
+                assert ours == theirs
+        assert refusal is None or f"On a Dask frame, `{name}`" in refusal
+
+
+def test_columns_of_other_types():
+    size = 25_000
+    x = np.random.default_rng(1).normal(size=size).round(6)
+    odd = pd.DataFrame({"y": np.sin(x), "k": np.arange(size) % 3, "flag": x > 1, 7: x**2})
+    odd["x"] = pd.Series([Decimal(f"{v:f}") for v in x], dtype=pd.ArrowDtype(pa.decimal128(9, 6)))
+    odd["n"] = pd.array(np.where(odd.k == 0, None, np.arange(size) % 11), dtype="Int32")
+    odd["id"] = np.arange(size).astype(str)
+    frame = dd.from_pandas(odd, 2)
+    same_fit(*(fm.lm('y ~ x + n + flag + `7` + I(x*(k == "2"))', data) for data in (frame, odd)))
+    with pytest.raises(fm.DataError, match="`id` has over 10,000 levels"):
+        fm.lm("y ~ id", frame)
+
+
+def test_penalised_plots_need_no_rows():
+    assert fm.lasso("y ~ x + z", FRAME).plot(which="cv").get_ylabel() == "Mean squared error"
+
+
 def test_analyses_of_variance():
     ours, theirs = (fm.lm("y ~ x*g + z", data) for data in (FRAME, TABLE))
     for kind in (1, 2, 3):
@@ -386,6 +432,7 @@ def test_other_refusals():
         (lambda: fit.predict(TABLE, back_transform="mean"), "back_transform"),
         (lambda: fit.predict(FRAME[["z"]]), "no column `x`"),
         (lambda: fm.lm("y ~ x", {"y": FRAME.y, "x": FRAME.x}), "`y` is a Dask collection"),
+        (lambda: fm.ridge("y ~ x", FRAME, subset="many == 'm0' & x == min(x)"), "two rows"),
         (lambda: fm.lm("y ~ x", FRAME.x), "not a Dask Series"),
         (lambda: fm.lm("y ~ x", FRAME, subset="x < 0"), "no rows left"),
         (lambda: fm.nls(DECAY, FRAME, subset="x < 0"), "no rows left"),

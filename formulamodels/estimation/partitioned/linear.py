@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,12 +38,13 @@ from formulamodels.estimation.partitioned.reading import (
     PartitionedProblem,
     Reader,
     header_of,
+    is_numeric,
     partitioned_problem,
     reader_for,
 )
 from formulamodels.estimation.partitioned.survey import learn_variables, summarised
 from formulamodels.estimation.problem import Problem
-from formulamodels.formula.tree import Name, Node, names_in
+from formulamodels.formula.tree import Name, names_in
 from formulamodels.solvers.triangle import fold, safe_triangle
 
 
@@ -51,51 +53,42 @@ def read_linear(
 ) -> tuple[PartitionedProblem, Any]:
     """Freeze a design on all partitions, and add up `step` over them."""
     plan = plan_formula(formula, header_of(frame))
-    if plan.left is None:
+    if (left := plan.left) is None:
         raise FormulaError("The formula needs a response on the left of `~`, as in y ~ x.")
     frame, reader = reader_for(frame, plan.columns, options)
-    blank = read_table(header_of(frame), reader.columns)
-    dtypes = blank.source.frame.dtypes
-    labelled = [
-        n for n in reader.columns if dtypes.iloc[blank.source.positions[n]].kind not in "fiu"
-    ]
+    header = header_of(frame)
+    labelled = [name for name in reader.columns if not is_numeric(header, name)]
     learners = _learners(plan, labelled)
     used = [x for i in (*plan.derived, *plan.terms.offsets) for x in plan.variables[i].inputs]
-    reader, summaries = summarised(frame, reader, [plan.left, *used])
-    blank = replace(blank, summaries=summaries)
+    reader, summaries = summarised(frame, reader, [left, *used])
+    blank = replace(read_table(header, reader.columns), summaries=summaries)
 
     def frozen(surveyed: Reader) -> PartitionedProblem:
         like, known = blank, dict[int, Variable]()
         if learners or labelled:
             seen, known = learn_variables(frame, surveyed, summaries, learners)
             like = replace(blank, columns=blank.columns | seen.take(slice(0)).columns)
-        design = learn_design(plan, like, options.get("contrasts"), known)
-        check_width(design)
+        check_width(design := learn_design(plan, like, options.get("contrasts"), known))
         if reader.weights is not None:
             freeze(reader.weights, like)  # refuses a level that no row has
-        left, like = freeze(plan.left, like), with_numbers(design, like)  # type: ignore[arg-type]
-        return partitioned_problem(frame, reader, LinearModel(design), left, like)
+        model = LinearModel(design)
+        return partitioned_problem(
+            frame, reader, model, freeze(left, like), with_numbers(design, like)
+        )
 
-    def checked(problem: Problem) -> tuple[Any, dict[Variable, Ints]]:
-        return step(problem), _level_counts(design_of(problem), problem.table)
+    def checked(part: Problem) -> tuple[dict[str, Ints], Any]:
+        return _check_terms(design_of(part), part.table), step(part)
 
-    def is_defined(problem: Problem) -> Problem:
-        for node in _derived(design_of(problem)):
-            finite(node, problem.table)
-        return problem
-
+    hasty = None
     if not any(isinstance(v, Polynomial | Spline) for v in learners.values()):
         # Levels need only their own columns read, unless rows missing elsewhere take one away.
         own = [*labelled, *names_in(*(v.inputs[0] for v in learners.values()))]
-        try:
+        with contextlib.suppress(DataError):
             hasty = frozen(replace(reader, columns=tuple(dict.fromkeys(own))))
-        except DataError:
-            pass
-        else:
-            problem, (result, counts) = hasty.first_pass(lambda p: checked(is_defined(p)))
-            if all(each.all() for each in counts.values()):
-                return problem, result
-    return frozen(reader).first_pass(lambda problem: step(is_defined(problem)))
+    problem, (counts, result) = (hasty or frozen(reader)).first_pass(checked)
+    if not all(each.all() for each in counts.values()):
+        problem, (_, result) = frozen(reader).first_pass(checked)
+    return problem, result
 
 
 def _learners(plan: Plan, labelled: list[str]) -> dict[int, Variable]:
@@ -112,17 +105,13 @@ def _learners(plan: Plan, labelled: list[str]) -> dict[int, Variable]:
     return learners
 
 
-def _parts(design: Design) -> Iterator[Variable]:
-    return (part for term in design.terms for part in term.parts)
-
-
-def _derived(design: Design) -> set[Node]:
-    inputs = (node for part in _parts(design) for node in part.inputs)
-    return {node for node in (*inputs, *design.offsets) if not isinstance(node, Name)}
-
-
-def _level_counts(design: Design, table: Table) -> dict[Any, Ints]:
-    factors = {part.label: part for part in _parts(design) if isinstance(part, Categorical)}
+def _check_terms(design: Design, table: Table) -> dict[str, Ints]:
+    """Refuse rows in which a term is undefined, and count those of each factor's levels."""
+    parts = [part for term in design.terms for part in term.parts]
+    for node in {*design.offsets, *(node for part in parts for node in part.inputs)}:
+        if not isinstance(node, Name):
+            finite(node, table)
+    factors = {part.label: part for part in parts if isinstance(part, Categorical)}
     return {name: np.bincount(f.codes(table), None, len(f.levels)) for name, f in factors.items()}
 
 

@@ -23,7 +23,13 @@ from formulamodels.estimation.nonlinear.fitting import Outcome, best_fit
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.roles import Roles
 from formulamodels.estimation.partitioned.linear import Triangle
-from formulamodels.estimation.partitioned.reading import PartitionedProblem, Reader, no_rows
+from formulamodels.estimation.partitioned.reading import (
+    PartitionedProblem,
+    Reader,
+    header_of,
+    is_numeric,
+    no_rows,
+)
 from formulamodels.estimation.partitioned.survey import summarised, survey
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.tree import Name, Number, substitute
@@ -44,9 +50,9 @@ def draw_sample(
     sides = [roles.left, substitute(roles.right, held)]
     reader, summaries = summarised(frame, reader, sides)
     most = max(SAMPLE_ROWS // frame.npartitions, FEWEST_ROWS)
-    groups, dtypes = [*map(Name, roles.groups.values())], frame._meta.rename(columns=str).dtypes
+    groups, header = [*map(Name, roles.groups.values())], header_of(frame)
     # Where a model is undefined, it is most likely so at an end of some column.
-    ends = [Name(name) for name in roles.variables if dtypes[name].kind in "fiu"]
+    ends = [Name(name) for name in roles.variables if is_numeric(header, name)]
     seen = survey(frame, reader, summaries, groups, ends, functools.partial(_spread_rows, most))
     parts, counts = seen.found
     shares = np.concatenate(counts)

@@ -15,7 +15,7 @@ from formulamodels.data.expressions import columns_of, evaluate, finite
 from formulamodels.data.factor import Column, Factor
 from formulamodels.data.partitions import ELSEWHERE, add_up, is_dask, only, refusal
 from formulamodels.data.sample import Weights, checked_weights, row_expression, rows_meeting
-from formulamodels.data.source import Source, snapshot
+from formulamodels.data.source import Source, view
 from formulamodels.data.table import Table, read_table
 from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Model, Problem, Solution
@@ -28,7 +28,12 @@ def header_of(frame: Any) -> Source:
     """A Dask frame's columns and their types, as a table with no rows."""
     if frame.ndim != 2 or not hasattr(frame, "columns"):
         raise DataError(f"`data` must be a Dask DataFrame, not a Dask {type(frame).__name__}.")
-    return snapshot(frame._meta)
+    return view(frame._meta)
+
+
+def is_numeric(header: Source, name: str) -> bool:
+    """Whether a column's type shows that it holds numbers. Others must be looked at."""
+    return header.array(name).dtype.kind in "fiu"
 
 
 def with_series(frame: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -76,7 +81,7 @@ class Reader:
 
     def table(self, part: Any) -> tuple[Table, int]:
         """A partition's rows that are chosen and complete, and how many were chosen."""
-        source = snapshot(part)
+        source = view(part)
         source = _Partition(source.frame, source.positions, source.index, source.fetch)
         wanted = None if self.subset is None else rows_meeting(self.subset, source)
         chosen = len(part) if wanted is None else int(wanted.sum())

@@ -17,7 +17,7 @@ from formulamodels.data.partitions import add_up, only, refusal, stacked
 from formulamodels.data.table import Table
 from formulamodels.design.polynomials import Polynomial, condensed
 from formulamodels.design.splines import Spline
-from formulamodels.design.variables import Variable
+from formulamodels.design.variables import Categorical, Variable, is_logical
 from formulamodels.errors import DataError
 from formulamodels.estimation.partitioned.reading import Reader, no_rows
 from formulamodels.formula.printer import as_written
@@ -137,13 +137,18 @@ def survey(
     return Survey(witnesses.rows, table, found)
 
 
+def _is_factor(variable: Variable) -> bool:
+    """Whether the formula makes this a factor. A plain column is one by what it holds."""
+    return isinstance(variable, Categorical) or is_logical(variable.inputs[0])
+
+
 def learn_variables(
     frame: Any, reader: Reader, summaries: Mapping[Node, float], variables: Mapping[int, Variable]
 ) -> tuple[Table, dict[int, Variable]]:
     """Learn factors, splines and orthogonal polynomials in one pass."""
     bases = {i: v for i, v in variables.items() if isinstance(v, Polynomial)}
     ends = [v.inputs[0] for v in variables.values() if isinstance(v, Spline)]
-    factors = [v.inputs[0] for v in variables.values() if not isinstance(v, Polynomial | Spline)]
+    factors = [v.inputs[0] for v in variables.values() if _is_factor(v)]
     frozen = {i: [with_summaries(x, summaries) for x in v.inputs] for i, v in bases.items()}
 
     def condense(table: Table) -> dict[int, tuple[Any, ...]]:
