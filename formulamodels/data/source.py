@@ -21,7 +21,6 @@ from formulamodels.errors import DataError, listing, suggestion
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _REPEATED = -1
 _NARROW = 10  # columns
-_NARROW_OFF = not __import__("os").environ.get("NARROW")
 # With this many columns, and no more rows than this, fetching each costs more than copying it.
 _MANY_COLUMNS, _FEW_ROWS = 100, 4096
 
@@ -94,7 +93,7 @@ def snapshot(data: Any) -> Source:
     """Take hold of a table, so that later changes to it change nothing here."""
     if isinstance(data, pd.DataFrame):
         header = data.columns
-        if len(header) > _NARROW or len(data.index) > _FEW_ROWS or _NARROW_OFF:
+        if len(header) > _NARROW or len(data.index) > _FEW_ROWS:
             return view(data.copy(deep=not _COPY_ON_WRITE))
         arrays = _Columns([column_array(data, j).copy() for j in range(len(header))])
         arrays.header = header
