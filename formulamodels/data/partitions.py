@@ -28,6 +28,8 @@ def refusal(subject: str | None = None, advice: str = IN_MEMORY) -> DataError:
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         if module.startswith(("formulamodels.models", "formulamodels.results")) and name[0] != "_":
             called = f"`{name}`"
+        if module.endswith(".back_transform"):
+            subject = "`back_transform` of this left side"
         frame = frame.f_back
     return DataError(
         f"On a Dask frame, {subject or called} is not available: it cannot be done exactly in a "

@@ -24,6 +24,7 @@ from formulamodels.results.groups import GroupFits
 from formulamodels.results.lazy import mapped, spread_over
 from formulamodels.results.nonlinear import NonlinearFit
 
+_PIECES = 4  # of each partition: the shuffle and the fit each hold several copies of one
 _PLACE = "`place"  # no name in a formula can hold a backtick
 
 
@@ -106,6 +107,7 @@ def fit_in_partitions(
         return [_Share(only(part, by).take(examples[codes >= 0]), _without_rows(fit_all(groups)))]
 
     together = frame.map_partitions(quiet(numbered), meta=numbered(frame._meta))
+    together = together.repartition(npartitions=_PIECES * frame.npartitions)
     shares = add_up(together.shuffle(list(only(frame._meta, by).columns)), fit)
     if shares is None:
         raise no_rows()
@@ -114,7 +116,9 @@ def fit_in_partitions(
         raise DataError(f"The labels in {by} differ only in spaces. Make them the same.")
     estimates = _joined([share.estimates for share in shares], places)
     if not estimates.names:
-        raise DataError(f"No group could be fitted. For {keys[0]!r}: {estimates.failures[0]}")
+        raise DataError(
+            f"No group could be fitted. For {keys.tolist()[0]!r}: {estimates.failures[0]}"
+        )
     return PartitionedGroupFits(
         PartitionedGroups(call, by, ELSEWHERE, keys, frame, reader), estimates
     )

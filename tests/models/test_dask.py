@@ -427,6 +427,7 @@ def test_other_refusals():
     fit = fm.nls("log(y) ~ a + b*x^c", FRAME)
     for call, words in [
         (fit.confint, "by profile"),
+        (lambda: fm.lm("1/y ~ x", FRAME).predict(back_transform="median"), "`back_transform`"),
         (lambda: fm.compare(fit, fit), "`compare`"),
         (lambda: fit.inverse_predict(5.0), "`inverse_predict`"),
         (lambda: fit.predict(TABLE, back_transform="mean"), "back_transform"),

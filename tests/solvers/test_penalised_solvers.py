@@ -1,5 +1,7 @@
 """The penalised solvers on plain arrays: optimality conditions, closed forms and refits."""
 
+import functools
+
 import mpmath
 import numpy as np
 import pytest
@@ -173,7 +175,7 @@ def test_summaries_of_partitions_give_the_same_fits_as_the_rows():
     root = rows.root()
     triangle = Root(root.weight, root.mean, np.linalg.qr(root.columns.T, mode="r").T)
     spectrum = spectrum_of_columns(reduce_root(triangle, layout), 13, 90)
-    sums = ridge.leave_one_out_sums(spectrum, lams)
+    sums = functools.partial(ridge.leave_one_out_total, spectrum, lams=lams)
     assert_allclose(
         ridge.curve_of_sums(lams, sum(sums(rows.take(cut)) for cut in cuts)).error,
         ridge.leave_one_out(ridge.decompose(rows, layout), rows, lams).error,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.polynomial import Chebyshev
 
@@ -22,6 +20,7 @@ REACH = 1e4  # lambda runs this far beyond the eigenvalues, at both ends
 TINY = 1e-8  # beside the least eigenvalue, a lambda that leaves least squares as it is
 SPACING = 0.25  # of the grid, in log lambda
 NEIGHBOURS = 15  # at that spacing, a polynomial through this many points is good to 1e-9
+RUN = 16  # blocks that a thread takes at a time
 UNIT_LEVERAGE = 1e-9  # a leverage this near 1 is 1
 
 
@@ -71,33 +70,34 @@ def leave_one_out(spectrum: Spectrum, rows: Rows, lams: Floats) -> Curve:
         weights, nothing = rows.each_weight, np.zeros(len(rows))
         scores = spectrum.vectors.T * np.sqrt(spectrum.nobs / weights)
         room = np.sum(spectrum.vectors**2, axis=1)
-        return curve_of_sums(lams, _sums(spectrum, lams, weights, scores, room, nothing))
+        scratch = np.empty((2, len(lams) * len(rows)))
+        return curve_of_sums(lams, _sums(spectrum, lams, weights, scores, room, nothing, scratch))
     return curve_of_sums(lams, leave_one_out_total(spectrum, rows, lams))
 
 
 def leave_one_out_total(spectrum: Spectrum, rows: Rows, lams: Floats) -> Floats:
     """What `curve_of_sums` needs. Those of separate rows add up."""
     size = max(BLOCK_CELLS // 4 // max(len(rows.columns), len(lams)), 256)
-    blocks = [rows.take(slice(first, first + size)) for first in range(0, len(rows), size)]
-    return sum(thread_map(leave_one_out_sums(spectrum, lams), blocks), np.zeros((4, len(lams))))
-
-
-def leave_one_out_sums(spectrum: Spectrum, lams: Floats) -> Callable[[Rows], Floats]:
-    """A function of a block of rows whose results, added up, are what `curve_of_sums` needs."""
+    firsts = range(0, len(rows), size)
     recovery = spectrum.recovery
     centre = np.zeros(spectrum.width + 1) if recovery.mean is None else recovery.mean
     loadings = spectrum.loadings(1 / spectrum.values)[: len(spectrum.values)]
     least_squares = spectrum.coef(np.zeros(1))[0]
 
-    def sums(rows: Rows) -> Floats:
+    def sums(rows: Rows, scratch: Floats) -> Floats:
         centred, weights = rows.columns - centre[:, None], rows.each_weight
         free = recovery.whitening.T @ centred[recovery.free]
         free_leverage = np.sum(free**2, axis=0) + (recovery.mean is not None)
         room = 1 - free_leverage * (weights / spectrum.nobs)
         residuals = centred[-1] - least_squares @ centred[:-1]
-        return _sums(spectrum, lams, weights, loadings @ centred[:-1], room, residuals)
+        return _sums(spectrum, lams, weights, loadings @ centred[:-1], room, residuals, scratch)
 
-    return sums
+    def run(some: range) -> Floats:
+        scratch = np.empty((2, len(lams) * size))  # fresh memory costs more than the sums do
+        return np.asarray(sum(sums(rows.take(slice(i, i + size)), scratch) for i in some))
+
+    runs = [firsts[first : first + RUN] for first in range(0, len(firsts), RUN)]
+    return sum(thread_map(run, runs), np.zeros((4, len(lams))))
 
 
 def _sums(
@@ -107,6 +107,7 @@ def _sums(
     scores: Floats,
     room: Floats,
     residuals: Floats,
+    scratch: Floats,
 ) -> Floats:
     """Sum up each row's error, `residual / (1 - leverage)`, at each lambda.
 
@@ -118,15 +119,16 @@ def _sums(
     loose = (slack > UNIT_LEVERAGE) & (spectrum.spare > 0)
     # A row that alone decides a free coefficient cannot be predicted from the others.
     counted = room > UNIT_LEVERAGE
-    errors, divisors = (removed * spectrum.projection) @ scores, removed @ leverages
+    errors, divisors = (each[: len(lams) * len(room)].reshape(len(lams), -1) for each in scratch)
+    np.matmul(removed * spectrum.projection, scores, out=errors)
+    np.matmul(removed, leverages, out=divisors)
     errors += loose * residuals
     divisors += loose * slack + ~counted
     errors /= divisors
     errors *= errors
     weights, ones = weights * counted, np.ones(len(lams))
-    return np.array(
-        [counted.sum() * ones, weights.sum() * ones, errors @ weights, errors**2 @ weights]
-    )
+    fourth = np.square(errors, out=divisors) @ weights
+    return np.array([counted.sum() * ones, weights.sum() * ones, errors @ weights, fourth])
 
 
 def curve_of_sums(lams: Floats, sums: Floats) -> Curve:
