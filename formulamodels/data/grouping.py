@@ -29,7 +29,7 @@ def group_rows(
     examples[groups[chosen]] = np.flatnonzero(chosen)
     keys = [values[each[examples]] for each, values in zip(codes, levels, strict=True)]
     return groups, keys[0].rename(by[0]) if len(by) == 1 else pd.MultiIndex.from_arrays(
-        keys, names=by
+        keys, names=list(by)
     )
 
 

@@ -144,7 +144,7 @@ def rows_meeting(rule: Node, source: Source, is_frozen: bool = True) -> Bools:
     if not len(table):
         return np.full(len(source.index), False)
     values = evaluate(rule if is_frozen else freeze(rule, table), table)
-    return _truths(table.spread(values).to_numpy(np.float64))
+    return _truths(np.asarray(table.spread(values)))
 
 
 def _truths(values: Floats) -> Bools:
