@@ -139,8 +139,8 @@ def against_others(rows):
 
 
 def first_calls():
-    """A formula that is new, in a process that has fitted another."""
-    ours("y ~ a*sqrt(x) + b^2", *example("decay", 25)[1:2], {"a": 1, "b": 1})
+    """A formula that is new, in a process that has loaded SymPy to fit another."""
+    ours("y ~ a*tanh(x - b)", *example("decay", 25)[1:2], None)
     times = []
     for shape in SHAPES:
         formula, frame, _, start = example(shape, 25)

@@ -73,6 +73,8 @@ def with_summaries(node: Node, values: Mapping[Node, float]) -> Node:
 
 def evaluate(node: Node, table: Table) -> Floats:
     """One number for each row, of a frozen expression. It may be a column itself: do not write."""
+    if isinstance(node, Name):
+        return as_numbers(node.name, table.columns[node.name])
     values = _value(node, table)
     return values if isinstance(values, np.ndarray) and values.ndim else np.full(len(table), values)
 
@@ -91,8 +93,8 @@ def finite(node: Node, table: Table) -> Floats:
 
 def _value(node: Node, table: Table) -> Floats | float:
     match node:
-        case Name(name):
-            return as_numbers(name, table.columns[name])
+        case Name():
+            return evaluate(node, table)
         case Number(value):
             return value
         case Call("==" | "!=" as test, (left, right)) if _has_labels(node, table):

@@ -25,7 +25,7 @@ def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:
     """A Series that takes over `values`."""
     index, placement = _axis(names)
     manager = SingleBlockManager(NumpyBlock(values, placement, 1), index._view())
-    series: pd.Series[float] = pd.Series._from_mgr(manager, None)  # type: ignore[operator]
+    series: pd.Series[float] = pd.Series._from_mgr(manager, None)  # type: ignore[attr-defined]
     object.__setattr__(series, "_name", None)
     return series
 

@@ -92,12 +92,12 @@ class Source:
 def snapshot(data: Any) -> Source:
     """Take hold of a table, so that later changes to it change nothing here."""
     if isinstance(data, pd.DataFrame):
-        header = data.columns
-        if len(header) > _NARROW or len(data.index) > _FEW_ROWS:
+        header, index = data.columns, data.index
+        if (width := len(header)) > _NARROW or len(index) > _FEW_ROWS:
             return view(data.copy(deep=not _COPY_ON_WRITE))
-        arrays = _Columns([column_array(data, j).copy() for j in range(len(header))])
+        arrays = _Columns([column_array(data, j).copy() for j in range(width)])
         arrays.header = header
-        return Source(arrays, _Header.positions(header), data.index, list.__getitem__)
+        return Source(arrays, _Header.positions(header), index, list.__getitem__)
     if isinstance(data, Source):
         return data
     if isinstance(data, Mapping):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,6 +35,11 @@ def inlined(function: Function) -> Function:
 def pasted(function: Function) -> Function:
     """Paste a `kernel` with one caller into it: each level of calls is optimised all over again."""
     return cast(Function, numba.njit(function, inline="always"))
+
+
+def shared(function: Function) -> Function:
+    """Let kernels call a function that Python calls too."""
+    return cast(Function, register_jitable(function))
 
 
 def summing_kernel(function: Function) -> Function:

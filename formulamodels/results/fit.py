@@ -54,7 +54,8 @@ def recipe(function: Callable[..., Any], formula: str, source: Source, **options
 
 def _copied(value: Any) -> Any:
     if type(value) is dict:
-        return {key: v if type(v) in _IMMUTABLE else _copied(v) for key, v in value.items()}
+        is_flat = _IMMUTABLE.issuperset(map(type, value.values()))
+        return value.copy() if is_flat else {key: _copied(v) for key, v in value.items()}
     return dict(value) if isinstance(value, Mapping) else copy.deepcopy(value)
 
 

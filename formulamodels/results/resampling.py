@@ -54,7 +54,9 @@ def bootstrap(
         responses[:, used if len(used) < size else slice(None)] = fitted[used] + noise
         return refit_each(problem, solution, responses, None)
 
-    each = max(1, min(_CELLS // size, 4096 if problem.reweighting is None else 32))
+    # Even a large table takes several draws at a go, to share the building of its design.
+    each = max(_CELLS // size, min(16, 16 * _CELLS // size), 1)
+    each = min(each, 4096 if problem.reweighting is None else 32)
     pieces = [min(each, count - done) for done in range(0, count, each)]
     draws = np.concatenate(list(with_progress(map(refits, pieces), len(pieces), "bootstrap")))
     if failed := np.count_nonzero(np.isnan(draws).all(axis=1)):

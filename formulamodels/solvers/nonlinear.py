@@ -19,6 +19,8 @@ from formulamodels.parallel import thread_map
 MOST_INFLATION = 1e11
 LARGE = 1 << 15  # rows from which one fit is worth several threads
 _PILOT_ROWS = 4096
+_WORTH_A_PILOT = 50_000  # rows times instructions
+_FEW_ITERATIONS = 50  # a limit below this is the caller's, and a pilot would get round it
 _PIECE = 1 << 19  # rows times jobs times iterations that a thread does at a go: some milliseconds
 
 Watcher = Callable[[float, Floats], None]
@@ -138,25 +140,37 @@ class Objective:
 
     def descend(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> Descent:
         """Iterate from `start`. `watch` is told the sum of squares and point of each iteration."""
-        size = self.data.shape[1]
-        if watch is None and size < LARGE and self.cells is None and self.folder is None:
-            points, progress = start[None].copy(), np.empty(1, PROGRESS)
-            roots, spans = np.empty((1, len(start), len(start))), _one_cell(size, 0).spans
-            _kernels().minimise(
-                self.tape, self.data, spans, points, self.bounds[None], settings, progress, roots
-            )
-            return Descent(points[0], roots[0], progress[0])
-        pilot = None
-        if self.is_plain:
+        size, is_plain = self.data.shape[1], self.cells is None and self.folder is None
+        compiled, doubt = is_plain and size < LARGE and watch is None, not is_plain
+        if is_plain and (
+            not compiled or (size > 1000 and size * len(self.tape.code) > _WORTH_A_PILOT)
+        ):
             # A few rows get most of the way, so that few passes over all of them remain.
-            pilot = self.thinned(_PILOT_ROWS).descend(start, settings)
-            as_asked = watch is not None or settings.halving or not settings.max_iter
-            start = pilot.point if pilot.sound and not as_asked else start
-        response = self.data[self.tape.inputs :, :: max(1, size // _PILOT_ROWS)].prod(axis=0)
-        norm = math.sqrt(np.mean(response**2) * size)
-        descent = drive(self.triangle, start, self.bounds, settings, norm, watch)
-        descent.progress["doubt"] = pilot is None or pilot.progress["doubt"] or not descent.sound
+            pilot = self.thinned(min(size // 12 if compiled else size, _PILOT_ROWS))
+            first = pilot._in_compiled_loop(start, settings)
+            as_asked = watch is not None or settings.halving or settings.max_iter < _FEW_ITERATIONS
+            start, doubt = (
+                start if as_asked or not first.sound else first.point,
+                first.progress["doubt"],
+            )
+        if compiled:
+            descent = self._in_compiled_loop(start, settings)
+        else:
+            response = self.data[self.tape.inputs :, :: max(1, size // _PILOT_ROWS)].prod(axis=0)
+            norm = math.sqrt(np.mean(response**2) * size)
+            descent = drive(self.triangle, start, self.bounds, settings, norm, watch)
+            doubt = doubt or not descent.sound
+        if doubt:
+            descent.progress["doubt"] = True
         return descent
+
+    def _in_compiled_loop(self, start: Floats, settings: Settings) -> Descent:
+        points, progress = start[None].copy(), np.empty(1, PROGRESS)
+        roots, spans = np.empty((1, len(start), len(start))), _one_cell(self.data.shape[1], 0).spans
+        _kernels().minimise(
+            self.tape, self.data, spans, points, self.bounds[None], settings, progress, roots
+        )
+        return Descent(points[0], roots[0], progress[0])
 
     def descend_each(
         self,

@@ -29,4 +29,5 @@ def likely_frequencies(time: Floats, signal: Floats) -> Floats:
     peaks = 1 + np.flatnonzero((power[1:-1] >= power[:-2]) & (power[1:-1] > power[2:]))
     highest = peaks[np.argsort(-power[peaks], kind="stable")[:_PEAKS]] / _OVERSAMPLING
     favoured = highest.repeat(24 // np.arange(1, len(highest) + 1))
-    return np.concatenate([favoured, np.geomspace(0.1, min(cycles, 20), 32)]) * (2 * np.pi / span)
+    slow = np.geomspace(0.1, min(cycles, 20), 32)
+    return np.concatenate([favoured, slow]) * float(2 * np.pi / span)

@@ -115,7 +115,7 @@ class NonlinearModel:
     def solution(self, descent: Descent) -> Solution:
         """The coefficients of a descent, in the order of `names`."""
         places = self.layout.places
-        point, root = descent.point.take(places), descent.root.take(places, axis=0)
+        point, root = descent.point[places], descent.root.take(places, 0)
         return Solution(point, root, descent.rss, len(places))
 
     @property

@@ -158,6 +158,7 @@ def _ungrouped(right: Node, columns: tuple[str, ...]) -> tuple[Node, dict[str, s
     uses: dict[str, str | None] = {}
 
     def rule(node: Node) -> Node | None:
+        column: str | None
         match node:
             case Call("[", (Name() as parameter, Name(column) as group)):
                 if column not in columns:

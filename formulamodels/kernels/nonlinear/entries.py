@@ -33,6 +33,7 @@ _STATE = numba.types.NamedTuple([numba.from_dtype(PARAMETER)[::1], _MATRIX, _MAT
 _PROGRESS = numba.from_dtype(PROGRESS)[::1]
 _JOBS = (_TAPE, _MATRIX, _INTS, _MATRIX)
 _MOST_BINS = 256
+_ZERO: Any = np.int64(0)  # for a literal 0, Numba would compile the callee once more
 
 
 @entry((*_JOBS, _MATRIX))
@@ -73,7 +74,7 @@ def merge(triangles: Floats, columns: Ints, whole: Floats) -> None:
             for j in range(i, size):
                 row[columns[job, j]] = triangles[job, i, j]
             row[-1] = triangles[job, i, size]
-            rotate_in(row, np.int64(0), whole)
+            rotate_in(row, _ZERO, whole)
 
 
 @entry((_STATE, _PROGRESS, _SETTINGS, _MATRIX, _MATRIX))
@@ -81,7 +82,7 @@ def advance(
     state: State, progress: Any, settings: Settings, triangle: Floats, root: Floats
 ) -> None:
     """Take one turn of the iteration, for a caller that folds the rows itself."""
-    iteration.advance(state, progress[0], settings, np.int64(0), triangle, root)
+    iteration.advance(state, progress[0], settings, _ZERO, triangle, root)
 
 
 @entry((*_JOBS, _STACK, _SETTINGS, _PROGRESS, _STACK))

@@ -6,10 +6,8 @@ Whoever calls it does the fold, be that the compiled loop, threads, or a cluster
 import math
 from typing import Any
 
-from numba.extending import register_jitable
-
 from formulamodels.arrays import EPSILON, Floats
-from formulamodels.kernels.jit import kernel, pasted
+from formulamodels.kernels.jit import kernel, pasted, shared
 from formulamodels.kernels.nonlinear.interpreter import copy
 from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.kernels.nonlinear.step import (
@@ -33,7 +31,7 @@ _MOST_REJECTIONS = 40  # each at least halves the step
 _MEMORY = 0.7  # of the metric: it stops a parameter from running to where it has no effect
 
 
-@register_jitable
+@shared
 def begin(parameters: Any, progress: Any, start: Floats, bounds: Floats) -> None:
     """Make `start` the first trial point."""
     for j in range(len(start)):

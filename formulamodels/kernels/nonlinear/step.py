@@ -7,10 +7,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from formulamodels.arrays import Floats
-from formulamodels.kernels.jit import kernel, pasted
+from formulamodels.kernels.jit import kernel, pasted, shared
 from formulamodels.kernels.nonlinear.layout import PARAMETER
 from formulamodels.kernels.nonlinear.triangles import dot, forward_substitute, rotate_in
 
@@ -31,7 +30,7 @@ class State(NamedTuple):
     damped: Floats
 
 
-@register_jitable
+@shared
 def new_state(size: int) -> State:
     """Make room for an iteration over `size` parameters."""
     room = np.empty((2 * size + 3, size + 1))
