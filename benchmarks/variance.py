@@ -60,6 +60,9 @@ def nlme():
         ours, call = coef_of(fm.gls, FORMULA, frame, **options), f"gls({FORMULA}, d, {theirs})"
         yield against_r(f"gls, {task}", ours, "nlme::gls", call, frame, 10)
     frame = table(2000, "power")
+    ours = coef_of(fm.gls, FORMULA, frame, weights=fm.var_const_power("x"))
+    call = f"gls({FORMULA}, d, weights = varConstPower(form = ~x))"
+    yield against_r("gls, var_const_power(x)", ours, "nlme::gls", call, frame)
     ours = coef_of(fm.nls, CURVE, frame, START, weights=fm.var_power())
     call = f"gnls({CURVE}, d, start = c(a = 4, k = 0.2), weights = varPower())"
     yield against_r("nls, var_power()", ours, "nlme::gnls", call, frame)

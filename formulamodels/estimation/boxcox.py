@@ -37,7 +37,8 @@ class Powers:
         self.limit = float(_LARGEST_LOG / spread)
 
     def _left(self, values: Floats) -> Floats:
-        return np.subtract(values, np.dot(self.basis @ values, self.basis))
+        residuals: Floats = values - self.basis.dot(values).dot(self.basis)
+        return residuals
 
     def _transformed(self, lam: float) -> Floats:
         values = np.expm1(lam * self.logs) / lam if lam else self.logs
@@ -48,7 +49,7 @@ class Powers:
     def rss(self, lam: float) -> float:
         """The residual sum of squares."""
         residuals = self._left(self._transformed(lam))
-        return float(residuals @ residuals)
+        return float(residuals.dot(residuals))
 
     def loglik(self, lam: float) -> float:
         """The log-likelihood of the response itself."""
@@ -68,7 +69,7 @@ class Powers:
         """The power with the least `misfit`: by a grid that grows to hold it, then by Brent."""
         from scipy import optimize
 
-        grid = {lam: misfit(lam) for lam in np.linspace(-3, 3, 7) * min(1, self.limit / 3)}
+        grid = {lam: misfit(lam) for lam in (k * min(1, self.limit / 3) for k in range(-3, 4))}
         while (lam := min(grid, key=grid.__getitem__)) in (min(grid), max(grid)):
             if abs(2 * lam) > self.limit:
                 raise FitError(
@@ -80,16 +81,25 @@ class Powers:
         options: Any = {"xatol": 1e-8}
         return float(optimize.minimize_scalar(misfit, bounds=bounds, options=options).x)
 
-    def end(self, lam: float, drop: float, side: int) -> float:
+    def interval(self, lam: float, drop: float) -> Floats:
         """Where the log-likelihood is `drop` below that at `lam`; infinite if it never is."""
         from scipy import optimize
 
-        ceiling = self.rss(lam) * math.exp(2 * drop / len(self.logs))
-        near, step = lam, side / math.sqrt(self.logs @ self.logs)
-        while abs(far := near + step) <= self.limit:
-            if self.rss(far) > ceiling:
-                return float(
-                    optimize.brentq(lambda x: self.rss(x) - ceiling, near, far, xtol=1e-10)
-                )
-            near, step = far, 2 * step
-        return side * math.inf
+        least, allowed = np.float64(self.rss(lam)), math.sqrt(math.expm1(2 * drop / len(self.logs)))
+        known = {lam: -allowed}  # brentq asks again for the ends of its bracket
+
+        def beyond(x: float) -> float:
+            """Near a straight line in x, so that its root takes few steps."""
+            if x not in known:
+                known[x] = math.sqrt(max(self.rss(x) / least - 1, 0)) - allowed
+            return known[x]
+
+        def end(step: float) -> float:
+            near = lam
+            while abs(far := near + step) <= self.limit:
+                if beyond(far) > 0:
+                    return float(optimize.brentq(beyond, near, far, xtol=1e-9))
+                near, step = far, 2 * step
+            return step * math.inf
+
+        return np.array([end(side / math.sqrt(self.logs @ self.logs)) for side in (-2, 2)])

@@ -60,10 +60,8 @@ def boxcox(
     """
     check_choice("criterion", criterion, ["likelihood", "r2"])
     plain = lm(formula, snapshot(data), weights=weights, subset=subset, contrasts=contrasts)
-    problem, (left, right) = (
-        plain._problem,
-        (parse_formula(formula).left, parse_formula(formula).right),
-    )
+    problem, tree = plain._problem, parse_formula(formula)
+    left = tree.left
     assert left is not None
     if problem.reweighting is not None or plain._design.offsets:
         raise FormulaError("`boxcox` takes neither an offset nor a variance model. Leave it out.")
@@ -80,7 +78,7 @@ def boxcox(
     lam = float(f"{powers.best(powers.unexplained if criterion == 'r2' else powers.rss):.8g}")
     if powers.has_constant and not _LOST < lam * powers.centre < 100:
         left = Call("/", (left, Number(float(f"{math.exp(powers.centre):.0e}"))))
-    transformed = show_formula(Formula(Call("boxcox", (left, Number(lam))), right))
+    transformed = show_formula(Formula(Call("boxcox", (left, Number(lam))), tree.right))
     refit = functools.partial(lm, transformed, plain._recipe.source, **plain._recipe.options)
     return BoxCox(lam, criterion, powers, refit)
 

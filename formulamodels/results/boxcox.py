@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from formulamodels.plots.canvas import Target
 
+_ENDS = pd.Index(["lower", "upper"])
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BoxCox:
@@ -43,8 +45,9 @@ class BoxCox:
         if self.criterion != "likelihood":
             raise FitError('R squared gives no interval. Use criterion="likelihood".')
         drop = critical_t(level, math.inf) ** 2 / 2
-        ends = [self._powers.end(self.lam, drop, side) for side in (-1, 1)]
-        return pd.Series(ends, ["lower", "upper"], name="lam")
+        return pd.Series(
+            self._powers.interval(self.lam, drop), _ENDS.view(), name="lam", copy=False
+        )
 
     @property
     def profile(self) -> pd.DataFrame:

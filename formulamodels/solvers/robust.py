@@ -139,7 +139,7 @@ def resistant_moves(basis: Floats, residuals: Floats, scales: Scales) -> Floats:
         return np.linalg.solve(bends + ridge, ((weights * left) @ basis.T)[..., None])[..., 0]
 
     draws = np.random.default_rng(0).random((count, size))
-    chosen = 1.0 * (draws <= np.partition(draws, width - 1)[:, width - 1 : width])
+    chosen = (draws <= np.partition(draws, width - 1)[:, width - 1 : width]).astype(np.float64)
     chosen[0] = 1
     moves = fitted(chosen, residuals)
     left = residuals - moves @ basis

@@ -18,8 +18,8 @@ from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.solvers.nonlinear import Watcher
 
 _MOST_ROWS = 2000
-# The mean square of medians of five residuals, in scales, is 0.29 for noise and 1 for a misfit.
-_PATTERN = 0.6
+# Five residuals' squared median over their median square is 0.4 for noise, and 1 for a misfit.
+_PATTERN = 0.7
 
 
 def robust_fit(
@@ -80,8 +80,9 @@ def _is_convincing(problem: Problem, solution: Solution, scale: float) -> bool:
         return False
     roots = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
     spread = np.median(np.abs(response - np.median(response)) * roots)
-    residuals = (response - model.mean(solution.coef, problem.table)) * roots / scale
-    return bool(scale < spread and np.mean(_running_medians(problem, residuals, 5) ** 2) < _PATTERN)
+    residuals = (response - model.mean(solution.coef, problem.table)) * roots
+    shared, whole = _running_medians(problem, np.array([residuals, residuals**2]), 5)
+    return bool(scale < spread and shared @ shared < _PATTERN * whole.sum())
 
 
 def _running_medians(problem: Problem, values: Floats, count: int) -> Floats:
@@ -91,8 +92,8 @@ def _running_medians(problem: Problem, values: Floats, count: int) -> Floats:
     columns = [problem.table.columns[name] for name in problem.model.variables]
     # Ranks make the columns alike, and keep the rows of a factor's level together.
     ranks = [
-        c.codes * len(values) if isinstance(c, Factor) else np.searchsorted(np.sort(c), c)
+        c.codes * len(values) if isinstance(c, Factor) else c.argsort(kind="stable").argsort()
         for c in columns
     ]
     points = np.column_stack(ranks)
-    return np.sort(values[KDTree(points).query(points, count)[1]])[:, count // 2]
+    return np.sort(values[..., KDTree(points).query(points, count)[1]])[..., count // 2]

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import columns_of, finite, freeze
-from formulamodels.data.factor import Factor, as_groups
+from formulamodels.data.grouping import group_rows
 from formulamodels.data.sample import Weights, row_expression
 from formulamodels.data.source import Source
 from formulamodels.data.table import Table
@@ -106,11 +106,11 @@ class Correlation:
         return Autoregression(order, kinds, np.asarray(gaps) / unit, counts, unit, signed)
 
     def _steps(self, table: Table) -> tuple[Ints | None, Floats]:
-        times, order = self._times(table), None
+        groups = None if self.by is None else _keys(table.source, self.by)
+        times, order = self._times(table, groups), None
         steps = np.diff(times)
-        if self.by is not None:
-            column = table.columns[self.by]
-            groups = as_groups(self.by, column).codes if isinstance(column, Factor) else column
+        if groups is not None:
+            groups = groups if table.is_whole() else groups[table.positions]
             starts = groups[1:] != groups[:-1]
             if (groups[1:] < groups[:-1]).any() or ((steps < 0) & ~starts).any():
                 order = np.lexsort([times, groups])
@@ -128,15 +128,19 @@ class Correlation:
             )
         return order, steps
 
-    def _times(self, table: Table) -> Floats:
+    def _times(self, table: Table, groups: Ints | None) -> Floats:
         """By default a row's place in its group, counting those that were left out."""
-        source = table.source
         if self.time is not None:
-            return finite(freeze(row_expression(self.time, source), table), table)
-        if self.by is None:
+            return finite(freeze(row_expression(self.time, table.source), table), table)
+        if groups is None:
             return table.positions.astype(np.float64)
-        column = table.columns[self.by] if table.is_whole() else source.column(self.by)
-        groups = column.codes if isinstance(column, Factor) else column
         places = np.empty(len(groups))
         places[np.argsort(groups, kind="stable")] = np.arange(len(groups))
         return places[table.positions]
+
+
+def _keys(source: Source, name: str) -> Ints:
+    """A number for each row's group. Whole numbers serve as they are, which saves a sort."""
+    values = source.array(name)
+    is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu"
+    return np.asarray(values) if is_plain else group_rows(source, [name])[0]

@@ -81,8 +81,8 @@ class Covariance:
             if problem.nobs < len(table):
                 raise DataError("Correlated rows cannot have zero weight. Use `subset=` instead.")
             problem = replace(problem, whitening=self.correlation.learn(table))
-        length = np.linalg.norm(problem.response) if problem.weights is None else 0
-        if problem.nobs <= solution.rank + learnt.count or solution.rss <= (1e-14 * length) ** 2:
+        squares = problem.response @ problem.response if problem.weights is None else 0
+        if problem.nobs <= solution.rank + learnt.count or solution.rss <= 1e-28 * squares:
             raise DataError(
                 "The fit is exact, or leaves too few residuals to estimate how the errors vary. "
                 "Add rows, or leave out the variance model and the correlation."
@@ -135,12 +135,15 @@ def _maximised(
     columns = tangent(problem, solution)
     columns[-1] /= 1.0 if problem.known_sd else math.sqrt(solution.rss)
     if variance is not None:
-        curve = variance.curve(table)
-        starts = _starts(variance, table, columns) if scheme.is_new else [variance.theta]
+        curve, starts = variance.curve(table), [variance.theta]
+        if scheme.is_new and len(table) > 4 * _PILOT_ROWS:
+            starts = [_pilot(variance, table, columns)]
+        elif scheme.is_new:
+            starts = variance.starts(curve, columns[-1])
     elif problem.weights is not None:
         columns *= np.sqrt(problem.weights.values)
-    is_regular = series is None and isinstance(variance, LogLinear)
-    criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd, is_regular)
+    is_simple = isinstance(variance, LogLinear)
+    criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd, is_simple)
     starts = [np.append(start, series.theta) for start in starts] if series else starts
     point, settled = criterion.best(starts, roughly=not is_direct)
     if point.value == math.inf and problem.weights is not None:
@@ -153,14 +156,12 @@ def _maximised(
     return problem, settled
 
 
-def _starts(variance: Parametric, table: Table, columns: Floats) -> list[Floats]:
-    """First estimates. Of many rows a few get most of the way, so that few passes remain."""
-    if len(table) <= 4 * _PILOT_ROWS:
-        return variance.starts(table, columns[-1])
+def _pilot(variance: Parametric, table: Table, columns: Floats) -> Floats:
+    """A few rows get most of the way, so that few passes over all of them remain."""
     rows = np.sort(np.random.default_rng(0).integers(len(table), size=_PILOT_ROWS))
-    table, columns = table.take(rows), columns.take(rows, axis=1)
-    criterion = Criterion(columns, variance.curve(table), None, False, False)
-    return [criterion.best(variance.starts(table, columns[-1]), roughly=True)[0].theta]
+    curve, columns = variance.curve(table.take(rows)), columns.take(rows, axis=1)
+    criterion = Criterion(columns, curve, is_log_linear=isinstance(variance, LogLinear))
+    return criterion.best(variance.starts(curve, columns[-1]), roughly=True)[0].theta
 
 
 def _weighted(

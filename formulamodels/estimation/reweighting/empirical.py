@@ -18,11 +18,12 @@ from formulamodels.design.spec import learn_design
 from formulamodels.errors import DataError, listing, warn
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem
-from formulamodels.estimation.reweighting.loop import Progress, tolerance
+from formulamodels.estimation.reweighting.loop import Progress, directions, tangent, tolerance
 from formulamodels.estimation.reweighting.variance import FITTED, VarianceModel, fitted_header
 from formulamodels.formula.tree import Name
 
 FEW_REPLICATES = 5
+_STEPS = 4  # of the Gamma regression, before the residuals are renewed
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,11 @@ class Replicates(VarianceModel):
                 f"With as few as {fewest} replicates at a value of `{self.text}`, their SDs are "
                 "so uncertain that intervals come out too narrow. fm.var_power() pools them."
             )
-        return replace(self, levels=groups[[0]])
+        return replace(self, levels=groups[[0]], names=groups.labels)
 
     def revised(self, problem: Problem, table: Table) -> tuple[Self, Progress]:
         """The SDs, which do not depend on the fit."""
-        assert self.levels is not None
-        codes, labels = self._codes(table), np.array(self.levels.labels)
+        codes, labels = self._codes(table), np.array(self.names)
         counts = np.bincount(codes, minlength=len(labels))
         means = np.bincount(codes, problem.response, len(labels)) / counts
         squares = np.bincount(codes, (problem.response - means[codes]) ** 2, len(labels))
@@ -74,17 +74,6 @@ class Replicates(VarianceModel):
                 f"{error} Only those have replicates: give `sd=`, or fit with fm.var_power()."
             ) from None
 
-    @property
-    def coef(self) -> dict[str, float]:
-        """The estimates, by name."""
-        assert self.levels is not None
-        return dict(zip(self.levels.labels, self.theta, strict=True))
-
-    @property
-    def count(self) -> int:
-        """How many parameters it adds to sigma."""
-        return len(self.theta) - 1
-
 
 @dataclass(frozen=True)
 class Regression(VarianceModel):
@@ -110,10 +99,10 @@ class Regression(VarianceModel):
     def learn(self, table: Table) -> Self:
         """Freeze it on the rows of a fit."""
         model = LinearModel(learn_design(self._plan(table.source), table, None))
-        return replace(self, model=model, theta=np.zeros(len(model.names)))
+        return replace(self, model=model, names=model.names, theta=np.zeros(len(model.names)))
 
     def revised(self, problem: Problem, table: Table) -> tuple[Self, Progress]:
-        """One step of a Gamma regression with the identity link, halved until it gains.
+        """A Gamma regression with the identity link.
 
         Plain least squares would give negative SDs, and often never settle.
         """
@@ -124,16 +113,12 @@ class Regression(VarianceModel):
         if not sds.min() > 0:
             theta = Problem(model, table, None, np.full(len(sizes), sizes.mean())).solve().coef
             sds = np.exp(replace(self, theta=theta).log_sd(table))
-        target = Problem(model, table, None, sizes, Weights(sds**-2)).solve().coef
-        change, share = model.mean(target, table) / sds - 1, 1.0
-        settled = np.linalg.norm(change) < tolerance(len(sds))
-        while not settled and share > 1e-9:
-            step = share * change
-            if step.min() > -0.9 and np.sum(np.log1p(step) - sizes / sds * step / (1 + step)) < 0:
-                break
-            share /= 2
-        revised = replace(self, theta=target - (1 - share) * (target - np.nan_to_num(theta)))
-        return revised, Progress.SETTLED if settled or share <= 1e-9 else Progress.MOVING
+        regression = Problem(model, table, None, sizes, Weights(sds**-2))
+        solved = regression.solve()
+        move, progress = _gamma_steps(tangent(regression, solved)[:-1], sizes, sds)
+        # An aliased coefficient stays NaN.
+        theta = np.nan_to_num(theta) + directions(solved) @ move + 0 * solved.coef
+        return replace(self, theta=theta), progress
 
     def log_sd(self, table: Table) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
@@ -146,13 +131,19 @@ class Regression(VarianceModel):
             )
         return np.log(sds)
 
-    @property
-    def coef(self) -> dict[str, float]:
-        """The estimates, by name."""
-        assert self.model is not None
-        return dict(zip(self.model.names, self.theta, strict=True))
 
-    @property
-    def count(self) -> int:
-        """How many parameters it adds to sigma."""
-        return int(np.isfinite(self.theta).sum()) - 1
+def _gamma_steps(basis: Floats, sizes: Floats, sds: Floats) -> tuple[Floats, Progress]:
+    """Move the SDs along `basis` by Fisher's scoring, halving each step until it gains."""
+    move = np.zeros(len(basis))
+    for count in range(_STEPS):
+        slopes, ratios = basis / sds, sizes / sds
+        step = np.linalg.lstsq(slopes @ slopes.T, slopes @ (ratios - 1), rcond=None)[0]
+        change = step @ slopes
+        while change @ change >= tolerance(len(sds)) ** 2:
+            if change.min() > -0.9 and np.log1p(change).sum() < ratios @ (change / (1 + change)):
+                break
+            step, change = step / 2, change / 2
+        else:
+            return move + step, Progress.MOVING if count else Progress.SETTLED
+        move, sds = move + step, sds * (1 + change)
+    return move, Progress.MOVING

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -44,31 +43,29 @@ class Criterion:
 
     `columns` span the plane, and end with the residuals. That is exact for a linear model, and
     has the right gradient for a nonlinear one. The parameters are those of `curve`, and then that
-    of the correlation in `series`. Without a `curve`, `products` stands in for the columns. It
-    `is_regular` if it has one parameter, on which all rows bear, and in which the log SDs are
-    linear: the error that a step leaves is then known.
+    of the correlation in `series`. Without a `curve`, `products` stands in for the columns.
+    The `curve` `is_log_linear` if the log SDs are in proportion to one parameter.
     """
 
     columns: Floats
     curve: Curve | None
-    series: Autoregression | None
-    restricted: bool
-    known_sd: bool
-    is_regular: bool = False
+    series: Autoregression | None = None
+    restricted: bool = False
+    known_sd: bool = False
+    is_log_linear: bool = False
     products: Products | None = None
 
     def at(self, theta: Floats) -> Point:
         """The value and its derivatives. It is infinite where they cannot be worked out."""
         count, (width, size) = len(theta) - (self.series is not None), self.columns.shape
-        slopes, roots = self.columns[:0], None
-        gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
+        slopes, roots, slices = self.columns[:0], None, row_slices(size, 4 * width)
         if self.curve is not None:
             log_sd, slopes = self.curve(theta[:count])
             # With sigma profiled out, a common factor changes nothing, and the Jacobian is then 1.
             roots = np.exp(np.subtract(log_sd.sum() / size, log_sd, out=log_sd), out=log_sd)
         if self.series is None:
             assert roots is not None
-            blocks = ((self.columns[:, rows] * roots[rows]).T for rows in self._slices)
+            blocks = ((self.columns[:, rows] * roots[rows]).T for rows in slices)
             value, root = self._profiled(cross_product(blocks, width))
             gradient, hessian = self._by_sd(roots, root, slopes)
         else:
@@ -78,6 +75,7 @@ class Criterion:
             (below, _), (value, root), (above, _) = (
                 self._profiled(products(each), each.log_determinant) for each in nearby
             )
+            gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
             gradient[-1] = (above - below) / (2 * _NUDGE)
             hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
             if count:
@@ -87,16 +85,12 @@ class Criterion:
         value = value if math.isfinite(value + gradient.sum()) else math.inf
         return Point(theta, value, gradient, hessian, slopes)
 
-    @functools.cached_property
-    def _slices(self) -> list[slice]:
-        return row_slices(self.columns.shape[1], 4 * len(self.columns))
-
     def _by_sd(self, roots: Floats, root: Floats, slopes: Floats) -> tuple[Floats, Floats]:
         """The gradient and Hessian by the parameters of the SDs, for independent errors."""
         first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
         size, third = len(roots), 0.0
         means = slopes.sum(axis=1, keepdims=True) / size
-        for rows in self._slices:
+        for rows in row_slices(size, 4 * len(root)):
             parts, centred = root.T @ self.columns[:, rows], slopes[:, rows] - means
             # A row's squared standardised residual, and under REML its leverage too.
             shares = centred * (np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2)
@@ -104,18 +98,17 @@ class Criterion:
             second += np.dot(shares, centred.T)
             third += np.dot(shares[0] * centred[0], centred[0])
         hessian = 2 * (second - first * first[:, None] / size)
-        if self.is_regular:
+        if self.is_log_linear:
             # Halley's step, which takes the curvature halfway along, from the third derivative.
-            change = (
-                2 * first[0] * (3 * first[0] * second[0, 0] / size - third) / hessian[0, 0] ** 2
-            )
+            pull, bend = float(first[0]), hessian[0, 0]
+            change = 2 * pull * (3 * pull * second[0, 0] / size - third) / bend**2
             hessian *= 1 + min(max(change, -0.3), 0.3)
         return -first, hessian
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
         """The value, and a root of twice its derivative by the cross-product."""
         triangle, failed = lapack.dpotrf(product)
-        if failed or not np.isfinite(product).all():
+        if failed:
             return math.inf, product
         inverse, logs = lapack.dtrtri(triangle)[0], np.log(triangle.diagonal())
         count = self.columns.shape[1] - self.restricted * (len(product) - 1)
@@ -136,17 +129,14 @@ class Criterion:
         If the columns are about to change anyway, it may be enough to get there `roughly`.
         """
         point, size = self.at(theta), self.columns.shape[1]
-        if point.value == math.inf:
-            return point, False
-        inverse, enough, travelled, last = _inverse(point.hessian), tolerance(size), 0.0, 0.0
-        for _ in range(_MAX_STEPS):
-            step = -np.dot(inverse, point.gradient)
-            distance = math.sqrt(abs(np.dot(step, point.gradient)))  # in standard errors
-            # This step should gain on the last one as much as that did on the one before.
-            left = distance * (min(1.0, 10 * distance / last) if last else 1.0)
-            if self.is_regular:
-                left = distance * (4 * distance**2 / size + 4 * len(self.columns) / size)
-            if left < (max(_ROUGH, 30 * enough) if roughly and self.is_regular else enough):
+        hessian, enough, travelled = point.hessian, tolerance(size), 0.0
+        for _ in range(_MAX_STEPS * (point.value < math.inf)):
+            step = self._step(hessian, point.gradient)
+            left = distance = math.sqrt(abs(np.dot(step, point.gradient)))  # in standard errors
+            if is_regular := self.is_log_linear and self.series is None:
+                # All rows bear on one parameter, so the error that the step leaves is known.
+                left *= 4 * (distance**2 + len(self.columns)) / size
+            if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
             reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
             share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
@@ -157,15 +147,27 @@ class Criterion:
                     return point, True
             if point.value - new.value < _FLAT and np.abs(step).max() > 0.01:
                 return new, True  # a parameter is running to a limit, which is as good as reached
-            change = new.gradient - point.gradient
-            is_far = distance > math.sqrt(20 / size) or (
-                self.is_regular and size > 100 * len(self.columns)
-            )
-            inverse = _inverse(new.hessian) if is_far else _updated(inverse, share * step, change)
-            point, travelled, last = new, travelled + share * reach, distance
+            is_far = distance > math.sqrt(20 / size) or (share == 1 and np.abs(step).max() > 1)
+            if is_far or self.curve is None or (is_regular and size > 100 * len(self.columns)):
+                hessian = new.hessian
+            else:
+                hessian = _updated(hessian, share * step, new.gradient - point.gradient)
+            point, travelled = new, travelled + share * reach
             if travelled > _FURTHEST and _spread(point, point.theta - theta) > _FURTHEST:
                 break
         return point, False
+
+    def _step(self, hessian: Floats, gradient: Floats) -> Floats:
+        """Newton's step, kept short in a parameter that has almost ceased to matter.
+
+        The constant of `var_const_power` would otherwise leap, and hold back the power.
+        """
+        if self.is_log_linear and hessian.size == 1 and hessian[0, 0] > 0:
+            return -gradient / float(hessian[0, 0])
+        diagonal = np.abs(hessian.diagonal())
+        damping = 1e-8 * diagonal + (diagonal == 0)
+        damping += 0 if self.is_log_linear else np.abs(gradient) / _LONGEST_STEP
+        return np.asarray(lapack.dgesv(hessian + np.diag(damping), -gradient)[2])
 
 
 def _spread(point: Point, step: Floats) -> float:
@@ -174,17 +176,10 @@ def _spread(point: Point, step: Floats) -> float:
     return float(changes.max() - changes.min())
 
 
-def _inverse(hessian: Floats) -> Floats:
-    """Invert a Hessian, made a little larger in case it is singular."""
-    if hessian.size == 1 and hessian[0, 0] > 0:
-        return 1 / hessian
-    diagonal = np.abs(hessian.diagonal())
-    return np.linalg.inv(hessian + np.diag(np.where(diagonal > 0, 1e-8 * diagonal, 1)))
-
-
-def _updated(inverse: Floats, step: Floats, change: Floats) -> Floats:
-    """The BFGS update of an inverse Hessian. Where the criterion bends down, stride out."""
+def _updated(hessian: Floats, step: Floats, change: Floats) -> Floats:
+    """The BFGS update of a Hessian. Where the criterion bends down, stride out."""
     if not (bend := step @ change) > 0:
-        return 2 * inverse
-    left = np.eye(len(step)) - np.outer(step, change / bend)
-    return np.asarray(left @ inverse @ left.T + np.outer(step, step / bend))
+        return hessian / 2
+    expected = hessian @ step
+    gained, lost = np.outer(change, change / bend), np.outer(expected, expected / (step @ expected))
+    return hessian + gained - lost

@@ -6,6 +6,7 @@ import enum
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -99,7 +100,7 @@ def some_rows(problem: Problem, rows: Ints) -> Problem:
 def directions(solution: Solution) -> Floats:
     """The moves of the coefficients that shift the weighted fit by orthonormal vectors."""
     root = solution.root
-    if math.isnan(root.sum()):
+    if root.shape[0] != root.shape[1] or math.isnan(root.sum()):
         root = np.where(np.isnan(root), 0, root)
         return root[:, root.any(axis=0)]
     return root
@@ -109,11 +110,12 @@ def tangent(problem: Problem, solution: Solution) -> Floats:
     """The model's slope along each of `directions`, one in each row, and last the residuals."""
     model, table, moves = problem.model, problem.table, directions(solution)
     check_cells(len(table), moves.shape[1])
-    columns, used = np.empty((moves.shape[1] + 1, len(table))), moves.any(axis=1)
+    columns = np.empty((moves.shape[1] + 1, len(table)))
+    slices = row_slices(len(table), 4 * len(moves))
+    used: Any = slice(None) if moves is solution.root else moves.any(axis=1)
     # A linear model's value comes with its slopes, in the same product.
     is_linear = isinstance(model, LinearModel) and not model.design.offsets
     moves = np.concatenate([moves.T, solution.coef[None]]) if is_linear else moves.T
-    slices, used = row_slices(len(table), 4 * len(used)), slice(None) if used.all() else used
     for rows in slices:
         slopes = model.gradient(solution.coef, table.take(rows) if len(slices) > 1 else table).T
         np.matmul(moves[:, used], slopes[used], out=columns[: len(moves), rows])

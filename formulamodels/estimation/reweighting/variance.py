@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -36,6 +36,10 @@ class VarianceModel:
 
     text: str
     theta: Floats = field(default_factory=lambda: np.empty(0), repr=False, kw_only=True)
+    names: Sequence[str] = field(default=(), repr=False, kw_only=True)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it is immutable
 
     def columns(self, source: Source) -> list[str]:
         """The columns that it reads, among which `.fitted` may be."""
@@ -57,23 +61,27 @@ class VarianceModel:
     @property
     def coef(self) -> dict[str, float]:
         """The estimates, by name."""
-        raise NotImplementedError
+        return dict(zip(self.names, self.theta, strict=True))
+
+    @property
+    def count(self) -> int:
+        """How many parameters it adds to sigma."""
+        return int(np.isfinite(self.theta).sum()) - 1
+
+
+class Parametric(VarianceModel):
+    """A variance model whose parameters `theta` are estimated by likelihood."""
 
     @property
     def count(self) -> int:
         """How many parameters it adds to sigma."""
         return len(self.theta)
 
-
-@dataclass(frozen=True)
-class Parametric(VarianceModel):
-    """A variance model whose parameters `theta` are estimated by likelihood."""
-
     def curve(self, table: Table) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
         raise NotImplementedError
 
-    def starts(self, table: Table, residuals: Floats) -> list[Floats]:
+    def starts(self, curve: Curve, residuals: Floats) -> list[Floats]:
         """Where to look for the first estimate."""
         return [self.theta]
 
@@ -99,7 +107,7 @@ class OfCovariate(Parametric):
         """Freeze it on the rows of a fit."""
         node = freeze(row_expression(self.text, fitted_header(table.source)), table)
         values, count = finite(node, table), len(self.own) - (self.power is not None)
-        if count and np.ptp(values) <= 1e-13 * abs(values[0]):
+        if count and values.max() - values.min() <= 1e-13 * abs(values[0]):
             raise DataError(
                 f"`{self.text}` is the same in every row, so the SD cannot be seen to follow it. "
                 "Give the variance model a column that varies."
@@ -120,9 +128,9 @@ class LogLinear(OfCovariate):
         """Its value in each row."""
         return finite(self.node, table)
 
-    def starts(self, table: Table, residuals: Floats) -> list[Floats]:
+    def starts(self, curve: Curve, residuals: Floats) -> list[Floats]:
         """The slope of the log residuals (Harvey, 1976), within a standard error or two."""
-        values, squares = self.covariate(table), residuals**2
+        values, squares = curve(self.theta)[1][0], residuals**2
         values = values - values.sum() / len(values)
         logs = np.log(squares + 1e-6 * squares.sum() / len(squares))
         slope = values @ logs / (2 * values @ values)
@@ -178,7 +186,7 @@ class ConstPower(OfCovariate):
         learnt = super().learn(table)
         return replace(learnt, unit=float(np.abs(evaluate(learnt.node, table)).mean()))
 
-    def starts(self, table: Table, residuals: Floats) -> list[Floats]:
+    def starts(self, curve: Curve, residuals: Floats) -> list[Floats]:
         """The likelihood can have a peak for a rising SD, and another for a falling one."""
         return list(np.array([[0.0, 1.0], [-3.0, 0.5], [0.0, -1.0]])[:, : self.count])
 
@@ -245,7 +253,7 @@ class ByGroup(Parametric):
 
 def with_fitted(table: Table, fitted: Floats) -> Table:
     """The table that a variance model reads."""
-    return replace(table, columns={**table.columns, FITTED: fitted})
+    return Table(table.source, {**table.columns, FITTED: fitted}, table.kept)
 
 
 def fitted_header(source: Source) -> Source:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -53,9 +53,7 @@ class Autoregression:
 
     def at(self, theta: float) -> Autoregression:
         """The same rows with another correlation."""
-        return Autoregression(
-            self.order, self.kinds, self.gaps, self.counts, self.unit, self.signed, theta
-        )
+        return replace(self, theta=theta)
 
     def _across(self, gaps: Floats) -> Floats:
         """The correlation of errors that are so many units apart."""
