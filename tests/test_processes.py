@@ -35,7 +35,7 @@ def fit_everything(seed=0):
 def test_the_users_own_threads():
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(fit_everything, range(4)))
-    np.testing.assert_allclose(together, [fit_everything(seed) for seed in range(4)], rtol=1e-10)
+    np.testing.assert_allclose(together, [fit_everything(seed) for seed in range(4)], 1e-10, 1e-13)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

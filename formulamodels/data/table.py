@@ -115,4 +115,5 @@ def _is_clean(column: Column) -> bool:
 def _numeric_levels(name: str, factor: Factor) -> Floats:
     """Read a categorical or text column of numbers, where the fit had plain numbers."""
     is_logical = all(isinstance(level, bool) for level in factor.levels)
-    return as_numbers(name, Factor(factor.codes, factor.levels, declared=is_logical))
+    levels = factor.levels if is_logical else tuple(map(str, factor.levels))
+    return as_numbers(name, Factor(factor.codes, levels, declared=is_logical))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -106,6 +106,13 @@ class Problem:
     def solve(self, start: Floats | None = None) -> Solution:
         """Minimise the weighted sum of squares."""
         return self.model.solve(self, start)
+
+    def take(self, rows: slice | Ints) -> Problem:
+        """The problem on some of its rows, if their errors are independent."""
+        weights = self.weights and replace(self.weights, values=self.weights.values[rows])
+        return replace(
+            self, table=self.table.take(rows), response=self.response[rows], weights=weights
+        )
 
     def blocks(self, make: BlockMaker, width: int) -> Iterator[Floats]:
         """Yield the blocks that `make` gives, rescaled so that their errors are alike."""

@@ -48,19 +48,16 @@ def _reweighting_each(
     problem: Problem, solution: Solution, responses: Floats | None, counts: Floats | None
 ) -> Floats:
     """Estimate the weights anew each time. A row that is drawn twice is two rows to them."""
-    scheme, weights = problem.reweighting, problem.weights
+    scheme = problem.reweighting
     assert scheme is not None
 
     def refit(draw: Floats, start: Floats) -> Solution:
-        varied = replace(problem, response=draw)
-        if counts is not None:
-            rows = np.repeat(np.arange(len(draw)), draw.astype(np.int64))
-            drawn = weights and replace(weights, values=weights.values[rows])
-            table, response = problem.table.take(rows), problem.response[rows]
-            varied = replace(problem, table=table, response=response, weights=drawn)
-        return scheme.refit(
-            varied, solution if isinstance(scheme, Robust) else varied.solve(start)
-        )[1]
+        if counts is None:
+            varied = replace(problem, response=draw)
+        else:
+            varied = problem.take(np.repeat(np.arange(len(draw)), draw.astype(np.int64)))
+        first = solution if isinstance(scheme, Robust) else varied.solve(start)
+        return scheme.refit(varied, first)[1]
 
     draws = responses if counts is None else counts
     assert draws is not None

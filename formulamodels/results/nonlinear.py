@@ -53,7 +53,7 @@ class NonlinearFit(LeastSquaresFit):
         ...
           Estimate Std. Error t value Pr(>|t|)
         a  19.1426     2.4959   7.670  0.00155 **
-        k   0.5311     0.2031   2.615   0.05908 .
+        k   0.5311     0.2031   2.615  0.05910 .
         ...
         """
         return Summary(

@@ -26,7 +26,11 @@ class _Printer(LatexPrinter):  # type: ignore[misc]
         )
 
     def _print_Float(self, number: Any) -> str:
-        return str(super()._print_Float(number.evalf(DIGITS + 1)))
+        return str(super()._print_Float(number.evalf(DIGITS + 1) or number))
+
+    def _print_Piecewise(self, cases: Any, exp: str | None = None) -> str:
+        text = str(super()._print_Piecewise(cases))
+        return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
 
 
 def typeset(equation: Any) -> str:

@@ -40,6 +40,7 @@ PRECISE = {
     "pmax": max,
     "boxcox": lambda z, power: mp.expm1(power * mp.log(z)) / power if power else mp.log(z),
 }
+SINGULAR = {"^", "sqrt", "asin", "acos", "acosh", "atan2", "boxcox"}  # at 0 or 1
 BINARY = ["atan2", "pmin", "pmax", "boxcox"]
 UNARY = [name for name in ROWWISE if name.isalnum() and name not in [*BINARY, "ifelse"]]
 
@@ -48,6 +49,8 @@ def precise(node, values):
     if not isinstance(node, Call):
         return mp.mpf(values[node.name] if isinstance(node, Name) else node.value)
     arguments = [precise(argument, values) for argument in node.arguments]
+    if node.function in SINGULAR and abs(arguments[0]) in (0, 1):
+        raise ValueError("a point such as sqrt(a - a), where a part has no derivative")
     result = (PRECISE.get(node.function) or getattr(mp, node.function))(*arguments)
     if not isinstance(result, mp.mpf) or not abs(result) < 1e4:
         raise ValueError("complex, or so large that rounding error swamps what follows")

@@ -114,13 +114,18 @@ def _model(
     settings: Settings,
 ) -> NonlinearModel:
     table = sample.table
-    levels = {name: as_groups(name, table.columns[name])[:0] for name in roles.groups.values()}
+    levels = {
+        name: as_groups(name, table.columns[name], MAX_COEFFICIENTS)[:0]
+        for name in roles.groups.values()
+    }
     held = {n: _number("fixed", n, value) for n, value in _by_level("fixed", fixed, roles, levels)}
     layout = _layout(roles, levels, held) if levels else _plain_model(roles, settings).layout
     ends = dict.fromkeys([*layout.labels, *held], (-math.inf, math.inf))
     for label, pair in _by_level("bounds", bounds, roles, levels):
         if label not in ends:
-            raise FormulaError(f"`{label}` in `bounds` is no parameter.{suggestion(label, ends)}")
+            raise FormulaError(
+                f"`{label}` in `bounds` is no parameter.{suggestion(str(label), ends)}"
+            )
         ends[label] = _range(label, pair)
     for label, value in held.items():
         if label not in layout.labels and label != base_name(label):

@@ -16,6 +16,7 @@ from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.tree import Call, Formula, Name, Node, Text, names_in, rewrite, walk
 from formulamodels.symbolic.tape import Program, compile_model
 
+MAX_LENGTH = 50_000
 MAX_PARAMETERS = 200  # as written; those by group may make up to `MAX_COEFFICIENTS`
 
 Functions = tuple[tuple[str, str], ...]
@@ -58,22 +59,20 @@ def assign_roles(
             formula, own, tuple(filter(source.positions.__contains__, names)), declared, fixed
         )
     except _NoColumn as absent:
-        (use,) = absent.args
-        raise use.place.error(
-            f"{source.absent(use.name)} The left side takes no parameter."
-        ) from None
+        use, why = absent.args
+        raise use.place.error(f"{source.absent(use.name)} {why}") from None
     if roles.guessed or not roles.variables:
         _check_guesses(roles, source)
     return roles
 
 
 class _NoColumn(Exception):
-    """A name on the left side is no column. The cache of roles knows no header to show."""
+    """A name that must be a column is none. The cache of roles knows no header to show."""
 
 
 def base_name(name: str) -> str:
     """The parameter that a coefficient belongs to: `Vm` for `Vm[treated]`."""
-    return name.partition("[")[0] if name[-1:] == "]" else name
+    return name.partition("[")[0] if str(name)[-1:] == "]" else name
 
 
 def own_functions(functions: Mapping[str, str] | None) -> Functions:
@@ -90,6 +89,10 @@ def own_functions(functions: Mapping[str, str] | None) -> Functions:
 @functools.lru_cache(maxsize=256)
 def outline(formula: str, functions: Functions) -> tuple[Formula, dict[str, Name]]:
     """The expanded formula, and its names in the order in which they were written."""
+    if len(formula) > MAX_LENGTH:
+        raise FormulaError(
+            f"A nonlinear formula has at most {MAX_LENGTH:,} characters. Shorten it."
+        )
     written, own = parse_formula(formula), dict(functions)
     left = None if written.left is None else expand(written.left, own)
     right = expand(written.right, own)
@@ -117,7 +120,7 @@ def _roles(
     left = None if expanded.left is None else with_pi(expanded.left, taken)
     for name, use in names_in(left).items():
         if name not in taken:
-            raise _NoColumn(use)
+            raise _NoColumn(use, "The left side takes no parameter.")
         if name in declared or name in fixed:
             raise use.place.error(
                 "A parameter cannot stand on the left side: the fit would shrink the response "
@@ -162,7 +165,11 @@ def _ungrouped(right: Node, columns: tuple[str, ...]) -> tuple[Node, dict[str, s
         match node:
             case Call("[", (Name() as parameter, Name(column) as group)):
                 if column not in columns:
-                    raise group.place.error(f"The data has no column `{column}` to group by.")
+                    raise _NoColumn(group, "Square brackets hold the column to group by.")
+            case Call(_, (Name() as label, Text()) | (Text(), Name() as label)):
+                if label.name not in columns:
+                    raise _NoColumn(label, "A comparison with a string needs a column.")
+                return None
             case Name() as parameter:
                 column = None
             case _:
