@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -151,22 +152,37 @@ def as_term(name: str, column: Column) -> Column:
     return as_groups(name, column)
 
 
-def as_groups(name: str, column: Column) -> Factor:
-    """Read a column where only labels make sense, and refuse ones that look like slips."""
+def as_groups(name: str, column: Column, most: float = math.inf) -> Factor:
+    """Read a column where only labels make sense, and refuse ones that look like slips.
+
+    More than `most` levels are neither sorted nor checked, since the caller is to refuse them.
+    """
     if not isinstance(column, Factor):
         return as_factor(column)
+    if len(column.levels) > most:
+        return column
     column = _in_order(column)
     if not column.declared:
         seen: dict[str, list[str]] = {}
         for label in column.labels:
-            seen.setdefault(" ".join(label.casefold().split()), []).append(label)
+            seen.setdefault(_appearance(label), []).append(label)
         if alike := [label for group in seen.values() if len(group) > 1 for label in group]:
+            is_plain = all(unicodedata.is_normalized("NFKC", label) for label in alike)
             raise DataError(
-                f"`{name}` has levels that differ only in case or spaces: "
-                f"{listing(map(repr, alike))}. Make them the same, or keep them apart with a "
-                f"categorical column or factor({name})."
+                f"`{name}` has levels that differ only in "
+                f"{'case or spaces' if is_plain else 'how their letters are encoded'}: "
+                f"{listing(map(repr if is_plain else ascii, alike))}. Make them the same, or keep "
+                f"them apart with a categorical column or factor({name})."
             )
     return column
+
+
+def _appearance(label: str) -> str:
+    """A label without its case, spare spaces, unseen characters and ways to encode a letter."""
+    if not (label.isascii() and label.isprintable()):
+        letters = unicodedata.normalize("NFKC", label)
+        label = "".join(each for each in letters if each.isprintable() or each.isspace())
+    return " ".join(label.casefold().split())
 
 
 def all_numerals(factor: Factor) -> bool:

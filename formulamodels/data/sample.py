@@ -100,6 +100,7 @@ def checked_weights(values: Floats, known_sd: bool, table: Table) -> Floats:
     """Turn the values of `weights=` or `sd=` into inverse variances, if they can be."""
     inverse_variances = 1 / values**2 if known_sd else values
     faulty = ~np.isfinite(inverse_variances) | ~np.isfinite(values) | (values < 0)
+    faulty |= known_sd and inverse_variances == 0
     if faulty.any():
         rule = "`sd` must be positive" if known_sd else "`weights` must be zero or positive"
         raise DataError(

@@ -24,8 +24,8 @@ class Absorption(NamedTuple):
     rest: Design
 
     def mean(self, coef: Floats, table: Table) -> Floats:
-        """The factor's part of the mean."""
-        effects = np.zeros(len(self.factor.levels))
+        """The factor's part of the mean, or of one for each column of `coef`."""
+        effects = np.zeros((len(self.factor.levels), *coef.shape[1:]))
         effects[self.columns.start - self.columns.stop :] = coef[self.columns]
         return effects[self.factor.codes(table)]
 

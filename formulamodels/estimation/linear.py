@@ -35,6 +35,7 @@ from formulamodels.solvers.linear import (
 )
 from formulamodels.solvers.triangle import fold, safe_triangle
 
+_LARGEST_RESPONSE = 1e153  # its sum of squares must be a float
 MAX_COEFFICIENTS = 10_000  # their covariance matrix takes 800 MB
 FEW_CELLS = 20_000  # below this, QR takes no time worth saving
 # QR can lose twice the digits of the condition number, so past this fewer than ten may be left.
@@ -156,8 +157,8 @@ def _refined(design: Design, problem: Problem, triangle: Floats, centres: Floats
 
 def _eliminated(design: Design, triangle: Floats, centres: Floats) -> Elimination:
     norms = column_norms(triangle)
-    if not norms.max() < np.inf:
-        name = [*design.names, "the response"][int(np.isfinite(norms).argmin())]
+    if not (norms.max() < np.inf and norms[-1] < _LARGEST_RESPONSE):
+        name = [*design.names, "the response"][np.append(np.isfinite(norms[:-1]), False).argmin()]
         raise DataError(f"The values of `{name}` overflow. Rescale the columns that it is made of.")
     return eliminate(triangle, np.abs(centres[:-1] * triangle[0, 0]))
 

@@ -9,7 +9,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from formulamodels.errors import FormulaError
-from formulamodels.formula.tree import Call, Formula, Name, Node, Number, Place, Text, check_depth
+from formulamodels.formula.tree import (
+    Call,
+    Formula,
+    Name,
+    Node,
+    Number,
+    Place,
+    Text,
+    check_depth,
+    check_size,
+)
 
 MAX_LENGTH = 500_000
 
@@ -49,6 +59,7 @@ CONSTANTS = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0, "np.pi": math
 def _parse(text: str, sides: int) -> Formula:
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"The formula is longer than {MAX_LENGTH:,} characters. Shorten it.")
+    check_size(sum(map(text.count, "+-*/^:")), Place(text))  # at a glance: each brings a part
     parser = _Parser(text)
     left = None
     if sides == 2:

@@ -88,8 +88,7 @@ class Call:
         size = 1 + len(self.arguments) + sum(call.size - 1 for call in calls)
         object.__setattr__(self, "size", size)
         check_depth(self.depth, self.place)
-        if size > MAX_NODES:
-            raise self.place.error(f"The formula has more than {MAX_NODES:,} parts. Shorten it.")
+        check_size(size, self.place)
 
 
 Node: TypeAlias = Number | Text | Name | Call
@@ -107,6 +106,12 @@ def check_depth(depth: int, place: Place) -> None:
     """Refuse nesting past the limit."""
     if depth > MAX_DEPTH:
         raise place.error(f"The formula nests more than {MAX_DEPTH} deep. Simplify it.")
+
+
+def check_size(size: int, place: Place) -> None:
+    """Refuse more parts than the limit."""
+    if size > MAX_NODES:
+        raise place.error(f"The formula has more than {MAX_NODES:,} parts. Shorten it.")
 
 
 def walk(node: Node) -> Iterator[Node]:

@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from formulamodels.formula.parser import parse_expression, parse_formula
 from formulamodels.formula.printer import show
 from formulamodels.formula.tree import Call
 from formulamodels.models.linear import lm
+from formulamodels.models.options import check_options
 from formulamodels.results.adequacy import MAX_POWER, is_exact
 from formulamodels.results.distributions import f_p_value
 from formulamodels.results.linear import LinearFit
@@ -91,13 +92,15 @@ def select_degree(
         raise FormulaError(f"`max_degree` must be a whole number from 1 to {MAX_POWER - 1}.")
     if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
         raise FormulaError(f"`alpha` must lie between 0 and 1, as 0.05 does, not {alpha!r}.")
+    check_options(options, select_degree, lm)
     source = snapshot(data)
     family = _family(lm(formula, source, **options))
     fit_of = functools.cache(lambda degree: lm(family.formula(degree), source, **options))
     rows = {}
     for degree in range(1, max_degree + 1):
         fit, p_value = fit_of(degree), _pattern(family, fit_of, degree)
-        rows[degree] = (fit.df_resid, fit.rss, fit.adj_r2, fit.aic, p_value)
+        merits = (math.nan, math.nan) if fit._robust else (fit.adj_r2, fit.aic)
+        rows[degree] = (fit.df_resid, fit.rss, *merits, p_value)
         if not p_value < alpha or not family.is_within_reach(degree + 1):
             break
     if p_value < alpha:
@@ -170,7 +173,15 @@ def _pattern(family: _Family, fit_of: Callable[[int], LinearFit], degree: int) -
         full = fit_of(higher)
         if full.df_resid < fit_of(higher - 1).df_resid and full._df:
             df = fit.df_resid - full.df_resid
-            gain = np.float64(max(fit.rss - full.rss, 0))
+            gain = np.float64(max(_misfit(fit, full) - full._solution.rss, 0))
             tests.append(f_p_value(gain / df / full._scale**2, df, full._df))
     tests = [p for p in tests if not math.isnan(p)]
     return min(1.0, len(tests) * float(min(tests))) if tests else math.nan
+
+
+def _misfit(fit: LinearFit, full: LinearFit) -> float:
+    """A fit's sum of squares by the full one's estimated weights, or its bounded residuals."""
+    if full._problem.reweighting is None:
+        return fit.rss
+    response = full._fitted + full._bounded
+    return replace(full._problem, model=fit._problem.model, response=response).solve().rss

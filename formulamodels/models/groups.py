@@ -14,7 +14,7 @@ from formulamodels.data.grouping import group_rows
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import chosen_rows, read_sample, row_expression, row_values
 from formulamodels.data.source import Source, snapshot
-from formulamodels.errors import DataError, FormulaError, suggestion, warn
+from formulamodels.errors import DataError, FormulaError, warn
 from formulamodels.estimation.nonlinear.batch import fit_groups, rows_of
 from formulamodels.estimation.nonlinear.fitting import check_start
 from formulamodels.estimation.nonlinear.reading import (
@@ -32,6 +32,7 @@ from formulamodels.estimation.reweighting.options import fixed_weights, read_rew
 from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.tree import Call, walk
 from formulamodels.models.nonlinear import nls, read_settings
+from formulamodels.models.options import check_options
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.group_tables import Groups, Stacked, one_by_one, stacked
 from formulamodels.results.groups import GroupFits
@@ -92,7 +93,8 @@ def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) 
             call.options[argument] = row_values(argument, given, source)
     groups = Groups(call, by, *group_rows(source, by, wanted))
     if not len(groups.keys):
-        raise DataError("There are no rows left to fit: none that is chosen has a group.")
+        why = "none that is chosen has a group" if len(source.index) else "the table is empty"
+        raise DataError(f"There are no rows left to fit: {why}.")
     return GroupFits(groups, _fit_all(groups))
 
 
@@ -119,10 +121,9 @@ def _roles(call: Recipe) -> Roles:
 
 
 def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    check_options(options, nls_by, nls)
     accepted = inspect.signature(nls).parameters
     defaults = {name: a.default for name, a in accepted.items() if a.default is not a.empty}
-    for name in options.keys() - defaults.keys():
-        raise FormulaError(f"`{name}` is no argument of `nls`.{suggestion(name, defaults)}")
     return defaults | options
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from formulamodels.arrays import quiet
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
-from formulamodels.errors import FormulaError, quoted, suggestion
+from formulamodels.errors import FormulaError
 from formulamodels.estimation.linear import linear_problem
 from formulamodels.estimation.partitioned.penalised import PartitionedRows, read_rows
 from formulamodels.estimation.penalised import (
@@ -21,6 +21,7 @@ from formulamodels.estimation.penalised import (
 )
 from formulamodels.estimation.penalised_inputs import checked_lam, fold_labels, is_number, layout_of
 from formulamodels.estimation.problem import Problem
+from formulamodels.models.options import check_options
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.partitioned import PartitionedPathFit, PartitionedRidgeFit, dask_recipe
 from formulamodels.results.penalised import PathFit, RidgeFit
@@ -212,13 +213,7 @@ def _read(
     function: Callable[..., Any], formula: str, data: Any, own: dict[str, Any], options: Options
 ) -> tuple[Recipe, Problem, HeldRows | PartitionedRows]:
     """Refuse an option that does not exist, and read the rows."""
-    known = list(Options.__annotations__)
-    for name in options.keys() - known:
-        known += [each for each in function.__annotations__ if each not in ("options", "return")]
-        raise FormulaError(
-            f"`{name}` is no argument of `{function.__name__}`.{suggestion(name, known)} "
-            f"It takes {quoted(sorted(known), most=len(known))}."
-        )
+    check_options(options, function, Options)
     others: dict[str, Any] = {name: v for name, v in options.items() if name != "unpenalized"}
     if is_dask(data):
         checked_lam(own["lam"], PATH_RULES if "folds" in own else RIDGE_RULES)  # before any pass

@@ -61,8 +61,8 @@ def _added_effects(problem: Problem, solution: Solution, columns: Floats) -> Flo
     """The last column's coordinate along what the model leaves of each other column."""
 
     def make(rows: slice | Ints) -> Floats:
-        gradient = problem.model.gradient(solution.coef, problem.table.take(rows))
-        return np.hstack([project(gradient, solution.root), columns[rows]])
+        basis = project(problem.model, solution.coef, problem.table.take(rows), solution.root)
+        return np.hstack([basis, columns[rows]])
 
     rank, width = solution.root.shape[1], len(solution.coef) + columns.shape[1]
     along = sum(block[:, :rank].T @ block[:, rank:] for block in problem.blocks(make, width))

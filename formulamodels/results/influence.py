@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
+from formulamodels.data.table import Table
+from formulamodels.design.absorption import absorption
 from formulamodels.errors import FitError
-from formulamodels.estimation.problem import Problem, Solution, row_slices
+from formulamodels.estimation.linear import LinearModel
+from formulamodels.estimation.problem import Model, Problem, Solution, row_slices
 from formulamodels.solvers.triangle import cross_product, fold, safe_triangle
 
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
@@ -23,9 +27,15 @@ class Sandwich(NamedTuple):
     middle: Floats
 
 
-def project(gradient: Floats, root: Floats) -> Floats:
-    """`gradient` times `root`, without the coefficients that have no standard error."""
+def project(model: Model, coef: Floats, table: Table, root: Floats) -> Floats:
+    """The model's gradient times `root`, without the coefficients that have no standard error."""
     estimated = ~np.isnan(root).any(axis=1)
+    if isinstance(model, LinearModel) and (absorbed := absorption(model.design)):
+        root = root if estimated.all() else np.nan_to_num(root)
+        product = absorbed.mean(root, table)
+        product += absorbed.rest.block(table) @ root[absorbed.others(len(root))]
+        return product
+    gradient = model.gradient(coef, table)
     return gradient @ root if estimated.all() else gradient[:, estimated] @ root[estimated]
 
 
@@ -47,13 +57,31 @@ def influence(
     problem: Problem, solution: Solution, residuals: Floats, scale: float
 ) -> dict[str, Floats]:
     """Standardised residuals, leverages and Cook's distances, under broom's names."""
-    hat = leverage(problem, solution)
+    return influence_of(problem, leverage(problem, solution), residuals, scale, solution.rank)
+
+
+def influence_of(
+    problem: Problem, hat: Floats, residuals: Floats, scale: float, edf: float
+) -> dict[str, Floats]:
+    """As `influence`, from leverages that add up to `edf`, or are NaN where there are none."""
     room = np.where(hat == 1, np.nan, 1 - np.nan_to_num(hat))
     standardised = weighted(problem, residuals) / scale / np.sqrt(room)
     if problem.weights is not None:
         standardised[problem.weights.values == 0] = np.nan
-    cook = standardised**2 * hat / room / solution.rank
+    cook = standardised**2 * hat / room / edf
     return {".std_resid": standardised, ".hat": hat, ".cooksd": cook}
+
+
+def augmented(problem: Problem, fitted: Floats, measures: dict[str, Floats]) -> pd.DataFrame:
+    """The whole table, with the fitted values, the residuals and the `measures` of influence."""
+    table, columns = problem.table, {".fitted": fitted, ".resid": problem.response - fitted}
+    columns |= measures
+    added = np.full((len(columns), len(table.source.index)), np.nan)
+    added[:, slice(None) if table.is_whole() else table.positions] = list(columns.values())
+    data = table.source.to_pandas()
+    if stale := [name for name in columns if name in table.source.positions]:
+        data = data.drop(columns=stale)
+    return pd.concat([data, pd.DataFrame(added.T, data.index, list(columns))], axis=1)
 
 
 def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str) -> Sandwich:
@@ -89,9 +117,9 @@ def _bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats
     """Yield the rows of an orthonormal basis of the weighted gradient, a block at a time."""
 
     def make(rows: slice | Ints) -> Floats:
-        return project(problem.model.gradient(solution.coef, problem.table.take(rows)), root)
+        return project(problem.model, solution.coef, problem.table.take(rows), solution.root)
 
-    root, width = solution.root, len(solution.coef)
+    width = len(solution.coef)
     return zip(row_slices(len(problem.table), width), problem.blocks(make, width), strict=True)
 
 

@@ -46,8 +46,7 @@ def inverse_predict(
     """Solve for `variable`, with the delta method's standard error and the inversion interval."""
     variable = _checked_variable(problem, variable, readings)
     values = _numbers("y", readings.values)
-    known = {name: readings.at[name] for name in readings.at}
-    curve = _Curve(problem, coef, uncertainty, variable, known, readings.replicates)
+    curve = _Curve(problem, coef, uncertainty, variable, dict(readings.at), readings.replicates)
     own = [
         None if given is None else _numbers(n, given, len(values))
         for n, given in [("weights", readings.weights), ("sd", readings.sd)]
@@ -88,6 +87,10 @@ class _Curve:
     ) -> Floats:
         """A row of results for each target."""
         seen = as_numbers(self.variable, self.problem.table.columns[self.variable])
+        if seen.min() == seen.max():
+            raise DataError(
+                f"`{self.variable}` has just one value, so there is no range to search."
+            )
         grid = _grid(seen)
         heights = self.mean(grid)
         cells = self.crossings(grid, heights - targets[:, None], seen, readings)
@@ -108,7 +111,8 @@ class _Curve:
         reach = self.uncertainty.reach
 
         def excess(x: Floats) -> Floats:
-            return np.abs(self.mean(x) - targets) - reach * np.hypot(self.curve_stderr(x), sds)
+            band = reach * np.hypot(self.curve_stderr(x), sds)
+            return np.asarray(np.abs(self.mean(x) - targets) - band)
 
         bands = reach * np.hypot(self.curve_stderr(grid), sds[:, None])
         beyond = ~(np.abs(heights - targets[:, None]) <= bands)
@@ -132,7 +136,7 @@ class _Curve:
             )
         # Outside the data, follow the curve only while it keeps its direction: not past a pole.
         rises = np.sign(np.diff(gaps[:1], axis=1)).ravel()
-        inside = np.flatnonzero(distance == 0)
+        inside = np.flatnonzero(distance == distance.min())
         for edge, way in [(inside[0], -1), (inside[-1] - 1, 1)] if len(gaps) else []:
             turned = np.logical_or.accumulate(~(rises[edge::way] * rises[edge] >= 0))
             crossed[:, edge::way] &= ~turned
@@ -165,11 +169,13 @@ def _grid(seen: Floats) -> Floats:
 def _checked_variable(problem: Problem, variable: str | None, readings: Readings) -> str:
     names = problem.model.variables
     variable = names[0] if variable is None and len(names) == 1 else variable
-    if variable is None or variable not in names:
+    if not isinstance(variable, str) or variable not in names:
         raise FormulaError(
             f"`variable` must be one of the model's columns, {quoted(names)}, not {variable!r}."
             + suggestion(str(variable), names)
         )
+    if not isinstance(readings.at, Mapping):
+        raise DataError('`at` is a dict of the other columns\' values, as in at={"dose": 2}.')
     if lacking := [name for name in names if name != variable and name not in readings.at]:
         raise DataError(f'Give the other columns a value, as in at={{"{lacking[0]}": ...}}.')
     if variable in readings.at or any(np.ndim(value) for value in readings.at.values()):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,11 @@ from formulamodels.results import adequacy, hypotheses, inverse, prediction, res
 from formulamodels.results.distributions import critical_t, t_p_value
 from formulamodels.results.errors import ErrorsFit
 from formulamodels.results.hypotheses import HypothesisTest
-from formulamodels.results.influence import SANDWICHES, Sandwich, influence, sandwich
+from formulamodels.results.influence import SANDWICHES, Sandwich, augmented, influence, sandwich
 from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
+
+Kind = TypeVar("Kind", bound="LeastSquaresFit")  # not `Self`, for the reason that `Fit` gives
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -164,7 +166,7 @@ class LeastSquaresFit(ErrorsFit):
         50.0      17.2        4.0    9.1   25.4
         """
         uncertainty = self._uncertainty(level)
-        readings = inverse.Readings(y, replicates, at or {}, weights, sd)
+        readings = inverse.Readings(y, replicates, {} if at is None else at, weights, sd)
         return inverse.inverse_predict(
             self._problem, self._estimates, uncertainty, variable, readings
         )
@@ -258,19 +260,12 @@ class LeastSquaresFit(ErrorsFit):
             speed  dist  .fitted  .resid  .std_resid  .hat  .cooksd
         48     24   120     76.8    43.2        2.92  0.07     0.34
         """
-        table, residuals = self._problem.table, self._residuals
-        columns = {".fitted": self._fitted, ".resid": residuals}
-        columns |= influence(self._problem, self._solution, residuals, self._noise)
+        columns = influence(self._problem, self._solution, self._residuals, self._noise)
         if self._robust:
             # A row can pull a robust fit only as hard as its bounded residual.
             bounded = influence(self._problem, self._solution, self._bounded, self._scale)
             columns[".cooksd"] = bounded[".cooksd"]
-        added = np.full((len(columns), len(table.source.index)), np.nan)
-        added[:, slice(None) if table.is_whole() else table.positions] = list(columns.values())
-        data = table.source.to_pandas()
-        if stale := [name for name in columns if name in table.source.positions]:
-            data = data.drop(columns=stale)
-        return pd.concat([data, pd.DataFrame(added.T, data.index, list(columns))], axis=1)
+        return augmented(self._problem, self._fitted, columns)
 
     @quiet
     def test(self, *equations: str) -> HypothesisTest:
@@ -302,7 +297,7 @@ class LeastSquaresFit(ErrorsFit):
         return hypotheses.derive(expressions, names, self._estimates, self._root, reach)
 
     @quiet
-    def with_vcov(self, kind: str = "HC3") -> Self:
+    def with_vcov(self: Kind, kind: str = "HC3") -> Kind:
         """The same fit with a sandwich covariance, which holds under unequal variances.
 
         Parameters

@@ -19,8 +19,10 @@ from formulamodels.errors import DataError, FormulaError, quoted
 from formulamodels.estimation.linear import MAX_COEFFICIENTS, design_of
 from formulamodels.estimation.penalised import Observations, Shrunk, ridge_curve, solve_along_path
 from formulamodels.estimation.penalised_inputs import is_number
+from formulamodels.estimation.problem import Solution
 from formulamodels.results import penalised_summary, prediction
 from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.influence import augmented, influence_of, leverage
 from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.linear import carried_options, check_defined
 from formulamodels.results.summary import Summary
@@ -126,11 +128,23 @@ class PenalisedFit(Fit):
         return pd.DataFrame({name: [getattr(self, name)] for name in members})
 
     @quiet
+    def augment(self) -> pd.DataFrame:
+        """The data, with `.fitted .resid .std_resid .hat .cooksd`. Only ridge has the last two."""
+        problem = self._problem
+        scale = 1.0 if problem.known_sd else self.sigma
+        measures = influence_of(problem, self._leverage(), self._residuals, scale, self.edf)
+        return augmented(problem, self._fitted, measures)
+
+    def _leverage(self) -> Floats:
+        """The diagonal of the hat matrix, which only a fit that is linear in the response has."""
+        return np.full(len(self._residuals), np.nan)
+
+    @quiet
     def predict(
         self,
         new: Any = None,
         interval: None = None,
-        *,
+        level: float = 0.95,
         weights: PerRow | None = None,
         sd: PerRow | None = None,
         back_transform: str | None = None,
@@ -145,7 +159,7 @@ class PenalisedFit(Fit):
         >>> fit.predict({"wt": [3.0], "hp": [150]}).round(1).tolist()
         [20.8]
         """
-        if interval is not None:
+        if interval is not None or level != 0.95:
             raise FormulaError(
                 "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so "
                 "they would not cover. `cv` estimates its error of prediction."
@@ -256,6 +270,12 @@ class RidgeFit(PenalisedFit):
             sigma = 1.0 if self._problem.known_sd else self.sigma
         root = self._spectrum.covariance_root(self.lam / self.nobs)
         return root * (sigma / math.sqrt(self._mean_weight))
+
+    def _leverage(self) -> Floats:
+        spectrum, total = self._spectrum, self.nobs * self._mean_weight
+        root = spectrum.loadings((spectrum.values**2 + self.lam / self.nobs) ** -0.5).T
+        solution = Solution(self._estimates, root / math.sqrt(total), self.rss, root.shape[1])
+        return leverage(self._problem, solution)
 
     @property
     def stderr(self) -> pd.Series[float]:

@@ -84,7 +84,7 @@ def curve_stderr(problem: Problem, coef: Floats, root: Floats, table: Table) -> 
     """The standard error of the model's value in each row, by the delta method."""
     stderr = np.full(len(table), np.nan)
     for rows in [] if np.isnan(root).all() else row_slices(len(table), len(coef)):
-        product = project(problem.model.gradient(coef, table.take(rows)), root)
+        product = project(problem.model, coef, table.take(rows), root)
         stderr[rows] = np.sqrt(np.einsum("ij,ij->i", product, product))
     return stderr
 

@@ -56,6 +56,8 @@ _CONNECTIVES = {"&": sympy.And, "|": sympy.Or, "!": sympy.Not}
 
 def apply(function: str, *arguments: Any) -> Any:
     """Apply one of a formula's smooth functions, or an arithmetic operator, in SymPy."""
+    if any(argument is sympy.zoo or argument is sympy.nan for argument in arguments):
+        return sympy.nan  # some of SymPy's functions raise instead
     return (_FUNCTIONS.get(function) or getattr(sympy, function))(*arguments)
 
 

@@ -73,7 +73,10 @@ def _skeleton(node: Node, parameters: frozenset[str], inputs: dict[Node, Name]) 
         return None
     if node.function in SUMMARIES or Text in map(type, node.arguments):
         inside = next(part for part in parts if part)
-        raise inside.place.error(f"`{node.function}` needs a column here, and this is a parameter.")
+        raise inside.place.error(
+            f"`{node.function}` needs a column here, but `{inside.place}` is or has a parameter, "
+            "as is any name that is not in the data's header."
+        )
     pairs = zip(parts, node.arguments, strict=True)
     return Call(node.function, tuple(p or _as_input(a, inputs) for p, a in pairs), node.place)
 

@@ -78,3 +78,12 @@ def test_lack_of_fit_needs_replicates_and_room():
         fm.lm("y ~ x", line()).lack_of_fit()
     with pytest.raises(fm.DataError, match="cannot lack fit"):
         fm.lm("y ~ g", line()).lack_of_fit()
+
+
+@pytest.mark.parametrize("options", [{"loss": "huber"}, {"weights": fm.var_power("x")}])
+def test_estimated_weights_are_those_of_the_higher_degree(options):
+    cars = fm.datasets.load("cars").rename(columns={"speed": "x"})
+    square, cube = (fm.lm(f"dist ~ poly(x, {degree})", cars, **options) for degree in (2, 3))
+    walds = square.test(square.coef.index[2]), cube.test(*cube.coef.index[2:])
+    p_value = fm.select_degree("dist ~ x", cars, **options).table["p_value"][1]
+    assert p_value == pytest.approx(2 * min(wald.p_value for wald in walds))

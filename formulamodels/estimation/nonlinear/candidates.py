@@ -97,7 +97,7 @@ class Sampler:
 
     def spread(self, lowest: float, highest: float) -> Floats:
         """Magnitudes between two powers of ten."""
-        return np.exp(np.log(10) * self.random.uniform(lowest, highest, self.count))
+        return np.asarray(np.exp(np.log(10) * self.random.uniform(lowest, highest, self.count)))
 
     def signs(self, negative: float = 0.5) -> Floats:
         """1 or -1."""
@@ -338,4 +338,4 @@ class Sampler:
 def _measure(wish: Wish, values: Floats) -> Floats:
     """What a wish looks at: the value in its first row, or the change from its second."""
     changed = wish.change & (values[0] != values[1]) & np.isfinite(values[1])
-    return np.where(changed, values[0] - values[1], values[0])
+    return np.asarray(np.where(changed, values[0] - values[1], values[0]))

@@ -197,7 +197,7 @@ def _undefined(problem: Problem, model: NonlinearModel, point: Floats) -> FitErr
         subject = f"`{as_written(node)}`"
     else:
         slopes = ~np.isfinite(model.gradient(point[model.layout.places], table))
-        rows, which = slopes.any(axis=1), np.array(model.names)[slopes.any(axis=0)]
+        rows, which = np.asarray(slopes.any(axis=1)), np.array(model.names)[slopes.any(axis=0)]
         subject = f"The derivative by {quoted(which)}" if rows.any() else "The sum of squares"
     shown = listing(f"{n} = {v:.6g}" for n, v in zip(model.layout.labels, point, strict=True))
     where = f" in {table.rows_where(rows)}" if rows.any() else ""

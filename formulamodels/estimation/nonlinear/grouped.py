@@ -105,7 +105,8 @@ def best_in_each(
     def best_of(runs: slice) -> tuple[Floats, Floats, Ints]:
         count = len(spans[runs])
         scores = from_each(np.tile(stock, (count, 1, 1)), runs, SCORING).progress["rss"]
-        picks = stock[np.argsort(scores.reshape(count, -1), axis=1)[:, [0, 1, 3, 7]]]
+        order = np.argsort(scores.reshape(count, -1), axis=1)
+        picks = stock[order.take([0, 1, 3, 7], axis=1, mode="clip")]
         starts = np.concatenate([np.tile(seeds, (count, 1, 1)), picks], axis=1)
         fits = from_each(starts, runs, Settings(30, projecting=True, rough=1e-7))
         rss = fits.progress["rss"].reshape(count, -1)

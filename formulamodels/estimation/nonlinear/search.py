@@ -59,7 +59,7 @@ class Search:
             best = found.one(0)
             improved = best.rss < before * (1 - _SAME) - self.floor
             quiet_rounds, hits = (0, 0) if improved else (quiet_rounds + 1, hits)
-            hits += np.count_nonzero(short.progress["rss"] <= best.rss * 1.001 + self.floor)
+            hits += int(np.count_nonzero(short.progress["rss"] <= best.rss * 1.001 + self.floor))
             if quiet_rounds >= self.patience(found, hits):
                 break
             batches = list(self.redrawn(best.point)) if np.isfinite(best.rss) else []
