@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Never
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from formulamodels.estimation.reweighting.covariance import Covariance
 from formulamodels.estimation.reweighting.options import fixed_weights, read_reweighting
 from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.estimation.reweighting.variance import Parametric, VarianceModel
+from formulamodels.models.options import check_options
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.linear import LinearFit
 from formulamodels.results.partitioned import PartitionedLinearFit, dask_recipe
@@ -97,6 +98,7 @@ def wls(formula: str, data: Any, weights: PerRow | VarianceModel, **options: Any
     """
     if weights is None:
         raise FormulaError("`wls` needs `weights`. For equal weights use `lm`.")
+    check_options(options, wls, lm)
     return lm(formula, data, weights=weights, **options)
 
 
@@ -113,12 +115,14 @@ def gls(
     sd: PerRow | None = None,
     subset: PerRow | None = None,
     contrasts: Mapping[str, str] | None = None,
+    loss: Literal["huber", "bisquare"] | None = None,
+    **options: Never,
 ) -> LinearFit:
     """Fit a linear model whose errors are correlated or of unequal variance.
 
     Parameters
     ----------
-    formula, data, weights, sd, subset, contrasts
+    formula, data, weights, sd, subset, contrasts, loss
         As for `lm`.
     cov, precision
         The errors' covariance matrix up to a factor, or its inverse, with a row and a column for
@@ -134,16 +138,19 @@ def gls(
     >>> fit.stderr.round(4).to_dict()
     {'(Intercept)': 24.3626, 'year': 0.0127}
     """
+    check_options(options, gls)
     check_choice("method", method, ["REML", "ML"])
+    if loss is not None and method == "ML":
+        raise FormulaError("A robust `loss` maximises no likelihood, so leave out `method`.")
     errors = {"cov": cov, "precision": precision, "correlation": correlation}
-    errors |= {"weights": weights, "sd": sd}
+    errors |= {"weights": weights, "sd": sd, "loss": loss}
     given = [name for name, value in errors.items() if value is not None]
     is_known = cov is not None or precision is not None
     if is_known and len(given) > 1:
         raise FormulaError(f"`{given[0]}` says all about the errors, so leave out `{given[1]}`.")
-    options = {"method": method, "subset": subset, "contrasts": contrasts}
-    call = recipe(gls, formula, snapshot(data), **errors, **options)
-    scheme = read_reweighting(weights, sd, correlation, None, method == "REML")
+    others = {"method": method, "subset": subset, "contrasts": contrasts}
+    call = recipe(gls, formula, snapshot(data), **errors, **others)
+    scheme = read_reweighting(weights, sd, correlation, loss, method == "REML")
     scheme = scheme or Covariance(None, None, method == "REML")
     problem = _problem_for(scheme, call)
     if is_known:
@@ -156,7 +163,8 @@ def _problem_for(scheme: Covariance | Robust, call: Recipe) -> Problem:
     _, formula, source, options = call
     shared = {name: options[name] for name in ("sd", "contrasts")}
     shared["weights"], subset = fixed_weights(options["weights"]), options["subset"]
-    if not (names := scheme.columns(source)):
+    names = scheme.columns(source)
+    if not names or {*names} <= {*plan_formula(formula, source).columns}:
         return linear_problem(formula, source, subset=subset, **shared)
     own = read_sample(source, names, subset)
     problem = linear_problem(formula, source, subset=_mask(source, own.table), **shared)

@@ -114,3 +114,28 @@ def test_refusals():
         fm.lm("y ~ x", line(), loss="huber", weights=fm.var_power())
     with pytest.raises(fm.DataError, match="more rows"):
         fm.lm("y ~ x", line()[:2], loss="huber")
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_gls_takes_a_loss(loss):
+    fit, r = fm.gls("dist ~ speed", fm.datasets.load("cars"), loss=loss), R["cars"][loss]
+    assert_allclose([*fit.coef, *fit.stderr, fit.sigma], r["coef"] + r["stderr"] + r["sigma"], 1e-4)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_rows_of_zero_weight_and_aliased_columns_change_nothing(loss):
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=900), random.integers(3, size=900)
+    data = pd.DataFrame({"x": x, "z": 2 * x, "y": x + random.standard_t(2, 900), "w": weights})
+    fit = fm.lm("y ~ x + z + offset(x)", data, weights="w", loss=loss)
+    clean = fm.lm("I(y - x) ~ x", data[weights > 0], weights="w", loss=loss)
+    assert_allclose(fit.tidy().iloc[:2, 1:3], clean.tidy().iloc[:, 1:3], rtol=1e-6)
+
+
+def test_a_level_that_is_fixed_is_not_estimated():
+    data, options = fm.datasets.load("ToothGrowth"), {"loss": "bisquare"}
+    fit = fm.nls("len ~ a[supp] + b*dose", data, fixed={"a[OJ]": 9}, **options)
+    linear = fm.lm(
+        "I(len - 9*(supp == 'OJ')) ~ 0 + as.numeric(supp == 'VC') + dose", data, **options
+    )
+    assert_allclose(fit.tidy().iloc[:, 1:3], linear.tidy().iloc[:, 1:3], rtol=1e-5)

@@ -238,6 +238,10 @@ def test_a_constant_diagonal_gives_new_rows_their_variance():
         ({"weights": fm.var_power(), "sd": "x"}, fm.FormulaError, "not both"),
         ({"weights": fm.var_power(), "subset": "x < 4"}, fm.DataError, "too few residuals"),
         ({"method": "reml"}, fm.FormulaError, "'REML'"),
+        ({"wieghts": "x"}, fm.FormulaError, "Did you mean `weights`"),
+        ({"loss": "huber", "cov": np.eye(6)}, fm.FormulaError, "leave out `loss`"),
+        ({"loss": "huber", "method": "ML"}, fm.FormulaError, "leave out `method`"),
+        ({"loss": "huber", "correlation": fm.cor_ar1()}, fm.FormulaError, "independent errors"),
     ],
 )
 def test_refusals(options, error, words):
@@ -329,3 +333,28 @@ def test_compare_refits_by_ml():
     assert_allclose(
         table["weight"].iloc[1], 1 / (1 + np.exp((expected[1][1] - expected[0][1]) / 2)), 1e-6
     )
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("v", ["x", None])
+def test_a_constant_that_falls_to_zero_does_not_hold_back_the_power(v, seed):
+    random = np.random.default_rng(seed)
+    x = random.uniform(1, 10, 100)
+    data = {"x": x, "y": 2 + 3 * x + 0.02 * x**2 * random.normal(size=100)}
+    fit = fm.gls("y ~ x", data, weights=fm.var_const_power(v), method="ML")
+    data["v"] = x if v else fit.fitted
+    const, power = fit.variance.coef
+    for c, p in (const, power - 0.01), (const, power + 0.01), (0, power), (2 * const + 0.01, power):
+        assert fm.lm("y ~ x", data, weights=f"1/({c:.20f} + v^{p})^2").loglik < fit.loglik + 1e-6
+
+
+def test_long_identifiers_keep_their_series_apart():
+    data = load("Ovary").assign(id=lambda d: 2**60 + pd.factorize(d["Mare"])[0])
+    fit = fm.gls(WAVES, data, correlation=fm.cor_ar1(by="id"))
+    assert_allclose(fit.correlation.coef["phi"], R["gls"]["ar1_groups"]["REML"]["phi"], rtol=1e-4)
+
+
+def test_a_covariate_near_overflow_gives_the_same_fit():
+    data = growth()
+    fits = [fm.lm("y ~ x", data, weights=fm.var_exp(v)) for v in ("x", "x*1e150", "x*1e-150")]
+    assert_allclose([fit.loglik for fit in fits], fits[0].loglik)

@@ -102,7 +102,7 @@ class Criterion:
             # Halley's step, which takes the curvature halfway along, from the third derivative.
             pull, bend = float(first[0]), hessian[0, 0]
             change = 2 * pull * (3 * pull * second[0, 0] / size - third) / bend**2
-            hessian *= 1 + min(max(change, -0.3), 0.3)
+            hessian *= 1 + min(max(change, -0.3), 0.3) if math.isfinite(change) else 1
         return -first, hessian
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
@@ -138,12 +138,14 @@ class Criterion:
                 left *= 4 * (distance**2 + len(self.columns)) / size
             if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
+            if not math.isfinite(distance):
+                break
             reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
             share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
             ceiling = point.value + 1e-14 * (size + abs(point.value))
             while not (new := self.at(point.theta + share * step)).value <= ceiling:
                 share /= 3
-                if share * distance < enough / 10:
+                if not share * distance >= enough / 10:
                     return point, True
             if point.value - new.value < _FLAT and np.abs(step).max() > 0.01:
                 return new, True  # a parameter is running to a limit, which is as good as reached

@@ -21,6 +21,7 @@ from formulamodels.estimation.reweighting.loop import Progress, check_cells
 from formulamodels.formula.tree import Name, Node
 
 FITTED = ".fitted"
+_MOST_LEVELS = 10_000  # with two rows each, their slopes would fill MAX_CELLS
 _LOG_CONST = 25.0  # a constant this far from the power's size is as good as zero or infinite
 
 # From parameters to each row's log SD, and a row of its slopes for each parameter.
@@ -225,7 +226,7 @@ class ByGroup(Parametric):
 
     def learn(self, table: Table) -> Self:
         """Freeze it on the rows of a fit."""
-        groups = as_groups(self.text, table.columns[self.text])
+        groups = as_groups(self.text, table.columns[self.text], _MOST_LEVELS)
         check_cells(len(table), len(groups.levels))
         if (alone := np.bincount(groups.codes)[groups.codes] < 2).any():
             raise DataError(
