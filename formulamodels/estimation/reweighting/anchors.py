@@ -13,7 +13,6 @@ from formulamodels.errors import Error
 from formulamodels.estimation.nonlinear.fitting import Outcome, best_fit
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.problem import Problem, Solution
-from formulamodels.estimation.reweighting.loop import some_rows
 from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.solvers.nonlinear import Watcher
 
@@ -37,7 +36,7 @@ def robust_fit(
     is_full = not np.isnan(start).any()
     first = best_fit(problem, model, start, False if is_full else search, watch)
     rows, outcomes = _few_rows(problem), [first]
-    few = some_rows(problem, rows)
+    few = problem.take(rows)
     if first.error is None and not search:
         with contextlib.suppress(Error):
             fitted, solution = scheme.fit(problem, model.solution(first.descent))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats
 from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution, row_slices
@@ -88,13 +88,6 @@ def collapse_error(problem: Problem) -> DataError:
         f"The estimated SD falls to zero in {rows}, which the model can fit exactly. Use a "
         "simpler variance model, such as fm.var_power(), or leave out such rows."
     )
-
-
-def some_rows(problem: Problem, rows: Ints) -> Problem:
-    """A problem with independent errors, on these of its rows."""
-    weights = problem.weights and replace(problem.weights, values=problem.weights.values[rows])
-    table, response = problem.table.take(rows), problem.response[rows]
-    return replace(problem, table=table, response=response, weights=weights)
 
 
 def directions(solution: Solution) -> Floats:

@@ -21,7 +21,6 @@ from formulamodels.estimation.reweighting.loop import (
     Revision,
     directions,
     reweight,
-    some_rows,
     tangent,
     tolerance,
 )
@@ -158,6 +157,6 @@ class _Rows:
         if size > (most := max(_SEARCH_ROWS, 10 * anchor.rank)):
             rows = np.random.default_rng(0).choice(size, most, replace=False)
             rows = rows if isinstance(self.counted, slice) else self.counted[rows]
-            few = _Rows(some_rows(self.problem, rows), anchor.rank)
+            few = _Rows(self.problem.take(rows), anchor.rank)
         moves = robust.resistant_moves(*few.plane(anchor), self.scales)
         return [replace(anchor, coef=anchor.coef + directions(anchor) @ move) for move in moves]
