@@ -57,6 +57,7 @@ def test_a_misspelt_option_is_named(function, more):
         (lambda: fm.nls("y ~ a[G]*x", line()), "Did you mean `g`"),
         (lambda: fm.nls('y ~ a*x + d*(G == "a")', line()), "Did you mean `g`"),
         (lambda: fm.linearize("y ~ min(x, log(a - a))", ["x"]), "No transformation"),
+        (lambda: fm.jacobian("y ~ a*((x < 1)/(x > 0) < 2)", ["a"]), "can be undefined"),
         (lambda: fm.ridge("y ~ x", line()).predict(level=0.9), "no intervals"),
     ],
 )

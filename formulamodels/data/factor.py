@@ -77,12 +77,21 @@ def label_of(level: object) -> str:
     return f"{level + 0.0:.15g}" if isinstance(level, float) else str(level)
 
 
-def as_factor(column: Column) -> Factor:
-    """Declare a column a factor, as `factor(x)` does. Numbers become levels in rising order."""
+def as_factor(column: Column, name: str | None = None) -> Factor:
+    """Declare a column a factor, as `factor(x)` does. Numbers become levels in rising order.
+
+    A user's column, which has a `name`, is refused if rounding may have merged its levels.
+    """
     if isinstance(column, Factor):
         column = _in_order(column)
         return Factor(column.codes, column.levels)
     codes, values = pd.factorize(column, sort=True)
+    # A round amount such as 1e18 is no identifier.
+    if name and any(v != float(f"{v:.15g}") for v in values[np.abs(values) >= 2.0**53]):
+        raise DataError(
+            f"`{name}` has numbers of 16 digits or more, which as floats cannot all be told apart. "
+            'To use them as labels, make the column a categorical, with .astype("category").'
+        )
     return Factor(codes, tuple(int(v) if v.is_integer() else v for v in values.tolist()))
 
 
@@ -158,7 +167,7 @@ def as_groups(name: str, column: Column, most: float = math.inf) -> Factor:
     More than `most` levels are neither sorted nor checked, since the caller is to refuse them.
     """
     if not isinstance(column, Factor):
-        return as_factor(column)
+        return as_factor(column, name)
     if len(column.levels) > most:
         return column
     column = _in_order(column)

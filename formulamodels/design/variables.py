@@ -129,7 +129,7 @@ class Categorical:
         node = self.inputs[0]
         node = node if isinstance(node, Name) else learn_input(node, table)[0]
         column = _column(node, table)
-        column = column if isinstance(column, Factor) else as_factor(column)
+        column = column if isinstance(column, Factor) else as_factor(column, self.label)
         _check_level_count(self.label, column)  # before any text is sorted
         factor = as_factor(column)
         if len(factor.levels) < 2:

@@ -15,7 +15,7 @@ from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import chosen_rows, read_sample, row_expression, row_values
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, FormulaError, warn
-from formulamodels.estimation.nonlinear.batch import fit_groups, rows_of
+from formulamodels.estimation.nonlinear.batch import fit_groups
 from formulamodels.estimation.nonlinear.fitting import check_start
 from formulamodels.estimation.nonlinear.reading import (
     Values,
@@ -145,11 +145,8 @@ def _fit_all(groups: Groups) -> Stacked:
     counted = None if problem.weights is None else problem.weights.values > 0
     counts = np.bincount(codes, counted, len(groups.keys)).astype(np.int64)
     fitted = counts >= len(model.names)
-    problem = (
-        rows_of(problem, np.argsort(codes, kind="stable"))
-        if (np.diff(codes) < 0).any()
-        else problem
-    )
+    if (np.diff(codes) < 0).any():
+        problem = problem.take(np.argsort(codes, kind="stable"))
     sizes = np.bincount(codes, minlength=len(counts))
     spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])[fitted]
     failures = {

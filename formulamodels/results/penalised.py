@@ -262,7 +262,8 @@ class RidgeFit(PenalisedFit):
 
         Where least squares leaves no residuals, it comes from this fit's own.
         """
-        return math.sqrt(self._mean_weight * self._spectrum.error_variance(self.lam / self.nobs))
+        variance = self._spectrum.error_variance(self.lam / self.nobs)
+        return math.sqrt(self._mean_weight) * math.sqrt(variance)
 
     def _root(self, sigma: float | None = None) -> Floats:
         """The covariance is this times its transpose."""

@@ -85,13 +85,19 @@ def to_sympy(node: Node, values: Mapping[str, Any] | None = None) -> Any:
         case Call("==" | "!=" as test, (Name(name), Text(level)) | (Text(level), Name(name))):
             return indicator(name, level) if test == "==" else 1 - indicator(name, level)
         case Call("ifelse", (condition, yes, no)):
-            branches = (to_sympy(yes, values), _condition(condition, values))
-            return sympy.Piecewise(branches, (to_sympy(no, values), True), evaluate=False)
+            return _branches(condition, to_sympy(yes, values), to_sympy(no, values), values)
         case Call(function) if function in COMPARISONS or function in _CONNECTIVES:
-            return sympy.Piecewise((1, _condition(node, values)), (0, True), evaluate=False)
+            return _branches(node, 1, 0, values)
         case Call(function, arguments) if function not in SUMMARIES:
             return apply(function, *[to_sympy(argument, values) for argument in arguments])
     return sympy.Symbol(show(node))
+
+
+def _branches(test: Node, yes: Any, no: Any, values: Mapping[str, Any] | None) -> Any:
+    try:
+        return sympy.Piecewise((yes, _condition(test, values)), (no, True), evaluate=False)
+    except TypeError:  # SymPy compares nothing that is NaN or complex on any branch
+        raise test.place.error("This test can be undefined, so SymPy cannot write it.") from None
 
 
 def _condition(node: Node, values: Mapping[str, Any] | None) -> Any:

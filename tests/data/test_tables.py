@@ -253,6 +253,15 @@ def test_faults_in_terms_are_named(fit, data, terms, message):
         fit(data, terms)
 
 
+def test_long_identifiers_are_not_merged():
+    data = line(id=10**17 + 10 * np.array([0, 1, 2, 0, 1, 2]), dose=[1e16, 1e17, 1e18] * 2)
+    for function, formula in [(fm.lm, "y ~ factor(id)"), (fm.nls, "y ~ m[id]")]:
+        with pytest.raises(fm.DataError, match="16 digits"):
+            function(formula, data)
+        assert len(function(formula, data.astype({"id": "category"})).coef) == 3
+    assert len(fm.lm("y ~ factor(dose)", data).coef) == 3
+
+
 def test_declared_levels_are_kept_apart():
     data = line(g=["AA", "Aa", "aa"] * 2)
     assert len(fm.lm("y ~ factor(g)", data).coef) == 3

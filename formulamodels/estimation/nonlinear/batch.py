@@ -6,8 +6,6 @@ doubt are tried again from a common stock of candidates, and only what is left i
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
@@ -34,7 +32,7 @@ def fit_groups(
     fits, alone = batch.together(search)
     failures = {}
     for group in with_progress(np.flatnonzero(alone).tolist(), int(alone.sum()), "searching"):
-        rows = rows_of(problem, slice(*spans[group]))
+        rows = problem.take(slice(*spans[group]))
         try:
             outcome = best_fit(rows, model, start, search, reference=batch.reference)
             error: Error | None = outcome.error
@@ -46,13 +44,6 @@ def fit_groups(
         else:
             failures[group] = str(error)
     return fits, failures
-
-
-def rows_of(problem: Problem, rows: slice | Ints) -> Problem:
-    """The problem on some of its rows."""
-    weights = problem.weights and replace(problem.weights, values=problem.weights.values[rows])
-    table, response = problem.table.take(rows), problem.response[rows]
-    return replace(problem, table=table, response=response, weights=weights)
 
 
 class _Batch:

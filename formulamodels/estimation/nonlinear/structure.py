@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ class Structure:
         self.curved = [name for name in written if name not in self.linear]
         calls = [node for node in walk(self.skeleton) if isinstance(node, Call)]
         self.angles = [call.arguments[0] for call in calls if call.function in PERIODIC]
+        self._angles = frozenset(self.angles)
         self.locations = {
             name
             for call in calls
@@ -49,14 +51,11 @@ class Structure:
     def _components(self, calls: list[Call]) -> list[tuple[str, ...]]:
         """For each term of a sum, such as one peak of several, the curved parameters of its own."""
         found = []
-        for call in calls:
-            under = (
-                [self.parameters_in(term) for term in terms_of(call)]
-                if call.function == "+"
-                else []
-            )
+        for call in (call for call in calls if call.function == "+"):
+            under = [self.parameters_in(term) for term in terms_of(call)]
+            uses = Counter(name for names in under for name in names)
             for names in under:
-                own = [n for n in self.curved if n in names and sum(n in u for u in under) == 1]
+                own = [n for n in self.curved if n in names and uses[n] == 1]
                 found += [tuple(own), tuple(n for n in self.curved if n in names)]
         return [names for names in dict.fromkeys(found) if names]
 
@@ -74,7 +73,7 @@ class Structure:
 
     def has_angle(self, node: Node) -> bool:
         """Whether a periodic function stands under a node."""
-        return bool(self.angles) and any(part in self.angles for part in walk(node))
+        return bool(self.angles) and not self._angles.isdisjoint(walk(node))
 
     def scaled(self, node: Node, factor: float) -> Node:
         """A node times a number, term by term."""
