@@ -104,7 +104,7 @@ class _Curve:
             return table
         own = [None if each is None else each[found] for each in (weights, sd)]
         sds = noise(self.problem, self.coef, self.rows(x), self.uncertainty.scale, *own)
-        sds = np.broadcast_to(sds, len(x)) / np.sqrt(self.replicates)
+        sds = np.broadcast_to(sds, len(x)) / self.replicates**0.5
         nudge = 1e-4 * (grid[cells + 1] - grid[cells])
         slope = (self.mean(x + nudge) - self.mean(x - nudge)) / ((x + nudge) - (x - nudge))
         stderr = np.hypot(self.curve_stderr(x), sds) / np.abs(slope)
