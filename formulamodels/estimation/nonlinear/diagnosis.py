@@ -42,11 +42,9 @@ def diagnose(
         large = np.abs(best.point[extreme]).max() > 1
         verb = "overflows" if large else "underflows"
         return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
-    blind = [_blind_directions(objective.triangle(point), free) for point in usual]
-    if blind and len(fewest := min(blind, key=len)):
-        return _unidentifiable(
-            problem, model, list(labels[_involved(fewest)]), "on any data like this"
-        )
+    blind = [_involved(_blind_directions(objective.triangle(point), free)) for point in usual]
+    if blind and (always := np.all(blind, axis=0)).any():
+        return _unidentifiable(problem, model, list(labels[always]), "on any data like this")
     if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < 50:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "

@@ -12,6 +12,7 @@ from formulamodels.estimation.nonlinear.candidates import Sampler
 from formulamodels.estimation.nonlinear.structure import structure_of, value_of
 from formulamodels.formula.tree import Node
 from formulamodels.kernels.nonlinear.layout import Settings, Stop
+from formulamodels.parallel import with_progress
 from formulamodels.solvers.nonlinear import Descents, Objective, is_sound
 from formulamodels.solvers.spectrum import likely_frequencies
 from formulamodels.symbolic.tape import Program, input_name
@@ -50,7 +51,7 @@ class Search:
             return self.finish(np.nan_to_num(start)[None])
         batches = [self.draw(given)] if given else []
         found, hits, quiet_rounds = None, 0, 0
-        for _ in range(_ROUNDS):
+        for _ in with_progress(range(_ROUNDS), _ROUNDS, "searching"):
             batches += [self.draw({}), self.draw({})]
             short = self.short_fits(batches)
             finished = self.finish(self.finalists(self.different(short)))
