@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 
@@ -90,3 +90,21 @@ def check_choice(argument: str, value: object, choices: Sequence[object]) -> Non
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         offered = ", ".join(map(repr, choices))
         raise FormulaError(f"`{argument}` must be one of {offered}, not {value!r}.")
+
+
+def check_options(given: Collection[str], *takers: Callable[..., Any]) -> None:
+    """Refuse an option that neither the first function nor those that it calls can take."""
+    if not given:
+        return
+    known = sorted({name for taker in takers for name in _arguments(taker)})
+    for name in given:
+        if name not in known:
+            raise FormulaError(
+                f"`{name}` is no argument of `{takers[0].__name__}`.{suggestion(name, known)} "
+                f"It takes {quoted(known, most=len(known))}."
+            )
+
+
+def _arguments(taker: Callable[..., Any]) -> set[str]:
+    # Annotations name them all, of a TypedDict too, far sooner than a signature does.
+    return inspect.get_annotations(taker).keys() - {"options", "return"}

@@ -109,3 +109,9 @@ def test_any_formula_is_refused_or_gives_a_fit_whose_members_work(function, righ
     assert right in str(fit.summary())
     assert fit.augment()[".fitted"].count() == fit.glance()["nobs"].item()
     assert np.isfinite(fit.rss)
+
+
+def test_a_short_name_that_is_nearly_an_unused_column():
+    data = {"X": [3, 1, 4, 1, 5], "z": [1, 2, 4, 8, 16], "y": [1.0, 1.7, 2.4, 3.1, 3.5]}
+    with pytest.warns(fm.FitWarning, match="`x` is read as a parameter.* column `X`"):
+        fm.nls("y ~ a*z/(x + z)", data)

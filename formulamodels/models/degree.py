@@ -18,13 +18,12 @@ from formulamodels.data.source import snapshot
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.polynomials import count_distinct
 from formulamodels.design.variables import Numeric
-from formulamodels.errors import FormulaError, warn
+from formulamodels.errors import FormulaError, check_options, warn
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.parser import parse_expression, parse_formula
 from formulamodels.formula.printer import show
 from formulamodels.formula.tree import Call
 from formulamodels.models.linear import lm
-from formulamodels.models.options import check_options
 from formulamodels.results.adequacy import MAX_POWER, is_exact
 from formulamodels.results.distributions import f_p_value
 from formulamodels.results.linear import LinearFit

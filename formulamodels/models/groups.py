@@ -14,7 +14,7 @@ from formulamodels.data.grouping import group_rows
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import chosen_rows, read_sample, row_expression, row_values
 from formulamodels.data.source import Source, snapshot
-from formulamodels.errors import DataError, FormulaError, warn
+from formulamodels.errors import DataError, FormulaError, check_options, warn
 from formulamodels.estimation.nonlinear.batch import fit_groups
 from formulamodels.estimation.nonlinear.fitting import check_start
 from formulamodels.estimation.nonlinear.reading import (
@@ -32,7 +32,6 @@ from formulamodels.estimation.reweighting.options import fixed_weights, read_rew
 from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.tree import Call, walk
 from formulamodels.models.nonlinear import nls, read_settings
-from formulamodels.models.options import check_options
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.group_tables import Groups, Stacked, one_by_one, stacked
 from formulamodels.results.groups import GroupFits

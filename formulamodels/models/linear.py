@@ -16,7 +16,7 @@ from formulamodels.data.source import Source, snapshot
 from formulamodels.data.table import Table, read_table
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.spec import learn_design
-from formulamodels.errors import DataError, FormulaError, check_choice
+from formulamodels.errors import DataError, FormulaError, check_choice, check_options
 from formulamodels.estimation.linear import LinearModel, LinearSolution, design_of, linear_problem
 from formulamodels.estimation.partitioned.linear import product_of, read_linear, solve_product
 from formulamodels.estimation.problem import Problem
@@ -25,7 +25,6 @@ from formulamodels.estimation.reweighting.covariance import Covariance
 from formulamodels.estimation.reweighting.options import fixed_weights, read_reweighting
 from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.estimation.reweighting.variance import Parametric, VarianceModel
-from formulamodels.models.options import check_options
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.linear import LinearFit
 from formulamodels.results.partitioned import PartitionedLinearFit, dask_recipe

@@ -196,7 +196,7 @@ def _checked(fit: NonlinearFit) -> NonlinearFit:
 
 def read_settings(method: str, max_iter: int | None, search: bool | None) -> Settings:
     """Check the arguments that say how to iterate."""
-    if method == "levenberg-marquardt" and max_iter is None and search is None:
+    if max_iter is None and search is None and str(method) == "levenberg-marquardt":
         return _USUAL
     check_choice("method", method, ["levenberg-marquardt", "gauss-newton"])
     check_choice("search", search, [None, True, False])

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from formulamodels.arrays import quiet
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
-from formulamodels.errors import FormulaError
+from formulamodels.errors import FormulaError, check_options
 from formulamodels.estimation.linear import linear_problem
 from formulamodels.estimation.partitioned.penalised import PartitionedRows, read_rows
 from formulamodels.estimation.penalised import (
@@ -21,7 +21,6 @@ from formulamodels.estimation.penalised import (
 )
 from formulamodels.estimation.penalised_inputs import checked_lam, fold_labels, is_number, layout_of
 from formulamodels.estimation.problem import Problem
-from formulamodels.models.options import check_options
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.partitioned import PartitionedPathFit, PartitionedRidgeFit, dask_recipe
 from formulamodels.results.penalised import PathFit, RidgeFit

@@ -189,6 +189,7 @@ def linearize(
     """
     from formulamodels.symbolic.linearising import linear_form, symbolic
 
+    parse_formula(formula)
     tree, names = outline(formula, own_functions(functions))
     if tree.left is None or not isinstance(variables, Iterable):
         raise FormulaError('Give a response and variables: linearize("y ~ a*x^b", ["x"]).')

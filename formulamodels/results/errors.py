@@ -14,6 +14,7 @@ from formulamodels.estimation.problem import Solution
 from formulamodels.estimation.reweighting.covariance import Covariance
 from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.estimation.reweighting.whitening import Autoregression
+from formulamodels.results.distributions import normal_loglik
 from formulamodels.results.fit import Fit, ratio
 from formulamodels.solvers.triangle import fold
 
@@ -134,8 +135,7 @@ class ErrorsFit(Fit):
         jacobian -= 0.0 if problem.whitening is None else problem.whitening.log_determinant
         if restricted:  # a linear fit's root is triangular
             jacobian += 2 * np.log(np.abs(root[~np.isnan(self._estimates)].diagonal())).sum()
-        misfit = self.rss if problem.known_sd else n * (1 + np.log(np.divide(self.rss, n)))
-        return float(jacobian - n * math.log(2 * math.pi) - misfit) / 2
+        return float(normal_loglik(self.rss, n, jacobian, problem.known_sd))
 
     @property
     def _log_weights(self) -> float:

@@ -17,7 +17,7 @@ import pandas as pd
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.shortcuts import named_series
 from formulamodels.data.source import Source
-from formulamodels.errors import FormulaError, suggestion
+from formulamodels.errors import check_options
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.update import updated
 from formulamodels.results.summary import Summary, coefficient_row
@@ -106,6 +106,7 @@ class Fit(ABC):
         return self._problem.nobs
 
     @property
+    @quiet
     def rss(self) -> float:
         """The residual sum of squares, weighted as the fit is."""
         weights, residuals = self._problem.weights, self._residuals
@@ -183,12 +184,8 @@ class Fit(ABC):
         5
         """
         function, old, source, _ = self._recipe
-        accepted = inspect.signature(function).parameters
-        if not any(argument.kind is argument.VAR_KEYWORD for argument in accepted.values()):
-            for name in options.keys() - accepted.keys():
-                raise FormulaError(
-                    f"`{name}` is no argument of `{function.__name__}`.{suggestion(name, accepted)}"
-                )
+        if "options" not in inspect.get_annotations(function):  # else it checks them itself
+            check_options(options, function)
         formula = old if formula is None else updated(old, formula)
         fit: Kind = function(formula, **{"data": source, **self._options_for(formula), **options})
         return fit

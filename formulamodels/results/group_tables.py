@@ -14,6 +14,7 @@ from formulamodels.errors import DataError, FitError
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.problem import Problem
 from formulamodels.parallel import with_progress
+from formulamodels.results.distributions import normal_loglik
 from formulamodels.results.fit import Recipe
 from formulamodels.results.nonlinear import NonlinearFit
 from formulamodels.solvers.nonlinear import Descents
@@ -92,9 +93,7 @@ def stacked(
     sigma = np.sqrt(rss / np.where(df > 0, df, np.nan))
     logs = 0.0 if weights is None else np.log(np.where(weights.values > 0, weights.values, 1))
     log_weights = 0.0 if weights is None else np.bincount(codes, logs, len(nobs))
-    loglik = (
-        log_weights - nobs * np.log(2 * np.pi) - (rss if known else nobs * (1 + np.log(rss / nobs)))
-    ) / 2
+    loglik = normal_loglik(rss, nobs, log_weights, known)
     unexplained, count = spread(descents.progress["unexplained"]), len(order) + (not known)
     statistics = {
         "r2": 1 - unexplained,

@@ -30,4 +30,4 @@ def likely_frequencies(time: Floats, signal: Floats) -> Floats:
     highest = peaks[np.argsort(-power[peaks], kind="stable")[:_PEAKS]] / _OVERSAMPLING
     favoured = highest.repeat(24 // np.arange(1, len(highest) + 1))
     slow = np.geomspace(0.1, min(cycles, 20), 32)
-    return np.concatenate([favoured, slow]) * float(2 * np.pi / span)
+    return np.asarray(np.concatenate([favoured, slow]) * (2 * np.pi / span))

@@ -192,7 +192,7 @@ def _check_guesses(roles: Roles, source: Source) -> None:
             raise guess.place.error(
                 f"{source.absent(guess.name)} If it is a parameter, name it in `parameters`."
             )
-        if column in unused and len(guess.name) == 2 and roles.variables:
+        if column in unused and roles.variables:
             warn(f"`{guess.name}` is read as a parameter, though there is a column `{column}`.")
     if not roles.variables and len(roles.parameters) > 1:
         suspect = max(roles.guessed, key=lambda guess: _likeness(guess.name, unused), default=None)

@@ -16,6 +16,7 @@ from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution, row_slices
 
 MAX_ROUNDS = 1000
+_MOST_IDLE = 50  # rounds in a row in which the moves grow no shorter
 MAX_CELLS = 200_000_000  # 1.6 GB
 _ROUNDING = 1e-13  # of a solution, as a share of the response's length
 
@@ -40,7 +41,7 @@ def reweight(
     problem: Problem, solution: Solution, revise: Callable[[Problem, Solution], Revision]
 ) -> tuple[Problem, Solution]:
     """Revise the weights and solve again, in turn, until neither moves."""
-    share, last = 1.0, None
+    share, last, shortest, idle = 1.0, None, math.inf, 0
     # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
     most = 2.0 if isinstance(problem.model, LinearModel) else 1.0
     for _ in range(MAX_ROUNDS):
@@ -53,12 +54,16 @@ def reweight(
         move, allowed = solved.coef - solution.coef, _negligible(problem, solved)
         if progress is Progress.SETTLED and not (np.abs(move) > allowed).any():
             return problem, solved
+        length = float(np.nansum((move / allowed) ** 2))
+        shortest, idle = (length, 0) if length < 0.98 * shortest else (shortest, idle + 1)
+        if idle > _MOST_IDLE:
+            break
         if last is not None:
             share = min(_relaxed(share, last / allowed, move / allowed), most)
         solution, last = replace(solved, coef=solved.coef - (1 - share) * move), move
     raise ConvergenceError(
-        f"The weights did not settle in {MAX_ROUNDS} rounds. The data may be too few for this "
-        "model of the errors: try a simpler one, or one that does not use the fitted values."
+        "The weights did not settle. The data may be too few for this model of the errors: try a "
+        "simpler one, or one that does not use the fitted values."
     )
 
 
