@@ -1,5 +1,7 @@
 """Limits, misspelt options, and what random formulas on awkward tables once broke."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import formulamodels as fm
+from formulamodels.data.sample import Weights
+from formulamodels.estimation.linear import linear_problem
+from formulamodels.estimation.reweighting.loop import Progress, reweight
 from tests.support import line
 
 WIDE = {name: np.arange(3.0) for name in ["y", *(f"v{j}" for j in range(40))]}
@@ -115,3 +120,18 @@ def test_a_short_name_that_is_nearly_an_unused_column():
     data = {"X": [3, 1, 4, 1, 5], "z": [1, 2, 4, 8, 16], "y": [1.0, 1.7, 2.4, 3.1, 3.5]}
     with pytest.warns(fm.FitWarning, match="`x` is read as a parameter.* column `X`"):
         fm.nls("y ~ a*z/(x + z)", data)
+
+
+def test_weights_that_never_settle_are_given_up():
+    rounds = []
+
+    def swing(problem, solution):
+        rounds.append(solution)
+        return replace(
+            problem, weights=Weights(np.arange(1.0, 7) ** (-1) ** len(rounds))
+        ), Progress.MOVING
+
+    problem = linear_problem("y ~ x", line())
+    with pytest.raises(fm.ConvergenceError, match="did not settle"):
+        reweight(problem, problem.solve(), swing)
+    assert len(rounds) < 100
