@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats
 from formulamodels.estimation.problem import row_slices
-from formulamodels.estimation.reweighting.loop import tolerance
+from formulamodels.estimation.reweighting.loop import tolerance, unsettled_error
 from formulamodels.estimation.reweighting.variance import Curve
 from formulamodels.estimation.reweighting.whitening import Autoregression
 from formulamodels.solvers.triangle import cross_product
@@ -121,12 +121,14 @@ class Criterion:
         """The lowest point that is reached from any of the starts, and whether it has settled."""
         if self.curve is None and self.series is not None and self.products is None:
             return replace(self, products=self.series.products(self.columns)).best(starts, False)
-        return min((self._minimise(s, roughly) for s in starts), key=lambda pair: pair[0].value)
+        ends = (self._minimise(start, roughly, is_only=len(starts) == 1) for start in starts)
+        return min(ends, key=lambda pair: pair[0].value)
 
-    def _minimise(self, theta: Floats, roughly: bool) -> tuple[Point, bool]:
+    def _minimise(self, theta: Floats, roughly: bool, is_only: bool) -> tuple[Point, bool]:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
-        If the columns are about to change anyway, it may be enough to get there `roughly`.
+        If the columns are about to change anyway, it may be enough to get there `roughly`. If this
+        `is_only` start, to run out of steps is an error.
         """
         point, size = self.at(theta), self.columns.shape[1]
         hessian, enough, travelled = point.hessian, tolerance(size), 0.0
@@ -157,6 +159,9 @@ class Criterion:
             point, travelled = new, travelled + share * reach
             if travelled > _FURTHEST and _spread(point, point.theta - theta) > _FURTHEST:
                 break
+        else:
+            if is_only and point.value < math.inf:
+                raise unsettled_error()
         return point, False
 
     def _step(self, hessian: Floats, gradient: Floats) -> Floats:

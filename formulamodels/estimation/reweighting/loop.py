@@ -64,7 +64,12 @@ def reweight(
         if last is not None:
             share = min(_relaxed(share, last / allowed, move / allowed), most)
         solution, last = replace(solved, coef=solved.coef - (1 - share) * move), move
-    raise ConvergenceError(
+    raise unsettled_error()
+
+
+def unsettled_error() -> ConvergenceError:
+    """The refusal of weights that keep moving."""
+    return ConvergenceError(
         "The weights did not settle. The data may be too few for this model of the errors: try a "
         "simpler one, or one that does not use the fitted values."
     )
