@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import formulamodels as fm
+from formulamodels.data.partitions import sealed
 from tests.support import decay
 
 
@@ -95,3 +97,12 @@ def test_many_formulas_do_not_fill_memory():
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[2] - held[1] < held[0] / 20
+
+
+def test_arrays_reach_dask_workers_whole_and_not_as_views_of_a_message():
+    knots, loose = np.arange(5.0), []
+    message = pickle.dumps(sealed(lambda: knots), protocol=5, buffer_callback=loose.append)
+    arrived = pickle.loads(message, buffers=loose)()
+    assert not loose
+    assert arrived.flags.carray
+    assert arrived.tolist() == knots.tolist()

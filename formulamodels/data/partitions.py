@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pickle
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
@@ -55,6 +56,28 @@ class _Elsewhere(np.lib.mixins.NDArrayOperatorsMixin):
 ELSEWHERE: Any = _Elsewhere()
 
 
+def sealed(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function for the workers, so that the arrays it holds arrive as ordinary ones.
+
+    Dask leaves them inside its message, where they may be read-only or out of alignment, and
+    SciPy's splines and our kernels take neither.
+    """
+    return _Sealed(quiet(step))
+
+
+class _Sealed:
+    def __init__(self, step: Callable[..., Any] | bytes) -> None:
+        self.step = pickle.loads(step) if isinstance(step, bytes) else step
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.step(*arguments, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _Sealed, (cloudpickle.dumps(self.step, protocol=4),)
+
+
 def only(frame: Any, names: Collection[str]) -> Any:
     """The named columns alone, so that Dask reads no others."""
     return frame[[label for label in frame.columns if str(label) in names]]
@@ -67,7 +90,7 @@ def add_up(frame: Any, step: Callable[[Any, int], Any]) -> Any:
     """
     from dask import delayed
 
-    shared, run, merge = delayed(quiet(step), traverse=False), delayed(_run), delayed(_merge_all)
+    shared, run, merge = delayed(sealed(step), traverse=False), delayed(_run), delayed(_merge_all)
     level = [run(shared, part, number) for number, part in enumerate(frame.to_delayed())]
     while len(level) > 1:
         level = [merge(*level[first : first + FAN_IN]) for first in range(0, len(level), FAN_IN)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.data.expressions import is_summary
-from formulamodels.data.partitions import only, refusal
+from formulamodels.data.partitions import only, refusal, sealed
 from formulamodels.errors import DataError
 from formulamodels.estimation.partitioned.reading import (
     PartitionedProblem,
@@ -33,7 +33,7 @@ def mapped(frame: Any, names: Iterable[str], work: Callable[[Any], Any]) -> Any:
     It is tried at once on no rows, which refuses bad arguments and gives the result's form.
     """
     frame = only(frame, set(names))
-    return frame.map_partitions(work, meta=work(frame._meta), enforce_metadata=False)
+    return frame.map_partitions(sealed(work), meta=work(frame._meta), enforce_metadata=False)
 
 
 def spread_over(reader: Reader, work: Callable[[Any], Any]) -> Callable[[Any], Any]:

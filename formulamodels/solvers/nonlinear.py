@@ -219,7 +219,7 @@ def drive(
     record["response_norm"] = response_norm
     while record["stop"] == Stop.RUNNING:
         before, triangle = record["iterations"], triangle_at(parameters["trial"].copy())
-        _kernels().advance(state, progress, settings, np.ascontiguousarray(triangle), root)
+        _kernels().advance(state, progress, settings, np.array(triangle, order="C"), root)
         if watch is not None and record["iterations"] > before:
             watch(record["rss"], parameters["value"])
     return Descent(parameters["value"].copy(), root, record)

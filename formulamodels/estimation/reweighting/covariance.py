@@ -37,8 +37,6 @@ _WIDEST = math.log(1e12)  # the range of log SDs past which the smallest is as g
 _LARGEST_LOG = 100.0  # weights far beyond exp(200) would overflow when summed or squared
 _PILOT_ROWS = 20_000
 
-_ROUNDS = 50  # as in nlme; each maximises a likelihood
-
 
 @dataclass(frozen=True)
 class Covariance:
@@ -94,7 +92,7 @@ class Covariance:
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything again, from the present estimates."""
         if not isinstance(self.variance, Regression):
-            return reweight(replace(problem, reweighting=self), solution, _revise, _ROUNDS)
+            return reweight(replace(problem, reweighting=self), solution, _revise)
 
         def settled(variance: VarianceModel) -> tuple[Problem, Solution]:
             scheme = replace(self, variance=variance)

@@ -38,16 +38,13 @@ def tolerance(rows: int) -> float:
 
 
 def reweight(
-    problem: Problem,
-    solution: Solution,
-    revise: Callable[[Problem, Solution], Revision],
-    rounds: int = MAX_ROUNDS,
+    problem: Problem, solution: Solution, revise: Callable[[Problem, Solution], Revision]
 ) -> tuple[Problem, Solution]:
     """Revise the weights and solve again, in turn, until neither moves."""
     share, last, shortest, idle = 1.0, None, math.inf, 0
     # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
     most = 2.0 if isinstance(problem.model, LinearModel) else 1.0
-    for _ in range(rounds):
+    for _ in range(MAX_ROUNDS):
         problem, progress = revise(problem, solution)
         solved = problem.solve(solution.coef)
         if solved.rank < solution.rank:
