@@ -17,6 +17,12 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+def lengths(vectors: Floats, axis: int = -1) -> Floats:
+    """Euclidean lengths, even where their squares would overflow."""
+    result: Floats = np.hypot.reduce(vectors, axis=axis, initial=0)
+    return result
+
+
 def quiet(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Silence NumPy's warnings: our code looks at its NaNs and says what they mean."""
 

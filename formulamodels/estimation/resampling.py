@@ -23,18 +23,18 @@ def refit_each(
     """Coefficients for each row of `responses`, or of `counts` of how often each case is drawn.
 
     Each refit starts at the estimates, and so keeps to their basin. One that fails gives NaN.
+    The rows' errors must be independent.
     """
     if problem.reweighting is not None:
         return _reweighting_each(problem, solution, responses, counts)
     model, weights = problem.model, problem.weights
     if counts is not None and weights is not None:
         counts = counts * weights.values
-    plain = problem.whitening is None
     if isinstance(model, NonlinearModel):
         objective = model.objective(problem)
         if objective.is_plain and objective.size < LARGE and not model.breaks:
             return _in_compiled_loop(model, objective, solution, responses, counts)
-    elif responses is not None and plain:
+    elif responses is not None:
         return _by_projection(problem, solution, responses)
     if responses is not None:
         varied = (replace(problem, response=response) for response in responses)

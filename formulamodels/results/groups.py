@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.arrays import Floats, Ints, lengths, quiet
 from formulamodels.data.grouping import group_rows
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.source import Source, snapshot
@@ -84,12 +84,12 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
     @property
     def stderr(self) -> pd.DataFrame:
         """The standard errors, with a row for each group."""
-        return self._table(_lengths(self._stacked.roots))
+        return self._table(lengths(self._stacked.roots))
 
     @quiet
     def tidy(self) -> pd.DataFrame:
         """A row for each group and coefficient: `term estimate std_error statistic p_value`."""
-        coef, stderr = self._stacked.coef, _lengths(self._stacked.roots)
+        coef, stderr = self._stacked.coef, lengths(self._stacked.roots)
         p_value = np.full(coef.shape, np.nan)
         for df in np.unique(self._stacked.df):
             p_value[self._stacked.df == df] = t_p_value((coef / stderr)[self._stacked.df == df], df)
@@ -120,7 +120,7 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
             spread = np.zeros((len(coef), roots.shape[2]))
             for name, slope in slopes.items():
                 spread += np.reshape(slope, (-1, 1)) * roots[:, names.index(name)]
-            stderr[:, j] = _lengths(spread)
+            stderr[:, j] = lengths(spread)
         dfs, which = np.unique(self._stacked.df, return_inverse=True)
         reach = np.array([critical_t(level, df) for df in dfs])[which, None] * stderr
         ends = {"lower": estimate - reach, "upper": estimate + reach}
@@ -208,7 +208,3 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         cells = {name: values.ravel() for name, values in columns.items()}
         table = pd.DataFrame({"term": list(terms) * len(self._groups.keys)} | cells)
         return pd.concat([keys, table], axis=1)
-
-
-def _lengths(roots: Floats) -> Floats:
-    return np.asarray(np.hypot.reduce(roots, axis=-1, initial=0))

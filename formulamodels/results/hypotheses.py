@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, lengths
 from formulamodels.data.expressions import with_pi
 from formulamodels.errors import FitError, FormulaError, quoted, suggestion
 from formulamodels.formula.expansion import expand
@@ -64,10 +64,10 @@ def f_test(title: str, chi_square: Any, count: int, df_resid: float) -> Hypothes
 
 def wald(values: Floats, root: Floats) -> float:
     """The chi-square of estimates against zero, or NaN if their covariance is singular."""
-    lengths = np.hypot.reduce(root, axis=1, initial=0)
-    if not (np.isfinite(lengths) & (lengths > 0)).all():
+    sizes = lengths(root)
+    if not (np.isfinite(sizes) & (sizes > 0)).all():
         return math.nan
-    scores, _, rank, _ = np.linalg.lstsq(root / lengths[:, None], values / lengths, _REDUNDANT)
+    scores, _, rank, _ = np.linalg.lstsq(root / sizes[:, None], values / sizes, _REDUNDANT)
     return float(scores @ scores) if rank == len(values) else math.nan
 
 
@@ -98,7 +98,7 @@ def derive(
 ) -> pd.DataFrame:
     """Estimate functions of the coefficients, with intervals `reach` standard errors each way."""
     estimate, spread = linearise(read_expressions(expressions, names), names, coef, root)
-    stderr = np.hypot.reduce(spread, axis=1, initial=0)
+    stderr = lengths(spread)
     stderr[np.isnan(estimate)] = np.nan
     table = np.array([estimate, stderr, estimate - reach * stderr, estimate + reach * stderr])
     return pd.DataFrame(table.T, list(expressions), ["estimate", "std_error", "lower", "upper"])

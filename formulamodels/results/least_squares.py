@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from formulamodels.arrays import Floats, quiet
+from formulamodels.arrays import Floats, lengths, quiet
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.data.table import Table
@@ -41,9 +41,8 @@ class LeastSquaresFit(ErrorsFit):
 
     @property
     def _stderr(self) -> Floats:
-        # `hypot` does not overflow where the square of a standard error would.
         root = self._root
-        return np.hypot.reduce(root, axis=1, initial=0) if root.size else np.full(len(root), np.nan)
+        return lengths(root) if root.size else np.full(len(root), np.nan)
 
     @property
     def stderr(self) -> pd.Series[float]:

@@ -20,7 +20,7 @@ MOST_INFLATION = 1e11
 LARGE = 1 << 15  # rows from which one fit is worth several threads
 _PILOT_ROWS = 4096
 _WORTH_A_PILOT = 50_000  # rows times instructions
-_FEW_ITERATIONS = 50  # a limit below this is the caller's, and a pilot would get round it
+FEW_ITERATIONS = 50  # a limit below this is the caller's, and is to be kept to
 _PIECE = 1 << 19  # rows times jobs times iterations that a thread does at a go: some milliseconds
 
 Watcher = Callable[[float, Floats], None]
@@ -61,6 +61,11 @@ class Descents(NamedTuple):
     def one(self, job: int) -> Descent:
         """One of them."""
         return Descent(self.points[job], self.roots[job], self.progress[job])
+
+    def put(self, jobs: int | Ints, descents: Descent | Descents) -> None:
+        """Replace one of them, or several."""
+        for array, values in zip(self, descents, strict=True):
+            array[jobs] = values
 
 
 def is_sound(progress: Any) -> Any:
@@ -140,19 +145,18 @@ class Objective:
 
     def descend(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> Descent:
         """Iterate from `start`. `watch` is told the sum of squares and point of each iteration."""
-        size, is_plain = self.data.shape[1], self.cells is None and self.folder is None
-        compiled, doubt = is_plain and size < LARGE and watch is None, not is_plain
-        if is_plain and (
-            not compiled or (size > 1000 and size * len(self.tape.code) > _WORTH_A_PILOT)
-        ):
+        size, is_plain = self.size, self.is_plain
+        compiled = is_plain and size < LARGE and watch is None
+        is_long = size > 1000 and size * len(self.tape.code) > _WORTH_A_PILOT
+        doubt = not is_plain
+        if is_plain and (is_long or not compiled):
             # A few rows get most of the way, so that few passes over all of them remain.
-            pilot = self.thinned(min(size // 12 if compiled else size, _PILOT_ROWS))
-            first = pilot._in_compiled_loop(start, settings)
-            as_asked = watch is not None or settings.halving or settings.max_iter < _FEW_ITERATIONS
-            start, doubt = (
-                start if as_asked or not first.sound else first.point,
-                first.progress["doubt"],
-            )
+            few = self.thinned(min(size // 12 if compiled else size, _PILOT_ROWS))
+            pilot = few._in_compiled_loop(start, settings)
+            doubt = pilot.progress["doubt"]
+            as_asked = watch is not None or settings.halving or settings.max_iter < FEW_ITERATIONS
+            if pilot.sound and not as_asked:
+                start = pilot.point
         if compiled:
             descent = self._in_compiled_loop(start, settings)
         else:
@@ -166,7 +170,7 @@ class Objective:
 
     def _in_compiled_loop(self, start: Floats, settings: Settings) -> Descent:
         points, progress = start[None].copy(), np.empty(1, PROGRESS)
-        roots, spans = np.empty((1, len(start), len(start))), _one_cell(self.data.shape[1], 0).spans
+        roots, spans = np.empty((1, len(start), len(start))), _one_span(self.data.shape[1])
         _kernels().minimise(
             self.tape, self.data, spans, points, self.bounds[None], settings, progress, roots
         )
@@ -187,7 +191,7 @@ class Objective:
         points, (jobs, width) = np.array(starts, order="C"), starts.shape
         progress = np.zeros(jobs, PROGRESS)
         roots = np.full((jobs, 0, 0) if settings.rough else (jobs, width, width), np.nan)
-        each_span = _one_cell(self.size, 0).spans if spans is None else spans
+        each_span = _one_span(self.size) if spans is None else spans
         each_bounds = self.bounds[None] if bounds is None else bounds
 
         def minimise(part: slice) -> None:
@@ -235,10 +239,14 @@ def split_cells(cells: Cells) -> Cells:
 
 
 @functools.lru_cache(maxsize=64)
+def _one_span(size: int) -> Ints:
+    return np.array([[0, size]])
+
+
+@functools.lru_cache(maxsize=64)
 def _one_cell(size: int, width: int) -> Cells:
-    """All the rows with all the parameters: in pieces, unless no `width` is given."""
-    cells = Cells(np.array([[0, size]]), np.arange(width)[None])
-    return split_cells(cells) if width else cells
+    """All the rows with all the parameters, in pieces for threads."""
+    return split_cells(Cells(_one_span(size), np.arange(width)[None]))
 
 
 @functools.lru_cache(maxsize=8)

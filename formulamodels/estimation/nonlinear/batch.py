@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.arrays import Bools, Floats, Ints, lengths
 from formulamodels.errors import Error
 from formulamodels.estimation.nonlinear.fitting import best_fit
 from formulamodels.estimation.nonlinear.grouped import best_in_each, reference_of, untied
@@ -39,8 +39,7 @@ def fit_groups(
         except Error as raised:
             error = raised
         if error is None:
-            for array, value in zip(fits, outcome.descent, strict=True):
-                array[group] = value
+            fits.put(group, outcome.descent)
         else:
             failures[group] = str(error)
     return fits, failures
@@ -116,7 +115,7 @@ class _Batch:
         suspect = np.zeros(len(rows), bool)
         for place in range(self.objective.tape.linear, len(self.start)):
             groups = np.flatnonzero(settled & (fits.points[:, place] < 0))
-            stderr = np.hypot.reduce(fits.roots[groups, place], axis=1) * sigma[groups]
+            stderr = lengths(fits.roots[groups, place]) * sigma[groups]
             groups = groups[fits.points[groups, place] > -2 * stderr]
             if len(groups) and not self.start[place] < 0:
                 starts = fits.points[groups]
@@ -137,5 +136,4 @@ class _Batch:
 
     def refit(self, fits: Descents, groups: Ints, starts: Floats) -> None:
         again = self.objective.descend_each(starts, self.model.settings, self.spans[groups])
-        for array, values in zip(fits, again, strict=True):
-            array[groups] = values
+        fits.put(groups, again)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats
+from formulamodels.arrays import Bools, Floats, lengths
 from formulamodels.data.expressions import evaluate, finite
 from formulamodels.errors import (
     ConvergenceError,
@@ -20,7 +20,7 @@ from formulamodels.estimation.problem import Problem
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node
 from formulamodels.kernels.nonlinear.layout import LARGEST_RESPONSE, Settings, Stop
-from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective
+from formulamodels.solvers.nonlinear import FEW_ITERATIONS, MOST_INFLATION, Descent, Objective
 from formulamodels.symbolic.tape import input_name
 
 _EXTREME = 1e200
@@ -45,7 +45,7 @@ def diagnose(
     blind = [_involved(_blind_directions(objective.triangle(point), free)) for point in usual]
     if blind and (always := np.all(blind, axis=0)).any():
         return _unidentifiable(problem, model, list(labels[always]), "on any data like this")
-    if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < 50:
+    if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < FEW_ITERATIONS:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
             "`max_iter`, or give a better `start`."
@@ -72,7 +72,7 @@ def _degenerate(
     free = (model.bounds[0] < point) & (point < model.bounds[1])
     triangle = objective.triangle(point)
     blind = _blind_directions(triangle, free)
-    stderr = np.hypot.reduce(best.root, axis=1) * np.sqrt(best.rss / problem.nobs)
+    stderr = lengths(best.root) * np.sqrt(best.rss / problem.nobs)
     loose = free & (_involved(blind) | ~(stderr < 3 * np.abs(point)))
     growth = np.abs(point) / np.median(np.abs(usual), axis=0) if len(usual) else np.ones(len(point))
     grown, shrunk = loose & (growth > _FAR), loose & (growth < 1 / _FAR)
@@ -125,7 +125,7 @@ def _determined(labels: Floats, point: Floats, triangle: Floats, loose: Bools, o
 def _blind_directions(triangle: Floats, free: Bools) -> Floats:
     """In rows, the directions in which the free parameters can move with no effect."""
     columns = np.nan_to_num(triangle[:-1, :-1][:, free], posinf=0, neginf=0)
-    norms = np.hypot.reduce(columns, axis=0, initial=0)
+    norms = lengths(columns, axis=0)
     _, values, directions = np.linalg.svd(columns / np.where(norms > 1e-305, norms, 1))
     blind = np.zeros((np.count_nonzero(values < 10 / MOST_INFLATION), len(free)))
     blind[:, free] = directions[len(values) - len(blind) :]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, lengths
 from formulamodels.errors import FitError, FormulaError, listing, quoted, warn
 from formulamodels.estimation.nonlinear.diagnosis import check_range, diagnose
 from formulamodels.estimation.nonlinear.grouped import (
@@ -138,7 +138,7 @@ class _Quest:
 
     def without_noise(self, exact: Descent) -> Descent:
         """Zero the amplitudes that are mere rounding, in case that leaves a parameter idle."""
-        sizes = np.hypot.reduce(self.objective.triangle(exact.point), axis=0)[:-1] * exact.point
+        sizes = lengths(self.objective.triangle(exact.point), axis=0)[:-1] * exact.point
         idle = [j for j in self.model.linear if abs(sizes[j]) < ROUNDING * exact.progress["noise"]]
         point = exact.point.copy()
         point[idle] = 0
@@ -186,7 +186,7 @@ class _Quest:
         If the data cannot tell it from the limit of a positive parameter that grows without
         bound, then that limit is the finding, and the negative value an accident of the noise.
         """
-        stderr = np.hypot.reduce(best.root, axis=1) * np.sqrt(self.variance(best))
+        stderr = lengths(best.root) * np.sqrt(self.variance(best))
         for place in self.ties.curved if self.objective.is_plain else ():
             value = best.point[place]
             if -2 * stderr[place] < value < 0 and not self.start[place] < 0:

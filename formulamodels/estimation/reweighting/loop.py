@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, lengths
 from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution, row_slices
@@ -77,7 +77,7 @@ def _negligible(problem: Problem, solution: Solution) -> Floats:
     response, weights = problem.response, problem.weights
     length = math.sqrt(response @ (response if weights is None else weights.values * response))
     noise = tolerance(len(response)) * math.sqrt(solution.rss / len(response))
-    sizes: Floats = np.hypot.reduce(solution.root, axis=1, initial=0)
+    sizes: Floats = lengths(solution.root)
     return sizes * (noise + _ROUNDING * length)
 
 
