@@ -456,3 +456,31 @@ def test_a_beaten_start_is_reported_as_the_samples():
         fit = fm.nls("y ~ a*sin(w*t)", wave, {"a": 1, "w": 1})
     assert fit.coef["w"] == pytest.approx(3.7, 1e-3)
     assert [str(each.message)[:23] for each in caught] == ["On a sample of 400 rows"]
+
+
+def out_of_alignment(values):
+    moved = np.zeros(values.nbytes + 1, np.uint8)[1:].view(values.dtype)
+    moved[:] = values
+    return moved
+
+
+def read_only(values):
+    return np.frombuffer(values.tobytes(), values.dtype)
+
+
+def strided(values):
+    return values.repeat(2)[::2]
+
+
+@pytest.mark.parametrize("layout", [out_of_alignment, read_only, strided])
+@pytest.mark.parametrize(
+    ("function", "formula"),
+    [(fm.lm, "y ~ bs(x, knots=2) + z"), (fm.lasso, "y ~ x + z"), (fm.nls, DECAY)],
+)
+def test_columns_may_lie_in_memory_as_a_message_left_them(layout, function, formula):
+    rows = TABLE[["x", "y", "z", "w"]].dropna()
+    part = pd.DataFrame({name: layout(rows[name].to_numpy()) for name in rows}, copy=False)
+    frame = dd.from_map(lambda _: part, [0], meta=part.iloc[:0])
+    ours, theirs = (function(formula, data, weights="w") for data in (frame, part))
+    same(ours.coef, theirs.coef)
+    same(ours.fitted, theirs.fitted)

@@ -57,12 +57,15 @@ def rule_of(argument: str, given: Any, header: Source) -> Node | None:
 
 
 class _Partition(Source):
-    """A table that is gone after one step, so that its numbers need no copy."""
+    """A table that is gone after one step, so that its numbers seldom need a copy.
+
+    One that came from another worker lies in the message, maybe read-only or out of alignment.
+    """
 
     def column(self, name: str) -> Column:
         values = self.array(name)
-        is_ready = type(values) is np.ndarray and values.dtype == np.float64
-        return values if is_ready else convert(name, values)
+        is_float = type(values) is np.ndarray and values.dtype == np.float64
+        return values if is_float and values.flags.carray else convert(name, values)
 
 
 @dataclass(frozen=True)
