@@ -20,6 +20,7 @@ from formulamodels.errors import DataError, quoted
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import Name, Node
+from formulamodels.records import record
 
 # A column's name, an expression of columns, an array, or a Series that is matched by index.
 PerRow: TypeAlias = str | ArrayLike
@@ -38,7 +39,7 @@ class Weights:
     rule: Node | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sample:
     """The rows of a fit. `missing` counts those left out for a missing value."""
 

@@ -21,6 +21,15 @@ def column_array(frame: Any, position: int) -> Any:
     return frame._mgr.iget_values(position)
 
 
+def copied_columns(frame: Any) -> dict[int, Any]:
+    """Copies of all a DataFrame's columns, by position."""
+    columns: dict[int, Any] = {}
+    for block in frame._mgr.blocks:
+        values = block.values.copy()
+        columns.update(zip(block.mgr_locs, values if values.ndim == 2 else [values], strict=True))
+    return columns
+
+
 def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:
     """A Series that takes over `values`."""
     index, placement = _axis(names)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
@@ -14,25 +13,31 @@ from formulamodels.arrays import Floats
 from formulamodels.data.convert import as_array, convert, from_narwhals
 from formulamodels.data.factor import Column
 from formulamodels.data.partitions import is_dask, refusal
-from formulamodels.data.shortcuts import column_array
+from formulamodels.data.shortcuts import column_array, copied_columns
 from formulamodels.errors import DataError, listing, suggestion
+from formulamodels.records import record
 
 # From pandas 3 on, a shallow copy is safe from later changes to the original.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+_FLOAT = np.dtype(np.float64)
 _REPEATED = -1
 _NARROW = 10  # columns
 # With this many columns, and no more rows than this, fetching each costs more than copying it.
 _MANY_COLUMNS, _FEW_ROWS = 100, 4096
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Source:
-    """A private copy of a table, whose columns are converted when they are asked for."""
+    """A copy of a table, whose columns are converted when they are asked for.
+
+    Unless it `is_stable`, it shares memory with the user's table, so columns are always copied.
+    """
 
     frame: Any
     positions: dict[str, int]
     index: pd.Index[Any]
     fetch: Callable[[Any, int], Any]
+    is_stable: bool = False
 
     def array(self, name: str) -> Any:
         """One column in its own dtype, as a NumPy or pandas array. It must not be changed."""
@@ -45,7 +50,10 @@ class Source:
 
     def column(self, name: str) -> Column:
         """One column as numbers or a factor, with all its rows."""
-        return convert(name, self.array(name))
+        values = self.array(name)
+        # A partition that Dask has moved lies in the message, maybe read-only or out of alignment.
+        is_ready = type(values) is np.ndarray and values.dtype is _FLOAT and values.flags.carray
+        return values if is_ready and self.is_stable else convert(name, values)
 
     def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
         """Of many short pandas columns, those that hold finite numbers, all copied in one step."""
@@ -84,7 +92,7 @@ class Source:
         if isinstance(self.frame, pd.DataFrame):
             return self.frame.copy()
         if isinstance(self.frame, _Columns):
-            frame = pd.DataFrame(dict(enumerate(self.frame)), index=self.index)
+            frame = pd.DataFrame(dict(sorted(self.frame.items())), index=self.index)
             return frame.set_axis(self.frame.header, axis=1)
         return pd.DataFrame({name: self.array(name) for name in self.positions}, index=self.index)
 
@@ -93,11 +101,12 @@ def snapshot(data: Any) -> Source:
     """Take hold of a table, so that later changes to it change nothing here."""
     if isinstance(data, pd.DataFrame):
         header, index = data.columns, data.index
-        if (width := len(header)) > _NARROW or len(index) > _FEW_ROWS:
-            return view(data.copy(deep=not _COPY_ON_WRITE))
-        arrays = _Columns([column_array(data, j).copy() for j in range(width)])
+        positions = _Header.positions(header)
+        if len(positions) > _NARROW or len(index) > _FEW_ROWS:
+            return view(data.copy(deep=not _COPY_ON_WRITE), is_stable=not _COPY_ON_WRITE)
+        arrays = _Columns(copied_columns(data))
         arrays.header = header
-        return Source(arrays, _Header.positions(header), index, list.__getitem__)
+        return Source(arrays, positions, index, dict.__getitem__, True)
     if isinstance(data, Source):
         return data
     if isinstance(data, Mapping):
@@ -117,13 +126,13 @@ def snapshot(data: Any) -> Source:
     return Source(native, _positions(table.columns), pd.RangeIndex(len(table)), _from_other)
 
 
-def view(frame: pd.DataFrame) -> Source:
-    """Read a DataFrame that nothing else will change."""
-    return Source(frame, _Header.positions(frame.columns), frame.index, column_array)
+def view(frame: pd.DataFrame, is_stable: bool = False) -> Source:
+    """Read a DataFrame as it is, with no copy."""
+    return Source(frame, _Header.positions(frame.columns), frame.index, column_array, is_stable)
 
 
-class _Columns(list[Any]):
-    """The arrays of a small DataFrame, which are quicker to copy than it is."""
+class _Columns(dict[int, Any]):
+    """The arrays of a small DataFrame by position, which are quicker to copy than it is."""
 
     header: pd.Index[Any]
 
@@ -168,7 +177,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
     index = indexes[0] if indexes else pd.RangeIndex(size)
-    return Source(arrays, _positions(list(data)), index, list.__getitem__)
+    return Source(arrays, _positions(list(data)), index, list.__getitem__, True)
 
 
 def _from_other(frame: Any, position: int) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.data.factor import Column, Factor, all_numerals, as_numbers, recode
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, listing
+from formulamodels.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Table:
     """Columns with no missing value. `kept` is each row's position in the source.
 

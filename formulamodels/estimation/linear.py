@@ -25,6 +25,7 @@ from formulamodels.estimation.folding import (
     find_centres,
 )
 from formulamodels.estimation.problem import Problem, Solution, row_slices
+from formulamodels.records import record
 from formulamodels.solvers.linear import (
     Elimination,
     ResidualSums,
@@ -42,7 +43,7 @@ FEW_CELLS = 20_000  # below this, QR takes no time worth saving
 ILL_CONDITIONED = 1e3
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LinearSolution(Solution):
     """A solution that keeps the `triangle` of the centred `[X y]`, for analyses of variance.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.data.sample import Weights
 from formulamodels.data.table import Table
 from formulamodels.formula.tree import Node
+from formulamodels.records import record
 
 BLOCK_CELLS = 1 << 18  # 2 MB: a block stays in the processor's cache
 
@@ -61,7 +62,7 @@ class Reweighting(Protocol):
         """Estimate them again, with the coefficients, from a solution that is near."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Solution:
     """The coefficients that minimise a sum of squares, and their precision.
 
@@ -75,7 +76,7 @@ class Solution:
     rank: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Problem:
     """A model, its rows and their errors. Vary it with `dataclasses.replace`, and solve again.
 

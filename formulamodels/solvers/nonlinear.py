@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.kernels.nonlinear.layout import PROGRESS, Settings, Stop, Tape
 from formulamodels.parallel import thread_map
+from formulamodels.records import record
 
 # Past this, rounding error in the Jacobian is a fair part of what tells its columns apart.
 MOST_INFLATION = 1e11
@@ -80,7 +81,7 @@ class Cells(NamedTuple):
     columns: Ints
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Objective:
     """A sum of squares, as the kernels take it.
 
@@ -218,15 +219,15 @@ def drive(
     from formulamodels.kernels.nonlinear.step import new_state
 
     state, progress = new_state(len(start)), np.zeros(1, PROGRESS)
-    parameters, record, root = state.parameters, progress[0], np.full((len(start),) * 2, np.nan)
-    begin(parameters, record, start, bounds)
-    record["response_norm"] = response_norm
-    while record["stop"] == Stop.RUNNING:
-        before, triangle = record["iterations"], triangle_at(parameters["trial"].copy())
+    parameters, own, root = state.parameters, progress[0], np.full((len(start),) * 2, np.nan)
+    begin(parameters, own, start, bounds)
+    own["response_norm"] = response_norm
+    while own["stop"] == Stop.RUNNING:
+        before, triangle = own["iterations"], triangle_at(parameters["trial"].copy())
         _kernels().advance(state, progress, settings, np.array(triangle, order="C"), root)
-        if watch is not None and record["iterations"] > before:
-            watch(record["rss"], parameters["value"])
-    return Descent(parameters["value"].copy(), root, record)
+        if watch is not None and own["iterations"] > before:
+            watch(own["rss"], parameters["value"])
+    return Descent(parameters["value"].copy(), root, own)
 
 
 def split_cells(cells: Cells) -> Cells:

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.data.convert import convert
 from formulamodels.data.expressions import columns_of, evaluate, finite
-from formulamodels.data.factor import Column, Factor
+from formulamodels.data.factor import Factor
 from formulamodels.data.partitions import ELSEWHERE, add_up, is_dask, only, refusal
 from formulamodels.data.sample import Weights, checked_weights, row_expression, rows_meeting
 from formulamodels.data.source import Source, view
@@ -20,6 +19,7 @@ from formulamodels.data.table import Table, read_table
 from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Model, Problem, Solution
 from formulamodels.formula.tree import Node, Number, names_in
+from formulamodels.records import record
 
 PER_ROW = ("subset", "weights", "sd")
 
@@ -56,18 +56,6 @@ def rule_of(argument: str, given: Any, header: Source) -> Node | None:
     )
 
 
-class _Partition(Source):
-    """A table that is gone after one step, so that its numbers seldom need a copy.
-
-    One that came from another worker lies in the message, maybe read-only or out of alignment.
-    """
-
-    def column(self, name: str) -> Column:
-        values = self.array(name)
-        is_float = type(values) is np.ndarray and values.dtype == np.float64
-        return values if is_float and values.flags.carray else convert(name, values)
-
-
 @dataclass(frozen=True)
 class Reader:
     """The `columns` that a row must have, and the rules for its `subset` and `weights`."""
@@ -84,8 +72,7 @@ class Reader:
 
     def table(self, part: Any) -> tuple[Table, int]:
         """A partition's rows that are chosen and complete, and how many were chosen."""
-        source = view(part)
-        source = _Partition(source.frame, source.positions, source.index, source.fetch)
+        source = view(part, is_stable=True)  # it is gone after this step
         wanted = None if self.subset is None else rows_meeting(self.subset, source)
         chosen = len(part) if wanted is None else int(wanted.sum())
         return read_table(source, self.columns, wanted), chosen
@@ -128,7 +115,7 @@ class Tally:
         return Tally(*(mine + vars(other)[name] for name, mine in vars(self).items()))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PartitionedProblem(Problem):
     """A problem on a Dask `frame`. Its table has the levels, and refuses to give any row."""
 
