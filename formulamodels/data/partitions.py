@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
 
 from formulamodels.arrays import quiet
 from formulamodels.errors import DataError
@@ -19,7 +20,7 @@ IN_MEMORY = "Use a table that fits in memory, such as `data.sample(frac=0.01).co
 
 def is_dask(data: object) -> bool:
     """Whether this is a Dask collection. Asking the type keeps clear of pandas's slow lookup."""
-    return hasattr(type(data), "__dask_graph__")
+    return type(data) is not pd.DataFrame and hasattr(type(data), "__dask_graph__")
 
 
 def refusal(subject: str | None = None, advice: str = IN_MEMORY) -> DataError:

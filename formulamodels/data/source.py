@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -56,22 +55,30 @@ class Source:
         return values if is_ready and self.is_stable else convert(name, values)
 
     def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
-        """Of many short pandas columns, those that hold finite numbers, all copied in one step."""
+        """Of many or long columns, those that hold finite numbers, copied into one block."""
+        if len(self.index) > _FEW_ROWS and not self.is_stable:
+            arrays = {name: self.array(name) for name in names}
+            plain = {
+                n: a for n, a in arrays.items() if type(a) is np.ndarray and _is_plain(a.dtype)
+            }
+            names, block = list(plain), np.array(list(plain.values()), np.float64)
+        elif len(names) >= _MANY_COLUMNS and self.fetch == column_array:
+            names, block = self._all_at_once(names)
+        else:
+            return {}
+        finite = np.flatnonzero(np.isfinite(block).all(axis=-1)).tolist() if names else []
+        return {names[j]: block[j] for j in finite}
+
+    def _all_at_once(self, names: Sequence[str]) -> tuple[list[str], Floats]:
+        """Of a DataFrame's named columns, those of plain numbers, in one call to pandas."""
         frame = self.frame
-        if len(names) < _MANY_COLUMNS or len(self.index) > _FEW_ROWS or self.fetch != column_array:
-            return {}
         places = np.array([self.positions.get(name, _REPEATED) for name in names])
-        dtypes = frame.dtypes.tolist()
-        is_plain = np.array([isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes])
+        is_plain = np.array(list(map(_is_plain, frame.dtypes.tolist())))
         plain = np.flatnonzero(is_plain[places] & (places >= 0))
-        if not len(plain):
-            return {}
         plain = plain[np.argsort(places[plain])]
         is_all = np.array_equal(places[plain], np.arange(frame.shape[1]))
         chosen = frame if is_all else frame.take(places[plain], axis=1)
-        block = np.array(chosen.to_numpy(np.float64).T, order="C")
-        finite = np.isfinite(block).all(axis=1)
-        return dict(compress(zip([names[i] for i in plain.tolist()], block, strict=True), finite))
+        return [names[i] for i in plain.tolist()], np.array(chosen.to_numpy(float).T, order="C")
 
     def absent(self, name: str) -> str:
         """Say that a column is not there, and what is."""
@@ -149,6 +156,10 @@ class _Header:
             positions = _positions(header.tolist())
             cls.last = (header, positions)
         return positions
+
+
+def _is_plain(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
 
 
 def _is_frame(data: Any) -> bool:

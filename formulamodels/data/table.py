@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.arrays import FEW_NUMBERS, Bools, Floats, Ints
 from formulamodels.data.factor import Column, Factor, all_numerals, as_numbers, recode
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, listing
@@ -107,9 +108,12 @@ def present(column: Column) -> Bools:
 
 
 def _is_clean(column: Column) -> bool:
+    """Whether no row can be missing or infinite."""
     if isinstance(column, Factor):
         return bool(column.codes.min(initial=0) >= 0)
-    return b"\0" not in np.isfinite(column).tobytes()  # several times quicker than `all` when short
+    if len(column) <= FEW_NUMBERS:
+        return math.isfinite(sum(column.tolist()))
+    return b"\0" not in np.isfinite(column).tobytes()  # quicker than `all`
 
 
 def _numeric_levels(name: str, factor: Factor) -> Floats:

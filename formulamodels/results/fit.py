@@ -47,7 +47,7 @@ class Recipe(NamedTuple):
 def recipe(function: Callable[..., Any], formula: str, source: Source, **options: Any) -> Recipe:
     """Record a call, with copies of those arguments that the caller could change later."""
     for name, value in options.items():
-        if type(value) not in _IMMUTABLE:
+        if value is not None and type(value) not in _IMMUTABLE:
             options[name] = _copied(value)
     return Recipe(function, formula, source, options)
 

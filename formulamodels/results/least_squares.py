@@ -41,8 +41,8 @@ class LeastSquaresFit(ErrorsFit):
 
     @property
     def _stderr(self) -> Floats:
-        root = self._root
-        return lengths(root) if root.size else np.full(len(root), np.nan)
+        root, scale = (self._root, 1.0) if self._sandwich else (self._solution.root, self._scale)
+        return lengths(root, scale=scale) if root.size else np.full(len(root), np.nan)
 
     @property
     def stderr(self) -> pd.Series[float]:

@@ -14,6 +14,7 @@ from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.profile import profile_ends
 from formulamodels.estimation.nonlinear.reading import by_name
 from formulamodels.estimation.nonlinear.roles import base_name, outline, own_functions
+from formulamodels.formula.tree import names_in
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
 
@@ -85,7 +86,8 @@ class NonlinearFit(LeastSquaresFit):
     def _roles_note(self) -> str:
         roles = self._model.roles
         fixed = listing(f"{name} = {value}" for name, value in self.fixed.items())
-        columns, parameters = listing(roles.columns, 20), listing(roles.parameters, 20)
+        columns = listing(dict.fromkeys([*names_in(roles.left), *roles.variables]), 20)
+        parameters = listing(roles.parameters, 20)
         return f"Read as columns: {columns}; as parameters: {parameters}" + (
             f"; fixed: {fixed}" if fixed else ""
         )

@@ -13,7 +13,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.kernels.nonlinear.layout import PROGRESS, Settings, Stop, Tape
-from formulamodels.parallel import thread_map
+from formulamodels.parallel import thread_count, thread_map
 from formulamodels.records import record
 
 # Past this, rounding error in the Jacobian is a fair part of what tells its columns apart.
@@ -139,7 +139,8 @@ class Objective:
         def fold(jobs: slice) -> None:
             _kernels().fold(self.tape, self.data, spans[jobs], points[jobs], triangles[jobs])
 
-        _share_out(fold, len(spans), math.ceil(2 * LARGE * len(spans) / self.size))
+        rows = min(max(LARGE, self.size // (2 * thread_count())), _PIECE)
+        _share_out(fold, len(spans), math.ceil(rows * len(spans) / self.size))
         whole = np.zeros((len(point) + 1, len(point) + 1))
         _kernels().merge(triangles, columns, whole)
         return whole
@@ -173,7 +174,7 @@ class Objective:
         points, progress = start[None].copy(), np.empty(1, PROGRESS)
         roots, spans = np.empty((1, len(start), len(start))), _one_span(self.data.shape[1])
         _kernels().minimise(
-            self.tape, self.data, spans, points, self.bounds[None], settings, progress, roots
+            self.tape[:], self.data, spans, points, self.bounds[None], settings[:], progress, roots
         )
         return Descent(points[0], roots[0], progress[0])
 
@@ -197,8 +198,8 @@ class Objective:
 
         def minimise(part: slice) -> None:
             own = [each if len(each) == 1 else each[part] for each in (each_span, each_bounds)]
-            results = (settings, progress[part], roots[part])
-            _kernels().minimise(self.tape, self.data, own[0], points[part], own[1], *results)
+            results = (settings[:], progress[part], roots[part])
+            _kernels().minimise(self.tape[:], self.data, own[0], points[part], own[1], *results)
 
         rows = 32 + self.size // max(len(each_span), 1)
         work = rows * min(1 + settings.max_iter, 10) * (1 + len(self.tape.code) // 16)

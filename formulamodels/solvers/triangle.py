@@ -11,7 +11,7 @@ from formulamodels.arrays import Floats
 
 # The cross-product loses as many digits as its condition number has, so this leaves eleven.
 SAFE_CONDITION = 1e5
-_NARROW = 6  # up to here BLAS multiplies column by column faster than all at once
+_NARROW = 6  # up to here BLAS takes each pair's dot product sooner than all at once
 _PANEL = 32  # columns that LAPACK reflects at a time
 
 
@@ -31,10 +31,8 @@ def cross_product(blocks: Iterable[Floats], width: int) -> Floats:
     for block in blocks:
         if width > _NARROW:
             total += block.T @ block
-            continue
-        for column in range(width):
-            total[column, column:] += block[:, column] @ block[:, column:]
-            total[column:, column] = total[column, column:]
+        else:
+            total += (block.T[:, None, None] @ block.T[:, :, None])[..., 0, 0]
     return total
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from formulamodels.kernels.nonlinear.layout import Op, Tape
 from formulamodels.symbolic.derivatives import break_parameters, gradient, linear_parameters
 from formulamodels.symbolic.graph import LEAVES, Graph
 
-MAX_INSTRUCTIONS = 50_000  # each has a register of 2 kB
+MAX_INSTRUCTIONS = 50_000  # each may have a register of 2 kB
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,10 @@ def _as_input(node: Node, inputs: dict[Node, Name]) -> Node:
 
 
 class _Writer:
-    """Puts a graph's nodes in order: first those that depend on no row, then output by output."""
+    """Puts a graph's nodes in order: first those that depend on no row, then output by output.
+
+    Until they have registers, operands are the positions of earlier instructions.
+    """
 
     def __init__(self, graph: Graph, order: Sequence[int]) -> None:
         self.steps = graph.steps
@@ -98,26 +102,31 @@ class _Writer:
             self.varies.append(op is Op.INPUT or any(self.varies[node] for node in operands))
         self.code: list[list[int]] = []
         self.constants: list[float] = []
-        self.registers: dict[int, int] = {}
+        self.written: dict[int, int] = {}
         self.fills: dict[int, int] = {}
 
     def tape(self, outputs: Sequence[int], inputs: int, linear: int) -> Tape:
         for node in self.needed(outputs):
             if not self.varies[node]:
                 self.write(node)
-        scalars, table = len(self.code), []
+        scalars, results, ends = len(self.code), list[int](), []
         for output in outputs:
             for node in self.needed([output]):
                 self.write(node)
-            table.append((self.across_rows(output), len(self.code)))
-        arrays = np.array(self.code), np.array(self.constants, float), np.array(table)
-        return Tape(*arrays, scalars, inputs, linear)
+            result = self.across_rows(output)
+            # The fold overwrites each output, so that must be a register that nothing else needs.
+            is_shared = result in results or not self.varies[output]
+            results.append(self.append(Op.COPY, [result]) if is_shared else result)
+            ends.append(len(self.code))
+        code, registers = _with_registers(self.code, results, scalars)
+        arrays = np.array(code), np.array(self.constants, float), np.array(ends)
+        return Tape(*arrays, registers, scalars, inputs, linear)
 
     def needed(self, outputs: Sequence[int]) -> list[int]:
         """The nodes under these that are not yet written, each after its operands."""
         found, waiting = set(), list(outputs)
         while waiting:
-            if (node := waiting.pop()) not in found and node not in self.registers:
+            if (node := waiting.pop()) not in found and node not in self.written:
                 found.add(node)
                 waiting.extend(self.steps[node].operands)
         return sorted(found)
@@ -130,16 +139,35 @@ class _Writer:
         elif op in LEAVES:
             fields = [self.places[int(value)] if op is Op.PARAMETER else int(value)]
         else:
-            register = self.across_rows if self.varies[node] else self.registers.__getitem__
-            fields = [register(operand) for operand in operands]
-        self.registers[node] = self.append(op, fields)
+            position = self.across_rows if self.varies[node] else self.written.__getitem__
+            fields = [position(operand) for operand in operands]
+        self.written[node] = self.append(op, fields)
 
     def across_rows(self, node: int) -> int:
-        """The register that has a node's value in every row."""
+        """The instruction that gives a node's value in every row."""
         if not self.varies[node] and node not in self.fills:
-            self.fills[node] = self.append(Op.FILL, [self.registers[node]])
-        return self.fills.get(node, self.registers[node])
+            self.fills[node] = self.append(Op.FILL, [self.written[node]])
+        return self.fills.get(node, self.written[node])
 
     def append(self, op: Op, fields: list[int]) -> int:
         self.code.append([op, *fields, *fields[:1] * 2][:4])
         return len(self.code) - 1
+
+
+def _with_registers(
+    code: list[list[int]], results: list[int], scalars: int
+) -> tuple[list[list[int]], int]:
+    """Give each instruction a register, and count them. They are reused, to stay in the cache."""
+    reads = [() if op in LEAVES else operands for op, *operands in code]
+    last_read = {operand: index for index, operands in enumerate(reads) for operand in operands}
+    registers = {result: j for j, result in enumerate(results)}
+    # The others are worked out once for all blocks, or wanted after the last instruction.
+    passing = {i for i in range(scalars, len(code)) if code[i][0] != Op.FILL} - registers.keys()
+    unused, free, written = itertools.count(len(results) + 1), list[int](), []
+    for index, (op, *fields) in enumerate(code):
+        if index not in registers:
+            registers[index] = free.pop() if free and index in passing else next(unused)
+        operands = [registers[operand] for operand in reads[index]] or fields
+        written.append([op, *operands, registers[index]])
+        free += [registers[i] for i in passing.intersection(reads[index]) if last_read[i] == index]
+    return written, next(unused)

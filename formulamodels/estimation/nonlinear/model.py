@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats, Ints, as_matrix
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor, recode
 from formulamodels.data.table import Table
@@ -114,9 +114,10 @@ class NonlinearModel:
 
     def solution(self, descent: Descent) -> Solution:
         """The coefficients of a descent, in the order of `names`."""
-        places = self.layout.places
-        point, root = descent.point[places], descent.root.take(places, 0)
-        return Solution(point, root, descent.rss, len(places))
+        (names, places, labels, _), (point, root, _) = self.layout, descent
+        if names != labels:
+            point, root = point[places], root[places]
+        return Solution(point, root, descent.rss, len(names))
 
     @property
     def breaks(self) -> list[int]:
@@ -146,7 +147,7 @@ class NonlinearModel:
         """Stack the inputs, in the order of rows that puts those with like parameters together."""
         tape = self.roles.program.tape
         columns = [evaluate(node, table) for node in self.inputs] + extra
-        data = np.array(columns) if columns else np.empty((0, len(table)))
+        data = as_matrix(columns) if columns else np.empty((0, len(table)))
         if not self.levels or not len(table):
             return Objective(tape, data, self.bounds), slice(None)
         places = self.places_by_row(table)

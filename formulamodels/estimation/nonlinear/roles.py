@@ -28,7 +28,8 @@ class Roles:
 
     `parameters` are those to estimate, in the order of the results. `groups` gives the column of
     each one that is written `name[column]`, and in `right` it stands without. `guessed` are the
-    parameters that the user did not declare.
+    parameters that the user did not declare. `columns` end with the left side's, as the solver's
+    rows do.
     """
 
     left: Node | None
@@ -146,7 +147,7 @@ def _roles(
         tuple(names[name] for name in guessed if name not in taken),
         {name: column for name, column in groups.items() if name not in fixed},
         variables,
-        tuple(dict.fromkeys([*names_in(left), *variables])),
+        tuple(dict.fromkeys([*variables, *names_in(left)])),
         compile_model(right, parameters),
         any(map(_needs_freezing, [*walk(right), *walk(left or right)])),
     )

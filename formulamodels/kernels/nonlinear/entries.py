@@ -27,7 +27,7 @@ from formulamodels.kernels.nonlinear.triangles import column_norm, fold_rows, ro
 
 _INT, _FLAG, _INTS = numba.int64, numba.boolean, numba.int64[:, ::1]
 _VECTOR, _MATRIX, _STACK = numba.float64[::1], numba.float64[:, ::1], numba.float64[:, :, ::1]
-_TAPE = numba.types.NamedTuple([_INTS, _VECTOR, _INTS, _INT, _INT, _INT], Tape)
+_TAPE = numba.types.NamedTuple([_INTS, _VECTOR, _INT[::1], _INT, _INT, _INT, _INT], Tape)
 _SETTINGS = numba.types.NamedTuple([_INT, _FLAG, _FLAG, numba.float64], Settings)
 _STATE = numba.types.NamedTuple([numba.from_dtype(PARAMETER)[::1], _MATRIX, _MATRIX], State)
 _PROGRESS = numba.from_dtype(PROGRESS)[::1]
@@ -36,31 +36,36 @@ _MOST_BINS = 256
 _ZERO: Any = np.int64(0)  # for a literal 0, Numba would compile the callee once more
 
 
+def _fields(named: Any) -> Any:
+    """The type of a named tuple's slice `[:]`, which Numba knows some microseconds sooner."""
+    return numba.types.Tuple(named.types)
+
+
 @entry((*_JOBS, _MATRIX))
 def evaluate(tape: Tape, data: Floats, spans: Ints, points: Floats, out: Floats) -> None:
     """Set the rows of `out` to the model's value and, as far as there is room, its derivatives."""
-    scratch = np.empty((len(tape.code) + len(out), STRIDE))
+    registers = np.empty((tape.registers, STRIDE))
     for job in range(len(points)):
         first, last = spans[job, 0], spans[job, 1]
         for row in range(first, last, BLOCK):
-            run(tape, points[job], data, (first, last), row, scratch)
+            run(tape, points[job], data, (first, last), row, len(out), registers)
             for j in range(len(out)):
-                copy(scratch[len(tape.code) + j], out[j, row : min(row + BLOCK, last)])
+                copy(registers[j], out[j, row : min(row + BLOCK, last)])
 
 
 @entry((*_JOBS, _STACK))
 def fold(tape: Tape, data: Floats, spans: Ints, points: Floats, triangles: Floats) -> None:
     """Set each job's triangle of [J r]."""
-    scratch = np.empty((len(tape.code) + len(tape.outputs) + 1, STRIDE))
+    registers = np.empty((tape.registers, STRIDE))
     for job in range(len(points)):
         fold_rows(
             tape,
             points[job],
             data,
             (spans[job, 0], spans[job, 1]),
-            scratch,
+            registers,
             triangles[job],
-            scratch[0, :0],
+            registers[0, :0],
         )
 
 
@@ -85,14 +90,14 @@ def advance(
     iteration.advance(state, progress[0], settings, _ZERO, triangle, root)
 
 
-@entry((*_JOBS, _STACK, _SETTINGS, _PROGRESS, _STACK))
+@entry((_fields(_TAPE), *_JOBS[1:], _STACK, _fields(_SETTINGS), _PROGRESS, _STACK))
 def minimise(
-    tape: Tape,
+    tape_fields: Any,
     data: Floats,
     spans: Ints,
     points: Floats,
     bounds: Floats,
-    settings: Settings,
+    settings_fields: Any,
     outcomes: Any,
     roots: Floats,
 ) -> None:
@@ -100,9 +105,10 @@ def minimise(
 
     Unless the fits are rough, set each one's R⁻¹ in `roots`, and look for signs of a poor fit.
     """
+    tape, settings = Tape(*tape_fields), Settings(*settings_fields)
     size, solved = points.shape[1], tape.linear if settings.projecting else 0
     state, linear = new_state(size), new_state(solved)
-    scratch = np.empty((len(tape.code) + size + 2, STRIDE))
+    registers = np.empty((tape.registers, STRIDE))
     triangle, bins = np.empty((size + 1, size + 1)), np.empty((_MOST_BINS, 3))
     longest = 0
     for job in range(len(spans) if settings.rough == 0 else 0):
@@ -118,13 +124,13 @@ def minimise(
         while progress.stop == Stop.RUNNING:
             for j in range(size):
                 point[j] = state.parameters[j].trial
-            rss = _project(tape, point, data, span, scratch, state, linear) if solved else 0.0
+            rss = _project(tape, point, data, span, registers, state, linear) if solved else 0.0
             if solved and settings.max_iter == 0:
                 progress.stop, progress.rss = Stop.EXHAUSTED.value, rss
                 break
             triangle[size, size] = math.inf
             if rss <= 1.001 * progress.rss:
-                fold_rows(tape, point, data, span, scratch, triangle, residuals)
+                fold_rows(tape, point, data, span, registers, triangle, residuals)
             iteration.advance(state, progress, settings, solved, triangle, root)
         else:
             for j in range(size):
@@ -143,14 +149,14 @@ def _project(
     point: Floats,
     data: Floats,
     span: tuple[int, int],
-    scratch: Floats,
+    registers: Floats,
     state: State,
     linear: State,
 ) -> float:
     """Solve for the trial point's linear parameters, and give its sum of squares."""
     for j in range(len(linear.parameters)):
         point[j] = 0.0
-    fold_rows(tape, point, data, span, scratch, linear.triangle, scratch[0, :0])
+    fold_rows(tape, point, data, span, registers, linear.triangle, registers[0, :0])
     for j in range(len(linear.parameters)):
         parameter = linear.parameters[j]
         parameter.lower, parameter.upper = state.parameters[j].lower, state.parameters[j].upper

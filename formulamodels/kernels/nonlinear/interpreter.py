@@ -15,32 +15,36 @@ STRIDE = BLOCK + 8  # between registers: with a power of two they would compete 
 
 @kernel
 def run(
-    tape: Tape, point: Floats, data: Floats, span: tuple[int, int], row: int, out: Floats
+    tape: Tape,
+    point: Floats,
+    data: Floats,
+    span: tuple[int, int],
+    row: int,
+    outputs: int,
+    registers: Floats,
 ) -> None:
-    """Work out the tape's first outputs on the block of a span that begins at `row`.
+    """Work out the tape's first `outputs` on the block of a span that begins at `row`.
 
-    `out` has a row for each register, and then one for each output that is wanted. What depends
-    on no row is worked out only for the span's first block.
+    What depends on no row is worked out only for the span's first block.
     """
     size, fresh = min(BLOCK, span[1] - row), row == span[0]
-    wanted = len(out) - len(tape.code)
-    for index in range(0 if fresh else tape.scalars, tape.outputs[wanted - 1, 1]):
+    for index in range(0 if fresh else tape.scalars, tape.ends[outputs - 1]):
         op, operand = tape.code[index, 0], tape.code[index, 1]
-        register = out[index, : 1 if index < tape.scalars else size]
+        register = registers[tape.code[index, 4], : 1 if index < tape.scalars else size]
         if op == Op.PARAMETER:
             register[0] = point[operand]
         elif op == Op.CONSTANT:
             register[0] = tape.constants[operand]
         elif op == Op.INPUT:
             copy(data[operand, row:], register)
+        elif op == Op.COPY:
+            copy(registers[operand], register)
         elif op != Op.FILL:
-            _execute(tape.code[index], out, register)
+            _execute(tape.code[index], registers, register)
         elif fresh:
-            value = out[operand, 0]
+            value = registers[operand, 0]
             for i in range(size):
                 register[i] = value
-    for j in range(wanted):
-        copy(out[tape.outputs[j, 0]], out[len(tape.code) + j, :size])
 
 
 @kernel

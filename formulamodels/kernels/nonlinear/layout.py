@@ -18,6 +18,7 @@ class Op(IntEnum):
     CONSTANT = auto()
     INPUT = auto()
     FILL = auto()  # a number that is the same in all rows, copied across a block
+    COPY = auto()
     ADD = auto()
     SUBTRACT = auto()
     MULTIPLY = auto()
@@ -57,15 +58,16 @@ class Op(IntEnum):
 class Tape(NamedTuple):
     """A straight-line program for a model's value and derivatives.
 
-    Row i of `code` is an opcode and three operands, and writes register i. The instructions
-    before `scalars` depend on no row. Output 0 is the value and output j + 1 its derivative by
-    parameter j; `outputs` holds each one's register, and how far the tape must run to have it and
-    all before it. The first `linear` parameters enter the model linearly.
+    A row of `code` is an opcode, three operands and the register that it writes. The instructions
+    before `scalars` depend on no row. Register 0 gets the value and register j + 1 its derivative
+    by parameter j; `ends` says how far the tape must run to have each and all before it. The next
+    register is spare. The first `linear` parameters enter the model linearly.
     """
 
     code: Ints
     constants: Floats
-    outputs: Ints
+    ends: Ints
+    registers: int
     scalars: int
     inputs: int
     linear: int

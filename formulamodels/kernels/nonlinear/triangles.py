@@ -47,23 +47,21 @@ def fold_rows(
     point: Floats,
     data: Floats,
     span: tuple[int, int],
-    scratch: Floats,
+    registers: Floats,
     out: Floats,
     kept: Floats,
 ) -> None:
     """Fold rows of [J r] into the triangle `out`, with as many columns of J as it has room for.
 
     `data` holds the tape's inputs, the response and, if there are any, the roots of the weights.
-    `scratch` has a row for each register and each output, and a last one for the residuals.
-    Those are copied to `kept`, as far as it has room.
+    The residuals are copied to `kept`, as far as it has room.
     """
-    width, registers = len(out), len(tape.code)
-    value, block = scratch[registers], scratch[registers + 1 :]
+    width, value, block = len(out), registers[0], registers[1:]
     residuals = block[width - 1]
     clear(out)
     for row in range(span[0], span[1], BLOCK):
         size, response = min(BLOCK, span[1] - row), data[tape.inputs, row:]
-        run(tape, point, data, span, row, scratch[: registers + width])
+        run(tape, point, data, span, row, width, registers)
         for i in range(size):
             residuals[i] = response[i] - value[i]
         if len(data) > tape.inputs + 1:
