@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.errors import FitError
 from formulamodels.estimation.problem import Problem, Solution
-from formulamodels.estimation.reweighting.loop import tangent
+from formulamodels.estimation.reweighting.plane import tangent
 
 _LARGEST_LOG = 150.0  # of a power of the scaled response, so that its square cannot overflow
+_TINY = 1e-50  # a power that gives the logarithm to the last digit
 
 
 class Powers:
@@ -24,12 +24,13 @@ class Powers:
     """
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
-        basis, weights = tangent(problem, solution)[:-1], problem.weights
-        counted = slice(None) if weights is None else weights.values > 0
-        self.roots = np.ones(problem.nobs) if weights is None else np.sqrt(weights.values[counted])
-        self.basis = basis[:, counted] * self.roots
-        logs = np.log(problem.response[counted])
-        self.centre = float(logs.mean())
+        self.basis, logs = tangent(problem, solution)[:-1], np.log(problem.response)
+        self.roots, self.is_weighted = np.ones(len(logs)), problem.weights is not None
+        if problem.weights is not None:
+            counted = problem.weights.values > 0
+            self.roots, logs = np.sqrt(problem.weights.values[counted]), logs[counted]
+            self.basis = self.basis[:, counted] * self.roots
+        self.centre = float(logs.sum()) / len(logs)
         self.logs = logs - self.centre
         ones = self._left(self.roots)
         self.has_constant = bool(ones @ ones < 1e-14 * (self.roots @ self.roots))
@@ -41,15 +42,16 @@ class Powers:
         return residuals
 
     def _transformed(self, lam: float) -> Floats:
-        values = np.expm1(lam * self.logs) / lam if lam else self.logs
+        """The transformed response times `lam`, which must not be zero."""
+        values = np.expm1(lam * self.logs)
         if not self.has_constant:
-            values = values - (math.expm1(-lam * self.centre) / lam if lam else -self.centre)
-        return values * self.roots
+            values -= math.expm1(-lam * self.centre)
+        return values * self.roots if self.is_weighted else values
 
     def rss(self, lam: float) -> float:
         """The residual sum of squares."""
-        residuals = self._left(self._transformed(lam))
-        return float(residuals.dot(residuals))
+        residuals = self._left(self._transformed(lam or _TINY))
+        return float(residuals.dot(residuals)) / (lam or _TINY) ** 2
 
     def loglik(self, lam: float) -> float:
         """The log-likelihood of the response itself."""
@@ -59,27 +61,39 @@ class Powers:
 
     def unexplained(self, lam: float) -> float:
         """One less R squared."""
-        values, roots = self._transformed(lam), self.roots
+        values, roots = self._transformed(lam or _TINY), self.roots
         if self.has_constant:
             values -= roots * (roots @ values / (roots @ roots))
         residuals = self._left(values)
         return float(residuals @ residuals / (values @ values))
 
     def best(self, misfit: Callable[[float], float]) -> float:
-        """The power with the least `misfit`: by a grid that grows to hold it, then by Brent."""
+        """The power with the least `misfit`: by a grid that grows to hold it, then by its slope."""
         from scipy import optimize
 
         grid = {lam: misfit(lam) for lam in (k * min(1, self.limit / 3) for k in range(-3, 4))}
-        while (lam := min(grid, key=grid.__getitem__)) in (min(grid), max(grid)):
-            if abs(2 * lam) > self.limit:
+        while True:
+            lam, end = (
+                min(among, key=grid.__getitem__) for among in (grid, (min(grid), max(grid)))
+            )
+            if grid[end] > grid[lam] * (1 + 1e-12):  # more than rounding
+                break
+            if abs(2 * end) > self.limit:
                 raise FitError(
-                    f"The criterion still improves at lambda = {lam:.3g}, so no power is best. "
+                    f"The criterion still improves at lambda = {end:.3g}, so no power is best. "
                     "The response may vary too little beside its size, or one row may dominate."
                 )
-            grid[2 * lam] = misfit(2 * lam)
-        bounds = max(x for x in grid if x < lam), min(x for x in grid if x > lam)
-        options: Any = {"xatol": 1e-8}
-        return float(optimize.minimize_scalar(misfit, bounds=bounds, options=options).x)
+            grid[2 * end] = misfit(2 * end)
+        below, above = max(x for x in grid if x < lam), min(x for x in grid if x > lam)
+        # The slope's root takes less work than the minimum, and keeps more digits. At the ends,
+        # chords give slopes whose signs are sure to differ.
+        nudge = 1e-7 * self.limit
+        known = {x: 2 * (grid[x] - grid[lam]) / (x - lam) for x in (below, above)}
+
+        def slope(x: float) -> float:
+            return known[x] if x in known else (misfit(x + nudge) - misfit(x - nudge)) / (2 * nudge)
+
+        return float(optimize.brentq(slope, below, above, xtol=1e-9))
 
     def interval(self, lam: float, drop: float) -> Floats:
         """Where the log-likelihood is `drop` below that at `lam`; infinite if it never is."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -89,9 +90,15 @@ def m_estimate(
     Reweighted steps always gain, but slowly. Newton's are taken while they are short and pay.
     """
     move, size, least = np.zeros(len(basis)), math.sqrt(len(residuals)), math.inf
+    gap = change = math.nan
     for count in range(_MAX_STEPS):
-        left = residuals - move @ basis if count else residuals
+        left = residuals - move.dot(basis) if count else residuals
         last, scale = scale or math.inf, measure(left, scale)
+        # The scale and the move pull at each other, and a secant finds where that ends.
+        share, gap = change / (gap - (scale - last)), scale - last
+        if count > 1 and 0.5 < share < 2 and abs(gap) < 0.1 * scale:
+            scale = last + share * gap
+        change = scale - last
         step, length = _step(basis, left, scale, loss, newton=True)
         if length < min(_TRUST * size, 0.9 * least):
             least = length or least
@@ -100,7 +107,7 @@ def m_estimate(
         if length == math.inf:
             break
         move += step
-        if length < tolerance and abs(scale - last) * size < tolerance * scale:
+        if length < tolerance and abs(gap) * size < tolerance * scale:
             return Estimate(move, scale, True)
     return Estimate(move, scale, False)
 
@@ -114,12 +121,12 @@ def _step(
     for first in range(0, len(residuals), _BLOCK_ROWS):
         block, u = basis[:, first : first + _BLOCK_ROWS], residuals[first : first + _BLOCK_ROWS]
         weights, slopes = loss(u / scale)
-        pull = pull + block @ (weights * u)
-        bend = bend + (block * (slopes if newton else weights)) @ block.T
+        own = block.dot(weights * u), (block * (slopes if newton else weights)).dot(block.T)
+        pull, bend = (pull + own[0], bend + own[1]) if first else own
     if not len(pull):
         return pull, 0.0
     triangle, step, failed = lapack.dposv(bend, pull)
-    pivots, length = triangle.diagonal().tolist(), math.sqrt(abs(step @ pull)) / scale
+    pivots, length = triangle.diagonal().tolist(), math.sqrt(abs(step.dot(pull))) / scale
     is_sound = not failed and min(pivots) > 1e-5 * max(pivots) and length < math.inf
     return step, length if is_sound else math.inf
 
@@ -134,23 +141,32 @@ def resistant_moves(basis: Floats, residuals: Floats, scales: Scales) -> Floats:
     count = min(max(_SEARCH_CELLS // basis.size, 2), _SUBSETS, 12 << width)
     ridge = 1e-12 * np.eye(width) * np.sum(basis**2, axis=1).max()  # for singular subsets
 
-    def fitted(weights: Floats, left: Floats) -> Floats:
-        bends = ((weights[:, None] * basis).reshape(-1, size) @ basis.T).reshape(-1, width, width)
-        return np.linalg.solve(bends + ridge, ((weights * left) @ basis.T)[..., None])[..., 0]
+    # Each row's outer product, unless those would take more room than the weighted bases.
+    outers = (basis[:, None] * basis).reshape(-1, size).T if width <= count else None
 
-    draws = np.random.default_rng(0).random((count, size))
-    chosen = (draws <= np.partition(draws, width - 1)[:, width - 1 : width]).astype(np.float64)
-    chosen[0] = 1
-    moves = fitted(chosen, residuals)
+    def fitted(weights: Floats, left: Floats) -> Floats:
+        bends = (weights[:, None] * basis) @ basis.T if outers is None else weights.dot(outers)
+        pulls = (weights * left).dot(basis.T)[..., None]
+        return np.linalg.solve(bends.reshape(-1, width, width) + ridge, pulls)[..., 0]
+
+    moves = fitted(_subsets(count, width, size), residuals)
     left = residuals - moves @ basis
     sizes = scales.m_scale(left)
     for survivors in (count // 2, *_SURVIVORS):
         best = sizes.argsort()[:survivors]
-        moves, left, sizes = moves[best], left[best], sizes[best]
+        moves, left, sizes = moves.take(best, 0), left.take(best, 0), sizes[best]
         moves += _STRIDE * fitted(_inside(left, BREAKDOWN * sizes[:, None]) ** 2, left)
-        left = residuals - moves @ basis
+        left = residuals - moves.dot(basis)
         sizes = scales.m_scale(left, sizes)
     order = sizes.argsort()
     apart = np.abs(left[order] - left[order[0]]).mean(axis=1) > 0.05 * sizes.min()
     rivals = order[apart & (sizes[order] < 1.1 * sizes.min())]
     return moves[[order[0], *rivals[:1]]]
+
+
+@functools.lru_cache(4)
+def _subsets(count: int, width: int, size: int) -> Floats:
+    """Rows of 1 and 0 that choose `width` of `size` at random, after one that chooses all."""
+    draws = np.random.default_rng(0).random((count, size))
+    draws[0] = 0
+    return (draws <= np.partition(draws, width - 1)[:, width - 1 : width]).astype(np.float64)

@@ -91,9 +91,10 @@ class Correlation:
     def learn(self, table: Table) -> Autoregression:
         """Put the rows in order, and measure the gaps between them."""
         order, steps = self._steps(table)
-        is_even = len(steps) and steps.min() == steps.max()
-        kinds, gaps = (np.zeros(len(steps), int), steps[:1]) if is_even else pd.factorize(steps)
-        counts, within = np.bincount(kinds), np.asarray(gaps)[np.isfinite(gaps)]
+        rare = np.flatnonzero(steps != steps[:1])
+        kinds, (codes, others) = np.zeros(len(steps), int), pd.factorize(steps[rare])
+        kinds[rare], gaps = codes + 1, np.append(steps[:1], others)
+        counts, within = np.append(len(steps) - len(rare), np.bincount(codes)), gaps[gaps < np.inf]
         if not len(within):
             raise DataError("No two rows are in one series, so there is no correlation to find.")
         # A negative phi has only whole powers, and only the odd ones show its sign.
@@ -103,7 +104,7 @@ class Correlation:
             signed = not (within % unit).any() or unit < 10
             unit = float(np.gcd.reduce(within.astype(np.int64)))
         unit = unit if signed else float(np.median(steps[np.isfinite(steps)]))
-        return Autoregression(order, kinds, np.asarray(gaps) / unit, counts, unit, signed)
+        return Autoregression(order, kinds, gaps / unit, counts, unit, signed)
 
     def _steps(self, table: Table) -> tuple[Ints | None, Floats]:
         groups = None if self.by is None else _keys(table.source, self.by)
@@ -132,7 +133,7 @@ class Correlation:
         """By default a row's place in its group, counting those that were left out."""
         if self.time is not None:
             return finite(freeze(row_expression(self.time, table.source), table), table)
-        if groups is None:
+        if groups is None or (groups[1:] >= groups[:-1]).all():
             return table.positions.astype(np.float64)
         places = np.empty(len(groups))
         places[np.argsort(groups, kind="stable")] = np.arange(len(groups))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -17,13 +18,8 @@ from formulamodels.estimation.problem import Problem, Solution
 from formulamodels.estimation.reweighting.correlation import Correlation
 from formulamodels.estimation.reweighting.empirical import Regression
 from formulamodels.estimation.reweighting.likelihood import Criterion
-from formulamodels.estimation.reweighting.loop import (
-    Progress,
-    Revision,
-    collapse_error,
-    reweight,
-    tangent,
-)
+from formulamodels.estimation.reweighting.loop import Progress, Revision, collapse_error, reweight
+from formulamodels.estimation.reweighting.plane import Plane
 from formulamodels.estimation.reweighting.variance import (
     FITTED,
     LogLinear,
@@ -91,13 +87,13 @@ class Covariance:
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything again, from the present estimates."""
+
+        def settled(variance: VarianceModel | None) -> tuple[Problem, Solution]:
+            start, plane = replace(problem, reweighting=replace(self, variance=variance)), Plane()
+            return reweight(start, solution, functools.partial(_revise, plane), plane.solve)
+
         if not isinstance(self.variance, Regression):
-            return reweight(replace(problem, reweighting=self), solution, _revise)
-
-        def settled(variance: VarianceModel) -> tuple[Problem, Solution]:
-            scheme = replace(self, variance=variance)
-            return reweight(replace(problem, reweighting=scheme), solution, _revise)
-
+            return settled(self.variance)
         try:
             return settled(replace(self.variance, held=None))
         except Error:
@@ -107,52 +103,62 @@ class Covariance:
             return settled(replace(self.variance, held=np.abs(residuals)))
 
 
-def _revise(problem: Problem, solution: Solution) -> Revision:
+def _revise(plane: Plane, problem: Problem, solution: Solution) -> Revision:
     """The weights and the correlation that the residuals of this solution call for."""
     scheme, progress, table = problem.reweighting, Progress.FINAL, problem.table
     assert isinstance(scheme, Covariance)
     variance, is_direct = scheme.variance, not scheme.follows_fit
     free = variance if isinstance(variance, Parametric) and variance.count else None
-    if scheme.follows_fit or (variance is not None and free is None):
+    if scheme.follows_fit or isinstance(variance, Regression):
         table = with_fitted(table, problem.model.mean(solution.coef, table))
     if variance is not None and free is None:
         variance, progress = variance.revised(problem, table)
-        problem = _weighted(problem, scheme, variance, variance.log_sd(table))
+        problem, _ = _weighted(problem, scheme, variance, variance.log_sd(table))
     if free is not None or scheme.correlation is not None:
         is_direct &= isinstance(problem.model, LinearModel)
-        problem, settled = _maximised(problem, solution, table, free, is_direct)
+        problem, settled = _maximised(plane, problem, solution, table, free, is_direct)
         progress = progress if settled else Progress.MOVING
     return problem, Progress.SETTLED if progress is Progress.FINAL and not is_direct else progress
 
 
 def _maximised(
-    problem: Problem, solution: Solution, table: Table, variance: Parametric | None, is_direct: bool
+    plane: Plane,
+    problem: Problem,
+    solution: Solution,
+    table: Table,
+    variance: Parametric | None,
+    is_direct: bool,
 ) -> tuple[Problem, bool]:
     """Maximise the likelihood over `variance` and any correlation, and say whether that settled."""
-    scheme, curve, starts = problem.reweighting, None, [np.empty(0)]
+    scheme, curve, starts, roots = problem.reweighting, None, [np.empty(0)], None
     assert isinstance(scheme, Covariance)
     series = problem.whitening if isinstance(problem.whitening, Autoregression) else None
-    columns = tangent(problem, solution)
-    columns[-1] /= 1.0 if problem.known_sd else math.sqrt(solution.rss)
+    columns, has_pilot = plane.columns(problem, solution), False
     if variance is not None:
         curve, starts = variance.curve(table), [variance.theta]
-        if scheme.is_new and len(table) > 4 * _PILOT_ROWS:
+        if has_pilot := scheme.is_new and len(table) > 4 * _PILOT_ROWS:
             starts = [_pilot(variance, table, columns)]
         elif scheme.is_new:
             starts = variance.starts(curve, columns[-1])
     elif problem.weights is not None:
-        columns *= np.sqrt(problem.weights.values)
+        columns = columns * np.sqrt(problem.weights.values)
     is_simple = isinstance(variance, LogLinear)
     criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd, is_simple)
     starts = [np.append(start, series.theta) for start in starts] if series else starts
-    point, settled = criterion.best(starts, roughly=not is_direct)
-    if point.value == math.inf and problem.weights is not None:
-        raise collapse_error(problem)
+    theta, settled = starts[0], False
+    if is_direct or not has_pilot:  # else the pilot is enough to move the fitted values
+        point, settled = criterion.best(starts, roughly=not is_direct)
+        if point.value == math.inf and problem.weights is not None:
+            raise collapse_error(problem)
+        theta = point.theta
     if series is not None:
-        problem = replace(problem, whitening=series.at(point.theta[-1]))
+        problem = replace(problem, whitening=(series := series.at(theta[-1])))
     if variance is not None and curve is not None:
-        theta = point.theta[: variance.count]
-        problem = _weighted(problem, scheme, replace(variance, theta=theta), curve(theta)[0])
+        variance = replace(variance, theta=theta[: variance.count])
+        problem, roots = _weighted(problem, scheme, variance, curve(variance.theta)[0])
+    # The products of a series lose their digits as phi nears -1.
+    if isinstance(problem.model, LinearModel) and (series is None or series.phi > -0.99):
+        plane.product = criterion.product(roots, series)
     return problem, settled
 
 
@@ -166,12 +172,13 @@ def _pilot(variance: Parametric, table: Table, columns: Floats) -> Floats:
 
 def _weighted(
     problem: Problem, scheme: Covariance, variance: VarianceModel, log_sd: Floats
-) -> Problem:
+) -> tuple[Problem, Floats]:
+    """The problem with the weights of a new estimate, and their roots, made in `log_sd`."""
     lowest, highest = log_sd.min(), log_sd.max()
     shift = 0.0 if max(-lowest, highest) < _LARGEST_LOG else (lowest + highest) / 2
-    weights = -2 * (log_sd - shift if shift else log_sd)
+    roots = np.exp(np.subtract(shift, log_sd, out=log_sd), out=log_sd)
     scheme = replace(scheme, variance=variance, shift=shift, is_new=False)
-    problem = replace(problem, weights=Weights(np.exp(weights, out=weights)), reweighting=scheme)
+    problem = replace(problem, weights=Weights(roots * roots), reweighting=scheme)
     if not highest - lowest < _WIDEST:
         raise collapse_error(problem)
-    return problem
+    return problem, roots

@@ -18,7 +18,8 @@ from formulamodels.design.spec import learn_design
 from formulamodels.errors import DataError, listing, warn
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem
-from formulamodels.estimation.reweighting.loop import Progress, directions, tangent, tolerance
+from formulamodels.estimation.reweighting.loop import Progress, tolerance
+from formulamodels.estimation.reweighting.plane import directions, tangent
 from formulamodels.estimation.reweighting.variance import FITTED, VarianceModel, fitted_header
 from formulamodels.formula.tree import Name
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +14,17 @@ from scipy.linalg import lapack
 from formulamodels.arrays import Floats
 from formulamodels.estimation.problem import row_slices
 from formulamodels.estimation.reweighting.loop import tolerance, unsettled_error
+from formulamodels.estimation.reweighting.plane import weighted_product
 from formulamodels.estimation.reweighting.variance import Curve
 from formulamodels.estimation.reweighting.whitening import Autoregression
-from formulamodels.solvers.triangle import cross_product
 
 _NUDGE = 1e-4  # of the correlation's parameter, for central differences
 _LONGEST_STEP = 3.0  # in the range of the log SDs
 _FURTHEST = 6.0  # the same, before the columns must be made orthonormal again
 _ROUGH = 0.02  # standard errors
+_HEAT = 0.05  # how near each of several starts comes to its end before the lowest is chosen
 _FLAT = 1e-8  # in the log-likelihood
 _MAX_STEPS = 200
-
-Products = Callable[[Autoregression], Floats]
 
 
 class Point(NamedTuple):
@@ -43,8 +43,8 @@ class Criterion:
 
     `columns` span the plane, and end with the residuals. That is exact for a linear model, and
     has the right gradient for a nonlinear one. The parameters are those of `curve`, and then that
-    of the correlation in `series`. Without a `curve`, `products` stands in for the columns.
-    The `curve` `is_log_linear` if the log SDs are in proportion to one parameter.
+    of the correlation in `series`. The `curve` `is_log_linear` if the log SDs are in proportion to
+    one parameter.
     """
 
     columns: Floats
@@ -53,57 +53,72 @@ class Criterion:
     restricted: bool = False
     known_sd: bool = False
     is_log_linear: bool = False
-    products: Products | None = None
+
+    def product(self, roots: Floats | None, series: Autoregression | None) -> Floats:
+        """The cross-product of the columns, with these roots of weights and this correlation."""
+        if series is None:
+            assert roots is not None
+            return weighted_product(self.columns, roots)
+        return (self._products if roots is None else series.products(self.columns * roots))(series)
+
+    @functools.cached_property
+    def _products(self) -> Callable[[Autoregression], Floats]:
+        assert self.series is not None
+        return self.series.products(self.columns)
 
     def at(self, theta: Floats) -> Point:
         """The value and its derivatives. It is infinite where they cannot be worked out."""
-        count, (width, size) = len(theta) - (self.series is not None), self.columns.shape
-        slopes, roots, slices = self.columns[:0], None, row_slices(size, 4 * width)
+        slopes, roots = self.columns[:0], None
         if self.curve is not None:
-            log_sd, slopes = self.curve(theta[:count])
+            log_sd, slopes = self.curve(theta if self.series is None else theta[:-1])
             # With sigma profiled out, a common factor changes nothing, and the Jacobian is then 1.
-            roots = np.exp(np.subtract(log_sd.sum() / size, log_sd, out=log_sd), out=log_sd)
+            roots = np.exp(np.subtract(log_sd.sum() / len(log_sd), log_sd, out=log_sd), out=log_sd)
         if self.series is None:
             assert roots is not None
-            blocks = ((self.columns[:, rows] * roots[rows]).T for rows in slices)
-            value, root = self._profiled(cross_product(blocks, width))
-            gradient, hessian = self._by_sd(roots, root, slopes)
+            value, gradient, hessian = self._independent(roots, slopes)
         else:
-            columns = self.columns if roots is None else self.columns * roots
-            products = self.products or self.series.products(columns)
-            nearby = [self.series.at(theta[-1] + h) for h in (-_NUDGE, 0, _NUDGE)]
-            (below, _), (value, root), (above, _) = (
-                self._profiled(products(each), each.log_determinant) for each in nearby
-            )
-            gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
-            gradient[-1] = (above - below) / (2 * _NUDGE)
-            hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
-            if count:
-                parts, centred = root.T @ columns, slopes - slopes.mean(axis=1, keepdims=True)
-                gradient[:-1] = -centred @ np.einsum("ij,ij->j", parts, nearby[1].solve(parts))
-                hessian[:-1, :-1] = 2 * centred @ centred.T
-        value = value if math.isfinite(value + gradient.sum()) else math.inf
+            value, gradient, hessian = self._correlated(self.series, theta[-1], roots, slopes)
+        value = value if math.isfinite(value + sum(gradient.tolist())) else math.inf
         return Point(theta, value, gradient, hessian, slopes)
 
-    def _by_sd(self, roots: Floats, root: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-        """The gradient and Hessian by the parameters of the SDs, for independent errors."""
-        first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
+    def _independent(self, roots: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
+        value, root = self._profiled(weighted_product(self.columns, roots))
         size, third = len(roots), 0.0
+        first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
         means = slopes.sum(axis=1, keepdims=True) / size
-        for rows in row_slices(size, 4 * len(root)):
+        for rows in row_slices(size, len(root) + len(slopes)):
             parts, centred = root.T @ self.columns[:, rows], slopes[:, rows] - means
             # A row's squared standardised residual, and under REML its leverage too.
-            shares = centred * (np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2)
-            first += shares.sum(axis=1)
-            second += np.dot(shares, centred.T)
-            third += np.dot(shares[0] * centred[0], centred[0])
-        hessian = 2 * (second - first * first[:, None] / size)
+            shares = np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2
+            tilted = centred * shares
+            first += centred.dot(shares)
+            second += tilted.dot(centred.T)
+            third += (tilted[0] * centred[0]).dot(centred[0])
+        hessian = 2 * second - first * first[:, None] * (2 / size)
         if self.is_log_linear:
             # Halley's step, which takes the curvature halfway along, from the third derivative.
-            pull, bend = float(first[0]), hessian[0, 0]
+            pull, bend = first[0], hessian[0, 0]
             change = 2 * pull * (3 * pull * second[0, 0] / size - third) / bend**2
             hessian *= 1 + min(max(change, -0.3), 0.3) if math.isfinite(change) else 1
-        return -first, hessian
+        return value, -first, hessian
+
+    def _correlated(
+        self, series: Autoregression, theta: float, roots: Floats | None, slopes: Floats
+    ) -> tuple[float, Floats, Floats]:
+        columns = self.columns if roots is None else self.columns * roots
+        products = self._products if roots is None else series.products(columns)
+        nearby = [series.at(theta + h) for h in (-_NUDGE, 0, _NUDGE)]
+        (below, _), (value, root), (above, _) = (
+            self._profiled(products(each), each.log_determinant) for each in nearby
+        )
+        gradient, hessian = np.zeros(len(slopes) + 1), np.zeros((len(slopes) + 1,) * 2)
+        gradient[-1] = (above - below) / (2 * _NUDGE)
+        hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
+        if len(slopes):
+            centred = slopes - slopes.mean(axis=1, keepdims=True)
+            gradient[:-1] = -centred @ nearby[1].shares(root.T @ columns)
+            hessian[:-1, :-1] = nearby[1].information(centred)
+        return value, gradient, hessian
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
         """The value, and a root of twice its derivative by the cross-product."""
@@ -119,22 +134,24 @@ class Criterion:
 
     def best(self, starts: list[Floats], roughly: bool) -> tuple[Point, bool]:
         """The lowest point that is reached from any of the starts, and whether it has settled."""
-        if self.curve is None and self.series is not None and self.products is None:
-            return replace(self, products=self.series.products(self.columns)).best(starts, False)
-        ends = (self._minimise(start, roughly, is_only=len(starts) == 1) for start in starts)
-        return min(ends, key=lambda pair: pair[0].value)
+        point = self.at(starts[0])
+        if len(starts) > 1:
+            firsts = [point, *map(self.at, starts[1:])]
+            point = min((self._minimise(p, False, True)[0] for p in firsts), key=lambda p: p.value)
+        return self._minimise(point, roughly, False)
 
-    def _minimise(self, theta: Floats, roughly: bool, is_only: bool) -> tuple[Point, bool]:
+    def _minimise(self, point: Point, roughly: bool, is_heat: bool) -> tuple[Point, bool]:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
-        If the columns are about to change anyway, it may be enough to get there `roughly`. If this
-        `is_only` start, to run out of steps is an error.
+        If the columns are about to change anyway, it may be enough to get there `roughly`.
         """
-        point, size = self.at(theta), self.columns.shape[1]
-        hessian, enough, travelled = point.hessian, tolerance(size), 0.0
+        theta, hessian, size, travelled = point.theta, point.hessian, self.columns.shape[1], 0.0
+        enough = tolerance(size)
         for _ in range(_MAX_STEPS * (point.value < math.inf)):
             step = self._step(hessian, point.gradient)
             left = distance = math.sqrt(abs(np.dot(step, point.gradient)))  # in standard errors
+            if is_heat and distance < _HEAT:
+                break
             if is_regular := self.is_log_linear and self.series is None:
                 # All rows bear on one parameter, so the error that the step leaves is known.
                 left *= 4 * (distance**2 + len(self.columns)) / size
@@ -160,7 +177,7 @@ class Criterion:
             if travelled > _FURTHEST and _spread(point, point.theta - theta) > _FURTHEST:
                 break
         else:
-            if is_only and point.value < math.inf:
+            if not is_heat and point.value < math.inf:
                 raise unsettled_error()
         return point, False
 

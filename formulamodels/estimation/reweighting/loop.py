@@ -6,18 +6,15 @@ import enum
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from formulamodels.arrays import Floats, lengths
 from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.estimation.linear import LinearModel
-from formulamodels.estimation.problem import Problem, Solution, row_slices
+from formulamodels.estimation.problem import Problem, Solution
 
-MAX_ROUNDS = 1000
 _MOST_IDLE = 50  # rounds in a row in which the moves grow no shorter
-MAX_CELLS = 200_000_000  # 1.6 GB
 _ROUNDING = 1e-13  # of a solution, as a share of the response's length
 
 
@@ -38,28 +35,34 @@ def tolerance(rows: int) -> float:
 
 
 def reweight(
-    problem: Problem, solution: Solution, revise: Callable[[Problem, Solution], Revision]
+    problem: Problem,
+    solution: Solution,
+    revise: Callable[[Problem, Solution], Revision],
+    solve: Callable[[Problem, Floats], Solution] = Problem.solve,
+    rounds: int = 1000,
 ) -> tuple[Problem, Solution]:
     """Revise the weights and solve again, in turn, until neither moves."""
     share, last, shortest, idle = 1.0, None, math.inf, 0
     # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
     most = 2.0 if isinstance(problem.model, LinearModel) else 1.0
-    for _ in range(MAX_ROUNDS):
+    for _ in range(rounds):
         problem, progress = revise(problem, solution)
-        solved = problem.solve(solution.coef)
+        solved = solve(problem, solution.coef)
         if solved.rank < solution.rank:
             raise collapse_error(problem)
         if progress is Progress.FINAL:
             return problem, solved
         move, allowed = solved.coef - solution.coef, _negligible(problem, solved)
-        if progress is Progress.SETTLED and not (np.abs(move) > allowed).any():
+        known = np.isfinite(steps := move / allowed)
+        steps = steps[known]
+        if progress is Progress.SETTLED and np.abs(steps).max(initial=0) <= 1:
             return problem, solved
-        length = float(np.nansum((move / allowed) ** 2))
+        length = steps.dot(steps)
         shortest, idle = (length, 0) if length < 0.98 * shortest else (shortest, idle + 1)
         if idle > _MOST_IDLE:
             break
         if last is not None:
-            share = min(_relaxed(share, last / allowed, move / allowed), most)
+            share = min(_relaxed(share, (last / allowed)[known], steps), most)
         solution, last = replace(solved, coef=solved.coef - (1 - share) * move), move
     raise unsettled_error()
 
@@ -83,8 +86,7 @@ def _negligible(problem: Problem, solution: Solution) -> Floats:
 
 def _relaxed(share: float, last: Floats, move: Floats) -> float:
     """Aitken's share of a step (Irons and Tuck, 1969): it damps a swing and hastens a crawl."""
-    known = np.isfinite(move)
-    last, change = last[known], (move - last)[known]
+    change = move - last
     best = -share * np.dot(last, change) / np.dot(change, change)
     return max(float(best), 0.05) if best > 0 else 1.0
 
@@ -98,39 +100,3 @@ def collapse_error(problem: Problem) -> DataError:
         f"The estimated SD falls to zero in {rows}, which the model can fit exactly. Use a "
         "simpler variance model, such as fm.var_power(), or leave out such rows."
     )
-
-
-def directions(solution: Solution) -> Floats:
-    """The moves of the coefficients that shift the weighted fit by orthonormal vectors."""
-    root = solution.root
-    if root.shape[0] != root.shape[1] or math.isnan(root.sum()):
-        root = np.where(np.isnan(root), 0, root)
-        return root[:, root.any(axis=0)]
-    return root
-
-
-def tangent(problem: Problem, solution: Solution) -> Floats:
-    """The model's slope along each of `directions`, one in each row, and last the residuals."""
-    model, table, moves = problem.model, problem.table, directions(solution)
-    check_cells(len(table), moves.shape[1])
-    columns = np.empty((moves.shape[1] + 1, len(table)))
-    slices = row_slices(len(table), 4 * len(moves))
-    used: Any = slice(None) if moves is solution.root else moves.any(axis=1)
-    # A linear model's value comes with its slopes, in the same product.
-    is_linear = isinstance(model, LinearModel) and not model.design.offsets
-    moves = np.concatenate([moves.T, solution.coef[None]]) if is_linear else moves.T
-    for rows in slices:
-        slopes = model.gradient(solution.coef, table.take(rows) if len(slices) > 1 else table).T
-        np.matmul(moves[:, used], slopes[used], out=columns[: len(moves), rows])
-    fitted = columns[-1] if is_linear else model.mean(solution.coef, table)
-    np.subtract(problem.response, fitted, out=columns[-1])
-    return columns
-
-
-def check_cells(rows: int, parameters: int) -> None:
-    """Refuse a matrix of slopes that would not fit in memory."""
-    if rows * parameters > MAX_CELLS:
-        raise DataError(
-            f"There are {rows:,} rows and {parameters:,} parameters, and this method takes at most "
-            f"{MAX_CELLS:,} of their product. Estimate on a `subset`, and pass on what it finds."
-        )

@@ -16,17 +16,12 @@ from formulamodels.data.source import Source
 from formulamodels.errors import DataError, Error
 from formulamodels.estimation.linear import LinearModel
 from formulamodels.estimation.problem import Problem, Solution
-from formulamodels.estimation.reweighting.loop import (
-    Progress,
-    Revision,
-    directions,
-    reweight,
-    tangent,
-    tolerance,
-)
+from formulamodels.estimation.reweighting.loop import Progress, Revision, reweight, tolerance
+from formulamodels.estimation.reweighting.plane import directions, tangent
 from formulamodels.solvers import robust
 
 _SEARCH_ROWS, _MANY_ROWS = 400, 5000
+_ROUNDS = 80  # each solves on the tangent plane, so a fit that takes more is running off
 _STRICT = functools.partial(robust.bisquare, reach=robust.BREAKDOWN)
 
 
@@ -148,7 +143,7 @@ class _Rows:
             progress = Progress.SETTLED if abs(found.scale - last) <= allowed else Progress.MOVING
             return replace(problem, weights=Weights(weights * self.roots**2)), progress
 
-        _, solution = reweight(self.problem, start, revise)
+        _, solution = reweight(self.problem, start, revise, rounds=_ROUNDS)
         return found.scale, solution
 
     def starts_near(self, anchor: Solution) -> list[Solution]:

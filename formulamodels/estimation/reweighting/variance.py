@@ -17,7 +17,8 @@ from formulamodels.data.source import Source
 from formulamodels.data.table import Table
 from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Problem
-from formulamodels.estimation.reweighting.loop import Progress, check_cells
+from formulamodels.estimation.reweighting.loop import Progress
+from formulamodels.estimation.reweighting.plane import check_cells
 from formulamodels.formula.tree import Name, Node
 
 FITTED = ".fitted"
@@ -194,15 +195,17 @@ class ConstPower(OfCovariate):
     def curve(self, table: Table) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
         sizes = np.abs(finite(self.node, table)) / self.unit
-        logs = np.log(np.where(sizes > 0, sizes, 1))
+        logs = np.maximum(np.log(sizes), -1e100)  # finite, so that zero times it is zero
 
         def at(theta: Floats) -> tuple[Floats, Floats]:
             power = theta[1] if self.power is None else self.power
             bounded = math.tanh(theta[0] / _LOG_CONST)
-            total = (const := math.exp(_LOG_CONST * bounded)) + sizes**power
-            share = const / total
-            slopes = np.array([share * (1 - bounded**2), (1 - share) * logs][: len(theta)])
-            return np.log(total) + power * math.log(self.unit), slopes
+            const, part = math.exp(_LOG_CONST * bounded), np.exp(power * logs)
+            total = const + part
+            slopes = np.empty((2, len(logs)))
+            np.divide(const * (1 - bounded**2), total, out=slopes[0])
+            np.divide(part * logs, total, out=slopes[1])
+            return np.log(total) + power * math.log(self.unit), slopes[: len(theta)]
 
         return at
 

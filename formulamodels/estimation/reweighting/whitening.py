@@ -90,15 +90,29 @@ class Autoregression:
             block[1:] *= scales[kinds][:, None]
             yield block[1:] if first else block
 
-    def solve(self, columns: Floats) -> Floats:
-        """Each row of `columns` times the inverse of the correlation matrix."""
-        order, links = slice(None) if self.order is None else self.order, self._links[self.kinds]
-        news = columns[:, order].copy()
-        news[:, 1:] = (news[:, 1:] - links * news[:, :-1]) / (1 - links**2)
-        news[:, :-1] -= links * news[:, 1:]
-        solved = np.empty_like(news)
-        solved[:, order] = news
-        return solved
+    def _ordered(self, columns: Floats) -> Floats:
+        return columns if self.order is None else columns.take(self.order, axis=1)
+
+    def _by_row(self, values: Floats) -> Floats:
+        """From a value for each kind of gap to one for each row but the first."""
+        return values[self.kinds] if len(values) > 1 else values
+
+    def shares(self, columns: Floats) -> Floats:
+        """Each row's part in the squared length of the whitened `columns`: z times R⁻¹z."""
+        columns, links = self._ordered(columns), self._by_row(self._links)
+        squares = np.einsum("ij,ij->j", columns, columns)
+        lagged = np.einsum("ij,ij->j", columns[:, 1:], columns[:, :-1])
+        shares, factors = squares.copy(), links / (1 - links**2)
+        shares[1:] += factors * (links * squares[1:] - lagged)
+        shares[:-1] += factors * (links * squares[:-1] - lagged)
+        if self.order is not None:
+            shares[self.order] = shares.copy()
+        return np.asarray(shares)
+
+    def information(self, slopes: Floats) -> Floats:
+        """Fisher's information on the parameters by which the log SDs have these `slopes`."""
+        jumps, odds = np.diff(self._ordered(slopes)), self._links**2 / (1 - self._links**2)
+        return 2 * slopes @ slopes.T + (jumps * self._by_row(odds)) @ jumps.T
 
     def products(self, columns: Floats) -> Callable[[Autoregression], Floats]:
         """The cross-product of whitened `columns`, as a function of the correlation.
@@ -110,25 +124,29 @@ class Autoregression:
             return lambda other: cross_product(
                 other.blocks(lambda rows: columns[:, rows].copy().T, 1 << 14), width
             )
-        columns = columns if self.order is None else columns.take(self.order, axis=1)
-        sums, usual = np.zeros((len(self.gaps), 2 * width, 2 * width)), self.counts.argmax()
-        for rows in row_slices(len(self.kinds), 4 * width):
-            # Differences keep their digits when the correlation is near 1.
-            pairs = np.concatenate([columns[:, 1:][:, rows], columns[:, rows]])
-            pairs[:width] -= pairs[width:]
+        columns, usual = self._ordered(columns), self.counts.argmax()
+        # For each kind of gap, the products of the later rows, the earlier rows and their
+        # differences, which keep their digits when the correlation is near 1.
+        later, earlier, changes = sums = np.zeros((3, len(self.gaps), width, width))
+        for rows in row_slices(len(self.kinds), width):
+            pairs = [columns[:, 1:][:, rows], columns[:, rows]]
+            pairs.append(pairs[0] - pairs[1])
             for kind in {*range(len(self.gaps))} - {usual}:
                 chosen = np.flatnonzero(self.kinds[rows] == kind)
-                sums[kind] += cross_product([pairs[:, chosen].T], 2 * width)
-                pairs[:, chosen] = 0
-            sums[usual] += cross_product([pairs.T], 2 * width)
-        new, mixed, old = sums[:, :width, :width], sums[:, :width, width:], sums[:, width:, width:]
-        parts = np.concatenate([new, mixed + mixed.transpose(0, 2, 1), old]).reshape(-1, width**2)
-        first = np.outer(columns[:, 0], columns[:, 0])
+                sums[:, kind] += [cross_product([part[:, chosen].T], width) for part in pairs]
+                pairs[2][:, chosen] = 0
+            changes[usual] += cross_product([pairs[2].T], width)
+        first, last = (np.outer(columns[:, end], columns[:, end]) for end in (0, -1))
+        whole = cross_product(
+            (columns[:, rows].T for rows in row_slices(columns.shape[1], width)), width
+        )
+        later[usual] = whole - first - later.sum(axis=0)
+        earlier[usual] = whole - last - earlier.sum(axis=0)
 
         def product(other: Autoregression) -> Floats:
             links = other._links
-            shares = np.concatenate([1 / (1 - links), np.ones(len(links)), 1 - links])
-            total = shares / np.concatenate([1 + links] * 3) @ parts
-            return np.asarray(first + total.reshape(width, width))
+            shares = np.array([np.ones(len(links)), -links, links / (1 - links)]) / (1 + links)
+            total: Floats = shares.ravel().dot(sums.reshape(-1, width**2))
+            return first + total.reshape(width, width)
 
         return product
