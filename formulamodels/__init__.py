@@ -35,7 +35,8 @@ from formulamodels.results.groups import GroupFits
 from formulamodels.results.hypotheses import HypothesisTest
 from formulamodels.results.linear import LinearFit
 from formulamodels.results.nonlinear import NonlinearFit
-from formulamodels.results.penalised import PathFit, PenalisedFit, RidgeFit
+from formulamodels.results.penalised import PathFit, PenalisedFit
+from formulamodels.results.ridge import RidgeFit
 
 __all__ = [
     "BoxCox",

@@ -28,9 +28,9 @@ def group_rows(
     examples = np.empty(groups.max(initial=-1) + 1, np.int64)
     examples[groups[chosen]] = np.flatnonzero(chosen)
     keys = [values[each[examples]] for each, values in zip(codes, levels, strict=True)]
-    return groups, keys[0].rename(by[0]) if len(by) == 1 else pd.MultiIndex.from_arrays(
-        keys, names=list(by)
-    )
+    if len(by) == 1:
+        return groups, keys[0].rename(by[0])
+    return groups, pd.MultiIndex.from_arrays(keys, names=list(by))
 
 
 def _keys(source: Source, name: str) -> tuple[Ints, pd.Index[Any]]:

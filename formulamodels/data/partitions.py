@@ -116,7 +116,7 @@ def merged(first: Any, second: Any) -> Any:
     return tuple(map(merged, first, second)) if isinstance(first, tuple) else first + second
 
 
-def stacked(parts: Sequence[Any]) -> Any:
+def concatenated(parts: Sequence[Any]) -> Any:
     """Join pandas frames as Dask's `compute` does, which unites their categories."""
     from dask.dataframe.dispatch import concat
 

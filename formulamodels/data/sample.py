@@ -15,6 +15,7 @@ from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.source import Source
+from formulamodels.data.subset import checked_verdicts, verdicts
 from formulamodels.data.table import Table, present, read_table
 from formulamodels.errors import DataError, quoted
 from formulamodels.formula.expansion import expand
@@ -56,14 +57,16 @@ def read_sample(
     sd: PerRow | None = None,
 ) -> Sample:
     """Read the named columns in the rows that are chosen and complete, with their weights."""
-    wanted = None if subset is None else chosen_rows(source, subset)
-    asked = len(source.index) if wanted is None else int(wanted.sum())
+    wanted, asked = None, len(source.index)
+    if subset is not None:
+        chosen = subset_verdicts(source, subset)
+        wanted, asked = chosen == 1, int(np.count_nonzero(chosen))
     if weights is None and sd is None:
         table, inverse_variances = read_table(source, names, wanted), None
     else:
         table, inverse_variances = _read_weighted(source, names, wanted, weights, sd)
     if not len(table):
-        raise DataError(f"There are no rows left to fit: {_why_empty(table, asked)}.")
+        raise DataError(f"There are no rows left to fit: {_why_empty(table, wanted)}.")
     return Sample(table, inverse_variances, asked - len(table))
 
 
@@ -78,10 +81,12 @@ def row_values(argument: str, given: Any, source: Source) -> Any:
     """Line up an array, a Series or one number with the rows of the source."""
     index = source.index
     if isinstance(given, pd.Series) and not given.index.equals(index):
-        if not given.index.is_unique or not index.isin(given.index).all():
+        if not (source.has_index and given.index.is_unique and index.isin(given.index).all()):
+            fault = "its index lacks or repeats some rows' labels"
             raise DataError(
-                f"`{argument}` is a Series, which is matched to the data by index, but its index "
-                "lacks or repeats some rows' labels. To match by position, pass `.to_numpy()`."
+                f"`{argument}` is a Series, which is matched to the data by index, but "
+                f"{fault if source.has_index else 'the data has no index'}. To match by position, "
+                "pass `.to_numpy()`."
             )
         given = given.reindex(index)
     if not np.isscalar(given) and not hasattr(given, "__len__"):
@@ -114,8 +119,7 @@ def checked_weights(values: Floats, known_sd: bool, table: Table) -> Floats:
 def _read_weighted(
     source: Source, names: Iterable[str], wanted: Bools | None, weights: Any, sd: Any
 ) -> tuple[Table, Weights]:
-    if weights is not None and sd is not None:
-        raise DataError("Give `weights` (relative) or `sd` (known), but not both.")
+    check_one_weighting(weights, sd)
     known_sd = sd is not None
     argument, given = ("sd", sd) if known_sd else ("weights", weights)
     rule = None
@@ -133,31 +137,24 @@ def _read_weighted(
     return table, Weights(checked_weights(values, known_sd, table), known_sd, rule)
 
 
-def chosen_rows(source: Source, subset: PerRow) -> Bools:
-    """The rows that `subset=` chooses."""
+def subset_verdicts(source: Source, subset: PerRow) -> Floats:
+    """1 in the rows that `subset=` chooses, and NaN where a missing value leaves that open."""
     if isinstance(subset, str):
-        return rows_meeting(row_expression(subset, source), source, is_frozen=False)
-    return _truths(as_numbers("subset", convert("subset", row_values("subset", subset, source))))
+        return verdicts(row_expression(subset, source), source, is_frozen=False)
+    values = convert("subset", row_values("subset", subset, source))
+    return checked_verdicts(as_numbers("subset", values))
 
 
-def rows_meeting(rule: Node, source: Source, is_frozen: bool = True) -> Bools:
-    """The rows in which an expression is true."""
-    table = read_table(source, columns_of(rule, source))
-    if not len(table):
-        return np.full(len(source.index), False)
-    values = evaluate(rule if is_frozen else freeze(rule, table), table)
-    return _truths(np.asarray(table.spread(values)))
+def check_one_weighting(weights: object, sd: object) -> None:
+    """Refuse both `weights` and `sd`."""
+    if weights is not None and sd is not None:
+        raise DataError("Give `weights` (relative) or `sd` (known), but not both.")
 
 
-def _truths(values: Floats) -> Bools:
-    if not np.isin(values[~np.isnan(values)], (0, 1)).all():
-        raise DataError('`subset` must be true or false for each row, as "x > 0" is.')
-    return np.asarray(values == 1)
-
-
-def _why_empty(table: Table, asked: int) -> str:
-    source = table.source
-    if not asked:
-        return "`subset` chooses none" if len(source.index) else "the table is empty"
+def _why_empty(table: Table, wanted: Bools | None) -> str:
+    if not len((source := table.source).index):
+        return "the table is empty"
+    if wanted is not None and not wanted.any():
+        return "`subset` chooses none"
     gappy = [name for name in table.columns if not present(source.column(name)).all()]
     return f"each has a missing value in {quoted(gappy) or 'its weight'}"

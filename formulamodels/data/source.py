@@ -37,6 +37,7 @@ class Source:
     index: pd.Index[Any]
     fetch: Callable[[Any, int], Any]
     is_stable: bool = False
+    has_index: bool = True  # else `index` just counts the rows
 
     def array(self, name: str) -> Any:
         """One column in its own dtype, as a NumPy or pandas array. It must not be changed."""
@@ -129,8 +130,9 @@ def snapshot(data: Any) -> Source:
             f"columns, not {type(data).__name__}. Collect a lazy Polars frame first; read a file "
             "with pandas."
         )
-    native = table.clone().to_native()
-    return Source(native, _positions(table.columns), pd.RangeIndex(len(table)), _from_other)
+    copies, index = _Copies(), pd.RangeIndex(len(table))
+    copies.table = table.clone().to_native()
+    return Source(copies, _positions(table.columns), index, dict.__getitem__, True, has_index=False)
 
 
 def view(frame: pd.DataFrame, is_stable: bool = False) -> Source:
@@ -142,6 +144,18 @@ class _Columns(dict[int, Any]):
     """The arrays of a small DataFrame by position, which are quicker to copy than it is."""
 
     header: pd.Index[Any]
+
+
+class _Copies(dict[int, Any]):
+    """A Polars or Arrow table's columns, copied when first read: they may be the user's arrays."""
+
+    table: Any
+
+    def __missing__(self, position: int) -> Any:
+        import narwhals
+
+        column = from_narwhals(narwhals.from_native(self.table)[:, position])
+        return self.setdefault(position, column.copy())
 
 
 class _Header:
@@ -188,10 +202,4 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
     index = indexes[0] if indexes else pd.RangeIndex(size)
-    return Source(arrays, _positions(list(data)), index, list.__getitem__, True)
-
-
-def _from_other(frame: Any, position: int) -> Any:
-    import narwhals
-
-    return from_narwhals(narwhals.from_native(frame)[:, position])
+    return Source(arrays, _positions(list(data)), index, list.__getitem__, True, bool(indexes))

@@ -11,7 +11,7 @@ from formulamodels.data.source import Source
 from formulamodels.design.calls import read_input, read_variable
 from formulamodels.design.terms import Terms, arithmetic_error, expand_terms
 from formulamodels.design.variables import Categorical, Variable
-from formulamodels.errors import warn
+from formulamodels.errors import FormulaError, warn
 from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.tree import Name, Node, names_in
 
@@ -33,6 +33,18 @@ class Plan:
     plain: dict[str, int]
     derived: tuple[int, ...]
     repeats_response: bool
+
+    @property
+    def response(self) -> Node:
+        """The left side, which a fit cannot do without."""
+        if self.left is None:
+            raise FormulaError("The formula needs a response on the left of `~`, as in y ~ x.")
+        return self.left
+
+    @property
+    def used(self) -> list[Variable]:
+        """The variables that stand in some term."""
+        return [self.variables[i] for i in (*self.plain.values(), *self.derived)]
 
     @property
     def columns(self) -> list[str]:

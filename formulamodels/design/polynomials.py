@@ -143,10 +143,17 @@ class Polynomial:
         return np.array(self._products(ladders))
 
     def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
-        """The basis, with each input's polynomials as sums of its powers."""
-        ladders = self._ladders([np.polynomial.Polynomial([0, 1])] * len(self.inputs))
+        """The basis, with each input's polynomials as sums of its powers.
+
+        Powers of a calendar year cancel, so the coefficients get as many more digits as that loses.
+        """
+        import sympy
+
+        offset = max((abs(r.centre) / r.norms[1] for r in self.recurrences), default=0.0)
+        field = sympy.RealField(dps=max(15, 11 + math.ceil(self.degree * math.log10(1 + offset))))
+        ladders = self._ladders([sympy.ring("x", field)[1]] * len(self.inputs))
         sums = [
-            [sum(c * x**k for k, c in enumerate(rung.coef.tolist()) if c) for rung in ladder]
+            [sum(field.to_sympy(c) * x**k for (k,), c in rung.terms()) for rung in ladder]
             for x, ladder in zip(map(convert, self.inputs), ladders, strict=True)
         ]
         return self._products(sums)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from formulamodels.arrays import Floats
-from formulamodels.data.expressions import evaluate
+from formulamodels.data.expressions import evaluate, finite
 from formulamodels.data.factor import Factor, as_numbers
 from formulamodels.data.table import Table
 from formulamodels.design.calls import MAX_COLUMNS
@@ -125,6 +125,12 @@ class Design:
                 case _:
                     runs.append(term)
         return runs
+
+    def check_defined(self, table: Table) -> None:
+        """Refuse rows in which a term is undefined or infinite."""
+        inputs = [node for term in self.terms for part in term.parts for node in part.inputs]
+        for node in dict.fromkeys(n for n in (*inputs, *self.offsets) if not isinstance(n, Name)):
+            finite(node, table)
 
     def offset(self, table: Table) -> Floats | float:
         """The part of the mean that has no coefficient."""

@@ -17,7 +17,7 @@ from formulamodels.design.absorption import absorption
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.spec import Design, learn_design, with_numbers
 from formulamodels.design.variables import learn_input
-from formulamodels.errors import DataError, FormulaError
+from formulamodels.errors import DataError
 from formulamodels.estimation.folding import (
     centred_blocks,
     centred_product,
@@ -120,10 +120,9 @@ def linear_problem(
     """Read the rows of a linear fit, and freeze its design on them."""
     source = snapshot(data)
     plan = plan_formula(formula, source)
-    if plan.left is None:
-        raise FormulaError("The formula needs a response on the left of `~`, as in y ~ x.")
+    written = plan.response
     sample = read_sample(source, plan.columns, subset, weights, sd)
-    left, response = learn_input(plan.left, sample.table)
+    left, response = learn_input(written, sample.table)
     design = learn_design(plan, sample.table, contrasts)
     table = with_numbers(design, sample.table)
     return Problem(LinearModel(design), table, left, response, sample.weights, sample.missing)

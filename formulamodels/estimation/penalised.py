@@ -144,19 +144,14 @@ def solve_along_path(
             reduced = rows.reduced(layout)
             lams = _grid(penalty, reduced, rows, layout)
             # Which local minimum is found depends on the whole path, so keep to the usual one.
-            before, after = (
-                lead_in(lams, lam),
-                lams[:0] if penalty.convex else lams[lams < lam * 0.999],
-            )
+            before = lead_in(lams, lam)
+            after = lams[:0] if penalty.convex else lams[lams < lam * 0.999]
             steps, place = np.array([*before, lam, *after]), len(before)
             path = solve_path(reduced, penalty, steps, FIT_TOLERANCE)
         else:
             folds = rows.split(layout)
-            count, reduced, lams = (
-                folds.count,
-                folds.whole,
-                _grid(penalty, folds.whole, rows, layout),
-            )
+            count, reduced = folds.count, folds.whole
+            lams = _grid(penalty, reduced, rows, layout)
             rule, wanted = (lam, lams) if isinstance(lam, str) else ("cv", lam)
             path, curve = cross_validate(folds, penalty, wanted, lead_in(lams, wanted[0]))
             place = curve.simplest if rule == "1se" else curve.best

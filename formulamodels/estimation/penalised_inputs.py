@@ -13,6 +13,7 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.data.convert import convert
 from formulamodels.data.factor import as_factor
 from formulamodels.data.sample import PerRow, row_values
+from formulamodels.design.plan import Plan
 from formulamodels.design.spec import Design
 from formulamodels.errors import DataError, FormulaError, check_choice, quoted, suggestion
 from formulamodels.estimation.folding import design_rows
@@ -71,9 +72,8 @@ def layout_of(
     penalised = np.ones(design.width, dtype=bool)
     penalised[: int(design.intercept)] = penalize_intercept
     if unpenalized is not None:
-        is_many = isinstance(unpenalized, Iterable) and not isinstance(unpenalized, str)
         places = _places(design)
-        for name in map(str, unpenalized if is_many else [unpenalized]):
+        for name in _as_list(unpenalized):
             if _key(name) not in places:
                 labels = [term.label for term in design.terms]
                 raise FormulaError(
@@ -84,6 +84,20 @@ def layout_of(
     if not penalised.any():
         raise FormulaError("The formula leaves no term to penalise. For least squares, use fm.lm.")
     return Layout(penalised, design.intercept and not penalised[0], bool(standardize))
+
+
+def still_exempt(unpenalized: str | Iterable[str], design: Design, plan: Plan) -> list[str]:
+    """Those names of a design's unpenalised terms whose terms are in a new plan too."""
+    labels = {frozenset(plan.variables[i].label for i in term) for term in plan.terms.terms}
+    is_kept, places = np.ones(design.width, bool), _places(design)
+    for term in design.terms:
+        is_kept[term.columns] = frozenset(part.label for part in term.parts) in labels
+    return [name for name in _as_list(unpenalized) if is_kept[places[_key(name)]].all()]
+
+
+def _as_list(names: str | Iterable[str]) -> list[str]:
+    is_many = isinstance(names, Iterable) and not isinstance(names, str)
+    return list(map(str, names if is_many else [names]))
 
 
 def _places(design: Design) -> dict[frozenset[str], slice | int]:

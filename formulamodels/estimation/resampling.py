@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,61 +18,47 @@ from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.solvers.nonlinear import LARGE, Objective, is_sound
 
 
-def refit_each(
-    problem: Problem, solution: Solution, responses: Floats | None, counts: Floats | None
-) -> Floats:
-    """Coefficients for each row of `responses`, or of `counts` of how often each case is drawn.
+class Draws(NamedTuple):
+    """A row of `values` for each draw: its responses, or else how often it has each case."""
+
+    values: Floats
+    are_counts: bool
+
+
+def refit_each(problem: Problem, solution: Solution, draws: Draws) -> Floats:
+    """Coefficients for each draw. The rows' errors must be independent.
 
     Each refit starts at the estimates, and so keeps to their basin. One that fails gives NaN.
-    The rows' errors must be independent.
     """
-    if problem.reweighting is not None:
-        return _reweighting_each(problem, solution, responses, counts)
-    model, weights = problem.model, problem.weights
-    if counts is not None and weights is not None:
-        counts = counts * weights.values
-    if isinstance(model, NonlinearModel):
+    model, scheme = problem.model, problem.reweighting
+    if scheme is None and draws.are_counts and problem.weights is not None:
+        draws = draws._replace(values=draws.values * problem.weights.values)
+    if scheme is None and isinstance(model, NonlinearModel):
         objective = model.objective(problem)
         if objective.is_plain and objective.size < LARGE and not model.breaks:
-            return _in_compiled_loop(model, objective, solution, responses, counts)
-    elif responses is not None:
-        return _by_projection(problem, solution, responses)
-    if responses is not None:
-        varied = (replace(problem, response=response) for response in responses)
-    else:
-        assert counts is not None
-        varied = (replace(problem, weights=Weights(each)) for each in counts)
-    return np.array([_or_nan(each.solve, solution) for each in varied])
+            return _in_compiled_loop(model, objective, solution, draws)
+    elif scheme is None and not draws.are_counts:
+        return _by_projection(problem, solution, draws.values)
 
-
-def _reweighting_each(
-    problem: Problem, solution: Solution, responses: Floats | None, counts: Floats | None
-) -> Floats:
-    """Estimate the weights anew each time. A row that is drawn twice is two rows to them."""
-    scheme = problem.reweighting
-    assert scheme is not None
-
-    def refit(draw: Floats, start: Floats) -> Solution:
-        if counts is None:
+    def refit(draw: Floats) -> Solution:
+        if not draws.are_counts:
             varied = replace(problem, response=draw)
-        else:
+        elif scheme is None:
+            varied = replace(problem, weights=Weights(draw))
+        else:  # to weights that are estimated anew, a row that is drawn twice is two rows
             varied = problem.take(np.repeat(np.arange(len(draw)), draw.astype(np.int64)))
-        first = solution if isinstance(scheme, Robust) else varied.solve(start)
-        return scheme.refit(varied, first)[1]
+        first = solution if isinstance(scheme, Robust) else varied.solve(solution.coef)
+        return first if scheme is None else scheme.refit(varied, first)[1]
 
-    draws = responses if counts is None else counts
-    assert draws is not None
-    return np.array([_or_nan(functools.partial(refit, draw), solution) for draw in draws])
+    return np.array([_or_nan(refit, draw, solution) for draw in draws.values])
 
 
-def _or_nan(solve: Callable[[Floats], Solution], solution: Solution) -> Floats:
-    try:
-        again = solve(solution.coef)
-    except Error:
-        again = None
-    # With a level or a point of support gone, the same names would mean other things.
-    failed = again is None or again.rank < solution.rank
-    return np.full(len(solution.coef), np.nan) if again is None or failed else again.coef
+def _or_nan(refit: Callable[[Floats], Solution], draw: Floats, solution: Solution) -> Floats:
+    with contextlib.suppress(Error):
+        # With a level or a point of support gone, the same names would mean other things.
+        if (again := refit(draw)).rank >= solution.rank:
+            return again.coef
+    return np.full(len(solution.coef), np.nan)
 
 
 def _by_projection(problem: Problem, solution: Solution, responses: Floats) -> Floats:
@@ -86,22 +73,15 @@ def _by_projection(problem: Problem, solution: Solution, responses: Floats) -> F
 
 
 def _in_compiled_loop(
-    model: NonlinearModel,
-    objective: Objective,
-    solution: Solution,
-    responses: Floats | None,
-    counts: Floats | None,
+    model: NonlinearModel, objective: Objective, solution: Solution, draws: Draws
 ) -> Floats:
     """Lay the draws end to end, as the groups of one table."""
-    varied = responses if counts is None else np.sqrt(counts)
-    assert varied is not None
-    (draws, size), row = varied.shape, objective.tape.inputs + (counts is not None)
-    data = np.empty((max(len(objective.data), row + 1), draws, size))
-    data[: len(objective.data)], data[row] = objective.data[:, None], varied
-    spans = size * (np.arange(draws)[:, None] + [0, 1])
+    (count, size), row = draws.values.shape, objective.tape.inputs + draws.are_counts
+    data = np.empty((max(len(objective.data), row + 1), count, size))
+    data[: len(objective.data)] = objective.data[:, None]
+    data[row] = np.sqrt(draws.values) if draws.are_counts else draws.values
+    spans = size * (np.arange(count)[:, None] + [0, 1])
     stacked = replace(objective, data=data.reshape(len(data), -1))
-    starts = np.tile(model.point(solution.coef), (draws, 1))
-    refits = stacked.descend_each(starts, model.settings, spans)
-    return np.where(
-        is_sound(refits.progress)[:, None], refits.points[:, model.layout.places], np.nan
-    )
+    starts = np.tile(model.point(solution.coef), (count, 1))
+    points, _, progress = stacked.descend_each(starts, model.settings, spans)
+    return np.where(is_sound(progress)[:, None], points[:, model.layout.places], np.nan)

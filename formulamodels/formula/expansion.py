@@ -27,9 +27,17 @@ from formulamodels.formula.tree import (
 )
 
 MAX_EXPANSION = 20_000  # parts that the calls of own functions may grow to, all together
+_BY_PANDAS = " Make that column with pandas."
 _HINTS = {
     "ln": " Did you mean `log`?",
     "cbind": " There are no matrices: name each column or parameter.",
+    "cut": _BY_PANDAS,
+    "lag": _BY_PANDAS,
+    "diff": _BY_PANDAS,
+    "cumsum": _BY_PANDAS,
+    "interaction": " Write the term as a:b.",
+    "ordered": " Write C(x, poly) for polynomial contrasts.",
+    "is.na": " Rows with a missing value in a column that the fit uses are always left out.",
 }
 
 

@@ -32,7 +32,8 @@ COMPARISONS = {
     "==": np.equal,
     "!=": np.not_equal,
 }
-LOGICAL = {**COMPARISONS, "&": np.logical_and, "|": np.logical_or, "!": np.logical_not}
+CONNECTIVES = {"&": np.logical_and, "|": np.logical_or, "!": np.logical_not}
+LOGICAL = {**COMPARISONS, **CONNECTIVES}
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": lambda *terms: functools.reduce(np.add, terms),
     "-": np.negative,
@@ -53,6 +54,9 @@ _ROWWISE: dict[str, Callable[..., Any]] = {
     "sqrt(x)": np.sqrt,
     "abs(x)": np.abs,
     "sign(x)": np.sign,
+    "floor(x)": np.floor,
+    "ceiling(x)": np.ceil,
+    "round(x)": np.round,
     "sin(x)": np.sin,
     "cos(x)": np.cos,
     "tan(x)": np.tan,
@@ -80,6 +84,8 @@ _ROWWISE: dict[str, Callable[..., Any]] = {
 }
 ROWWISE = {**OPERATORS, **{key.partition("(")[0]: value for key, value in _ROWWISE.items()}}
 
+ROUNDINGS = ("floor", "ceiling", "round")  # no parameter inside them could be estimated
+
 # Functions of a whole column: worked out at the fit, and frozen for prediction.
 SUMMARIES: dict[str, Callable[..., Any]] = {
     "mean": np.mean,
@@ -100,6 +106,7 @@ DEFINED = {
     "power(x, p)": "x^p",
     "square(x)": "x^2",
     "exp2(x)": "2^x",
+    "round(x, digits)": "round(x*10^digits)/10^digits",
     "cbrt(x)": "sign(x)*abs(x)^(1/3)",
     "hypot(x, y)": "sqrt(x^2 + y^2)",
     "clip(x, low, high)": "pmin(pmax(x, low), high)",
@@ -134,6 +141,7 @@ DEFINED = {
 # NumPy's and SciPy's spellings.
 SYNONYMS = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "ceil": "ceiling",
     "absolute": "abs",
     "fabs": "abs",
     "minimum": "pmin",

@@ -12,7 +12,7 @@ import numpy as np
 from formulamodels.arrays import quiet
 from formulamodels.data.grouping import group_rows
 from formulamodels.data.partitions import is_dask
-from formulamodels.data.sample import chosen_rows, read_sample, row_expression, row_values
+from formulamodels.data.sample import read_sample, row_expression, row_values, subset_verdicts
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, FormulaError, check_options, warn
 from formulamodels.estimation.nonlinear.batch import fit_groups
@@ -85,7 +85,7 @@ def nls_by(
 def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) -> GroupFits:
     source = snapshot(data)
     call = recipe(nls, formula, source, **options | {"subset": None})
-    wanted = None if options["subset"] is None else chosen_rows(source, options["subset"])
+    wanted = None if options["subset"] is None else subset_verdicts(source, options["subset"]) == 1
     for argument in ("weights", "sd"):
         given = call.options[argument]
         if not isinstance(given, str) and np.ndim(given) == 1:

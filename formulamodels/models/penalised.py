@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from formulamodels.arrays import quiet
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
-from formulamodels.errors import FormulaError, check_options
+from formulamodels.errors import FormulaError, check_options, warn
 from formulamodels.estimation.linear import linear_problem
 from formulamodels.estimation.partitioned.penalised import PartitionedRows, read_rows
 from formulamodels.estimation.penalised import (
@@ -23,7 +23,8 @@ from formulamodels.estimation.penalised_inputs import checked_lam, fold_labels, 
 from formulamodels.estimation.problem import Problem
 from formulamodels.results.fit import Recipe, recipe
 from formulamodels.results.partitioned import PartitionedPathFit, PartitionedRidgeFit, dask_recipe
-from formulamodels.results.penalised import PathFit, RidgeFit
+from formulamodels.results.penalised import PathFit
+from formulamodels.results.ridge import RidgeFit
 from formulamodels.solvers.penalised.penalty import Bridge, ElasticNet, Penalty
 
 Lambda = str | float | Iterable[float]
@@ -219,6 +220,8 @@ def _read(
         rows = read_rows(formula, data, own | others)
         return dask_recipe(function, formula, data, {**own, **options}), rows.problem, rows
     problem = linear_problem(formula, data, **others)
+    if isinstance(folds := own.get("folds"), str) and folds in problem.model.variables:
+        warn(f"The column of folds is a predictor too. To leave it out, write y ~ . - {folds}.")
     labels = fold_labels(problem, own["folds"], own["seed"]) if "folds" in own else None
     call = recipe(function, formula, problem.table.source, **own, **options)
     return call, problem, HeldRows(problem, labels)

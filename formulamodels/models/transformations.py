@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Never
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,15 @@ from formulamodels.arrays import quiet
 from formulamodels.data.expressions import with_pi
 from formulamodels.data.sample import PerRow
 from formulamodels.data.source import snapshot
-from formulamodels.errors import DataError, FitError, FormulaError, check_choice, quoted, suggestion
+from formulamodels.errors import (
+    DataError,
+    FitError,
+    FormulaError,
+    check_choice,
+    check_options,
+    quoted,
+    suggestion,
+)
 from formulamodels.estimation.boxcox import Powers
 from formulamodels.estimation.nonlinear.roles import outline, own_functions
 from formulamodels.formula.expansion import expand
@@ -25,6 +33,7 @@ from formulamodels.formula.printer import as_written, show, show_formula
 from formulamodels.formula.tree import Call, Formula, Name, Number, names_in
 from formulamodels.models.linear import lm
 from formulamodels.results.boxcox import BoxCox
+from formulamodels.results.linear import LinearFit
 
 _LOST = math.log(1e-5)  # y^lambda - 1 has lost five digits when the power is this small
 
@@ -38,6 +47,7 @@ def boxcox(
     weights: PerRow | None = None,
     subset: PerRow | None = None,
     contrasts: Mapping[str, str] | None = None,
+    **options: Never,
 ) -> BoxCox:
     """Find the lambda for which (y^lambda - 1)/lambda best follows a linear model.
 
@@ -58,10 +68,10 @@ def boxcox(
     >>> fm.boxcox("Volume ~ log(Height) + log(Girth)", fm.datasets.load("trees"))
     Box-Cox transformation by likelihood: lambda = -0.06732 (95% interval -0.2424 to 0.1095)
     """
+    check_options(options, boxcox)
     check_choice("criterion", criterion, ["likelihood", "r2"])
     plain = lm(formula, snapshot(data), weights=weights, subset=subset, contrasts=contrasts)
-    problem, tree = plain._problem, parse_formula(formula)
-    left = tree.left
+    problem, left = plain._problem, parse_formula(formula).left
     assert left is not None
     if problem.reweighting is not None or plain._design.offsets:
         raise FormulaError("`boxcox` takes neither an offset nor a variance model. Leave it out.")
@@ -76,11 +86,19 @@ def boxcox(
     if criterion == "r2" and plain._solution.rank <= powers.has_constant:
         raise FormulaError('With no predictor R squared is 0. Use criterion="likelihood".')
     lam = float(f"{powers.best(powers.unexplained if criterion == 'r2' else powers.rss):.8g}")
-    if powers.has_constant and not _LOST < lam * powers.centre < 100:
-        left = Call("/", (left, Number(float(f"{math.exp(powers.centre):.0e}"))))
-    transformed = show_formula(Formula(Call("boxcox", (left, Number(lam))), tree.right))
-    refit = functools.partial(lm, transformed, plain._recipe.source, **plain._recipe.options)
-    return BoxCox(lam, criterion, powers, refit)
+    return BoxCox(lam, criterion, powers, functools.partial(_transformed_fit, plain, powers, lam))
+
+
+def _transformed_fit(plain: LinearFit, powers: Powers, lam: float) -> LinearFit:
+    tree = parse_formula(plain.formula)
+    left = tree.left
+    assert left is not None
+    # With no constant the fit depends on the unit, so that must be the profile's own.
+    if not (powers.has_constant and _LOST < lam * powers.centre < 100):
+        digits = 1 if powers.has_constant else 8
+        left = Call("/", (left, Number(float(f"{math.exp(powers.centre):.{digits}g}"))))
+    formula = show_formula(Formula(Call("boxcox", (left, Number(lam))), tree.right))
+    return lm(formula, plain._recipe.source, **plain._recipe.options)
 
 
 def stabilize(variance: str, response: str = "y") -> Any:

@@ -14,7 +14,7 @@ from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.table import Table
-from formulamodels.design.polynomials import learn_recurrence
+from formulamodels.design.polynomials import condensed, count_distinct
 from formulamodels.errors import FormulaError
 from formulamodels.estimation.problem import Problem
 from formulamodels.formula.printer import as_written
@@ -153,15 +153,11 @@ def inverse_of(problem: Problem, table: Table) -> Inverse:
 
 def smeared(inverse: Inverse, mean: Floats, errors: Floats, sizes: Floats | float) -> Floats:
     """Duan's (1983) estimate of the response's mean: the inverse, averaged over the errors."""
-    nodes, counts = np.unique(errors, return_counts=True)
-    shares = counts / len(errors)
-    if len(nodes) > EXACT_SMEARING:
-        centre, shifts, norms = learn_recurrence(errors, QUADRATURE_NODES)
-        nodes, vectors = np.linalg.eigh(np.diag(np.add(shifts, centre)) + np.diag(norms[1:-1], -1))
-        shares = vectors[0] ** 2
+    is_few = count_distinct(errors, EXACT_SMEARING + 1) <= EXACT_SMEARING
+    origin, offsets, counts = condensed(errors, EXACT_SMEARING if is_few else QUADRATURE_NODES)
     total = np.zeros(len(mean))
-    for node, share in zip(nodes, shares, strict=True):
-        total += share * inverse(mean + node * sizes) if share else 0
+    for error, count in zip(origin + offsets, counts, strict=True):
+        total += count / len(errors) * inverse(mean + error * sizes) if count else 0
     return total
 
 

@@ -187,8 +187,12 @@ class Fit(ABC):
         if "options" not in inspect.get_annotations(function):  # else it checks them itself
             check_options(options, function)
         formula = old if formula is None else updated(old, formula)
-        fit: Kind = function(formula, **{"data": source, **self._options_for(formula), **options})
-        return fit
+        options = {"data": source, **self._options_for(formula), **options}
+        return self._dressed(function(formula, **options))
+
+    def _dressed(self: Kind, refit: Kind) -> Kind:
+        """Give a refit what was asked of this fit after it was made."""
+        return refit
 
     def _portable(self) -> Self:
         """What Dask's workers need of this fit, to predict."""
@@ -220,9 +224,8 @@ class Fit(ABC):
     def _row_notes(self) -> list[str]:
         """Say which rows were left out, for the summary."""
         count = self._problem.missing
-        return [f"  ({count} observation{'s' * (count > 1)} deleted due to missingness)"] * (
-            count > 0
-        )
+        note = f"  ({count} observation{'s' * (count > 1)} deleted due to missingness)"
+        return [note] if count else []
 
     def __repr__(self) -> str:
         return (

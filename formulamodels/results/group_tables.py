@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.errors import DataError, FitError
+from formulamodels.errors import DataError, Error, FitError
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.problem import Problem
 from formulamodels.parallel import with_progress
@@ -113,23 +115,41 @@ def stacked(
 
 def one_by_one(groups: Groups) -> Stacked:
     """Call `nls` for each group, and stack the results."""
-    count, fits, errors = len(groups.keys), {}, {}
+    count, outcomes = len(groups.keys), list[NonlinearFit | Error]()
     for group in with_progress(range(count), count, "fitting"):
         try:
-            fits[group] = groups.fit(group)
+            outcomes.append(groups.fit(group))
         except (DataError, FitError) as error:
-            errors[group] = error
-    if not fits and isinstance(errors[0], DataError) and groups.is_whole:
-        raise errors[0]
-    names = tuple(dict.fromkeys(name for fit in fits.values() for name in fit.coef.index))
-    width = max((fit._root.shape[1] for fit in fits.values()), default=0)
-    coef, df = np.full((count, len(names)), np.nan), np.full(count, np.nan)
-    roots = np.full((count, len(names), width), np.nan)
-    for group, fit in fits.items():
-        own = [names.index(name) for name in fit.coef.index]
-        coef[group, own], df[group] = fit._estimates, fit._df
-        roots[group, own] = np.pad(fit._root, [(0, 0), (0, width - fit._root.shape[1])])
-    glances = pd.DataFrame([fit.glance().iloc[0] for fit in fits.values()], list(fits))
-    statistics = {str(name): c.to_numpy() for name, c in glances.reindex(range(count)).items()}
-    failures = {group: str(error) for group, error in errors.items()}
-    return Stacked(names, coef, roots, df, statistics, failures, fits=fits)
+            outcomes.append(error)
+    fits = {group: fit for group, fit in enumerate(outcomes) if isinstance(fit, NonlinearFit)}
+    if not fits and isinstance(outcomes[0], DataError) and groups.is_whole:
+        raise outcomes[0]
+    return replace(joined(list(map(_alone, outcomes)), np.arange(count)), fits=fits)
+
+
+def _alone(fit: NonlinearFit | Error) -> Stacked:
+    if isinstance(fit, Error):
+        nothing = np.empty((1, 0)), np.empty((1, 0, 0)), np.full(1, np.nan)
+        return Stacked((), *nothing, {}, {0: str(fit)})
+    names, statistics = fit._problem.model.names, fit.glance()
+    columns = dict(zip(statistics.columns, statistics.to_numpy(float).T, strict=True))
+    return Stacked(names, fit._estimates[None], fit._root[None], np.array([fit._df]), columns, {})
+
+
+def joined(parts: Sequence[Stacked], places: Ints) -> Stacked:
+    """Stack parts that may have other coefficients than each other, each group in its place."""
+    names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+    count, width = len(places), max(part.roots.shape[2] for part in parts)
+    coef, roots = np.full((count, len(names)), np.nan), np.full((count, len(names), width), np.nan)
+    df, failures = np.empty(count), dict[int, str]()
+    statistics = defaultdict[str, Floats](lambda: np.full(count, np.nan))
+    for part in parts:
+        own, places = places[: len(part.coef)], places[len(part.coef) :]
+        cells = np.ix_(own, np.array([names.index(name) for name in part.names], np.int64))
+        coef[cells], df[own] = part.coef, part.df
+        roots[cells] = np.pad(part.roots, [(0, 0), (0, 0), (0, width - part.roots.shape[2])])
+        for name, values in part.statistics.items():
+            statistics[name][own] = values
+        failures |= {int(own[group]): reason for group, reason in part.failures.items()}
+    problem = next((part.problem for part in parts if part.problem is not None), None)
+    return Stacked(names, coef, roots, df, dict(statistics), failures, problem)

@@ -15,12 +15,12 @@ from formulamodels.data.partitions import is_dask
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, FormulaError, listing
 from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.reading import by_name, constants_of
 from formulamodels.results.distributions import critical_t, t_p_value
 from formulamodels.results.group_tables import Groups, Stacked, rows_by_group
-from formulamodels.results.hypotheses import read_expressions
+from formulamodels.results.hypotheses import Estimates, derive
 from formulamodels.results.lazy import mapped, with_row_options
 from formulamodels.results.nonlinear import NonlinearFit
-from formulamodels.symbolic.gradient import value_and_gradient
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,10 +90,10 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
     def tidy(self) -> pd.DataFrame:
         """A row for each group and coefficient: `term estimate std_error statistic p_value`."""
         coef, stderr = self._stacked.coef, lengths(self._stacked.roots)
-        p_value = np.full(coef.shape, np.nan)
+        statistic, p_value = coef / stderr, np.full(coef.shape, np.nan)
         for df in np.unique(self._stacked.df):
-            p_value[self._stacked.df == df] = t_p_value((coef / stderr)[self._stacked.df == df], df)
-        columns = {"estimate": coef, "std_error": stderr, "statistic": coef / stderr}
+            p_value[self._stacked.df == df] = t_p_value(statistic[self._stacked.df == df], df)
+        columns = {"estimate": coef, "std_error": stderr, "statistic": statistic}
         return self._long(self._stacked.names, columns | {"p_value": p_value})
 
     def glance(self) -> pd.DataFrame:
@@ -113,18 +113,11 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         0    treated  Vm/K    3317.0      352.0  2532.0  4102.0
         1  untreated  Vm/K    3360.0      451.0  2340.0  4379.0
         """
-        names, coef, roots = self._stacked.names, self._stacked.coef, self._stacked.roots
-        estimate, stderr = np.empty((2, len(coef), len(expressions)))
-        for j, node in enumerate(read_expressions(expressions, names)):
-            estimate[:, j], slopes = value_and_gradient(node, dict(zip(names, coef.T, strict=True)))
-            spread = np.zeros((len(coef), roots.shape[2]))
-            for name, slope in slopes.items():
-                spread += np.reshape(slope, (-1, 1)) * roots[:, names.index(name)]
-            stderr[:, j] = lengths(spread)
-        dfs, which = np.unique(self._stacked.df, return_inverse=True)
-        reach = np.array([critical_t(level, df) for df in dfs])[which, None] * stderr
-        ends = {"lower": estimate - reach, "upper": estimate + reach}
-        return self._long(expressions, {"estimate": estimate, "std_error": stderr} | ends)
+        stacked, fixed = self._stacked, by_name("fixed", self._groups.call.options["fixed"])
+        estimates = Estimates(stacked.names, stacked.coef, stacked.roots, constants_of(fixed))
+        dfs, which = np.unique(stacked.df, return_inverse=True)
+        reach = np.array([critical_t(level, df) for df in dfs])[which, None]
+        return self._long(expressions, derive(expressions, estimates, reach))
 
     @quiet
     def predict(self, new: Any = None, interval: Any = None, **options: Any) -> Any:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from formulamodels.arrays import Floats, lengths
 from formulamodels.data.expressions import with_pi
 from formulamodels.errors import FitError, FormulaError, quoted, suggestion
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import NAME, parse_expression
-from formulamodels.formula.tree import Call, Name, Node, names_in, rewrite
+from formulamodels.formula.tree import Call, Name, Node, Number, names_in, rewrite, substitute
 from formulamodels.results.distributions import f_p_value
 from formulamodels.results.summary import show_p
 from formulamodels.symbolic.gradient import value_and_gradient
@@ -71,17 +70,49 @@ def wald(values: Floats, root: Floats) -> float:
     return float(scores @ scores) if rank == len(values) else math.nan
 
 
-def wald_test(
-    equations: Sequence[str], names: Sequence[str], coef: Floats, root: Floats, df: float
-) -> HypothesisTest:
+class Estimates(NamedTuple):
+    """Coefficients, a root of their covariance, and the `constants` that may stand beside them.
+
+    For fits by group, `coef` and `root` have a first axis of groups.
+    """
+
+    names: Sequence[str]
+    coef: Floats
+    root: Floats
+    constants: Mapping[str, Number]
+
+    def read(self, text: str) -> Node:
+        """Read an expression whose odd names are in backticks. In the tree they have none."""
+        constants = {_bare(name): value for name, value in self.constants.items()}
+        return substitute(_read(text, [*self.names, *constants]), constants)
+
+    def with_backticks(self, text: str) -> str:
+        """Quote the names that need it."""
+        return _quote_names(text, [*self.names, *self.constants])
+
+    def linearise(self, nodes: Sequence[Node]) -> tuple[Floats, Floats]:
+        """The expressions' values at the estimates, and a root of their covariance."""
+        places = {_bare(name): place for place, name in enumerate(self.names)}
+        estimates = dict(zip(places, self.coef.T, strict=True))
+        values = np.empty((*self.coef.shape[:-1], len(nodes)))
+        spread = np.zeros((*values.shape, self.root.shape[-1]))
+        for i, node in enumerate(nodes):
+            values[..., i], gradient = value_and_gradient(node, estimates)
+            for name, given in gradient.items():
+                slope, row = np.asarray(given)[..., None], self.root[..., places[name], :]
+                spread[..., i, :] += np.where(slope == 0, 0, slope * row)
+        return values, spread
+
+
+def wald_test(equations: Sequence[str], estimates: Estimates, df: float) -> HypothesisTest:
     """Test equations in the coefficients together."""
     nodes: list[Node] = []
     for text in _checked(equations, 'test("x = 0")'):
-        first, *others = (_read(side, names) for side in _sides(_quote_names(text, names)))
+        first, *others = map(estimates.read, _sides(estimates.with_backticks(text)))
         nodes += [Call("+", (first, Call("-", (other,)))) for other in others] or [first]
-    values, spread = linearise(nodes, names, coef, root)
-    unknown, used = np.flatnonzero(np.isnan(root).any(axis=1)).tolist(), names_in(*nodes)
-    if lacking := [names[i] for i in unknown if _bare(names[i]) in used]:
+    values, spread = estimates.linearise(nodes)
+    rows, used = zip(estimates.names, estimates.root, strict=True), names_in(*nodes)
+    if lacking := [name for name, row in rows if _bare(name) in used and np.isnan(row).any()]:
         raise FitError(f"There is no standard error for {quoted(lacking)}, so there is no test.")
     if not (np.isfinite(values).all() and np.isfinite(spread).all()):
         raise FitError("An equation or its derivative is undefined at the estimates.")
@@ -93,34 +124,13 @@ def wald_test(
     return f_test(f"Wald test of {', '.join(equations)}", chi_square, len(nodes), df)
 
 
-def derive(
-    expressions: Sequence[str], names: Sequence[str], coef: Floats, root: Floats, reach: float
-) -> pd.DataFrame:
+def derive(expressions: Sequence[str], estimates: Estimates, reach: Any) -> dict[str, Floats]:
     """Estimate functions of the coefficients, with intervals `reach` standard errors each way."""
-    estimate, spread = linearise(read_expressions(expressions, names), names, coef, root)
-    stderr = lengths(spread)
-    stderr[np.isnan(estimate)] = np.nan
-    table = np.array([estimate, stderr, estimate - reach * stderr, estimate + reach * stderr])
-    return pd.DataFrame(table.T, list(expressions), ["estimate", "std_error", "lower", "upper"])
-
-
-def read_expressions(texts: Sequence[str], names: Sequence[str]) -> list[Node]:
-    """Read expressions of the coefficients. Names in the trees have no backticks."""
-    return [_read(_quote_names(text, names), names) for text in _checked(texts, 'derive("1/k")')]
-
-
-def linearise(
-    nodes: Sequence[Node], names: Sequence[str], coef: Floats, root: Floats
-) -> tuple[Floats, Floats]:
-    """The expressions' values at the estimates, and a root of their covariance."""
-    bare = list(map(_bare, names))
-    estimates, rows = dict(zip(bare, coef, strict=True)), dict(zip(bare, root, strict=True))
-    values, spread = np.empty(len(nodes)), np.zeros((len(nodes), root.shape[1]))
-    for i, node in enumerate(nodes):
-        values[i], gradient = value_and_gradient(node, estimates)
-        for name, slope in gradient.items():
-            spread[i] += slope * rows[name] if slope else 0
-    return values, spread
+    texts = map(estimates.with_backticks, _checked(expressions, 'derive("1/k")'))
+    estimate, spread = estimates.linearise(list(map(estimates.read, texts)))
+    stderr = np.where(np.isnan(estimate), np.nan, lengths(spread))
+    ends = {"lower": estimate - reach * stderr, "upper": estimate + reach * stderr}
+    return {"estimate": estimate, "std_error": stderr, **ends}
 
 
 def _checked(texts: Sequence[str], example: str) -> Sequence[str]:

@@ -72,8 +72,10 @@ class _Curve:
     others: dict[str, Any]
     replicates: int
 
-    def rows(self, x: Floats) -> Table:
+    def rows(self, x: Floats, readings: Floats | None = None) -> Table:
         new = self.others | {self.variable: x}
+        if readings is not None:  # the weights may be worked out from the response
+            new = dict.fromkeys(names_in(self.problem.left), readings) | new
         return self.problem.table.read_alike(new, self.problem.model.variables)
 
     def mean(self, x: Floats) -> Floats:
@@ -103,7 +105,8 @@ class _Curve:
         if not len(found):
             return table
         own = [None if each is None else each[found] for each in (weights, sd)]
-        sds = noise(self.problem, self.coef, self.rows(x), self.uncertainty.scale, *own)
+        rows = self.rows(x, readings[found])
+        sds = noise(self.problem, self.coef, rows, self.uncertainty.scale, *own)
         sds = np.broadcast_to(sds, len(x)) / self.replicates**0.5
         nudge = 1e-4 * (grid[cells + 1] - grid[cells])
         slope = (self.mean(x + nudge) - self.mean(x - nudge)) / ((x + nudge) - (x - nudge))
@@ -178,6 +181,8 @@ def _checked_variable(problem: Problem, variable: str | None, readings: Readings
         raise DataError('`at` is a dict of the other columns\' values, as in at={"dose": 2}.')
     if lacking := [name for name in names if name != variable and name not in readings.at]:
         raise DataError(f'Give the other columns a value, as in at={{"{lacking[0]}": ...}}.')
+    if unused := [name for name in readings.at if name not in problem.table.columns]:
+        raise DataError(f"`at` has {quoted(unused)}, which the fit does not use.")
     if variable in readings.at or any(np.ndim(value) for value in readings.at.values()):
         raise DataError(f"`at` takes one value for each column other than `{variable}`.")
     if not isinstance(readings.replicates, numbers.Real) or not readings.replicates >= 1:

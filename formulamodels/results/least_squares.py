@@ -15,7 +15,7 @@ from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.data.table import Table
 from formulamodels.errors import check_choice
-from formulamodels.formula.tree import Name, Node
+from formulamodels.formula.tree import Name, Node, Number
 from formulamodels.results import adequacy, hypotheses, inverse, prediction, resampling
 from formulamodels.results.distributions import critical_t, t_p_value
 from formulamodels.results.errors import ErrorsFit
@@ -279,8 +279,7 @@ class LeastSquaresFit(ErrorsFit):
         Wald test of log(Girth) = 2, log(Height) = 1
         F-statistic: 0.1678 on 2 and 28 DF,  p-value: 0.846
         """
-        names = self._problem.model.names
-        return hypotheses.wald_test(equations, names, self._estimates, self._root, self._df)
+        return hypotheses.wald_test(equations, self._named_estimates(), self._df)
 
     @quiet
     def derive(self, *expressions: str, level: float = 0.95) -> pd.DataFrame:
@@ -292,8 +291,17 @@ class LeastSquaresFit(ErrorsFit):
                             estimate  std_error  lower  upper
         -(Intercept)/speed      4.47       1.28    1.9   7.04
         """
-        names, reach = self._problem.model.names, critical_t(level, self._df)
-        return hypotheses.derive(expressions, names, self._estimates, self._root, reach)
+        estimates, reach = self._named_estimates(), critical_t(level, self._df)
+        return pd.DataFrame(hypotheses.derive(expressions, estimates, reach), list(expressions))
+
+    def _named_estimates(self) -> hypotheses.Estimates:
+        names = self._problem.model.names
+        return hypotheses.Estimates(names, self._estimates, self._root, self._constants)
+
+    @property
+    def _constants(self) -> dict[str, Number]:
+        """The values that were held, by name."""
+        return {}
 
     @quiet
     def with_vcov(self: Kind, kind: str = "HC3") -> Kind:
@@ -314,6 +322,9 @@ class LeastSquaresFit(ErrorsFit):
         self._refuse_if_robust("A sandwich covariance", 'Use bootstrap(kind="case").')
         robust = sandwich(self._problem, self._solution, self._residuals, kind)
         return replace(self, _sandwich=robust)
+
+    def _dressed(self: Kind, refit: Kind) -> Kind:
+        return refit.with_vcov(self._sandwich.kind) if self._sandwich else refit
 
     @quiet
     def lack_of_fit(self) -> HypothesisTest:

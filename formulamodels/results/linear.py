@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
-from formulamodels.data.expressions import finite
 from formulamodels.data.table import Table
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.polynomials import Polynomial
@@ -170,7 +169,7 @@ class LinearFit(LeastSquaresFit):
 
     def _predictable(self, table: Table) -> Table:
         """Refuse rows where a term is undefined, and leave out those that the fit cannot tell."""
-        check_defined(self._design, table)
+        self._design.check_defined(table)
         if not self._aliased:
             return table
         known = estimable(self._design, self._solution, table, self.nobs)
@@ -185,21 +184,12 @@ class LinearFit(LeastSquaresFit):
         return carried_options(self._recipe, formula)
 
 
-def check_defined(design: Design, table: Table) -> None:
-    """Refuse new rows in which a term is undefined or infinite."""
-    inputs = [node for term in design.terms for part in term.parts for node in part.inputs]
-    for node in (*inputs, *design.offsets):
-        if not isinstance(node, Name):
-            finite(node, table)
-
-
 def carried_options(recipe: Recipe, formula: str) -> dict[str, Any]:
     """A fit's options, without the contrasts of factors that a new formula does not have."""
     options = recipe.options
     if not options.get("contrasts") or formula == recipe.formula:
         return options
-    plan = plan_formula(formula, recipe.source)
-    used = [plan.variables[i] for i in set().union(*plan.terms.terms)]
+    used = plan_formula(formula, recipe.source).used
     contrasts = options["contrasts"].items()
     kept = {name: coding for name, coding in contrasts if any(is_named(v, name) for v in used)}
     return {**options, "contrasts": kept}

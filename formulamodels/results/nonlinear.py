@@ -12,11 +12,12 @@ from formulamodels.errors import FitError, listing, warn
 from formulamodels.estimation.nonlinear.fitting import Outcome
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.profile import profile_ends
-from formulamodels.estimation.nonlinear.reading import by_name
+from formulamodels.estimation.nonlinear.reading import by_name, constants_of
 from formulamodels.estimation.nonlinear.roles import base_name, outline, own_functions
-from formulamodels.formula.tree import names_in
+from formulamodels.formula.tree import Number, names_in
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
+from formulamodels.solvers.nonlinear import Objective
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +66,12 @@ class NonlinearFit(LeastSquaresFit):
             ]
         )
 
+    @property
+    def _constants(self) -> dict[str, Number]:
+        model = self._model
+        levels = zip(model.layout.labels, model.bounds[0].tolist(), strict=True)
+        return constants_of(self.fixed | {n: v for n, v in levels if n not in model.names})
+
     def _profile_interval(self, reach: float, required: bool) -> Floats | None:
         if self._sandwich or self._outcome.error or self._problem.reweighting:
             if required:
@@ -73,7 +80,7 @@ class NonlinearFit(LeastSquaresFit):
         model, best = self._model, self._outcome.descent
         if not self._scale > 1e-13 * best.progress["response_norm"]:
             return None  # an exact fit: its profile is rounding error
-        objective, places = model.objective(self._problem), model.layout.places.tolist()
+        objective, places = self._objective(), model.layout.places.tolist()
         ends, better = profile_ends(objective, best, places, self._scale, reach)
         if better is not None:
             start = dict(zip(model.names, better.point[places].tolist(), strict=True))
@@ -83,10 +90,13 @@ class NonlinearFit(LeastSquaresFit):
             )
         return ends
 
+    def _objective(self) -> Objective:
+        return self._model.objective(self._problem)
+
     def _roles_note(self) -> str:
         roles = self._model.roles
         fixed = listing(f"{name} = {value}" for name, value in self.fixed.items())
-        columns = listing(dict.fromkeys([*names_in(roles.left), *roles.variables]), 20)
+        columns = listing(dict.fromkeys([*names_in(self._problem.left), *roles.variables]), 20)
         parameters = listing(roles.parameters, 20)
         return f"Read as columns: {columns}; as parameters: {parameters}" + (
             f"; fixed: {fixed}" if fixed else ""

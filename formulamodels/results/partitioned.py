@@ -10,12 +10,13 @@ from typing import Any, Self
 
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet
+from formulamodels.arrays import quiet
 from formulamodels.data.convert import as_array
 from formulamodels.data.partitions import ELSEWHERE, refusal
 from formulamodels.errors import FitError, check_choice
 from formulamodels.estimation.linear import design_of
 from formulamodels.estimation.partitioned.linear import Triangle
+from formulamodels.estimation.partitioned.nonlinear import Passes
 from formulamodels.estimation.partitioned.penalised import PartitionedRows
 from formulamodels.estimation.partitioned.reading import PartitionedProblem, header_of
 from formulamodels.estimation.problem import Problem
@@ -25,8 +26,10 @@ from formulamodels.results.lazy import mapped, spread_over, with_row_options
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.linear import LinearFit
 from formulamodels.results.nonlinear import NonlinearFit
-from formulamodels.results.penalised import PathFit, PenalisedFit, RidgeFit
+from formulamodels.results.penalised import PathFit, PenalisedFit
+from formulamodels.results.ridge import RidgeFit
 from formulamodels.results.summary import Grid
+from formulamodels.solvers.nonlinear import Objective
 
 
 def dask_recipe(
@@ -127,15 +130,14 @@ class PartitionedLinearFit(_LeastSquares, LinearFit):
 class PartitionedNonlinearFit(_LeastSquares, NonlinearFit):
     """A nonlinear fit to a Dask frame."""
 
+    _problem: PartitionedProblem
     _sum_of_squares: float
 
     def _total(self, centred: bool = True) -> float:
         return self._sum_of_squares
 
-    def _profile_interval(self, reach: float, required: bool) -> Floats | None:
-        if self._sandwich and not required:
-            return None
-        raise refusal("`confint` by profile, the default,", 'Use `confint(method="wald")`.')
+    def _objective(self) -> Objective:
+        return Passes(self._problem, self._model).objective(self._outcome.descent)
 
 
 class _Penalised(_Partitioned, PenalisedFit):

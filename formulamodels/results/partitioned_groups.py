@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.arrays import quiet
 from formulamodels.data.grouping import group_rows
-from formulamodels.data.partitions import ELSEWHERE, add_up, only, refusal, stacked
-from formulamodels.data.sample import rows_meeting
+from formulamodels.data.partitions import ELSEWHERE, add_up, concatenated, only, refusal
 from formulamodels.data.source import snapshot
+from formulamodels.data.subset import verdicts
 from formulamodels.data.table import Table
 from formulamodels.errors import DataError
 from formulamodels.estimation.partitioned.reading import Reader, no_rows
 from formulamodels.estimation.problem import Problem
 from formulamodels.results.fit import Recipe
-from formulamodels.results.group_tables import Groups, Stacked
+from formulamodels.results.group_tables import Groups, Stacked, joined
 from formulamodels.results.groups import GroupFits
 from formulamodels.results.lazy import mapped, spread_over
 from formulamodels.results.nonlinear import NonlinearFit
@@ -50,7 +50,7 @@ class PartitionedGroups(Groups):
             codes, keys = group_rows(snapshot(part := _chosen(reader, part)), by)
             return [part[np.append(keys.isin(key), False)[codes]]]
 
-        table = stacked(add_up(self.frame, rows))
+        table = concatenated(add_up(self.frame, rows))
         fit: NonlinearFit = self.call.function(
             self.call.formula, table, **self.call.options | changes
         )
@@ -111,10 +111,10 @@ def fit_in_partitions(
     shares = add_up(together.shuffle(list(only(frame._meta, by).columns)), fit)
     if shares is None:
         raise no_rows()
-    places, keys = group_rows(snapshot(stacked([share.examples for share in shares])), by)
+    places, keys = group_rows(snapshot(concatenated([share.examples for share in shares])), by)
     if len(keys) < len(places):
         raise DataError(f"The labels in {by} differ only in spaces. Make them the same.")
-    estimates = _joined([share.estimates for share in shares], places)
+    estimates = joined([share.estimates for share in shares], places)
     if not estimates.names:
         raise DataError(
             f"No group could be fitted. For {keys.tolist()[0]!r}: {estimates.failures[0]}"
@@ -125,7 +125,7 @@ def fit_in_partitions(
 
 
 def _chosen(reader: Reader, part: Any) -> Any:
-    return part if reader.subset is None else part[rows_meeting(reader.subset, snapshot(part))]
+    return part if reader.subset is None else part[verdicts(reader.subset, snapshot(part)) == 1]
 
 
 def _without_rows(estimates: Stacked) -> Stacked:
@@ -133,23 +133,3 @@ def _without_rows(estimates: Stacked) -> Stacked:
         table = Table(ELSEWHERE, {}, ELSEWHERE)
         problem = Problem(problem.model, table, problem.left, ELSEWHERE)
     return replace(estimates, problem=problem, fits={})
-
-
-def _joined(parts: Sequence[Stacked], places: Ints) -> Stacked:
-    """Stack the partitions' estimates, and put each group in its place."""
-    names = tuple(dict.fromkeys(name for part in parts for name in part.names))
-    count, width = len(places), max(part.roots.shape[2] for part in parts)
-    coef, roots = np.full((count, len(names)), np.nan), np.full((count, len(names), width), np.nan)
-    df, statistics, failures = np.empty(count), [], dict[int, str]()
-    for part in parts:
-        own, places = places[: len(part.coef)], places[len(part.coef) :]
-        cells = np.ix_(own, np.array([names.index(name) for name in part.names], np.int64))
-        coef[cells], df[own] = part.coef, part.df
-        roots[cells] = np.pad(part.roots, [(0, 0), (0, 0), (0, width - part.roots.shape[2])])
-        statistics.append(pd.DataFrame(part.statistics, own))
-        failures |= {int(own[group]): reason for group, reason in part.failures.items()}
-    columns: dict[str, Floats] = {
-        str(name): column.to_numpy() for name, column in pd.concat(statistics).sort_index().items()
-    }
-    problem = next((part.problem for part in parts if part.problem is not None), None)
-    return Stacked(names, coef, roots, df, columns, failures, problem)

@@ -10,7 +10,7 @@ from scipy import special
 from formulamodels.arrays import Floats
 from formulamodels.errors import FitError, FormulaError, check_choice, warn
 from formulamodels.estimation.problem import Problem, Solution
-from formulamodels.estimation.resampling import refit_each
+from formulamodels.estimation.resampling import Draws, refit_each
 from formulamodels.estimation.reweighting.robust import Robust
 from formulamodels.parallel import with_progress
 
@@ -48,18 +48,18 @@ def bootstrap(
         if kind == "case":
             cells = used[picks] + size * np.arange(draws)[:, None]
             counts = np.bincount(cells.ravel(), minlength=draws * size).reshape(draws, size)
-            return refit_each(problem, solution, None, counts.astype(np.float64))
+            return refit_each(problem, solution, Draws(counts.astype(np.float64), are_counts=True))
         noise = residuals * (2 * picks - 1) if kind == "wild" else pool[picks] / roots
         responses = np.tile(problem.response, (draws, 1))
         responses[:, used if len(used) < size else slice(None)] = fitted[used] + noise
-        return refit_each(problem, solution, responses, None)
+        return refit_each(problem, solution, Draws(responses, are_counts=False))
 
     # Even a large table takes several draws at a go, to share the building of its design.
     each = max(_CELLS // size, min(16, 16 * _CELLS // size), 1)
     each = min(each, 4096 if problem.reweighting is None else 32)
     pieces = [min(each, count - done) for done in range(0, count, each)]
     draws = np.concatenate(list(with_progress(map(refits, pieces), len(pieces), "bootstrap")))
-    if failed := np.count_nonzero(np.isnan(draws).all(axis=1)):
+    if failed := np.count_nonzero(np.isnan(draws).all(axis=1) & (solution.rank > 0)):
         warn(
             f"{failed} of {count} bootstrap refits failed, and their rows are NaN. Intervals from "
             "the others may be too narrow."
@@ -71,4 +71,5 @@ def percentile_interval(draws: Floats, reach: float) -> Floats:
     """Percentiles as far out as a normal's `reach`, which Student's t has widened (Hesterberg)."""
     tails = special.ndtr([-reach, reach])
     columns = (column[~np.isnan(column)] for column in draws.T)
-    return np.array([np.quantile(c, tails) if len(c) else [np.nan] * 2 for c in columns])
+    ends = [np.quantile(c, tails) if len(c) else [np.nan] * 2 for c in columns]
+    return np.reshape(ends, (-1, 2))

@@ -61,8 +61,7 @@ def _sum_coded(fit: LinearFit) -> LinearFit:
     solved = replace(problem, response=fit._fitted + fit._bounded) if fit._robust else problem
     solution = solved.solve()
     assert isinstance(solution, LinearSolution)
-    recoded = replace(fit, _problem=problem, _solution=solution, _sandwich=None)
-    return recoded.with_vcov(fit._sandwich.kind) if fit._sandwich else recoded
+    return fit._dressed(replace(fit, _problem=problem, _solution=solution, _sandwich=None))
 
 
 def _estimable_effects(solution: LinearSolution) -> Floats:

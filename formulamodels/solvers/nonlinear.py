@@ -164,7 +164,7 @@ class Objective:
         else:
             response = self.data[self.tape.inputs :, :: max(1, size // _PILOT_ROWS)].prod(axis=0)
             norm = math.sqrt(np.mean(response**2) * size)
-            descent = drive(self.triangle, start, self.bounds, settings, norm, watch)
+            descent = _drive(self.triangle, start, self.bounds, settings, norm, watch)
             doubt = doubt or not descent.sound
         if doubt:
             descent.progress["doubt"] = True
@@ -207,7 +207,7 @@ class Objective:
         return Descents(points, roots, progress)
 
 
-def drive(
+def _drive(
     triangle_at: Callable[[Floats], Floats],
     start: Floats,
     bounds: Floats,

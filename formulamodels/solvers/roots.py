@@ -29,10 +29,8 @@ def bracketed_roots(
         at_x = np.where(np.isnan(at_x), outer, at_x)
         same = np.sign(at_x) == np.sign(at_b)
         shrink = 1 - at_x / at_b
-        a, at_a = (
-            np.where(same, a, b),
-            np.where(same, at_a * np.where(shrink > 0, shrink, 0.5), at_b),
-        )
+        a = np.where(same, a, b)
+        at_a = np.where(same, at_a * np.where(shrink > 0, shrink, 0.5), at_b)
         done |= np.abs(x - b) <= allowed
         b, at_b = x, at_x
     return b

@@ -43,6 +43,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log2": lambda x: sympy.log(x, 2),
     "log10": lambda x: sympy.log(x, 10),
     "abs": sympy.Abs,
+    "round": lambda x: sympy.floor(x + sympy.S.Half),
     "lgamma": sympy.loggamma,
     "pnorm": lambda x: sympy.erfc(-x / sympy.sqrt(2)) / 2,
     "dnorm": lambda x: sympy.exp(-(x**2) / 2) / sympy.sqrt(2 * sympy.pi),
@@ -109,14 +110,14 @@ def _condition(node: Node, values: Mapping[str, Any] | None) -> Any:
     return sympy.Ne(to_sympy(node, values), 0, evaluate=False)
 
 
-def with_numbers(node: Node, values: Mapping[str, Any]) -> Any:
+def with_estimates(node: Node, values: Mapping[str, Any]) -> Any:
     """Convert a tree with numbers for its parameters, each of which stays where it was written.
 
     SymPy would turn exp(-0.5*(t - 2015)) into 3e437*exp(-0.5*t).
     """
     match node:
         case Call("+" | "-" | "*" | "/" | "^" | "exp" as function, arguments):
-            parts = [with_numbers(argument, values) for argument in arguments]
+            parts = [with_estimates(argument, values) for argument in arguments]
         case _:
             return to_sympy(node, values)
     if function == "+" or all(part.is_number for part in parts):

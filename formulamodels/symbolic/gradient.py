@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.formula.functions import LOGICAL, ROWWISE
+from formulamodels.formula.functions import LOGICAL, ROUNDINGS, ROWWISE
 from formulamodels.formula.tree import Call, Name, Node, Number
 
 # Arithmetic is here so that a linear hypothesis need not wait for SymPy to load, and the others
@@ -23,7 +23,7 @@ _PARTIALS: dict[str, Callable[..., Sequence[Any]]] = {
     "pmin": lambda x, y: [x <= y, x > y],
     "pmax": lambda x, y: [x >= y, x < y],
     "ifelse": lambda test, yes, no: [0.0, test != 0, test == 0],
-    **dict.fromkeys(["sign", *LOGICAL], lambda *sides: [0.0] * len(sides)),
+    **dict.fromkeys(["sign", *ROUNDINGS, *LOGICAL], lambda *sides: [0.0] * len(sides)),
 }
 
 

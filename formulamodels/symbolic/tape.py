@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulamodels.formula.expansion import constant_value
-from formulamodels.formula.functions import SUMMARIES
+from formulamodels.formula.functions import ROUNDINGS, SUMMARIES
 from formulamodels.formula.tree import Call, Name, Node, Number, Text
 from formulamodels.kernels.nonlinear.layout import Op, Tape
 from formulamodels.symbolic.derivatives import break_parameters, gradient, linear_parameters
@@ -72,7 +72,7 @@ def _skeleton(node: Node, parameters: frozenset[str], inputs: dict[Node, Name]) 
     parts = [_skeleton(argument, parameters, inputs) for argument in node.arguments]
     if not any(parts):
         return None
-    if node.function in SUMMARIES or Text in map(type, node.arguments):
+    if node.function in (*SUMMARIES, *ROUNDINGS) or Text in map(type, node.arguments):
         inside = next(part for part in parts if part)
         raise inside.place.error(
             f"`{node.function}` needs a column here, but `{inside.place}` is or has a parameter, "

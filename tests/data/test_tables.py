@@ -335,3 +335,48 @@ def test_new_rows_are_read_as_the_old_were():
         fit.predict({"g": ["C"], "big": True})
     with pytest.raises(fm.DataError, match="no column `big`"):
         fit.predict({"g": ["c"]})
+
+
+@pytest.mark.parametrize(
+    ("subset", "rows", "undecided"),
+    [
+        ("x > 3 | z > 0", [0, 3, 4, 5], 1),
+        ("!(x < 3 & z < 0)", [0, 2, 3, 4, 5], 0),
+        ("x > 0 & z != 0", [0, 1, 3, 5], 2),
+    ],
+)
+def test_a_subset_has_the_three_valued_logic_of_r(subset, rows, undecided):
+    data = line().assign(z=[1, -1, np.nan, -1, np.nan, 1])
+    fit = fm.lm("y ~ x", data, subset=subset)
+    assert fit.fitted.dropna().index.tolist() == rows
+    assert (f"({undecided} observation" in fit.summary()) == (undecided > 0)
+
+
+@pytest.mark.parametrize("kind", [dict, pl.DataFrame, pa.table])
+def test_a_shuffled_series_is_not_matched_to_rows_that_have_no_labels(kind):
+    rows = line()[["x", "y"]][::-1]
+    data = kind({name: rows[name].to_numpy() for name in rows})
+    with pytest.raises(fm.DataError, match="the data has no index"):
+        fm.lm("y ~ x", data, weights=rows.x)
+    in_order = fm.lm("y ~ x", data, weights=rows.x.reset_index(drop=True))
+    assert in_order.coef["x"] == pytest.approx(2.041429, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", [dict, pl.DataFrame, pa.table])
+def test_changing_the_arrays_under_a_table_changes_no_result(kind):
+    x, y = line()[["x", "y"]].to_numpy(float).T.copy()
+    fit = fm.lm("y ~ x", kind({"x": x, "y": y}))
+    y[0] = 100
+    assert fit.update().coef["x"] == pytest.approx(2.02)
+    assert fit.augment().y[0] == 2.1
+
+
+def test_long_columns_are_copied_and_may_have_gaps():
+    x = np.linspace(1, 2, 40_000)
+    columns = np.array([x, 3 * x**2 + np.sin(1e4 * x) / 100, np.where(x < 1.5, np.nan, x)])
+    data = pd.DataFrame(columns.T, columns=["x", "y", "gappy"], copy=False)
+    fits = [fm.nls(f"y ~ a*{name}^b", data, {"a": 1, "b": 1}) for name in ("x", "gappy")]
+    columns[:] = 0
+    assert [fit.nobs for fit in fits] == [40_000, 20_000]
+    for fit in fits:
+        assert_allclose(fit.fitted[20_000:], 3 * x[20_000:] ** 2, rtol=1e-5)

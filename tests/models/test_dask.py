@@ -426,7 +426,6 @@ def test_options_that_need_the_rows_are_refused_by_name(passes, name, call):
 def test_other_refusals():
     fit = fm.nls("log(y) ~ a + b*x^c", FRAME)
     for call, words in [
-        (fit.confint, "by profile"),
         (lambda: fm.lm("1/y ~ x", FRAME).predict(back_transform="median"), "`back_transform`"),
         (lambda: fm.compare(fit, fit), "`compare`"),
         (lambda: fit.inverse_predict(5.0), "`inverse_predict`"),
@@ -484,3 +483,13 @@ def test_columns_may_lie_in_memory_as_a_message_left_them(layout, function, form
     ours, theirs = (function(formula, data, weights="w") for data in (frame, part))
     same(ours.coef, theirs.coef)
     same(ours.fitted, theirs.fitted)
+
+
+def test_profile_intervals_equal_those_in_memory(cluster):
+    ours, theirs = (fm.nls(DECAY, data, bounds={"c": (2.05, None)}) for data in (FRAME, TABLE))
+    same(ours.confint(), theirs.confint())
+
+
+def test_a_subset_holds_where_one_true_side_decides():
+    subset = "z > mean(z) | x > mean(x) & g != 'b'"
+    same_fit(*(fm.lm("y ~ x", data, subset=subset) for data in (FRAME, TABLE)))

@@ -134,3 +134,32 @@ def test_several_keys_and_pickling():
         fits.predict(new | {"Type": "Ontario"})
     with pytest.raises(fm.FormulaError, match="Did you mean `bounds`"):
         fm.nls_by("uptake ~ V*conc", fm.datasets.load("CO2"), "Type", bound={})
+
+
+@pytest.mark.parametrize("seed", [7, 8])
+def test_groups_that_a_common_start_misses_are_searched_alone(seed):
+    random = np.random.default_rng(seed)
+    speeds, x = random.uniform(1, 8, 8), np.linspace(0, 10, 60)
+    y = 2 * np.sin(speeds[:, None] * x + 1) + random.normal(0, 0.2, (8, 60))
+    data = {"x": np.tile(x, 8), "g": np.arange(8).repeat(60), "y": y.ravel()}
+    fit = fm.nls("y ~ a*sin(w[g]*x + p)", data)
+    assert_allclose(fit.coef.filter(like="w["), speeds, atol=0.03)
+
+
+def test_each_group_gets_the_better_of_two_close_optima():
+    random, x = np.random.default_rng(0), np.tile(np.geomspace(1, 1e4, 12), 20)
+    rates = random.uniform(0.01, 0.04, 20).repeat(12)
+    y = 0.06 + 0.39 / (1 + (rates * x) ** 1.9) ** (1 - 1 / 1.9) + random.normal(0, 0.005, 240)
+    data = pd.DataFrame({"x": x, "y": y, "g": np.arange(20).repeat(12)})
+    formula = "y ~ low + (high - low)/(1 + (a*x)^n)^(1 - 1/n)"
+    alone = [fm.nls(formula, rows) for _, rows in data.groupby("g")]
+    assert len({fit.coef["n"] > 0 for fit in alone}) == 2
+    assert_allclose(fm.nls_by(formula, data, "g").glance().rss, [fit.rss for fit in alone])
+
+
+def test_fixed_values_can_stand_in_what_is_derived():
+    fit = fm.nls(BY_STATE, PUROMYCIN, fixed={"K[treated]": 0.05})
+    ratio = fit.derive("Vm[treated]/K[treated]").iloc[0]
+    assert_allclose(ratio[:2], table(fit)[0] / 0.05)
+    fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", PUROMYCIN, "state", fixed={"K": 0.05})
+    assert_allclose(fits.derive("Vm/K").std_error, fits.stderr["Vm"] / 0.05)

@@ -260,3 +260,26 @@ def test_a_linear_fit_loads_nothing_heavy():
         "print({'numba', 'sympy', 'matplotlib', 'scipy.stats'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("degree", [2, 5, 8])
+def test_the_equation_of_a_polynomial_in_years_keeps_its_digits(degree):
+    years = np.arange(1990, 2021)
+    fit = fm.lm(f"y ~ poly(x, {degree})", {"x": years, "y": np.sin(years / 4)})
+    assert float(fit.equation().rhs.subs("x", 2005)) == pytest.approx(fit.fitted[15], abs=1e-9)
+
+
+def test_a_refit_keeps_the_sandwich():
+    cars = fm.datasets.load("mtcars")
+    refit = fm.lm("mpg ~ wt", cars).with_vcov("HC3").update(". ~ . + hp")
+    assert_allclose(refit.stderr, fm.lm("mpg ~ wt + hp", cars).with_vcov("HC3").stderr)
+
+
+@pytest.mark.parametrize("term", ["(1 | g)", "(1 + x | g)"])
+def test_random_effects_are_refused_by_name(term):
+    with pytest.raises(fm.FormulaError, match="no random effects"):
+        fm.lm(f"y ~ x + {term}", line())
+
+
+def test_a_model_with_no_coefficient_has_no_bootstrap_interval():
+    assert fm.lm("y ~ 0 + offset(2*x)", line()).confint(method="bootstrap").shape == (0, 2)

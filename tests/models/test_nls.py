@@ -285,3 +285,19 @@ def test_a_pickle_predicts_in_a_new_process():
 def test_bad_arguments(formula, options, message):
     with pytest.raises(fm.FormulaError, match=message):
         fm.nls(formula, decay(), **options)
+
+
+def test_a_fixed_constant_may_stand_on_the_left():
+    fit = fm.nls("y/unit ~ a*exp(-k*t)", decay(), START, fixed={"unit": 2})
+    assert_allclose(fit.coef, [RIGHT[0] / 2, RIGHT[1]], rtol=1e-6)
+    assert fit.predict({"t": 2.5}, back_transform="median").item() == pytest.approx(2.851172)
+    assert "columns: y and t;" in fit.summary()
+
+
+def test_rounding_is_for_columns_alone():
+    fit = fm.nls(
+        "y ~ a*exp(-k*(floor(t + 0.9) + ceiling(t - 0.9) + round(t + 0.04, 1))/3)", decay()
+    )
+    assert_allclose(fit.coef, RIGHT, rtol=1e-6)
+    with pytest.raises(fm.FormulaError, match="`floor` needs a column"):
+        fm.nls("y ~ floor(a*t)", decay())

@@ -355,3 +355,14 @@ def test_ridge_needs_no_numba():
         "assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_refit_forgets_an_exempt_term_that_is_gone():
+    fit = fm.lasso("mpg ~ wt + hp + qsec", CARS, 0.5, unpenalized=["wt", "hp"])
+    expected = fm.lasso("mpg ~ hp + qsec", CARS, 0.5, unpenalized="hp")
+    assert_allclose(fit.update(". ~ . - wt").coef, expected.coef)
+
+
+def test_a_column_of_folds_among_the_predictors_draws_a_warning():
+    with pytest.warns(fm.FitWarning, match=r"y ~ \. - fold"):
+        fm.lasso("mpg ~ .", CARS.assign(fold=FOLDS), folds="fold")

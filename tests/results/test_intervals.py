@@ -128,3 +128,12 @@ def test_inverse_prediction_with_a_transformed_response_and_other_columns():
 def test_a_reading_that_the_curve_gives_twice():
     with pytest.raises(fm.FitError, match="twice"):
         fm.lm("y ~ poly(x, 2)", line(y=[1, 4, 6, 6.2, 4, 1])).inverse_predict(3, "x")
+
+
+def test_a_reading_supplies_the_weight_that_depends_on_it():
+    fit, readings = fm.lm("y ~ x", line(), weights="1/y^2"), np.array([4.0, 8.0])
+    assert_allclose(
+        fit.inverse_predict(readings), fit.inverse_predict(readings, weights=readings**-2)
+    )
+    with pytest.raises(fm.DataError, match="`z`, which the fit does not use"):
+        fit.inverse_predict(readings, at={"z": 1})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from formulamodels.estimation.nonlinear.structure import value_of
 from formulamodels.formula.expansion import expand
-from formulamodels.formula.functions import ROWWISE
+from formulamodels.formula.functions import ROUNDINGS, ROWWISE
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import Call, Name
 from formulamodels.solvers.nonlinear import Objective
@@ -42,7 +42,7 @@ PRECISE = {
 }
 SINGULAR = {"^", "sqrt", "asin", "acos", "acosh", "atan2", "boxcox"}  # at 0 or 1
 BINARY = ["atan2", "pmin", "pmax", "boxcox"]
-UNARY = [name for name in ROWWISE if name.isalnum() and name not in [*BINARY, "ifelse"]]
+UNARY = [name for name in ROWWISE if name.isalnum() and name not in [*BINARY, *ROUNDINGS, "ifelse"]]
 
 
 def precise(node, values):

@@ -16,11 +16,14 @@ from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.search import Search
 from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.estimation.problem import Problem
-from formulamodels.kernels.nonlinear.layout import Settings
+from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.parallel import with_progress
 from formulamodels.solvers.nonlinear import Descents, is_sound
 
 _SEARCHED = 3  # groups that are searched alone, to supply starts for the others
+_TRIED = 32  # groups in which other optima are tried, to see if all should be fitted from them too
+_CLOSE = 4.0  # error variances: a basin that comes this close here may win in another group
+_SAME = 1e-6  # sums of squares as near as this belong to one optimum
 _FEW = 8  # of so few groups, those in doubt are simply searched alone
 
 
@@ -51,7 +54,7 @@ class _Batch:
         self.objective = model.objective(problem)
         self.given = not np.isnan(start).any()
         self.searches = [self.search_of(span) for span in spans[:: -(-len(spans) // _SEARCHED)]]
-        self.reference, self.seeds = start, start[None]
+        self.reference, self.seeds, self.rivals = start, start[None], list[Floats]()
 
     def search_of(self, span: Ints) -> Search:
         rows = self.objective.within(span)
@@ -65,6 +68,13 @@ class _Batch:
             settings = settings._replace(projecting=True, halving=False)
         starts = np.tile(self.seeds[0], (len(self.spans), 1))
         fits = self.objective.descend_each(starts, settings, self.spans, label="fitting")
+        for rival in self.rivals:
+            others = self.objective.descend_each(
+                np.tile(rival, (len(starts), 1)), settings, self.spans
+            )
+            rss = others.progress["rss"] * (1 + _SAME)
+            better = np.flatnonzero(is_sound(others.progress) & (rss < fits.progress["rss"]))
+            fits.put(better, Descents(*(array[better] for array in others)))
         if search is not None:
             return fits, ~is_sound(fits.progress) | search
         doubtful = fits.progress["doubt"] > 0
@@ -85,12 +95,31 @@ class _Batch:
     def find_seeds(self) -> None:
         """Search the pooled rows and a few groups. Ties go the way of the pooled fit."""
         pooled = Search(self.model.roles.program, self.objective, self.model.settings.max_iter)
-        found = [(search, search.run(self.start).one(0)) for search in [pooled, *self.searches]]
+        optima = {search: search.run(self.start) for search in [pooled, *self.searches]}
+        found = [(search, each.one(0)) for search, each in optima.items()]
         sound = [pair for pair in found if pair[1].sound] or found
         reference = Ties(sound[0][0], self.start).preferred(sound[0][1].point)
         self.reference = reference_of(self.objective, self.start, reference)
         self.seeds = np.array([Ties(s, self.reference).preferred(best.point) for s, best in sound])
         self.typical = max(best.progress["unexplained"] for _, best in found[1:])
+        self.find_rivals([each.points[is_sound(each.progress)][:3] for each in optima.values()])
+
+    def find_rivals(self, optima: list[Floats]) -> None:
+        """Keep a start for each other basin that comes close to the best in some tried group."""
+        starts, spans = (
+            np.vstack([self.seeds[0], *optima]),
+            self.spans[:: len(self.spans) // _TRIED + 1],
+        )
+        settings = Settings(50, projecting=True, rough=1e-10)
+        jobs = starts.repeat(len(spans), axis=0), settings, np.tile(spans, (len(starts), 1))
+        progress = self.objective.descend_each(*jobs).progress.reshape(len(starts), -1)
+        rss = np.where(progress["stop"] == Stop.CONVERGED, progress["rss"], np.inf)
+        freedom = np.maximum(np.diff(spans).ravel() - len(self.start), 1)
+        is_close, kept = rss < rss.min(axis=0) * (1 + _CLOSE / freedom), [0]
+        for j in range(1, len(starts)):
+            if (is_close[j] & (np.abs(rss[kept] / rss[j] - 1) > _SAME).all(axis=0)).any():
+                kept.append(j)
+        self.rivals = list(starts[kept[1:]])
 
     def worse_than_searched(self, fits: Descents) -> Bools:
         return np.asarray(fits.progress["unexplained"] > 3 * self.typical)

@@ -16,6 +16,7 @@ from formulamodels.estimation.nonlinear.grouped import (
     reference_of,
     spread,
     untied,
+    with_misses_searched,
 )
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.search import Search
@@ -26,6 +27,7 @@ from formulamodels.solvers.breaks import settle, settled
 from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective, Watcher, is_sound
 
 MAX_ITER = 300
+_MENDINGS = 5  # each can bring the shared parameters nearer, so that more groups are found
 # In units of the error variance, so that they are rises in -2 log-likelihood.
 _DECISIVE = 1.0  # the search's fit replaces the start's if it is better by this
 _PROPER = 10.0  # an optimum is preferred to a limit that is no optimum unless it is worse by this
@@ -176,9 +178,20 @@ class _Quest:
             if close or not any(descent.sound for descent in polished):
                 polished.append(self.polish(point))
         lowest = min(polished, key=lambda descent: descent.rss)
+        if self.model.levels:
+            polished.append(lowest := self.mended(lowest))
         proper = [d for d in polished if d.sound and not self.exceeds(d, lowest, _PROPER)]
         best = min(proper, key=lambda descent: descent.rss, default=lowest)
         return self.short_of_infinity(best) if best.sound else best
+
+    def mended(self, best: Descent) -> Descent:
+        """Search alone the groups that a fit misses, and fit again, for as long as that helps."""
+        for _ in range(_MENDINGS):
+            point = with_misses_searched(self.model, self.objective, self.search, best.point)
+            if (point == best.point).all() or not (again := self.polish(point)).rss < best.rss:
+                break
+            best = again
+        return best
 
     def short_of_infinity(self, best: Descent) -> Descent:
         """Turn down an optimum that lies just past infinity, as K < 0 does in V*x/(K + x).

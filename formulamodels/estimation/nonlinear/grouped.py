@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.search import SCORING, Search
 from formulamodels.estimation.nonlinear.ties import Ties
@@ -52,8 +54,7 @@ def grouped_starts(
             alone = Search(program, rows, search.max_iter)
             best = alone.run(np.full(len(common), np.nan)).one(0)
             seeds += [Ties(alone, common).preferred(best.point)] if best.sound else []
-    shared = np.array([name not in model.roles.groups for name in program.parameters])
-    starts, stock = [], search.draw({})[:64]
+    shared, starts, stock = _is_shared(model), [], search.draw({})[:64]
     for seed in seeds if shared.any() else seeds[:1]:
         bounds = objective.bounds[:, columns].transpose(1, 0, 2).copy()
         bounds[:, :, shared] = seed[shared]
@@ -63,6 +64,31 @@ def grouped_starts(
         starts.append((rss.sum(), start))
     starts.sort(key=lambda pair: pair[0])
     return [spread(model, common[None])[0], *(start for _, start in starts[:2])]
+
+
+def with_misses_searched(
+    model: NonlinearModel, objective: Objective, search: Search, point: Floats
+) -> Floats:
+    """The point, with a search of their own for the groups that it fits badly, the worst first."""
+    assert objective.cells is not None
+    program, (spans, columns), point = model.roles.program, objective.cells, point.copy()
+    shared, failures = _is_shared(model), 0
+    now = search.whole.descend_each(point[columns], Settings(0), spans).progress
+    worst_first = np.argsort(-now["rss"] / np.diff(spans).ravel())
+    for cell in worst_first[now["misfit"][worst_first] > 0].tolist():
+        own, bounds = point[columns[cell]], objective.bounds.take(columns[cell], axis=1)
+        rows = replace(search.whole.within(spans[cell]), bounds=bounds).holding(shared, own)
+        found = Search(program, rows, search.max_iter).run(np.where(shared, own, np.nan))
+        best = rows.descend(found.points[0], Settings(0))
+        if best.rss < now["rss"][cell] * (1 - 1e-3):
+            point[columns[cell]] = best.point
+        elif (failures := failures + 1) == _SEARCHED_CELLS:
+            break
+    return point
+
+
+def _is_shared(model: NonlinearModel) -> Bools:
+    return np.array([name not in model.roles.groups for name in model.roles.program.parameters])
 
 
 def reference_of(plain: Objective, start: Floats, common: Floats) -> Floats:

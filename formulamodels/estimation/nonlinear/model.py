@@ -93,7 +93,7 @@ class NonlinearModel:
 
     def expression(self, coef: Floats) -> Any:
         """The model in SymPy. A parameter by group is a sum over indicators of its levels."""
-        from formulamodels.symbolic.expressions import indicator, with_numbers
+        from formulamodels.symbolic.expressions import indicator, with_estimates
 
         point, values = self.point(coef), {}
         for name, slots in zip(self.roles.program.parameters, self.layout.slots, strict=True):
@@ -102,7 +102,7 @@ class NonlinearModel:
                 values[name] = sum(value * indicator(column, level) for value, level in pairs)
             else:
                 values[name] = float(point[slots[0]])
-        return with_numbers(self.right, values)
+        return with_estimates(self.right, values)
 
     def solve(self, problem: Problem, start: Floats | None = None) -> Solution:
         """Minimise the sum of squares in the basin of `start`."""

@@ -15,6 +15,7 @@ from formulamodels.parallel import with_progress
 from formulamodels.solvers.nonlinear import Descent, Objective
 
 _TOLERANCE = 1e-8  # on the profile t statistic
+_ROUGH = 1e-13  # the share of the sum of squares that a refit may leave to gain
 _OPEN = 1e9  # standard errors from the estimate: a profile that is still low there stays so
 
 
@@ -24,6 +25,13 @@ class Sounding(NamedTuple):
     value: float
     tau: float
     point: Floats
+
+
+class Goal(NamedTuple):
+    """The profile t statistic at an interval's end, and how nearly it can be met."""
+
+    reach: float
+    tolerance: float
 
 
 # Asks for a refit from a start, is sent its sounding, and returns the interval's end.
@@ -45,9 +53,10 @@ def profile_ends(
         )
         root = np.nan_to_num(unbounded.descend(best.point, Settings(0)).root)
     ends, better = np.empty((len(places), 2)), None
+    goal = Goal(reach, _TOLERANCE + _ROUGH * best.rss / scale**2)
     walks = {
         (row, side): _walk(
-            best.point, root * scale, place, objective.bounds[side, place], side, reach
+            best.point, root * scale, place, objective.bounds[side, place], side, goal
         )
         for row, place in enumerate(places)
         for side in (0, 1)
@@ -70,7 +79,7 @@ def profile_ends(
 
 
 def _refit(objective: Objective, starts: Floats, held: list[int]) -> list[Descent]:
-    settings, jobs = Settings(100, projecting=True, rough=1e-13), np.arange(len(starts))
+    settings, jobs = Settings(100, projecting=True, rough=_ROUGH), np.arange(len(starts))
     if not objective.is_plain:
         each = (
             objective.holding(j, start).descend(start, settings)
@@ -82,8 +91,9 @@ def _refit(objective: Objective, starts: Floats, held: list[int]) -> list[Descen
     return list(map(objective.descend_each(starts, settings, bounds=bounds).one, range(len(jobs))))
 
 
-def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, reach: float) -> Walk:
-    """Step away from the estimate until the profile passes `reach`, and then close in on it."""
+def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, goal: Goal) -> Walk:
+    """Step away from the estimate until the profile passes its goal, and then close in on it."""
+    reach, tolerance = goal
     estimate, way, variance = float(best[place]), 2 * side - 1, float(root[place] @ root[place])
     usable = 0 < variance < math.inf
     unit = math.sqrt(variance) if usable else abs(estimate) / 100 or 1.0
@@ -99,7 +109,7 @@ def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, reach
         start = np.where(start * inner.point > 0, start, inner.point)
         start[place] = value
         here = yield start
-        if abs(here.tau - reach) < _TOLERANCE or (here.tau < reach and value == bound):
+        if abs(here.tau - reach) < tolerance or (here.tau < reach and value == bound):
             return value
         distance = abs(value - estimate) / unit
         if here.tau > reach:

@@ -65,11 +65,16 @@ def read_problem(
     table, left = sample.table, roles.left
     if bounds or fixed or roles.groups or roles.needs_freezing:
         model = _model(roles, sample, bounds, fixed, settings)
-        left = None if left is None else freeze(left, table)
+        left = None if left is None else freeze(substitute(left, constants_of(fixed)), table)
     else:
         model = _plain_model(roles, settings)
     response = np.zeros(len(table)) if left is None else finite(left, table)
     return Problem(model, table, left, response, sample.weights, sample.missing), model
+
+
+def constants_of(fixed: Mapping[str, Any]) -> dict[str, Number]:
+    """The fixed values that are one number each."""
+    return {name: Number(float(v)) for name, v in fixed.items() if isinstance(v, numbers.Real)}
 
 
 def check_enough_rows(rows: int, names: Sequence[str]) -> None:
@@ -133,7 +138,7 @@ def _model(
         if not ends[label][0] <= value <= ends[label][1]:
             raise FormulaError(f"`{label}` is fixed at {value:g}, which is outside its bounds.")
         ends[label] = (value, value)
-    constants = {name: Number(value) for name, value in held.items()}
+    constants = constants_of(held)
 
     def frozen(node: Node) -> Node:
         node = substitute(node, constants) if constants else node

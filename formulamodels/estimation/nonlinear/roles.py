@@ -122,7 +122,7 @@ def _roles(
     for name, use in names_in(left).items():
         if name not in taken:
             raise _NoColumn(use, "The left side takes no parameter.")
-        if name in declared or name in fixed:
+        if name in declared and name not in fixed:
             raise use.place.error(
                 "A parameter cannot stand on the left side: the fit would shrink the response "
                 "away. To estimate a transformation, use `fm.boxcox`."
@@ -147,7 +147,7 @@ def _roles(
         tuple(names[name] for name in guessed if name not in taken),
         {name: column for name, column in groups.items() if name not in fixed},
         variables,
-        tuple(dict.fromkeys([*variables, *names_in(left)])),
+        tuple(dict.fromkeys([*variables, *(n for n in names_in(left) if n not in fixed)])),
         compile_model(right, parameters),
         any(map(_needs_freezing, [*walk(right), *walk(left or right)])),
     )

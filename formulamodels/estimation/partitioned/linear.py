@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.expressions import finite, freeze
+from formulamodels.data.expressions import freeze
 from formulamodels.data.partitions import refusal
 from formulamodels.data.table import Table, read_table
 from formulamodels.design.plan import Plan, plan_formula
@@ -19,7 +19,7 @@ from formulamodels.design.polynomials import Polynomial
 from formulamodels.design.spec import Design, learn_design, with_numbers
 from formulamodels.design.splines import Spline
 from formulamodels.design.variables import Categorical, Variable, is_logical
-from formulamodels.errors import DataError, FormulaError
+from formulamodels.errors import DataError
 from formulamodels.estimation.folding import (
     centred_blocks,
     centred_product,
@@ -44,7 +44,7 @@ from formulamodels.estimation.partitioned.reading import (
 )
 from formulamodels.estimation.partitioned.survey import learn_variables, summarised
 from formulamodels.estimation.problem import Problem
-from formulamodels.formula.tree import Name, names_in
+from formulamodels.formula.tree import names_in
 from formulamodels.solvers.triangle import fold, safe_triangle
 
 
@@ -53,8 +53,7 @@ def read_linear(
 ) -> tuple[PartitionedProblem, Any]:
     """Freeze a design on all partitions, and add up `step` over them."""
     plan = plan_formula(formula, header_of(frame))
-    if (left := plan.left) is None:
-        raise FormulaError("The formula needs a response on the left of `~`, as in y ~ x.")
+    left = plan.response
     frame, reader = reader_for(frame, plan.columns, options)
     header = header_of(frame)
     labelled = [name for name in reader.columns if not is_numeric(header, name)]
@@ -71,10 +70,9 @@ def read_linear(
         check_width(design := learn_design(plan, like, options.get("contrasts"), known))
         if reader.weights is not None:
             freeze(reader.weights, like)  # refuses a level that no row has
-        model = LinearModel(design)
-        return partitioned_problem(
-            frame, reader, model, freeze(left, like), with_numbers(design, like)
-        )
+        model, table = LinearModel(design), with_numbers(design, like)
+        problem = partitioned_problem(frame, reader, model, freeze(left, like), table)
+        return replace(problem, solver=_solve_again)
 
     def checked(part: Problem) -> tuple[dict[str, Ints], Any]:
         return _check_terms(design_of(part), part.table), step(part)
@@ -107,10 +105,8 @@ def _learners(plan: Plan, labelled: list[str]) -> dict[int, Variable]:
 
 def _check_terms(design: Design, table: Table) -> dict[str, Ints]:
     """Refuse rows in which a term is undefined, and count those of each factor's levels."""
+    design.check_defined(table)
     parts = [part for term in design.terms for part in term.parts]
-    for node in {*design.offsets, *(node for part in parts for node in part.inputs)}:
-        if not isinstance(node, Name):
-            finite(node, table)
     factors = {part.label: part for part in parts if isinstance(part, Categorical)}
     return {name: np.bincount(f.codes(table), None, len(f.levels)) for name, f in factors.items()}
 
@@ -150,6 +146,10 @@ class Triangle:
 
     def __add__(self, other: Triangle) -> Triangle:
         return Triangle(fold([self.values, other.values], len(self.values)))
+
+
+def _solve_again(problem: PartitionedProblem) -> LinearSolution:
+    return solve_product(problem, problem.add_up(product_of))
 
 
 def solve_product(problem: PartitionedProblem, product: Product) -> LinearSolution:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import numbers
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,13 +13,14 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import freeze
-from formulamodels.data.partitions import refusal, stacked
+from formulamodels.data.partitions import concatenated, refusal
 from formulamodels.data.sample import Sample, Weights
 from formulamodels.data.table import Table
 from formulamodels.errors import ConvergenceError, FitError, FitWarning, quoted, warn
 from formulamodels.estimation.nonlinear.diagnosis import diagnose
 from formulamodels.estimation.nonlinear.fitting import Outcome, best_fit
 from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.reading import constants_of
 from formulamodels.estimation.nonlinear.roles import Roles
 from formulamodels.estimation.partitioned.linear import Triangle
 from formulamodels.estimation.partitioned.reading import (
@@ -32,9 +32,9 @@ from formulamodels.estimation.partitioned.reading import (
 )
 from formulamodels.estimation.partitioned.survey import summarised, survey
 from formulamodels.estimation.problem import Problem
-from formulamodels.formula.tree import Name, Number, substitute
+from formulamodels.formula.tree import Name, substitute
 from formulamodels.kernels.nonlinear.layout import Stop
-from formulamodels.solvers.nonlinear import Descent, Watcher, drive
+from formulamodels.solvers.nonlinear import Descent, Objective, Watcher
 from formulamodels.solvers.penalised.samples import Moments
 
 SAMPLE_ROWS = 1 << 17  # their fit has about three digits of the whole one, and three passes add ten
@@ -46,8 +46,7 @@ def draw_sample(
     frame: Any, reader: Reader, roles: Roles, fixed: Mapping[str, Any]
 ) -> tuple[Reader, Sample]:
     """One pass for rows from every partition, with each level and each column's extremes."""
-    held = {name: Number(float(v)) for name, v in fixed.items() if isinstance(v, numbers.Real)}
-    sides = [roles.left, substitute(roles.right, held)]
+    sides = [substitute(side, constants_of(fixed)) for side in (roles.left, roles.right) if side]
     reader, summaries = summarised(frame, reader, sides)
     most = max(SAMPLE_ROWS // frame.npartitions, FEWEST_ROWS)
     groups, header = [*map(Name, roles.groups.values())], header_of(frame)
@@ -60,7 +59,7 @@ def draw_sample(
         parts, shares = [seen.rows, *parts], np.append(np.ones(len(seen.rows)), shares)
     else:
         parts = [seen.rows.iloc[:0], *parts]  # for the order of categories
-    table = replace(reader.table(stacked(parts))[0], summaries=summaries)
+    table = replace(reader.table(concatenated(parts))[0], summaries=summaries)
     if reader.weights is not None:
         freeze(reader.weights, table)  # refuses a level that no row has
     weights = reader.weights_of(table)
@@ -102,6 +101,12 @@ class Passes:
         self.total = float(response.products[0, 0])
         return np.asarray(triangle.values)
 
+    def objective(self, near: Descent) -> Objective:
+        """The sum of squares of all the rows. Its own one row has the response's size, no more."""
+        tape = self.model.roles.program.tape
+        size = np.full((tape.inputs + 1, 1), near.progress["response_norm"])
+        return Objective(tape, size, self.model.bounds, folder=self.triangle)
+
     def best_fit(
         self, sample: Problem, start: Floats, search: bool | None, watch: Watcher | None
     ) -> Outcome:
@@ -130,8 +135,7 @@ class Passes:
         settings = self.model.settings
         if not pilot.sound:
             settings = settings._replace(max_iter=min(settings.max_iter, DOUBTFUL_PASSES))
-        norm = float(pilot.progress["response_norm"])
-        return drive(self.triangle, start, self.model.bounds, settings, norm, watch)
+        return self.objective(pilot).descend(start, settings, watch)
 
     def _diagnosed(self, sample: Problem, best: Descent) -> FitError:
         """Say why all the rows have no optimum where the sample has one."""

@@ -13,8 +13,9 @@ from formulamodels.arrays import Floats
 from formulamodels.data.expressions import columns_of, evaluate, finite
 from formulamodels.data.factor import Factor
 from formulamodels.data.partitions import ELSEWHERE, add_up, is_dask, only, refusal
-from formulamodels.data.sample import Weights, checked_weights, row_expression, rows_meeting
+from formulamodels.data.sample import Weights, check_one_weighting, checked_weights, row_expression
 from formulamodels.data.source import Source, view
+from formulamodels.data.subset import verdicts
 from formulamodels.data.table import Table, read_table
 from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Model, Problem, Solution
@@ -71,11 +72,12 @@ class Reader:
         return {*self.columns, *names_in(self.subset)}
 
     def table(self, part: Any) -> tuple[Table, int]:
-        """A partition's rows that are chosen and complete, and how many were chosen."""
+        """A partition's rows that are chosen and complete, and how many were not ruled out."""
         source = view(part, is_stable=True)  # it is gone after this step
-        wanted = None if self.subset is None else rows_meeting(self.subset, source)
-        chosen = len(part) if wanted is None else int(wanted.sum())
-        return read_table(source, self.columns, wanted), chosen
+        if self.subset is None:
+            return read_table(source, self.columns), len(part)
+        chosen = verdicts(self.subset, source)
+        return read_table(source, self.columns, chosen == 1), int(np.count_nonzero(chosen))
 
     def weights_of(self, table: Table) -> Weights | None:
         """The weights of some rows."""
@@ -95,8 +97,7 @@ def reader_for(
     frame, given = with_series(frame.copy(), {name: options.get(name) for name in PER_ROW})
     header = header_of(frame)
     subset, weights, sd = (rule_of(name, given[name], header) for name in PER_ROW)
-    if weights is not None and sd is not None:
-        raise DataError("Give `weights` (relative) or `sd` (known), but not both.")
+    check_one_weighting(weights, sd)
     names = tuple(dict.fromkeys([*columns, *names_in(weights, sd)]))
     read_table(header, names)  # refuses dates and repeated names before any pass
     return frame, Reader(names, subset, weights or sd, sd is not None)
@@ -122,6 +123,7 @@ class PartitionedProblem(Problem):
     frame: Any = field(kw_only=True)
     reader: Reader = field(kw_only=True)
     tally: Tally = field(default=Tally(), kw_only=True)
+    solver: Callable[[PartitionedProblem], Solution] | None = field(default=None, kw_only=True)
 
     @property
     def nobs(self) -> int:
@@ -129,12 +131,10 @@ class PartitionedProblem(Problem):
         return sum(self.tally.counts)
 
     def solve(self, start: Floats | None = None) -> Solution:
-        """Solve again in passes, if the model is linear."""
-        from formulamodels.estimation.partitioned import linear
-
-        if not isinstance(self.model, linear.LinearModel):  # type: ignore[attr-defined]
+        """Solve again in passes, if the model has a `solver` for that."""
+        if self.solver is None:
             raise refusal()
-        return linear.solve_product(self, self.add_up(linear.product_of))
+        return self.solver(self)
 
     def portable(self) -> PartitionedProblem:
         """What a worker needs: all but the frame, whose graph may hold data."""

@@ -13,15 +13,16 @@ import pandas as pd
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import finite, freeze, is_summary, with_summaries
 from formulamodels.data.factor import MAX_LEVELS, Factor
-from formulamodels.data.partitions import add_up, only, refusal, stacked
+from formulamodels.data.partitions import add_up, concatenated, only, refusal
 from formulamodels.data.table import Table
 from formulamodels.design.polynomials import Polynomial, condensed
 from formulamodels.design.splines import Spline
 from formulamodels.design.variables import Categorical, Variable, is_logical
 from formulamodels.errors import DataError
 from formulamodels.estimation.partitioned.reading import Reader, no_rows
+from formulamodels.formula.functions import CONNECTIVES
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.tree import Call, Name, Node, Text, names_in, walk
+from formulamodels.formula.tree import Call, Name, Node, Text, names_in, rewrite, walk
 from formulamodels.solvers.penalised.samples import Rows
 
 
@@ -29,11 +30,9 @@ def summarised(
     frame: Any, reader: Reader, nodes: Iterable[Node | None]
 ) -> tuple[Reader, dict[Node, float]]:
     """Freeze the reader's rules, and work out the column summaries in some expressions."""
-    if (subset := reader.subset) is not None:
-        own, values = summarised(frame, Reader(tuple(names_in(subset))), [subset])
-        if any(isinstance(part, Text) for part in walk(subset)):
-            freeze(subset, survey(frame, own, values).table)  # refuses a level that no row has
-        reader = replace(reader, subset=with_summaries(subset, values))
+    if reader.subset is not None:
+        subset = rewrite(reader.subset, functools.partial(_frozen_test, frame))
+        reader = replace(reader, subset=subset)
     parts = (part for node in filter(None, [*nodes, reader.weights]) for part in walk(node))
     waiting, known = list(dict.fromkeys(filter(is_summary, parts))), dict[Node, float]()
     if any(call.function == "median" for call in waiting):
@@ -48,6 +47,16 @@ def summarised(
         known |= {call: _summary(call, *described[x]) for call, x in ready.items()}
         waiting = [call for call in waiting if call not in known]
     return replace(reader, weights=reader.weights and with_summaries(reader.weights, known)), known
+
+
+def _frozen_test(frame: Any, test: Node) -> Node | None:
+    """One of the tests that a subset joins, frozen on the rows that have its own columns."""
+    if isinstance(test, Call) and test.function in CONNECTIVES:
+        return None
+    reader, values = summarised(frame, Reader(tuple(names_in(test))), [test])
+    if any(isinstance(part, Text) for part in walk(test)):
+        freeze(test, survey(frame, reader, values).table)  # refuses a level that no row has
+    return with_summaries(test, values)
 
 
 def _describe(reader: Reader, nodes: set[Node], part: Any, _: int) -> dict[Node, Any] | None:
@@ -84,7 +93,7 @@ class Witnesses:
         return replace(self, rows=part.take(table.take(np.unique(np.hstack(chosen))).positions))
 
     def __add__(self, other: Witnesses) -> Witnesses:
-        both = stacked([self.rows, other.rows])
+        both = concatenated([self.rows, other.rows])
         return self.among(both, self.reader.table(both)[0])
 
 

@@ -45,10 +45,8 @@ class ElasticNet:
 
     def respond(self, lam: float, pull: Floats) -> tuple[Floats, Floats]:
         """The coefficients at which the slope equals `pull`, and their derivative by it."""
-        excess, ridge = (
-            pull - pull.clip(-lam * self.alpha, lam * self.alpha),
-            lam * (1 - self.alpha),
-        )
+        lasso, ridge = lam * self.alpha, lam * (1 - self.alpha)
+        excess = pull - pull.clip(-lasso, lasso)
         return excess / ridge, (excess != 0) / ridge
 
 
