@@ -9,6 +9,7 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.solvers.nonlinear import Descent, Objective
+from formulamodels.solvers.secant import hastened
 
 _GRID = np.linspace(-1, 1, 17)
 
@@ -24,7 +25,8 @@ def settled(
 def settle(
     objective: Objective, descent: Descent, settings: Settings, breaks: Sequence[int]
 ) -> Descent:
-    """Finish a descent that may have stopped because of the parameters at the places `breaks`."""
+    """Finish a descent that crawls, or that the parameters at the places `breaks` have stopped."""
+    descent = hastened(objective, descent, settings)
     if not breaks or descent.sound or descent.progress["stop"] == Stop.UNDEFINED:
         return descent
     point = descent.point
@@ -37,7 +39,7 @@ def settle(
     slopes = np.abs(objective.triangle(held.point)).max(axis=0)
     jumps = [place for place in breaks if slopes[place] == 0]
     if not all(_matters(objective, held, place) for place in jumps):
-        return descent
+        return objective.descend(held.point, settings)  # which shows that the break is idle
     at_rest = objective.holding(jumps, held.point).descend(held.point, Settings(0))
     held.progress["inflation"] = at_rest.progress["inflation"]
     return Descent(held.point, at_rest.root, held.progress)

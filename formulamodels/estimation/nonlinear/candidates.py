@@ -9,151 +9,34 @@ No rule looks at a name.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats, Ints
-from formulamodels.estimation.nonlinear.structure import (
-    PERIODIC,
-    Structure,
-    factors_of,
-    negated,
-    terms_of,
-    value_of,
-)
+from formulamodels.arrays import Bools, Floats
+from formulamodels.estimation.nonlinear.draft import INVERSES, Draft, Wish
+from formulamodels.estimation.nonlinear.structure import PERIODIC, factors_of, negated, terms_of
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.tree import Call, Name, Node, Number
 
-_INVERSES: dict[str, Callable[[Floats], Floats]] = {
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda value: 10**value,
-    "log1p": np.expm1,
-    "sqrt": np.square,
-    "abs": np.positive,
-}
 # How often a shift of a predictor falls among its values, and beyond them. Otherwise it is merely
 # of the predictor's size, as K is in K + x.
 _ANYWHERE, _NO_ZERO, _INSIDE = (0.7, 0.15), (0.1, 0.4), (1.0, 0.0)
 
 
-class Wish(NamedTuple):
-    """What a node should come to, for each candidate.
+class Sampler(Draft):
+    """Draws one batch of candidates, by the rules."""
 
-    `size` is its value at `rows[0]`, less its value at `rows[1]` where it is a `change`. Unless
-    `signed`, only the magnitude matters. An additive constant makes the value at `rows[0]` `level`.
-    """
-
-    rows: Ints
-    size: Floats
-    change: Bools
-    signed: Bools
-    level: Floats | None = None
-
-    def of(self, size: Floats) -> Wish:
-        """The same wish, for a part that must come to `size`."""
-        return Wish(self.rows, size, self.change, self.signed)
-
-
-class Sampler:
-    """Draws one batch of candidates, on the rows of `inputs`."""
-
-    def __init__(
-        self,
-        structure: Structure,
-        inputs: Mapping[str, Floats],
-        frequencies: Callable[[str], Floats],
-        random: np.random.Generator,
-        count: int,
-    ) -> None:
-        self.structure, self.inputs, self.frequencies = structure, inputs, frequencies
-        self.random, self.count = random, count
-        self.values: dict[str, Any] = {}
+    def draw(self, response: Floats, frequencies: Callable[[str], Floats]) -> Floats:
+        """Candidates in rows, in the tape's order. `frequencies` has the likely ones by input."""
+        self.frequencies = frequencies
         # A parameter that is both a factor and inside another may take its scale from either.
-        self.outside_in = random.random() < 0.4
-
-    def draw(self, response: Floats, known: Mapping[str, float]) -> Floats:
-        """Candidates in rows, in the tape's order, with the `known` values as given."""
-        self.values, self.size = dict(known), len(response)
+        self.outside_in = self.random.random() < 0.4
         rows, always = self.any_rows(), np.ones(self.count, bool)
         wish = Wish(rows, response[rows[0]], ~always, always, response[rows[0]])
         self.visit(self.structure.skeleton, wish if response.any() else None, _ANYWHERE)
         columns = [self.values[name] for name in self.structure.parameters]
         return np.column_stack([np.broadcast_to(column, self.count) for column in columns])
-
-    # Chance.
-
-    def any_rows(self) -> Ints:
-        """Two different rows for each candidate."""
-        first = self.random.integers(self.size, size=self.count)
-        apart = self.random.integers(1, max(self.size, 2), size=self.count)
-        return np.array([first, (first + apart) % self.size])
-
-    def coin(self, chance: float) -> Bools:
-        """True with this chance."""
-        return self.random.random(self.count) < chance
-
-    def spread(self, lowest: float, highest: float) -> Floats:
-        """Magnitudes between two powers of ten."""
-        return np.asarray(np.exp(np.log(10) * self.random.uniform(lowest, highest, self.count)))
-
-    def signs(self, negative: float = 0.5) -> Floats:
-        """1 or -1."""
-        return np.where(self.coin(negative), -1.0, 1.0)
-
-    def about_one(self, lowest: float = -1.0, highest: float = 1.0, change: float = 0.0) -> Wish:
-        """A wish for a pure number, or with the chance `change` for such a change across rows."""
-        size = self.signs() * self.spread(lowest, highest)
-        return Wish(self.any_rows(), size, self.coin(change), np.zeros(self.count, bool))
-
-    # What is known of a node.
-
-    def is_open(self, node: Node) -> bool:
-        """Whether it has a parameter with no value yet."""
-        return not self.structure.parameters_in(node) <= self.values.keys()
-
-    def is_free(self, node: Node) -> bool:
-        """Whether it can be made any size, and so must be told one."""
-        if not isinstance(node, Call) or not self.is_open(node):
-            return self.is_open(node)
-        first, *others = node.arguments
-        if (exponent := self.exponent_of(node)) is not None:
-            constants = [t for t in terms_of(exponent) if not self.structure.varies(t)]
-            return any(map(self.is_free, constants))
-        match node.function:
-            case "+" | "pmin" | "pmax":
-                steady = not self.structure.varies(node)
-                return (any if steady else all)(map(self.is_free, node.arguments))
-            case "-" | "*" | "/":
-                return any(map(self.is_free, node.arguments))
-            case "ifelse":
-                return any(map(self.is_free, others))
-            case "^":
-                return self.is_free(first) and not self.is_rate(node)
-        return node.function in _INVERSES and self.is_free(first)
-
-    def exponent_of(self, node: Call) -> Node | None:
-        """What e is raised to, if the node is an exponential."""
-        match node:
-            case Call("exp", (exponent,)):
-                return exponent
-            case Call("^", (Number(base), exponent)) if base > 0:
-                return self.structure.scaled(exponent, float(np.log(base)))
-        return None
-
-    def is_rate(self, power: Call) -> bool:
-        """Whether a power is like b^x."""
-        base, exponent = power.arguments
-        return self.structure.varies(exponent) and not self.structure.varies(base)
-
-    def at(self, node: Node, rows: Ints) -> Floats:
-        """Its values in these rows, which have a column for each candidate."""
-        inputs = {name: self.inputs[name][rows] for name in self.structure.inputs_in(node)}
-        return np.broadcast_to(value_of(node, self.values | inputs), rows.shape)
-
-    # The rules.
 
     def visit(self, node: Node, wish: Wish | None, places: tuple[float, float]) -> None:
         """Give a value to each parameter under the node that has none."""
@@ -187,8 +70,8 @@ class Sampler:
             if wish is not None and self.is_free(node):
                 self.visit(first, wish, places)
             self.sum([*terms_of(first), *map(negated, terms_of(others[0]))], None, _INSIDE)
-        elif function in _INVERSES:
-            inner = wish and wish.of(_INVERSES[function](wish.size)) if self.is_free(node) else None
+        elif function in INVERSES:
+            inner = wish and wish.of(INVERSES[function](wish.size)) if self.is_free(node) else None
             self.visit(first, inner, _ANYWHERE if function == "abs" else _NO_ZERO)
         else:
             for argument in node.arguments:
@@ -224,7 +107,7 @@ class Sampler:
         if self.is_rate(node):
             self.visit(exponent, self.about_one(change=0.6), _ANYWHERE)
             rate = self.about_one(-1.2, 1.5, change=0.6)
-            factor = np.exp(rate.size / _measure(rate, self.at(exponent, rate.rows)))
+            factor = np.exp(rate.size / rate.measure(self.at(exponent, rate.rows)))
             self.visit(base, rate.of(factor)._replace(signed=np.ones(self.count, bool)), _NO_ZERO)
             return
         if self.is_open(exponent):
@@ -266,7 +149,7 @@ class Sampler:
             for other, power in factors:
                 rest = rest if other is factor else rest * self.at(other, wish.rows) ** power
             steady = not self.structure.varies(factor)
-            inner = wish.of((wish.size / (_measure(wish, rest) if steady else rest[0])) ** sign)
+            inner = wish.of((wish.size / (wish.measure(rest) if steady else rest[0])) ** sign)
             if wish.level is not None and sign > 0 and not steady:
                 inner = inner._replace(level=wish.level / rest[0])
             self.visit(factor, inner, where)
@@ -333,9 +216,3 @@ class Sampler:
         beyond = np.where(self.coin(0.6), lowest - margin, highest + margin)
         chance = self.random.random(self.count)
         return -np.where(chance < places[0], inside, beyond), chance < sum(places)
-
-
-def _measure(wish: Wish, values: Floats) -> Floats:
-    """What a wish looks at: the value in its first row, or the change from its second."""
-    changed = wish.change & (values[0] != values[1]) & np.isfinite(values[1])
-    return np.asarray(np.where(changed, values[0] - values[1], values[0]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, lengths
@@ -25,6 +27,8 @@ from formulamodels.symbolic.tape import input_name
 
 _EXTREME = 1e200
 _FAR = 10  # times its usual size, or this share of it: a parameter has run off
+_VERY_FAR = 1e10
+_FLAT = 1 + 1e-9  # a sum of squares that rises by less has not risen
 _INVOLVED = 1e-3  # a parameter's least share in a direction that the data does not determine
 
 
@@ -33,7 +37,7 @@ def diagnose(
 ) -> FitError:
     """The error for a descent that is not sound. `usual` has some ordinary points in its rows."""
     if best.progress["stop"] == Stop.UNDEFINED:
-        return _undefined(problem, model, np.nan_to_num(best.point, nan=1.0))
+        return _undefined(problem, model, np.nan_to_num(best.point, nan=1.0), len(usual) > 0)
     labels = np.array(model.layout.labels, dtype=object)
     free = objective.bounds[0] < objective.bounds[1]
     free[model.breaks] = False
@@ -42,9 +46,12 @@ def diagnose(
         large = np.abs(best.point[extreme]).max() > 1
         verb = "overflows" if large else "underflows"
         return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
-    blind = [_involved(_blind_directions(objective.triangle(point), free)) for point in usual]
-    if blind and (always := np.all(blind, axis=0)).any():
-        return _unidentifiable(problem, model, list(labels[always]), "on any data like this")
+    triangles = [objective.triangle(point) for point in usual]
+    for _ in range(2):  # the second time, so that what makes up for each is among them too
+        for triangle in triangles:
+            free = _involved(_blind_directions(triangle, free)) if free.any() else free
+    if triangles and free.any():
+        return _unidentifiable(problem, model, list(labels[free]), "on any data like this")
     if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < FEW_ITERATIONS:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
@@ -75,32 +82,70 @@ def _degenerate(
     stderr = lengths(best.root) * np.sqrt(best.rss / problem.nobs)
     loose = free & (_involved(blind) | ~(stderr < 3 * np.abs(point)))
     growth = np.abs(point) / np.median(np.abs(usual), axis=0) if len(usual) else np.ones(len(point))
-    grown, shrunk = loose & (growth > _FAR), loose & (growth < 1 / _FAR)
+    # So far out, rounding error in the model may stop a fit that still looks well determined.
+    erratic = free & ~loose & (np.abs(np.log(growth)) > np.log(_VERY_FAR)) & (point != 0)
+    grown, shrunk = (loose | erratic) & (growth > _FAR), (loose | erratic) & (growth < 1 / _FAR)
     shrunk[model.linear] = False  # an amplitude may well be zero
-    if len(blind) and not (point[model.linear].all() and (grown | shrunk).any()):
+    off, met = grown | shrunk, _meeting(model, point, loose)
+    if len(blind) and not (point[model.linear].all() and off.any()):
         return _unidentifiable(problem, model, list(labels[_involved(blind)]), "at the best fit")
-    moves = [
-        f"{listing(labels[which])} {verb}{'s' * int(which.sum() == 1)} {where}"
-        for which, verb, where in [(grown, "grow", "without bound"), (shrunk, "shrink", "to zero")]
-        if which.any()
-    ]
-    if not moves:
-        vague = f" The data says little of {quoted(labels[loose])}." if loose.any() else ""
-        return ConvergenceError(
-            f"No optimum was reached: the sum of squares stopped falling at {best.rss:.6g}, where "
-            f"its gradient is not zero.{vague} Try a simpler model, `bounds=` or another `start`."
-        )
-    # Pull the furthest runaway part of the way back: whatever follows it is not determined.
-    furthest = int(np.argmax(np.abs(np.log(growth)) * (grown | shrunk)))
-    back = point.copy()
-    back[furthest] *= 0.5 if grown[furthest] else 2.0
-    refit = objective.holding(furthest, back).descend(back, Settings(50, projecting=True))
+    if not off.any():
+        if met.any():
+            return _unidentifiable(problem, model, list(labels[met]), "being equal at the best fit")
+        return _stalled(labels, objective, best, loose)
+    # Pull the furthest runaway back: whatever follows it is not determined.
+    furthest = int(np.argmax(np.where(off, np.abs(np.log(growth)), 0)))
+    if len(blind) and _pulled(objective, point, furthest, growth[furthest]).rss <= best.rss * _FLAT:
+        return _unidentifiable(problem, model, list(labels[_involved(blind)]), "at the best fit")
+    refit = _pulled(objective, point, furthest, 2.0 if grown[furthest] else 0.5)
     loose |= np.abs(refit.point - point) > 0.01 * np.abs(point)
-    determined = _determined(labels, point, triangle, loose, grown | shrunk)
+    ways = [
+        (grown, "grow", " without bound"),
+        (shrunk, "shrink", " to zero"),
+        (met & ~off, "meet", ""),
+    ]
+    moves = " and ".join(
+        f"{listing(labels[which])} {verb}{'s' * int(which.sum() == 1)}{where}"
+        for which, verb, where in ways
+        if which.any()
+    )
+    determined = "" if (erratic & off).any() else _determined(labels, point, triangle, loose, off)
     return ConvergenceError(
-        f"There is no best fit: the sum of squares keeps falling as {' and '.join(moves)}"
-        f"{determined}. Use the simpler model that this tends to, add data where the curve "
-        "bends, or hold a parameter with `fixed=` or `bounds=`."
+        f"There is no best fit: the sum of squares keeps falling as {moves}{determined}. Use the "
+        "simpler model that this tends to, add data where the curve bends, or hold a parameter "
+        "with `fixed=` or `bounds=`."
+    )
+
+
+def _pulled(objective: Objective, point: Floats, place: int, divisor: float) -> Descent:
+    """The fit with one parameter held at a fraction of its value."""
+    back = point.copy()
+    back[place] /= divisor
+    return objective.holding(place, back).descend(back, Settings(50, projecting=True))
+
+
+def _meeting(model: NonlinearModel, point: Floats, loose: Bools) -> Bools:
+    """The loose curved parameters that have all but the same value as another, as two rates may."""
+    values = np.where(loose & (point != 0), point, np.nan)
+    values[model.linear] = np.nan
+    return np.asarray(np.isclose(values[:, None], values, rtol=1e-3, atol=0).sum(axis=1) > 1)
+
+
+def _stalled(labels: Floats, objective: Objective, best: Descent, loose: Bools) -> FitError:
+    """Blame the edge of the model's domain, if the fit has come up against it."""
+    for place, factor in itertools.product(range(min(len(labels), 32)), [1 - 1e-6, 1 + 1e-6]):
+        nudged = best.point.copy()
+        nudged[place] *= factor
+        if not np.isfinite(objective.triangle(np.clip(nudged, *objective.bounds))).all():
+            return ConvergenceError(
+                f"There is no best fit: the sum of squares keeps falling up to {labels[place]} = "
+                f"{best.point[place]:.6g}, past which the model is undefined in some row. Keep it "
+                "short of that with `bounds=`, or write the model for such rows too, with `pmax`."
+            )
+    vague = f" The data says little of {quoted(labels[loose])}." if loose.any() else ""
+    return ConvergenceError(
+        f"No optimum was reached: the sum of squares stopped falling at {best.rss:.6g}, where "
+        f"its gradient is not zero.{vague} Try a simpler model, `bounds=` or another `start`."
     )
 
 
@@ -142,6 +187,8 @@ def _unidentifiable(
     names = [name for name in model.names if name in labels]
     if len(names) == 1:
         cause = f"The data says nothing of {quoted(names)}: it has no effect {where}."
+        if model.layout.labels.index(names[0]) in model.breaks:
+            cause += " The data may show no break."
     else:
         cause = (
             f"The data cannot tell {quoted(names, 12)} apart: {where}, a change in one is made up "
@@ -172,8 +219,11 @@ def _centring(problem: Problem, model: NonlinearModel) -> str:
     return ""
 
 
-def _undefined(problem: Problem, model: NonlinearModel, point: Floats) -> FitError:
-    """Name the innermost part that is not finite at a point, and the rows."""
+def _undefined(problem: Problem, model: NonlinearModel, point: Floats, avoidable: bool) -> FitError:
+    """Name the innermost part that is not finite at a point, and the rows.
+
+    It is `avoidable` if the model is defined at other points, as it may be with log(0) in it.
+    """
     table, program = problem.table, model.roles.program
     values = dict(zip(program.parameters, point[model.places_by_row(table)].T, strict=True))
     counted = True if problem.weights is None else problem.weights.values > 0
@@ -188,9 +238,12 @@ def _undefined(problem: Problem, model: NonlinearModel, point: Floats) -> FitErr
         if inner is None:
             break
         node, rows = inner, faults(inner) & rows
-    if rows.any() and isinstance(node, Name) and node.name not in program.parameters:
-        inputs = {input_name(j): each for j, each in enumerate(model.inputs)}
-        finite(inputs[node.name], table.take(rows))
+    is_input = isinstance(node, Name) and node.name not in program.parameters
+    if rows.any() and is_input and not avoidable:
+        inputs: dict[Node, Node] = {
+            Name(input_name(j)): each for j, each in enumerate(model.inputs)
+        }
+        finite(inputs[node], table.take(rows))
     if rows.any():
         subject = f"`{as_written(node)}`"
     else:

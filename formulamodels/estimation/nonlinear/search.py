@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 import numpy as np
 
 from formulamodels.arrays import Floats
+from formulamodels.errors import FormulaError, quoted
+from formulamodels.estimation.nonlinear.assembly import assembled
 from formulamodels.estimation.nonlinear.candidates import Sampler
 from formulamodels.estimation.nonlinear.structure import structure_of, value_of
 from formulamodels.formula.tree import Node
@@ -24,7 +26,11 @@ _SHORT_FITS, _SHORT_ITERATIONS = 24, 15  # of each batch
 _FINALISTS = 4  # of each round
 _ROUNDS = 12
 _SAME = 1e-6  # sums of squares as near as this belong to one optimum
+_MANY_PARTS = 4  # from which the model is first put together one part at a time
+_MOST_WORK = 1.5e10  # in operations on one number: about ten seconds
+MOST_CURVED, MOST_IN_ALL = 64, 200  # parameters
 
+_ALL = slice(None)
 SCORING = Settings(0, projecting=True, rough=1.0)
 
 
@@ -33,39 +39,74 @@ class Search:
 
     def __init__(self, program: Program, objective: Objective, max_iter: int) -> None:
         self.structure, self.whole, self.max_iter = structure_of(program), objective, max_iter
-        self.objective = objective.thinned(_ROWS)
+        self.objective = objective.thinned(max(_ROWS, 10 * len(program.parameters)))
         data, count = self.objective.data, program.tape.inputs
         # Rows are drawn from a sorted copy, so that their order in the table does not matter.
         counted = data[:, data[-1] > 0] if len(data) > count + 1 else data
         counted = counted[:, np.lexsort(counted[::-1])]
         self.inputs = {input_name(j): counted[j] for j in range(count)}
         self.response: Floats = counted[count]
-        self.random = np.random.default_rng(0)
+        self.random, self.work = np.random.default_rng(0), 0
         self.floor = 1e-24 * float(np.sum(data[count:].prod(axis=0) ** 2))
+
+    @property
+    def is_too_large(self) -> bool:
+        """Whether the model has more parameters than are searched for."""
+        return len(self.structure.curved) > MOST_CURVED or len(self.whole.bounds[0]) > MOST_IN_ALL
 
     def run(self, start: Floats) -> Descents:
         """The different optima that were found, the best first. `start` is NaN where not given."""
-        names = self.structure.parameters
+        names, curved = self.structure.parameters, self.structure.curved
         given = {name: value for name, value in zip(names, start, strict=True) if value == value}
-        if not self.structure.curved:
+        if not curved or self.is_too_large:
+            if missing := [name for name in curved if name not in given]:
+                raise FormulaError(
+                    f"Start values are searched for in models of up to {MOST_IN_ALL} parameters, "
+                    f"{MOST_CURVED} of them nonlinear, and this has {len(names)} and {len(curved)}."
+                    f" Give {quoted(missing)} a `start`, or fit the model in pieces."
+                )
             return self.finish(np.nan_to_num(start)[None])
-        batches = [self.draw(given)] if given else []
-        found, hits, quiet_rounds = None, 0, 0
+        if len(self.structure.parts) < _MANY_PARTS:
+            return self.rounds([self.draw(given)] if given else [], None)
+        found = None
+        for point in assembled(self, given):
+            found = self.merged(found, self.finish(point[None]))
+            if _convinces(found) or self.is_spent:
+                break
+        assert found is not None
+        return found if self.work > _MOST_WORK / 16 else self.rounds([], found)
+
+    def rounds(self, batches: list[Floats], found: Descents | None) -> Descents:
+        """Draw afresh and around the best so far, until that brings no more."""
+        hits, quiet_rounds = 0, 0
         for _ in with_progress(range(_ROUNDS), _ROUNDS, "searching"):
-            batches += [self.draw({}), self.draw({})]
-            short = self.short_fits(batches)
+            if found is not None and np.isfinite(found.progress["rss"][0]):
+                batches += self.redrawn(found.points[0])
+            short = self.short_fits([*batches, self.draw({}), self.draw({})])
             finished = self.finish(self.finalists(self.different(short)))
             before = np.inf if found is None else found.progress["rss"][0]
-            found = self.different(finished if found is None else _joined(found, finished))
-            best = found.one(0)
+            found = self.merged(found, finished)
+            best, batches = found.one(0), []
             improved = best.rss < before * (1 - _SAME) - self.floor
             quiet_rounds, hits = (0, 0) if improved else (quiet_rounds + 1, hits)
             hits += int(np.count_nonzero(short.progress["rss"] <= best.rss * 1.001 + self.floor))
-            if quiet_rounds >= self.patience(found, hits):
+            if quiet_rounds >= self.patience(found, hits) or self.is_spent:
                 break
-            batches = list(self.redrawn(best.point)) if np.isfinite(best.rss) else []
         assert found is not None
         return found
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the search has done as much work as it may."""
+        return self.work > _MOST_WORK
+
+    def descend(self, points: Floats, settings: Settings, bounds: Floats | None = None) -> Descents:
+        """Iterate from each point, and count the work: a clock would make results differ."""
+        descents = self.objective.descend_each(points, settings, bounds=bounds)
+        steps = int(descents.progress["iterations"].clip(0).sum()) + len(points) // 8
+        each_row = len(self.objective.tape.code) + points.shape[1] ** 2
+        self.work += steps * self.objective.size * each_row
+        return descents
 
     def finalists(self, short: Descents) -> Floats:
         """The best short fits, and the best that came to rest, since the others may run off."""
@@ -74,18 +115,20 @@ class Search:
 
     def patience(self, found: Descents, hits: int) -> int:
         """How many rounds without a gain end the search: more, the less the best convinces."""
-        best = found.progress[0]
-        convincing = is_sound(best) and not best["misfit"]
+        convincing = _convinces(found)
         simple = len(self.structure.curved) <= 2 and not self.structure.angles
         if convincing and hits >= 8:
             return 0 if simple and hits >= 16 else 1
         return 2 if convincing or hits >= 40 else 4
 
-    def draw(self, known: Mapping[str, float], residual_of: Floats | None = None) -> Floats:
-        """A batch of candidates within the bounds."""
+    def draw(
+        self, known: Mapping[str, float], residual_of: Floats | None = None, rows: slice = _ALL
+    ) -> Floats:
+        """A batch of candidates within the bounds, on the scale of these `rows`."""
         frequencies = functools.cache(lambda axis: self.frequencies(axis, residual_of))
-        sampler = Sampler(self.structure, self.inputs, frequencies, self.random, _BATCH)
-        points, (lower, upper) = sampler.draw(self.response, known), self.objective.bounds
+        inputs, response = {name: x[rows] for name, x in self.inputs.items()}, self.response[rows]
+        sampler = Sampler(self.structure, inputs, known, self.random, (_BATCH, len(response)))
+        points, (lower, upper) = sampler.draw(response, frequencies), self.objective.bounds
         points[~np.isfinite(points)] = 1.0
         outside = (points < lower) | (points > upper)
         if outside.any():
@@ -105,34 +148,41 @@ class Search:
 
     def redrawn(self, point: Floats) -> Iterator[Floats]:
         """Batches that keep most of a point, and draw one component or a few parameters anew."""
-        curved, values = (
-            self.structure.curved,
-            dict(zip(self.structure.parameters, point, strict=True)),
-        )
+        curved = self.structure.curved
         singles = [(name,) for name in self.random.permutation(curved)[:2]]
-        parts = [
-            part for part in dict.fromkeys(self.structure.components) if len(part) < len(curved)
-        ]
+        parts = [part for part in self.structure.components if len(part) < len(curved)]
         chosen = [parts[j] for j in self.random.permutation(len(parts))[:4]]
         for names in dict.fromkeys(chosen + singles):
-            yield self.draw({name: values[name] for name in curved if name not in names}, point)
+            yield self.draw(self.all_but(names, point), point)
 
-    def score(self, points: Floats) -> Descents:
+    def all_but(self, names: Container[str], point: Floats) -> dict[str, float]:
+        """A point's curved parameters, except for these."""
+        values = dict(zip(self.structure.parameters, point, strict=True))
+        return {name: values[name] for name in self.structure.curved if name not in names}
+
+    def score(self, points: Floats, bounds: Floats | None = None) -> Descents:
         """Solve for the linear parameters of each point, and give its sum of squares."""
-        return self.objective.descend_each(points, SCORING)
+        return self.descend(points, SCORING, bounds)
 
-    def short_fits(self, batches: list[Floats]) -> Descents:
+    def short_fits(
+        self, batches: list[Floats], count: int = _SHORT_FITS, bounds: Floats | None = None
+    ) -> Descents:
         """Iterate a little from the best candidates of each batch, and from some lesser ones."""
-        scored = self.score(np.concatenate(batches))
+        scored = self.score(np.concatenate(batches), bounds)
         ranks = np.argsort(scored.progress["rss"].reshape(len(batches), -1), axis=1, kind="stable")
-        picks = np.unique(np.geomspace(1, _BATCH // 2, _SHORT_FITS).astype(int) - 1)
+        picks = np.unique(np.geomspace(1, min(count**2, _BATCH // 2), count).astype(int) - 1)
         chosen = (ranks[:, picks] + _BATCH * np.arange(len(batches))[:, None]).ravel()
         settings = Settings(min(_SHORT_ITERATIONS, self.max_iter), projecting=True, rough=1e-5)
-        return self.objective.descend_each(scored.points[chosen], settings)
+        return self.descend(scored.points[chosen], settings, bounds)
 
     def finish(self, points: Floats) -> Descents:
         """Iterate to the end."""
-        return self.objective.descend_each(points, Settings(self.max_iter, projecting=True))
+        return self.descend(points, Settings(self.max_iter, projecting=True))
+
+    def merged(self, found: Descents | None, more: Descents) -> Descents:
+        """The different optima among both."""
+        pairs = () if found is None else zip(found, more, strict=True)
+        return self.different(Descents(*map(np.concatenate, pairs)) if pairs else more)
 
     def different(self, descents: Descents) -> Descents:
         """Sort by the sum of squares, and keep one of each: a sound one, with the least angles."""
@@ -157,5 +207,5 @@ class Search:
         return np.broadcast_to(value_of(node, values | self.inputs), shape)
 
 
-def _joined(first: Descents, second: Descents) -> Descents:
-    return Descents(*map(np.concatenate, zip(first, second, strict=True)))
+def _convinces(found: Descents) -> bool:
+    return bool(is_sound(found.progress[0]) and not found.progress[0]["misfit"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from formulamodels.formula.functions import ROWWISE
 from formulamodels.formula.tree import Call, Name, Node, Number, names_in, walk
@@ -14,16 +14,24 @@ from formulamodels.symbolic.tape import Program
 PERIODIC = ("sin", "cos", "tan")
 
 
+class Part(NamedTuple):
+    """One peak, wave or step of several: its curved parameters, and the places of its linear."""
+
+    shape: tuple[str, ...]
+    amplitudes: list[int]
+
+
 class Structure:
     """A program's skeleton, with the parameters and inputs under each node."""
 
     def __init__(self, program: Program) -> None:
         self.skeleton, self.parameters = program.skeleton, program.parameters
+        self._parameters = frozenset(self.parameters)
         self.linear = frozenset(program.parameters[: program.tape.linear])
         self._names: dict[int, tuple[frozenset[str], frozenset[str]]] = {}
         for node in reversed(list(walk(self.skeleton))):
             self._names[id(node)] = self._split(node)
-        written = [name for name in names_in(self.skeleton) if name in self.parameters]
+        written = [name for name in names_in(self.skeleton) if name in self._parameters]
         self.curved = [name for name in written if name not in self.linear]
         calls = [node for node in walk(self.skeleton) if isinstance(node, Call)]
         self.angles = [call.arguments[0] for call in calls if call.function in PERIODIC]
@@ -36,7 +44,7 @@ class Structure:
             if not self.varies(term)
             for name in self.parameters_in(term)
         }
-        self.components = self._components(calls)
+        self.terms = [self.parameters_in(term) for term in terms_of(self.skeleton)]
 
     def _split(self, node: Node) -> tuple[frozenset[str], frozenset[str]]:
         """The parameters and the inputs under a node."""
@@ -46,18 +54,33 @@ class Structure:
             parameters, inputs = zip(*map(self._split, node.arguments), strict=True)
             return frozenset().union(*parameters), frozenset().union(*inputs)
         own = frozenset(names_in(node))
-        return own & set(self.parameters), own - set(self.parameters)
+        return own & self._parameters, own - self._parameters
 
-    def _components(self, calls: list[Call]) -> list[tuple[str, ...]]:
+    @functools.cached_property
+    def components(self) -> list[tuple[str, ...]]:
         """For each term of a sum, such as one peak of several, the curved parameters of its own."""
         found = []
-        for call in (call for call in calls if call.function == "+"):
+        for call in (c for c in walk(self.skeleton) if isinstance(c, Call) and c.function == "+"):
             under = [self.parameters_in(term) for term in terms_of(call)]
             uses = Counter(name for names in under for name in names)
             for names in under:
                 own = [n for n in self.curved if n in names and uses[n] == 1]
                 found += [tuple(own), tuple(n for n in self.curved if n in names)]
         return [names for names in dict.fromkeys(found) if names]
+
+    @functools.cached_property
+    def parts(self) -> list[Part]:
+        """The terms of the whole that can be added one by one, each with an amplitude of its own.
+
+        Two terms that share their curved parameters, as a sine and a cosine may, are one part.
+        """
+        uses = Counter(name for term in self.terms for name in term)
+        amplitudes: dict[tuple[str, ...], set[str]] = {}
+        for term in self.terms:
+            if shape := tuple(n for n in self.curved if n in term and uses[n] <= 2):
+                amplitudes.setdefault(shape, set()).update(term & self.linear)
+        places = self.parameters.index
+        return [Part(shape, sorted(map(places, own))) for shape, own in amplitudes.items() if own]
 
     def parameters_in(self, node: Node) -> frozenset[str]:
         """The parameters under a node."""
@@ -70,6 +93,10 @@ class Structure:
     def varies(self, node: Node) -> bool:
         """Whether a node differs from row to row."""
         return bool(self._split(node)[1])
+
+    def in_one_term(self, *names: str) -> bool:
+        """Whether some term of the whole has all these parameters."""
+        return any(term.issuperset(names) for term in self.terms)
 
     def has_angle(self, node: Node) -> bool:
         """Whether a periodic function stands under a node."""

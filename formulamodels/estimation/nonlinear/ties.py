@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -9,10 +10,10 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats
 from formulamodels.estimation.nonlinear.search import Search
-from formulamodels.estimation.nonlinear.structure import terms_of
 from formulamodels.kernels.nonlinear.layout import Settings
 
-_MOST_PAIRED = 16  # curved parameters; the pairs of more would take longer than the search
+_MOST_PAIRED = 8  # curved parameters; of more, only those of one term are paired
+_MOST_PAIRS = 64
 
 
 class Ties:
@@ -21,29 +22,40 @@ class Ties:
     def __init__(self, search: Search, start: Floats) -> None:
         self.search, self.structure, self.start = search, search.structure, start
         self.places = {name: place for place, name in enumerate(self.structure.parameters)}
-        self.curved = [self.places[name] for name in self.structure.curved]
-        self.pairs = list(itertools.combinations(self.curved[:_MOST_PAIRED], 2))
+        curved = [] if search.is_too_large else self.structure.curved
+        self.curved = [self.places[name] for name in curved]
+        self.pairs = [
+            (self.places[first], self.places[second])
+            for first, second in itertools.combinations(curved, 2)
+            if len(curved) <= _MOST_PAIRED or self.structure.in_one_term(first, second)
+        ][:_MOST_PAIRS]
 
     def preferred(self, point: Floats) -> Floats:
         """The tie nearest the start, or else the one that a person would write."""
         if not self.curved:
             return point
-        phases = self.phases(point)
+        rank = functools.partial(self.rank, phases=self.phases(point))
         for _ in range(4 * len(self.curved)):
             moves = [*self.reflections(point), *self.turns(point), *self.exchanges(point)]
-            images = [point, *self.tied(point, moves), *self.tied(point, self.swaps(point), 12)]
-            best = min(images, key=lambda image: self.rank(image, phases))
+            best = min([point, *self.tied(point, moves)], key=rank)
+            if best is point:  # swaps are dear, and so wait for the other moves
+                best = min([point, *self.tied(point, self.swaps(point), 12)], key=rank)
             if best is point:
                 break
             point = best
         return point
 
+    def others(self, point: Floats) -> Floats:
+        """In rows, a few of the ties that one move gives."""
+        moves = [*self.reflections(point), *self.exchanges(point)]
+        images = [*self.tied(point, moves), *self.tied(point, self.swaps(point), 12)]
+        return np.reshape(images[:4], (-1, len(point)))
+
     def rival(self, point: Floats) -> Floats | None:
         """A tie that means something else: two parameters of one term have changed places."""
-        terms = [self.structure.parameters_in(term) for term in terms_of(self.structure.skeleton)]
         names = self.structure.parameters
         for (i, j), swapped in zip(self.pairs, self.swaps(point), strict=True):
-            if any({names[i], names[j]} <= term for term in terms):
+            if self.structure.in_one_term(names[i], names[j]):
                 for image in self.tied(point, [swapped], 12):
                     if np.allclose(image[[j, i]], point[[i, j]], rtol=1e-3, atol=0):
                         return None if np.allclose(image, point, rtol=1e-3, atol=0) else image
@@ -53,6 +65,8 @@ class Ties:
         """Which points may have a tie nearer the start, if they have those of an `example`."""
         curved, start = self.curved, self.start
         found = np.zeros(len(points), bool)
+        if not curved:
+            return found
         for place, half_turn in self.phases(example).items():
             found |= np.abs(points[:, place] - start[place]) > half_turn / 2
         # Moves made on the places themselves show what goes where, and with which sign.
@@ -107,10 +121,11 @@ class Ties:
         """A phase moved by half turns, to near its start or zero."""
         for place, half_turn in self.phases(point).items():
             nearest = round((np.nan_to_num(self.start[place]) - point[place]) / half_turn)
+            partners = [sum(pair) - place for pair in self.pairs if place in pair]
             for count in {nearest - 1, nearest, nearest + 1} - {0}:
                 turned = _with(point, [place], point[place] + count * half_turn)
                 yield turned
-                yield from (_with(turned, [j], -turned[j]) for j in self.curved if j != place)
+                yield from (_with(turned, [j], -turned[j]) for j in partners)
 
     def phases(self, point: Floats) -> dict[int, float]:
         """The parameters that shift an angle alike in all rows, and the change that adds pi."""
