@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from formulamodels.arrays import Floats, lengths
+from formulamodels.arrays import Bools, Floats, lengths
 from formulamodels.errors import FitError, FormulaError, listing, quoted, warn
 from formulamodels.estimation.nonlinear.diagnosis import check_range, diagnose
 from formulamodels.estimation.nonlinear.grouped import (
@@ -27,6 +27,7 @@ from formulamodels.solvers.breaks import settle, settled
 from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective, Watcher, is_sound
 
 MAX_ITER = 300
+RUNNING_OFF = Settings(200, projecting=True)  # enough for a parameter to show that it runs off
 _MENDINGS = 5  # each can bring the shared parameters nearer, so that more groups are found
 # In units of the error variance, so that they are rises in -2 log-likelihood.
 _DECISIVE = 1.0  # the search's fit replaces the start's if it is better by this
@@ -77,6 +78,11 @@ def check_start(model: NonlinearModel, start: Floats, search: bool | None) -> No
     if search is False and (missing := np.isnan(start)).any():
         names = quoted(np.array(model.layout.labels)[missing])
         raise FormulaError(f"With `search=False`, `start` must give {names} a value.")
+
+
+def is_vaguely_negative(points: Floats, stderr: Floats, start: Floats) -> Bools:
+    """Which estimates are below zero by less than two standard errors, though `start` was not."""
+    return np.asarray((-2 * stderr < points) & (points < 0) & ~(start < 0))
 
 
 def _persevere(objective: Objective, model: NonlinearModel, own: Descent, start: Floats) -> Descent:
@@ -161,13 +167,8 @@ class _Quest:
             self.hint = reference_of(self.objective, self.hint, common)
             points = grouped_starts(self.model, self.objective, self.search, common)
         thinned = self.search.objective.size < self.objective.size
-        if (
-            thinned
-            and own is not None
-            and own.sound
-            and self.objective.is_plain
-            and not self.model.breaks
-        ):
+        is_smooth = self.objective.is_plain and not self.model.breaks
+        if thinned and is_smooth and own is not None and own.sound:
             # Passes over all the rows are dear, and not needed to find the start's fit again.
             again = self.search.finish(own.point[None]).progress["rss"][0]
             if again <= rss[0] * (1 + 1e-6):
@@ -182,7 +183,7 @@ class _Quest:
             polished.append(lowest := self.mended(lowest))
         proper = [d for d in polished if d.sound and not self.exceeds(d, lowest, _PROPER)]
         best = min(proper, key=lambda descent: descent.rss, default=lowest)
-        return self.short_of_infinity(best) if best.sound else best
+        return self.short_of_infinity(best) if best.sound and self.objective.is_plain else best
 
     def mended(self, best: Descent) -> Descent:
         """Search alone the groups that a fit misses, and fit again, for as long as that helps."""
@@ -200,20 +201,18 @@ class _Quest:
         bound, then that limit is the finding, and the negative value an accident of the noise.
         """
         stderr = lengths(best.root) * np.sqrt(self.variance(best))
-        for place in self.ties.curved if self.objective.is_plain else ():
-            value = best.point[place]
-            if -2 * stderr[place] < value < 0 and not self.start[place] < 0:
-                point = best.point.copy()
-                point[place] = -value
-                other = self.objective.descend(point, Settings(200, projecting=True))
-                ran_off = not other.sound and other.point[place] > -1e3 * value
-                if ran_off and not self.exceeds(other, best, _SIGNIFICANT):
-                    name = self.model.layout.labels[place]
-                    self.aside = (
-                        f" (A fit with {name} = {value:.4g} is not significantly better; a "
-                        "negative `start` gives it.)"
-                    )
-                    return other
+        vague = is_vaguely_negative(best.point, stderr, self.start)
+        for place in (j for j in np.flatnonzero(vague).tolist() if j >= self.objective.tape.linear):
+            point, value = best.point.copy(), best.point[place]
+            point[place] = -value
+            other = self.objective.descend(point, RUNNING_OFF)
+            ran_off = not other.sound and other.point[place] > -1e3 * value
+            if ran_off and not self.exceeds(other, best, _SIGNIFICANT):
+                self.aside = (
+                    f" (A fit with {self.model.layout.labels[place]} = {value:.4g} is not "
+                    "significantly better; a negative `start` gives it.)"
+                )
+                return other
         return best
 
     def choose(self, own: Descent | None, found: Descent) -> Descent:
