@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import pickle
@@ -95,7 +96,16 @@ def add_up(frame: Any, step: Callable[[Any, int], Any]) -> Any:
     level = [run(shared, part, number) for number, part in enumerate(frame.to_delayed())]
     while len(level) > 1:
         level = [merge(*level[first : first + FAN_IN]) for first in range(0, len(level), FAN_IN)]
-    return level[0].compute()
+    return copy.deepcopy(level[0].compute())  # out of the message, as `sealed` explains
+
+
+def with_one_set_of_categories(frame: Any) -> Any:
+    """Give all partitions the categories that `compute` would, so that a shuffle keeps them."""
+    names = [name for name in frame._meta.select_dtypes("category") if not frame[name].cat.known]
+    if not names:
+        return frame
+    header = concatenated(add_up(frame[names], lambda part, _: [part.iloc[:0].copy()]))
+    return frame.assign(**{n: frame[n].cat.set_categories(header[n].cat.categories) for n in names})
 
 
 def _run(step: Callable[[Any, int], Any], part: Any, number: int) -> Any:

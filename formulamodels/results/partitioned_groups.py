@@ -11,7 +11,14 @@ import pandas as pd
 
 from formulamodels.arrays import quiet
 from formulamodels.data.grouping import group_rows
-from formulamodels.data.partitions import ELSEWHERE, add_up, concatenated, only, refusal
+from formulamodels.data.partitions import (
+    ELSEWHERE,
+    add_up,
+    concatenated,
+    only,
+    refusal,
+    with_one_set_of_categories,
+)
 from formulamodels.data.source import snapshot
 from formulamodels.data.subset import verdicts
 from formulamodels.data.table import Table
@@ -106,7 +113,8 @@ def fit_in_partitions(
         codes, examples = np.unique(groups.codes, return_index=True)
         return [_Share(only(part, by).take(examples[codes >= 0]), _without_rows(fit_all(groups)))]
 
-    together = frame.map_partitions(quiet(numbered), meta=numbered(frame._meta))
+    together = with_one_set_of_categories(frame)
+    together = together.map_partitions(quiet(numbered), meta=numbered(together._meta))
     together = together.repartition(npartitions=_PIECES * frame.npartitions)
     shares = add_up(together.shuffle(list(only(frame._meta, by).columns)), fit)
     if shares is None:

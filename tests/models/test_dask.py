@@ -7,6 +7,7 @@ from collections import Counter
 from decimal import Decimal
 from itertools import pairwise
 
+import cloudpickle
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -237,7 +238,9 @@ def test_a_worker_that_dies_changes_nothing(cluster, tmp_path, fit):
     same(survivor.coef, fit(TABLE).coef)
 
 
-def test_parquet_files_with_their_own_categories(cluster, tmp_path):
+@pytest.mark.parametrize("scheduler", ["cluster", "passes"])
+def test_parquet_files_with_their_own_categories(request, scheduler, tmp_path):
+    request.getfixturevalue(scheduler)
     for number, rows in enumerate(np.array_split(np.arange(len(TABLE)), 5)):
         TABLE.iloc[rows].astype({"g": "category"}).to_parquet(tmp_path / f"{number}.parquet")
     frame = dd.read_parquet(tmp_path)
@@ -493,3 +496,14 @@ def test_profile_intervals_equal_those_in_memory(cluster):
 def test_a_subset_holds_where_one_true_side_decides():
     subset = "z > mean(z) | x > mean(x) & g != 'b'"
     same_fit(*(fm.lm("y ~ x", data, subset=subset) for data in (FRAME, TABLE)))
+
+
+def test_results_may_arrive_read_only():
+    def over_a_network(graph, keys, **options):
+        loose = []
+        message = cloudpickle.dumps(dask.get(graph, keys), 5, loose.append)
+        return pickle.loads(message, buffers=[bytes(buffer.raw()) for buffer in loose])
+
+    formula = "y ~ x + I(x + z/1e6) + z"
+    with dask.config.set(scheduler=over_a_network):
+        same(*(fm.ridge(formula, data, 1e-4).coef for data in (FRAME, TABLE)))
