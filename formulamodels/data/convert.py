@@ -80,14 +80,14 @@ def as_array(name: str, values: Any) -> Any:
 
         series = narwhals.from_native(values, series_only=True, pass_through=True)
         if isinstance(series, narwhals.Series):
-            return from_narwhals(series)
+            return _from_narwhals(series)
     array = np.atleast_1d(values)
     if array.size != len(array):
         raise DataError(f"`{name}` must be one column, but its shape is {array.shape}.")
     return array.reshape(-1)
 
 
-def from_narwhals(series: Any) -> Any:
+def _from_narwhals(series: Any) -> Any:
     """Give a Polars or Arrow column as a NumPy or pandas array."""
     import narwhals
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from formulamodels.arrays import Bools, Floats
+from formulamodels.arrays import FEW_NUMBERS, Bools, Floats
 from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
 from formulamodels.data.factor import as_numbers
@@ -105,6 +105,8 @@ def row_values(argument: str, given: Any, source: Source) -> Any:
 def checked_weights(values: Floats, known_sd: bool, table: Table) -> Floats:
     """Turn the values of `weights=` or `sd=` into inverse variances, if they can be."""
     inverse_variances = 1 / values**2 if known_sd else values
+    if _are_plain(values):
+        return inverse_variances
     faulty = ~np.isfinite(inverse_variances) | ~np.isfinite(values) | (values < 0)
     faulty |= known_sd and inverse_variances == 0
     if faulty.any():
@@ -114,6 +116,14 @@ def checked_weights(values: Floats, known_sd: bool, table: Table) -> Floats:
             f"(the first is {values[faulty][0]:g})."
         )
     return inverse_variances
+
+
+def _are_plain(values: Floats) -> bool:
+    """Whether all are positive, and their squares far from overflow and underflow."""
+    if len(values) <= FEW_NUMBERS:
+        numbers = values.tolist()
+        return bool(min(numbers, default=1) > 1e-100 and sum(numbers) < 1e100)
+    return bool(values.min() > 1e-100 and values.max() < 1e100)
 
 
 def _read_weighted(
@@ -132,7 +142,7 @@ def _read_weighted(
         values = as_numbers(argument, convert(argument, row_values(argument, given, source)))
         table = read_table(source, names, present(values) & (True if wanted is None else wanted))
         values = values if table.is_whole() else values[table.positions]
-    if len(table) and not known_sd and not values.any():
+    if len(table) and not known_sd and values[0] == 0 and not values.any():
         raise DataError("There are no rows left to fit: all the weights are zero.")
     return table, Weights(checked_weights(values, known_sd, table), known_sd, rule)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats
-from formulamodels.data.convert import as_array, convert, from_narwhals
+from formulamodels.data.convert import as_array, convert
 from formulamodels.data.factor import Column
 from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.shortcuts import column_array, copied_columns
@@ -20,7 +20,7 @@ from formulamodels.records import record
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _FLOAT = np.dtype(np.float64)
 _REPEATED = -1
-_NARROW = 10  # columns
+_FEW_CELLS = 40_000  # copying these takes less time than a shallow copy of their frame
 # With this many columns, and no more rows than this, fetching each costs more than copying it.
 _MANY_COLUMNS, _FEW_ROWS = 100, 4096
 
@@ -110,29 +110,19 @@ def snapshot(data: Any) -> Source:
     if isinstance(data, pd.DataFrame):
         header, index = data.columns, data.index
         positions = _Header.positions(header)
-        if len(positions) > _NARROW or len(index) > _FEW_ROWS:
-            return view(data.copy(deep=not _COPY_ON_WRITE), is_stable=not _COPY_ON_WRITE)
-        arrays = _Columns(copied_columns(data))
-        arrays.header = header
-        return Source(arrays, positions, index, dict.__getitem__, True)
+        if len(positions) < _MANY_COLUMNS and len(index) * len(positions) <= _FEW_CELLS:
+            arrays = _Columns(copied_columns(data))
+            arrays.header = header
+            return Source(arrays, positions, index, dict.__getitem__, True)
+        frame = data.copy(deep=not _COPY_ON_WRITE)
+        return Source(frame, positions, frame.index, column_array, not _COPY_ON_WRITE)
     if isinstance(data, Source):
         return data
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if is_dask(data):
         raise refusal()
-    import narwhals
-
-    table = narwhals.from_native(data, pass_through=True) if _is_frame(data) else None
-    if not isinstance(table, narwhals.DataFrame):
-        raise DataError(
-            "`data` must be a pandas, Polars or Dask DataFrame, an Arrow table or a dict of "
-            f"columns, not {type(data).__name__}. Collect a lazy Polars frame first; read a file "
-            "with pandas."
-        )
-    copies, index = _Copies(), pd.RangeIndex(len(table))
-    copies.table = table.clone().to_native()
-    return Source(copies, _positions(table.columns), index, dict.__getitem__, True, has_index=False)
+    return _from_columnar(data)
 
 
 def view(frame: pd.DataFrame, is_stable: bool = False) -> Source:
@@ -149,13 +139,15 @@ class _Columns(dict[int, Any]):
 class _Copies(dict[int, Any]):
     """A Polars or Arrow table's columns, copied when first read: they may be the user's arrays."""
 
-    table: Any
+    def __init__(self, table: Any, header: list[str]) -> None:
+        self.table, self.header = table, header
 
     def __missing__(self, position: int) -> Any:
-        import narwhals
-
-        column = from_narwhals(narwhals.from_native(self.table)[:, position])
-        return self.setdefault(position, column.copy())
+        column = self.table[name := self.header[position]]
+        # Narwhals takes longer over one column than the solver does over a small fit.
+        is_float = str(getattr(column, "dtype", None) or column.type) in ("Float64", "double")
+        values = column.to_numpy() if is_float else as_array(name, column)
+        return self.setdefault(position, values.copy())
 
 
 class _Header:
@@ -174,13 +166,6 @@ class _Header:
 
 def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
-
-
-def _is_frame(data: Any) -> bool:
-    names = getattr(data, "column_names", [])
-    if len(set(names)) < len(names):
-        raise DataError(f"The header has two columns of one name: {listing(map(repr, names))}.")
-    return not isinstance(data, str)
 
 
 def _positions(header: Sequence[object]) -> dict[str, int]:
@@ -203,3 +188,20 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
         raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
     index = indexes[0] if indexes else pd.RangeIndex(size)
     return Source(arrays, _positions(list(data)), index, list.__getitem__, True, bool(indexes))
+
+
+def _from_columnar(data: Any) -> Source:
+    from narwhals.dependencies import is_polars_dataframe, is_pyarrow_table
+
+    if is_polars_dataframe(data):
+        copies = _Copies(data.clone(), data.columns)
+    elif is_pyarrow_table(data):
+        copies = _Copies(data, data.column_names)
+    else:
+        raise DataError(
+            "`data` must be a pandas, Polars or Dask DataFrame, an Arrow table or a dict of "
+            f"columns, not {type(data).__name__}. Collect a lazy Polars frame first; read a file "
+            "with pandas."
+        )
+    positions, index = _positions(copies.header), pd.RangeIndex(len(data))
+    return Source(copies, positions, index, dict.__getitem__, is_stable=True, has_index=False)
