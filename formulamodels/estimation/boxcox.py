@@ -19,8 +19,8 @@ _TINY = 1e-50  # a power that gives the logarithm to the last digit
 class Powers:
     """How well each power of a positive response is fitted.
 
-    The response is in units of its geometric mean, which keeps every power near 1 whatever the
-    data's own units, and makes the sums of squares comparable.
+    The response is in units of its geometric mean, which keeps every power near 1, makes the sums
+    of squares comparable, and frees even a model with no constant from the data's own units.
     """
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
@@ -34,8 +34,7 @@ class Powers:
         self.logs = logs - self.centre
         ones = self._left(self.roots)
         self.has_constant = bool(ones @ ones < 1e-14 * (self.roots @ self.roots))
-        spread = np.abs(self.logs).max() + abs(self.centre) * (not self.has_constant)
-        self.limit = float(_LARGEST_LOG / spread)
+        self.limit = float(_LARGEST_LOG / np.abs(self.logs).max())
 
     def _left(self, values: Floats) -> Floats:
         residuals: Floats = values - self.basis.dot(values).dot(self.basis)
@@ -44,8 +43,6 @@ class Powers:
     def _transformed(self, lam: float) -> Floats:
         """The transformed response times `lam`, which must not be zero."""
         values = np.expm1(lam * self.logs)
-        if not self.has_constant:
-            values -= math.expm1(-lam * self.centre)
         return values * self.roots if self.is_weighted else values
 
     def rss(self, lam: float) -> float:

@@ -199,6 +199,11 @@ class ErrorsFit(Fit):
         notes = [size, *self._row_notes()]
         notes += [f"Variance: {self.variance}"] if self.variance else []
         notes += [f"Correlation: {self.correlation}"] if self.correlation else []
+        if isinstance(series := self._problem.whitening, Autoregression) and series.is_at_limit:
+            notes.append(
+                "phi is at its limit, as in a random walk, so the data determine neither sigma "
+                "nor the level of a series. Changes along a series keep their standard errors."
+            )
         if robust := self._robust:
             low = robust.weights < 0.5
             rows = self._problem.table.rows_where(low) if low.any() else "no row"

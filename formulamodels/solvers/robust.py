@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -87,10 +86,11 @@ def m_estimate(
 ) -> Estimate:
     """Find the move and the scale that call for each other, to a `tolerance` in standard errors.
 
-    Reweighted steps always gain, but slowly. Newton's are taken while they are short and pay.
+    Reweighted steps always gain, but slowly. Newton's are taken while they are short and pay, and
+    tried less often after a run of misses.
     """
     move, size, least = np.zeros(len(basis)), math.sqrt(len(residuals)), math.inf
-    gap = change = math.nan
+    gap, change, misses = math.nan, math.nan, 0
     for count in range(_MAX_STEPS):
         left = residuals - move.dot(basis) if count else residuals
         last, scale = scale or math.inf, measure(left, scale)
@@ -99,11 +99,14 @@ def m_estimate(
         if count > 1 and 0.5 < share < 2 and abs(gap) < 0.1 * scale:
             scale = last + share * gap
         change = scale - last
-        step, length = _step(basis, left, scale, loss, newton=True)
+        length = math.inf
+        if misses < 2 or misses % 4 == 0:
+            step, length = _step(basis, left, scale, loss, newton=True)
         if length < min(_TRUST * size, 0.9 * least):
-            least = length or least
+            least, misses = length or least, 0
         else:
             step, length = _step(basis, left, scale, loss, newton=False)
+            step, misses = step * (_STRIDE if misses > 1 else 1), misses + 1
         if length == math.inf:
             break
         move += step
@@ -149,7 +152,10 @@ def resistant_moves(basis: Floats, residuals: Floats, scales: Scales) -> Floats:
         pulls = (weights * left).dot(basis.T)[..., None]
         return np.linalg.solve(bends.reshape(-1, width, width) + ridge, pulls)[..., 0]
 
-    moves = fitted(_subsets(count, width, size), residuals)
+    draws = np.random.default_rng(0).random((count, size))
+    draws[0] = 0  # the first subset is all the rows
+    chosen = draws <= np.partition(draws, width - 1)[:, width - 1 : width]
+    moves = fitted(chosen.astype(np.float64), residuals)
     left = residuals - moves @ basis
     sizes = scales.m_scale(left)
     for survivors in (count // 2, *_SURVIVORS):
@@ -162,11 +168,3 @@ def resistant_moves(basis: Floats, residuals: Floats, scales: Scales) -> Floats:
     apart = np.abs(left[order] - left[order[0]]).mean(axis=1) > 0.05 * sizes.min()
     rivals = order[apart & (sizes[order] < 1.1 * sizes.min())]
     return moves[[order[0], *rivals[:1]]]
-
-
-@functools.lru_cache(4)
-def _subsets(count: int, width: int, size: int) -> Floats:
-    """Rows of 1 and 0 that choose `width` of `size` at random, after one that chooses all."""
-    draws = np.random.default_rng(0).random((count, size))
-    draws[0] = 0
-    return (draws <= np.partition(draws, width - 1)[:, width - 1 : width]).astype(np.float64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,9 @@ from formulamodels.errors import DataError
 from formulamodels.estimation.problem import Problem
 from formulamodels.estimation.reweighting.whitening import Autoregression, Cholesky
 from formulamodels.formula.tree import Number
+
+_FIRST = 0.3  # the correlation of typical neighbours at which the search starts
+_LONG_GAP = 10  # units of time, past which nobody would ask whether a gap is odd or even
 
 
 def with_covariance(problem: Problem, argument: str, given: Any) -> Problem:
@@ -97,14 +101,15 @@ class Correlation:
         counts, within = np.append(len(steps) - len(rare), np.bincount(codes)), gaps[gaps < np.inf]
         if not len(within):
             raise DataError("No two rows are in one series, so there is no correlation to find.")
+        ranks = np.argsort(gaps)[: len(within)]
+        running = np.cumsum(counts[ranks])
+        typical = float(gaps[ranks[np.searchsorted(running, running[-1] / 2)]])  # the median
         # A negative phi has only whole powers, and only the odd ones show its sign.
-        unit = float(within.min())
-        signed = unit % 2 == 1 and not (within % 1).any()
-        if signed:
-            signed = not (within % unit).any() or unit < 10
-            unit = float(np.gcd.reduce(within.astype(np.int64)))
-        unit = unit if signed else float(np.median(steps[np.isfinite(steps)]))
-        return Autoregression(order, kinds, gaps / unit, counts, unit, signed)
+        unit = 0.0 if (within % 1).any() else float(np.gcd.reduce(within.astype(np.int64)))
+        if not (unit % 2 == 1 and typical < _LONG_GAP * unit):
+            return Autoregression(order, kinds, gaps / typical, counts, typical, False, _FIRST)
+        theta = math.atanh(_FIRST ** (unit / typical))
+        return Autoregression(order, kinds, gaps / unit, counts, unit, True, theta)
 
     def _steps(self, table: Table) -> tuple[Ints | None, Floats]:
         groups = None if self.by is None else _keys(table.source, self.by)

@@ -113,7 +113,7 @@ def _revise(plane: Plane, problem: Problem, solution: Solution) -> Revision:
         table = with_fitted(table, problem.model.mean(solution.coef, table))
     if variance is not None and free is None:
         variance, progress = variance.revised(problem, table)
-        problem, _ = _weighted(problem, scheme, variance, variance.log_sd(table))
+        problem, _ = _weighted(problem, variance, variance.log_sd(table))
     if free is not None or scheme.correlation is not None:
         is_direct &= isinstance(problem.model, LinearModel)
         problem, settled = _maximised(plane, problem, solution, table, free, is_direct)
@@ -133,31 +133,34 @@ def _maximised(
     scheme, curve, starts, roots = problem.reweighting, None, [np.empty(0)], None
     assert isinstance(scheme, Covariance)
     series = problem.whitening if isinstance(problem.whitening, Autoregression) else None
-    columns, has_pilot = plane.columns(problem, solution), False
+    columns = plane.columns(problem, solution)
+    has_pilot = scheme.is_new and len(table) > 4 * _PILOT_ROWS
     if variance is not None:
         curve, starts = variance.curve(table), [variance.theta]
-        if has_pilot := scheme.is_new and len(table) > 4 * _PILOT_ROWS:
+        if has_pilot:
             starts = [_pilot(variance, table, columns)]
         elif scheme.is_new:
             starts = variance.starts(curve, columns[-1])
     elif problem.weights is not None:
         columns = columns * np.sqrt(problem.weights.values)
+    if series is not None:
+        starts = [np.append(start, theta) for start in starts for theta in series.starts()]
     is_simple = isinstance(variance, LogLinear)
     criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd, is_simple)
-    starts = [np.append(start, series.theta) for start in starts] if series else starts
-    theta, settled = starts[0], False
-    if is_direct or not has_pilot:  # else the pilot is enough to move the fitted values
+    if has_pilot and series is None and not is_direct:
+        theta, settled = starts[0], False  # near enough to move the fitted values to their place
+    else:
         point, settled = criterion.best(starts, roughly=not is_direct)
         if point.value == math.inf and problem.weights is not None:
             raise collapse_error(problem)
         theta = point.theta
     if series is not None:
-        problem = replace(problem, whitening=(series := series.at(theta[-1])))
+        series = replace(series, theta=theta[-1], is_new=False)
+        problem = replace(problem, whitening=series)
     if variance is not None and curve is not None:
         variance = replace(variance, theta=theta[: variance.count])
-        problem, roots = _weighted(problem, scheme, variance, curve(variance.theta)[0])
-    # The products of a series lose their digits as phi nears -1.
-    if isinstance(problem.model, LinearModel) and (series is None or series.phi > -0.99):
+        problem, roots = _weighted(problem, variance, curve(variance.theta)[0])
+    if isinstance(problem.model, LinearModel):
         plane.product = criterion.product(roots, series)
     return problem, settled
 
@@ -170,11 +173,10 @@ def _pilot(variance: Parametric, table: Table, columns: Floats) -> Floats:
     return criterion.best(variance.starts(curve, columns[-1]), roughly=True)[0].theta
 
 
-def _weighted(
-    problem: Problem, scheme: Covariance, variance: VarianceModel, log_sd: Floats
-) -> tuple[Problem, Floats]:
+def _weighted(problem: Problem, variance: VarianceModel, log_sd: Floats) -> tuple[Problem, Floats]:
     """The problem with the weights of a new estimate, and their roots, made in `log_sd`."""
-    lowest, highest = log_sd.min(), log_sd.max()
+    scheme, lowest, highest = problem.reweighting, log_sd.min(), log_sd.max()
+    assert isinstance(scheme, Covariance)
     shift = 0.0 if max(-lowest, highest) < _LARGEST_LOG else (lowest + highest) / 2
     roots = np.exp(np.subtract(shift, log_sd, out=log_sd), out=log_sd)
     scheme = replace(scheme, variance=variance, shift=shift, is_new=False)

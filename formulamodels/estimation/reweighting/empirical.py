@@ -22,6 +22,7 @@ from formulamodels.estimation.reweighting.loop import Progress, tolerance
 from formulamodels.estimation.reweighting.plane import directions, tangent
 from formulamodels.estimation.reweighting.variance import FITTED, VarianceModel, fitted_header
 from formulamodels.formula.tree import Name
+from formulamodels.solvers.triangle import cross_product
 
 FEW_REPLICATES = 5
 _STEPS = 4  # of the Gamma regression, before the residuals are renewed
@@ -111,11 +112,13 @@ class Regression(VarianceModel):
         sizes = np.abs(problem.response - evaluate(Name(FITTED), table)) if sizes is None else sizes
         assert model is not None
         theta, sds = self.theta, model.mean(self.theta, table)
-        if not sds.min() > 0:
-            theta = Problem(model, table, None, np.full(len(sizes), sizes.mean())).solve().coef
-            sds = np.exp(replace(self, theta=theta).log_sd(table))
-        regression = Problem(model, table, None, sizes, Weights(sds**-2))
-        solved = regression.solve()
+        if sds.min() > 0:
+            regression = Problem(model, table, None, sizes, Weights(1 / sds**2))
+            solved = regression.solve()
+        else:  # start from SDs that are as near alike as the formula allows
+            regression = Problem(model, table, None, np.full(len(sizes), sizes.mean()))
+            solved = regression.solve()
+            theta, sds = solved.coef, self._sds(solved.coef, table)
         move, progress = _gamma_steps(tangent(regression, solved)[:-1], sizes, sds)
         # An aliased coefficient stays NaN.
         theta = np.nan_to_num(theta) + directions(solved) @ move + 0 * solved.coef
@@ -123,14 +126,17 @@ class Regression(VarianceModel):
 
     def log_sd(self, table: Table) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
+        return np.log(self._sds(self.theta, table))
+
+    def _sds(self, theta: Floats, table: Table) -> Floats:
         assert self.model is not None
-        sds = self.model.mean(self.theta, table)
+        sds = self.model.mean(theta, table)
         if not (sds > 0).all():
             raise DataError(
                 f"The SD from `{self.text}` is zero, negative or undefined in "
                 f"{table.rows_where(~(sds > 0))}. fm.var_exp() gives one that is always positive."
             )
-        return np.log(sds)
+        return sds
 
 
 def _gamma_steps(basis: Floats, sizes: Floats, sds: Floats) -> tuple[Floats, Progress]:
@@ -138,7 +144,8 @@ def _gamma_steps(basis: Floats, sizes: Floats, sds: Floats) -> tuple[Floats, Pro
     move = np.zeros(len(basis))
     for count in range(_STEPS):
         slopes, ratios = basis / sds, sizes / sds
-        step = np.linalg.lstsq(slopes @ slopes.T, slopes @ (ratios - 1), rcond=None)[0]
+        information = cross_product([slopes.T], len(slopes))
+        step = np.linalg.lstsq(information, slopes @ (ratios - 1), rcond=None)[0]
         change = step @ slopes
         while change @ change >= tolerance(len(sds)) ** 2:
             if change.min() > -0.9 and np.log1p(change).sum() < ratios @ (change / (1 + change)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,13 +22,13 @@ _NUDGE = 1e-4  # of the correlation's parameter, for central differences
 _LONGEST_STEP = 3.0  # in the range of the log SDs
 _FURTHEST = 6.0  # the same, before the columns must be made orthonormal again
 _ROUGH = 0.02  # standard errors
-_HEAT = 0.05  # how near each of several starts comes to its end before the lowest is chosen
 _FLAT = 1e-8  # in the log-likelihood
+_RIDGE, _RIDGE_STEPS = 1e-3, 15  # so little gain in so many steps shows a ridge with no end
 _MAX_STEPS = 200
 
 
 class Point(NamedTuple):
-    """The criterion at `theta`, with the Gauss-Newton `hessian` and the `slopes` of the log SDs."""
+    """The criterion at `theta`, with a positive `hessian` and the `slopes` of the log SDs."""
 
     theta: Floats
     value: float
@@ -54,6 +54,11 @@ class Criterion:
     known_sd: bool = False
     is_log_linear: bool = False
 
+    @property
+    def is_regular(self) -> bool:
+        """Whether all the rows bear on one parameter, so that steps are known to land well."""
+        return self.is_log_linear and self.series is None
+
     def product(self, roots: Floats | None, series: Autoregression | None) -> Floats:
         """The cross-product of the columns, with these roots of weights and this correlation."""
         if series is None:
@@ -75,32 +80,48 @@ class Criterion:
             roots = np.exp(np.subtract(log_sd.sum() / len(log_sd), log_sd, out=log_sd), out=log_sd)
         if self.series is None:
             assert roots is not None
-            value, gradient, hessian = self._independent(roots, slopes)
+            derivatives = self._regular if self.is_regular else self._independent
+            value, gradient, hessian = derivatives(roots, slopes)
         else:
             value, gradient, hessian = self._correlated(self.series, theta[-1], roots, slopes)
         value = value if math.isfinite(value + sum(gradient.tolist())) else math.inf
         return Point(theta, value, gradient, hessian, slopes)
 
+    def _regular(self, roots: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
+        """One cross-product, of the columns beside their derivatives, gives the exact Hessian."""
+        (width, size), third = self.columns.shape, 0.0
+        product = np.zeros((2 * width, 2 * width))
+        for rows, centred in _centred(slopes, 4 * width):
+            block = np.empty((2 * width, centred.size))
+            np.multiply(self.columns[:, rows], roots[rows], out=block[:width])
+            np.multiply(block[:width], centred, out=block[width:])
+            product += block.dot(block.T)
+            third += (block[-1] * block[-1]).dot(centred[0])
+        value, root = self._profiled(product[:width, :width])
+        first = root.T.dot(product[:width, width:]).dot(root)
+        counted = root[:, self._counted]
+        second = np.vdot(product[width:, width:].dot(counted), counted)
+        pull, cross, own = first.diagonal()[self._counted].sum(), first[-1, :-1], first[:-1, :-1]
+        lost = (
+            first[-1, -1] ** 2 / size + 2 * cross.dot(cross) + self.restricted * np.vdot(own, own)
+        )
+        bend = 2 * max(second - lost, second / 4)
+        # Halley's step takes the curvature halfway along, from the third derivative.
+        third *= size / product[width - 1, width - 1]
+        change = 2 * pull * (3 * pull * second / size - third) / bend**2
+        bend *= 1 + min(max(change, -0.3), 0.3) if math.isfinite(change) else 1
+        return value, np.array([-pull]), np.array([[bend]])
+
     def _independent(self, roots: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
         value, root = self._profiled(weighted_product(self.columns, roots))
-        size, third = len(roots), 0.0
         first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
-        means = slopes.sum(axis=1, keepdims=True) / size
-        for rows in row_slices(size, len(root) + len(slopes)):
-            parts, centred = root.T @ self.columns[:, rows], slopes[:, rows] - means
+        for rows, centred in _centred(slopes, len(root)):
+            parts = root[:, self._counted].T @ self.columns[:, rows]
             # A row's squared standardised residual, and under REML its leverage too.
-            shares = np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2
-            tilted = centred * shares
-            first += centred.dot(shares)
-            second += tilted.dot(centred.T)
-            third += (tilted[0] * centred[0]).dot(centred[0])
-        hessian = 2 * second - first * first[:, None] * (2 / size)
-        if self.is_log_linear:
-            # Halley's step, which takes the curvature halfway along, from the third derivative.
-            pull, bend = first[0], hessian[0, 0]
-            change = 2 * pull * (3 * pull * second[0, 0] / size - third) / bend**2
-            hessian *= 1 + min(max(change, -0.3), 0.3) if math.isfinite(change) else 1
-        return value, -first, hessian
+            shares = centred * (np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2)
+            first += shares.sum(axis=1)
+            second += shares.dot(centred.T)
+        return value, -first, 2 * second - first * first[:, None] * (2 / len(roots))
 
     def _correlated(
         self, series: Autoregression, theta: float, roots: Floats | None, slopes: Floats
@@ -115,9 +136,9 @@ class Criterion:
         gradient[-1] = (above - below) / (2 * _NUDGE)
         hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
         if len(slopes):
-            centred = slopes - slopes.mean(axis=1, keepdims=True)
-            gradient[:-1] = -centred @ nearby[1].shares(root.T @ columns)
-            hessian[:-1, :-1] = nearby[1].information(centred)
+            slopes = slopes - slopes.mean(axis=1, keepdims=True)
+            gradient[:-1] = -slopes @ nearby[1].shares(root[:, self._counted].T @ columns)
+            hessian[:-1, :-1] = nearby[1].information(slopes)
         return value, gradient, hessian
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
@@ -130,34 +151,38 @@ class Criterion:
         value = triangle[-1, -1] ** 2 / 2 if self.known_sd else count * logs[-1]
         value += log_determinant / 2 + self.restricted * logs[:-1].sum()
         inverse[:, -1] *= math.sqrt(count)
-        return float(value), inverse if self.restricted else inverse[:, -1:]
+        return float(value), inverse
+
+    @property
+    def _counted(self) -> slice:
+        """The columns of that root that count: under ML, only that of the residuals."""
+        return slice(0 if self.restricted else -1, None)
 
     def best(self, starts: list[Floats], roughly: bool) -> tuple[Point, bool]:
         """The lowest point that is reached from any of the starts, and whether it has settled."""
-        point = self.at(starts[0])
-        if len(starts) > 1:
-            firsts = [point, *map(self.at, starts[1:])]
-            point = min((self._minimise(p, False, True)[0] for p in firsts), key=lambda p: p.value)
-        return self._minimise(point, roughly, False)
+        points = [self.at(start) for start in starts]
+        if len(points) > 1:
+            points = [self._minimise(point, is_heat=True)[0] for point in points]
+        return self._minimise(min(points, key=lambda point: point.value), roughly)
 
-    def _minimise(self, point: Point, roughly: bool, is_heat: bool) -> tuple[Point, bool]:
+    def _minimise(
+        self, point: Point, roughly: bool = False, is_heat: bool = False
+    ) -> tuple[Point, bool]:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
-        If the columns are about to change anyway, it may be enough to get there `roughly`.
+        If the columns are about to change anyway, it may be enough to get there `roughly`. A heat
+        goes only as far as it takes to tell starts apart.
         """
-        theta, hessian, size, travelled = point.theta, point.hessian, self.columns.shape[1], 0.0
-        enough = tolerance(size)
+        first, hessian, values, size = point, point.hessian, [point.value], self.columns.shape[1]
+        enough, is_regular = tolerance(size), self.is_regular
         for _ in range(_MAX_STEPS * (point.value < math.inf)):
             step = self._step(hessian, point.gradient)
-            left = distance = math.sqrt(abs(np.dot(step, point.gradient)))  # in standard errors
-            if is_heat and distance < _HEAT:
-                break
-            if is_regular := self.is_log_linear and self.series is None:
-                # All rows bear on one parameter, so the error that the step leaves is known.
-                left *= 4 * (distance**2 + len(self.columns)) / size
+            left = distance = math.sqrt(abs(step.dot(point.gradient)))  # in standard errors
+            if is_regular:  # all rows bear on one parameter, so the error that is left is known
+                left *= 4 * distance * (distance + 1) / size
             if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
-            if not math.isfinite(distance):
+            if not _ROUGH * is_heat <= distance < math.inf:
                 break
             reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
             share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
@@ -166,15 +191,18 @@ class Criterion:
                 share /= 3
                 if not share * distance >= enough / 10:
                     return point, True
-            if point.value - new.value < _FLAT and np.abs(step).max() > 0.01:
-                return new, True  # a parameter is running to a limit, which is as good as reached
-            is_far = distance > math.sqrt(20 / size) or (share == 1 and np.abs(step).max() > 1)
-            if is_far or self.curve is None or (is_regular and size > 100 * len(self.columns)):
+            values.append(new.value)
+            longest = max(map(abs, step.tolist()))
+            is_ridge = len(values) > _RIDGE_STEPS and values[-_RIDGE_STEPS] - new.value < _RIDGE
+            if is_ridge or (point.value - new.value < _FLAT and longest > 0.01):
+                return new, True  # parameters are running to a limit, which is as good as reached
+            is_far = distance > math.sqrt(20 / size) or (share == 1 and longest > 1)
+            if is_far or self.curve is None or is_regular:
                 hessian = new.hessian
             else:
                 hessian = _updated(hessian, share * step, new.gradient - point.gradient)
-            point, travelled = new, travelled + share * reach
-            if travelled > _FURTHEST and _spread(point, point.theta - theta) > _FURTHEST:
+            point = new
+            if len(values) > 2 and _spread(point, point.theta - first.theta) > _FURTHEST:
                 break
         else:
             if not is_heat and point.value < math.inf:
@@ -186,12 +214,18 @@ class Criterion:
 
         The constant of `var_const_power` would otherwise leap, and hold back the power.
         """
-        if self.is_log_linear and hessian.size == 1 and hessian[0, 0] > 0:
+        if self.is_regular and hessian[0, 0] > 0:
             return -gradient / float(hessian[0, 0])
         diagonal = np.abs(hessian.diagonal())
         damping = 1e-8 * diagonal + (diagonal == 0)
         damping += 0 if self.is_log_linear else np.abs(gradient) / _LONGEST_STEP
         return np.asarray(lapack.dgesv(hessian + np.diag(damping), -gradient)[2])
+
+
+def _centred(slopes: Floats, width: int) -> Iterator[tuple[slice, Floats]]:
+    """The slopes less their means, in blocks that leave room for `width` more columns."""
+    means = slopes.sum(axis=1, keepdims=True) / (size := slopes.shape[1])
+    return ((rows, slopes[:, rows] - means) for rows in row_slices(size, width + len(slopes)))
 
 
 def _spread(point: Point, step: Floats) -> float:

@@ -79,20 +79,24 @@ class Plane:
     def solve(self, problem: Problem, start: Floats) -> Solution:
         """Solve from `product`, or else from the rows, which calls for a new tangent."""
         origin, product, self.product = self.origin, self.product, None
-        if (
-            product is not None
-            and isinstance(origin, LinearSolution)
-            and origin.rank == len(origin.coef)
-        ):
+        if product is not None and isinstance(origin, LinearSolution) and _is_precise(origin):
             triangle, failed = lapack.dpotrf(product)
             share = 0 if failed else lapack.dpocon(triangle / np.sqrt(product.diagonal()), 1.0)[0]
-            condition = np.dot(origin.sizes, np.abs(origin.root)).max(initial=0)
-            if share * ILL_CONDITIONED > 1 and condition < ILL_CONDITIONED:
-                frame = origin.triangle.copy()
+            if share * ILL_CONDITIONED > 1:
+                # The centred [X y] is the tangent times `frame`, wherever `coef` was moved to.
+                frame, centred = origin.triangle.copy(), origin.coef.copy()
+                centred[0] += origin.centres[:-1].dot(centred) - origin.centres[-1]
+                frame[:, -1] = frame[:, :-1].dot(centred)
                 frame[-1, -1] = self._unit
-                return solve_triangle(design_of(problem), np.dot(triangle, frame), origin.centres)
+                return solve_triangle(design_of(problem), triangle.dot(frame), origin.centres)
         self.origin = None
         return problem.solve(start)
+
+
+def _is_precise(origin: LinearSolution) -> bool:
+    """Whether the tangent has every column, and nearly all the digits, of the design."""
+    is_full = 0 < origin.rank == len(origin.coef)
+    return is_full and bool(origin.sizes.dot(np.abs(origin.root)).max() < ILL_CONDITIONED)
 
 
 def check_cells(rows: int, parameters: int) -> None:

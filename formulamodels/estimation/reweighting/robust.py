@@ -20,7 +20,7 @@ from formulamodels.estimation.reweighting.loop import Progress, Revision, reweig
 from formulamodels.estimation.reweighting.plane import directions, tangent
 from formulamodels.solvers import robust
 
-_SEARCH_ROWS, _MANY_ROWS = 400, 5000
+_SEARCH_ROWS, _MANY_ROWS, _MANY_COLUMNS = 400, 5000, 100
 _ROUNDS = 80  # each solves on the tangent plane, so a fit that takes more is running off
 _STRICT = functools.partial(robust.bisquare, reach=robust.BREAKDOWN)
 
@@ -50,8 +50,8 @@ class Robust:
         rows = _Rows(problem, anchors[0].rank)
         if self.loss == "bisquare" and anchors[0].rank:
             anchors = tuple(start for anchor in anchors for start in rows.starts_near(anchor))
-        if problem.nobs > _MANY_ROWS and len(anchors) > 1:
-            # So many rows tell the starts apart without following each to its end.
+        if len(anchors) > 1 and (problem.nobs > _MANY_ROWS or anchors[0].rank > _MANY_COLUMNS):
+            # It would take too long to follow each start to its end.
             scales = [rows.scales.mad(rows.residuals(a)[rows.counted]) for a in anchors]
             anchors = (anchors[np.argmax(scales <= 1.01 * np.nanmin(scales))],)
         return self._from(rows, anchors)
@@ -133,10 +133,8 @@ class _Rows:
             if solution is not start:
                 basis, residuals = self.plane(solution)
                 found = robust.m_estimate(basis, residuals, loss, measure, last, enough)
-            u, weights = (
-                (residuals - found.move @ basis) / found.scale,
-                np.zeros(len(problem.table)),
-            )
+            u = (residuals - found.move @ basis) / found.scale
+            weights = np.zeros(len(problem.table))
             # A trace of weight keeps a coefficient defined when all of its rows are rejected.
             weights[self.counted] = np.maximum(loss(u)[0], 1e-12 / (1 + u * u))
             allowed = enough * last / math.sqrt(len(u)) + 10 * self.scales.floor

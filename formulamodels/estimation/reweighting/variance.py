@@ -102,6 +102,8 @@ class OfCovariate(Parametric):
 
     def columns(self, source: Source) -> list[str]:
         """The columns that it reads, among which `.fitted` may be."""
+        if self.text == FITTED or self.text in source.positions:
+            return [self.text]
         source = fitted_header(source)
         return columns_of(row_expression(self.text, source), source)
 
@@ -131,11 +133,13 @@ class LogLinear(OfCovariate):
         return finite(self.node, table)
 
     def starts(self, curve: Curve, residuals: Floats) -> list[Floats]:
-        """The slope of the log residuals (Harvey, 1976), within a standard error or two."""
-        values, squares = curve(self.theta)[1][0], residuals**2
+        """The slope of the log residuals (Harvey, 1976), and a step on their likelihood alone."""
+        values, squares = curve(self.theta)[1][0], residuals * residuals
         values = values - values.sum() / len(values)
         logs = np.log(squares + 1e-6 * squares.sum() / len(squares))
-        slope = values @ logs / (2 * values @ values)
+        slope = values.dot(logs) / (2 * values.dot(values))
+        pulls = np.exp(-2 * slope * values) * squares * values
+        slope += pulls.sum() / (2 * pulls.dot(values))
         return [np.array([slope]) if abs(slope) * np.abs(values).max() < 4 else self.theta]
 
     def curve(self, table: Table) -> Curve:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.estimation.problem import BlockMaker, row_slices
+from formulamodels.estimation.problem import BlockMaker, block_height, row_slices
 from formulamodels.solvers.triangle import cross_product
 
 _MARGIN = 1e-7  # a correlation of 1 would leave nothing to divide by
@@ -49,39 +49,51 @@ class Autoregression:
     counts: Ints
     unit: float
     signed: bool
-    theta: float = 0.3
+    theta: float
+    is_new: bool = True
 
     def at(self, theta: float) -> Autoregression:
         """The same rows with another correlation."""
         return replace(self, theta=theta)
 
-    def _across(self, gaps: Floats) -> Floats:
-        """The correlation of errors that are so many units apart."""
+    def starts(self) -> list[float]:
+        """Where to look for an estimate. With uneven gaps, each sign can have a peak."""
+        has_two = self.is_new and self.signed and np.count_nonzero(self.gaps < np.inf) > 1
+        return [self.theta, -self.theta] if has_two else [self.theta]
+
+    @property
+    def _decay(self) -> float:
+        """Minus the logarithm of the size of the correlation one unit apart."""
         if self.signed:
-            return np.power((1 - _MARGIN) * math.tanh(self.theta), gaps)
-        return np.asarray(np.exp(-(np.exp(-self.theta) + _MARGIN) * gaps))
+            return float(_MARGIN - np.log1p(-2 / (1 + np.exp(2 * abs(self.theta)))))
+        return float(_MARGIN + np.exp(-self.theta))
 
     @property
     def phi(self) -> float:
         """The correlation of errors that are 1 apart in time."""
-        if not self.signed:
-            return float(self._across(np.array(1 / self.unit)))
-        link = float(self._across(np.array(1.0)))
-        return math.copysign(abs(link) ** (1 / self.unit), link)
+        return math.copysign(math.exp(-self._decay / self.unit), self.theta if self.signed else 1)
+
+    @property
+    def is_at_limit(self) -> bool:
+        """Whether the correlation has run off to 1 or -1, as far as these rows can tell."""
+        span = self.counts.dot(np.where(self.gaps < np.inf, self.gaps, 0))
+        return bool(self._decay < max(0.01 / span, 100 * _MARGIN))
 
     @functools.cached_property
-    def _links(self) -> Floats:
-        return self._across(self.gaps)
+    def _links(self) -> tuple[Floats, Floats]:
+        """The correlation across each kind of gap, and 1 less its square with all its digits."""
+        drops = np.expm1(-self._decay * self.gaps)
+        signs = np.where(self.gaps % 2 == 1, -1, 1) if self.signed and self.theta < 0 else 1
+        return signs * (1 + drops), -drops * (2 + drops)
 
     @property
     def log_determinant(self) -> float:
         """The logarithm of the determinant of the correlation matrix."""
-        return float(self.counts @ np.log1p(-(self._links**2)))
+        return float(self.counts.dot(np.log(self._links[1])))
 
     def blocks(self, make: BlockMaker, height: int) -> Iterator[Floats]:
         """Yield what is new in each row, given the one before it."""
-        links = self._links
-        scales = 1 / np.sqrt(1 - links**2)
+        links, scales = self._links[0], 1 / np.sqrt(self._links[1])
         for first in range(0, max(len(self.kinds), 1), height):
             rows = slice(first, min(first + height, len(self.kinds)) + 1)
             block = make(rows if self.order is None else self.order[rows])
@@ -99,10 +111,10 @@ class Autoregression:
 
     def shares(self, columns: Floats) -> Floats:
         """Each row's part in the squared length of the whitened `columns`: z times R⁻¹z."""
-        columns, links = self._ordered(columns), self._by_row(self._links)
+        columns, (links, rests) = self._ordered(columns), map(self._by_row, self._links)
         squares = np.einsum("ij,ij->j", columns, columns)
         lagged = np.einsum("ij,ij->j", columns[:, 1:], columns[:, :-1])
-        shares, factors = squares.copy(), links / (1 - links**2)
+        shares, factors = squares.copy(), links / rests
         shares[1:] += factors * (links * squares[1:] - lagged)
         shares[:-1] += factors * (links * squares[:-1] - lagged)
         if self.order is not None:
@@ -111,7 +123,7 @@ class Autoregression:
 
     def information(self, slopes: Floats) -> Floats:
         """Fisher's information on the parameters by which the log SDs have these `slopes`."""
-        jumps, odds = np.diff(self._ordered(slopes)), self._links**2 / (1 - self._links**2)
+        jumps, odds = np.diff(self._ordered(slopes)), 1 / self._links[1] - 1
         return 2 * slopes @ slopes.T + (jumps * self._by_row(odds)) @ jumps.T
 
     def products(self, columns: Floats) -> Callable[[Autoregression], Floats]:
@@ -120,33 +132,43 @@ class Autoregression:
         With few kinds of gap, one pass over the rows serves for every correlation.
         """
         width = len(columns)
+
+        def by_rows(other: Autoregression) -> Floats:
+            blocks = other.blocks(lambda rows: columns[:, rows].copy().T, block_height(4 * width))
+            return cross_product(blocks, width)
+
         if len(self.gaps) > _FEW_GAPS:
-            return lambda other: cross_product(
-                other.blocks(lambda rows: columns[:, rows].copy().T, 1 << 14), width
-            )
-        columns, usual = self._ordered(columns), self.counts.argmax()
-        # For each kind of gap, the products of the later rows, the earlier rows and their
-        # differences, which keep their digits when the correlation is near 1.
+            return by_rows
+        first, sums = self._sums(self._ordered(columns))
+
+        def by_sums(other: Autoregression) -> Floats:
+            links, rests = other._links
+            if links.min() < -0.99:  # the sums would cancel
+                return by_rows(other)
+            shares = np.concatenate([own := 1 / (1 + links), own - 1, links / rests])
+            total: Floats = first + shares.dot(sums).reshape(width, width)
+            return total
+
+        return by_sums
+
+    def _sums(self, columns: Floats) -> tuple[Floats, Floats]:
+        """The first row's product, and for each kind of gap three more.
+
+        They are of the rows after it, those before it, and their differences, which keep their
+        digits when the correlation is near 1.
+        """
+        (width, size), usual = columns.shape, self.counts.argmax()
         later, earlier, changes = sums = np.zeros((3, len(self.gaps), width, width))
-        for rows in row_slices(len(self.kinds), width):
-            pairs = [columns[:, 1:][:, rows], columns[:, rows]]
-            pairs.append(pairs[0] - pairs[1])
+        for rows in row_slices(size - 1, width):
+            after, before = columns[:, 1:][:, rows], columns[:, rows]
+            parts = after, before, after - before
             for kind in {*range(len(self.gaps))} - {usual}:
                 chosen = np.flatnonzero(self.kinds[rows] == kind)
-                sums[:, kind] += [cross_product([part[:, chosen].T], width) for part in pairs]
-                pairs[2][:, chosen] = 0
-            changes[usual] += cross_product([pairs[2].T], width)
-        first, last = (np.outer(columns[:, end], columns[:, end]) for end in (0, -1))
-        whole = cross_product(
-            (columns[:, rows].T for rows in row_slices(columns.shape[1], width)), width
-        )
+                sums[:, kind] += [cross_product([part[:, chosen].T], width) for part in parts]
+                parts[2][:, chosen] = 0
+            changes[usual] += cross_product([parts[2].T], width)
+        whole = cross_product((columns[:, rows].T for rows in row_slices(size, width)), width)
+        first, last = (columns[:, end] * columns[:, end, None] for end in (0, -1))
         later[usual] = whole - first - later.sum(axis=0)
         earlier[usual] = whole - last - earlier.sum(axis=0)
-
-        def product(other: Autoregression) -> Floats:
-            links = other._links
-            shares = np.array([np.ones(len(links)), -links, links / (1 - links)]) / (1 + links)
-            total: Floats = shares.ravel().dot(sums.reshape(-1, width**2))
-            return first + total.reshape(width, width)
-
-        return product
+        return first, sums.reshape(-1, width**2)
