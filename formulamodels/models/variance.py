@@ -118,7 +118,7 @@ def cor_ar1(time: str | None = None, by: str | None = None) -> Correlation:
     ----------
     time
         A column or an expression. By default the row's place in its group, so that rows that are
-        left out leave gaps. Unless the times are whole numbers apart, phi cannot be negative.
+        left out leave gaps. Only if times are a few whole numbers apart can phi be negative.
     by
         A column whose levels are series that are independent of each other.
 

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulamodels as fm
+from formulamodels.solvers import robust
 from tests.support import line, reference
 
 R = reference("variance")["rlm"]
@@ -139,3 +140,22 @@ def test_a_level_that_is_fixed_is_not_estimated():
         "I(len - 9*(supp == 'OJ')) ~ 0 + as.numeric(supp == 'VC') + dose", data, **options
     )
     assert_allclose(fit.tidy().iloc[:, 1:3], linear.tidy().iloc[:, 1:3], rtol=1e-5)
+
+
+def test_a_fit_that_runs_off_is_given_up_soon(monkeypatch):
+    calls, estimate = [], robust.m_estimate
+    monkeypatch.setattr(robust, "m_estimate", lambda *given: calls.append(1) or estimate(*given))
+    random = np.random.default_rng(109)
+    x = random.normal(size=5) * 10.0 ** random.integers(-3, 6, 5)
+    y = random.choice([0, 1, -1, 1e6, 1e-6, 2.5, 1e12, -3e3, 7], 5)
+    with pytest.raises(fm.FitError):
+        fm.nls("y ~ a + b*exp(c*x)", {"x": x, "y": y}, loss="bisquare")
+    assert len(calls) < 400
+
+
+def test_no_level_of_many_sits_on_its_outliers():
+    random = np.random.default_rng(0)
+    x, levels = random.normal(size=1200), np.arange(1200) % 110
+    y = x + levels + 0.1 * random.normal(size=1200) + 20 * (random.random(1200) < 0.05)
+    fit = fm.lm("y ~ 0 + factor(g) + x", {"x": x, "g": levels, "y": y}, loss="bisquare")
+    assert_allclose(fit.coef, [*range(110), 1], atol=0.2)

@@ -53,6 +53,13 @@ def test_the_profile_is_the_likelihood_of_the_response(formula):
     assert table["df"].diff().iloc[1] == -1
 
 
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+def test_boxcox_with_no_constant_does_not_depend_on_units(unit):
+    cars = fm.datasets.load("cars")
+    found = fm.boxcox("dist ~ 0 + speed", cars.assign(dist=cars["dist"] * unit))
+    assert round(found.lam, 3) == 0.609  # MASS::boxcox
+
+
 def test_boxcox_by_r_squared():
     cars = fm.datasets.load("cars")
     found = fm.boxcox("dist ~ speed", cars, "r2")
@@ -76,6 +83,7 @@ def test_boxcox_of_one_variable():
         ("y ~ factor(x)", {}, "exactly"),
         ("y ~ 1", {"criterion": "r2"}, "no predictor"),
         ("y ~ offset(x)", {}, "offset"),
+        ("y ~ x", {"sd": "x"}, "no argument of `boxcox`"),
         ("y ~ x", {"criterion": "aic"}, "'likelihood'"),
     ],
 )

@@ -358,3 +358,61 @@ def test_a_covariate_near_overflow_gives_the_same_fit():
     data = growth()
     fits = [fm.lm("y ~ x", data, weights=fm.var_exp(v)) for v in ("x", "x*1e150", "x*1e-150")]
     assert_allclose([fit.loglik for fit in fits], fits[0].loglik)
+
+
+def dense_loglik(data, phi):
+    cov = ar1_matrix(phi, data["t"].to_numpy())
+    return fm.gls("y ~ t", data, cov=cov).loglik
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("gaps", [[1, 2, 2, 2, 4], [2, 3]], ids=str)
+def test_a_negative_phi_is_found_across_even_gaps(gaps, seed):
+    random = np.random.default_rng(seed)
+    times = random.choice(gaps, 80).cumsum()
+    errors = np.linalg.cholesky(ar1_matrix(-0.8, times)) @ random.normal(size=80)
+    data = pd.DataFrame({"t": times, "y": 0.1 * times + errors})
+    fit = fm.gls("y ~ t", data, correlation=fm.cor_ar1("t"))
+    assert_allclose(fit.loglik, dense_loglik(data, fit.correlation.coef["phi"]))
+    assert fit.loglik >= max(dense_loglik(data, phi) for phi in np.linspace(-0.95, 0.95, 20))
+
+
+@pytest.mark.parametrize("time", [None, "t/2", "t*86400"])
+def test_a_random_walk_gives_the_fit_of_its_differences(time):
+    steps = 0.3 + np.random.default_rng(11).normal(size=30)
+    data = {"t": np.arange(30.0), "y": steps.cumsum()}
+    fit = fm.gls("y ~ t", data, correlation=fm.cor_ar1(time))
+    assert_allclose(fit.coef["t"], steps[1:].mean(), rtol=1e-5)
+    # The likelihood is flat so near the limit, and the search stops about 2e-5 short of it.
+    assert_allclose(fit.stderr["t"], stats.sem(steps[1:]), rtol=1e-3)
+    assert "phi is at its limit" in fit.summary()
+
+
+def test_a_series_that_alternates():
+    t = np.arange(30.0)
+    y = 2 * t + (-1) ** t + 1e-5 * np.random.default_rng(1).normal(size=30)
+    fit = fm.gls("y ~ t", {"t": t, "y": y}, correlation=fm.cor_ar1())
+    assert_allclose([fit.coef["t"], fit.correlation.coef["phi"]], [2, -1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [0, 7, 17, 40])
+@pytest.mark.parametrize("v", ["x", None])
+def test_a_constant_variance_leaves_const_and_power_open(v, seed):
+    x = np.tile(np.arange(1.0, 11), 4)
+    data = {"x": x, "y": 10 * x / (3 + x) + 0.3 * np.random.default_rng(seed).normal(size=40)}
+    fit = fm.lm("y ~ x + I(x^2)", data, weights=fm.var_const_power(v))
+    assert fit.loglik >= fm.gls("y ~ x + I(x^2)", data).loglik
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("weights", [fm.var_model("~ x"), fm.var_power()], ids=str)
+def test_the_coefficients_are_those_of_the_estimated_covariance(weights, seed):
+    random = np.random.default_rng(seed)
+    x = random.uniform(0.3, 10, 30)
+    data = {"x": x, "y": 2 + 3 * x + 0.3 * x * random.normal(size=30)}
+    fit = fm.gls("y ~ x", data, weights=weights, correlation=fm.cor_ar1())
+    sds = fit.weights.to_numpy() ** -0.5
+    cov = np.outer(sds, sds) * ar1_matrix(fit.correlation.coef["phi"], np.arange(30))
+    known = fm.gls("y ~ x", data, cov=cov)
+    assert_allclose(fit.tidy().iloc[:, 1:3], known.tidy().iloc[:, 1:3], rtol=1e-10)
+    assert_allclose(fm.anova(fit), fm.anova(known), rtol=1e-9)

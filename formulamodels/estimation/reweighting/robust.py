@@ -9,8 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulamodels.arrays import Floats
+from formulamodels.data.factor import Factor
 from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.errors import DataError, Error
@@ -125,7 +127,7 @@ class _Rows:
         found = robust.m_estimate(basis, residuals, loss, measure, None, enough)
         is_exact = found.settled and found.move @ found.move < (1e6 * found.scale) ** 2
         if is_exact and isinstance(self.problem.model, LinearModel):
-            return found.scale, replace(start, coef=start.coef + directions(start) @ found.move)
+            return found.scale, _moved(start, found.move)
 
         def revise(problem: Problem, solution: Solution) -> Revision:
             nonlocal basis, residuals, found
@@ -152,4 +154,24 @@ class _Rows:
             rows = rows if isinstance(self.counted, slice) else self.counted[rows]
             few = _Rows(self.problem.take(rows), anchor.rank)
         moves = robust.resistant_moves(*few.plane(anchor), self.scales)
-        return [replace(anchor, coef=anchor.coef + directions(anchor) @ move) for move in moves]
+        return [self._freed(_moved(anchor, move)) for move in moves]
+
+    def _freed(self, start: Solution) -> Solution:
+        """Move levels that sit on outliers to their medians: with many, no subset is clean."""
+        for name in self.problem.model.variables:
+            column = self.problem.table.columns[name]
+            keys = (column.codes if isinstance(column, Factor) else column)[self.counted]
+            if len(set(keys[: 3 * start.rank].tolist())) > start.rank:
+                continue  # too many values for each to have a coefficient
+            basis, residuals = self.plane(start)
+            roots = 1.0 if self.problem.weights is None else self.roots[self.counted]
+            medians = pd.Series(residuals / roots).groupby(keys).transform("median").to_numpy()
+            scale, shifts = self.scales.mad(residuals), medians * roots
+            move = basis @ (shifts * (np.abs(shifts) > robust.BISQUARE * scale))
+            old, new = self.scales.m_scale(np.array([residuals, residuals - move @ basis]), scale)
+            start = _moved(start, move) if new < old else start
+        return start
+
+
+def _moved(solution: Solution, move: Floats) -> Solution:
+    return replace(solution, coef=solution.coef + directions(solution) @ move)

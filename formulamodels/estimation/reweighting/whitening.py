@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.estimation.problem import BlockMaker, block_height, row_slices
 from formulamodels.solvers.triangle import cross_product
 
@@ -74,6 +74,7 @@ class Autoregression:
         return math.copysign(math.exp(-self._decay / self.unit), self.theta if self.signed else 1)
 
     @property
+    @quiet
     def is_at_limit(self) -> bool:
         """Whether the correlation has run off to 1 or -1, as far as these rows can tell."""
         span = self.counts.dot(np.where(self.gaps < np.inf, self.gaps, 0))
