@@ -30,4 +30,6 @@ def likely_frequencies(time: Floats, signal: Floats) -> Floats:
     highest = peaks[np.argsort(-power[peaks], kind="stable")[:_PEAKS]] / _OVERSAMPLING
     favoured = highest.repeat(24 // np.arange(1, len(highest) + 1))
     slow = np.geomspace(0.1, min(cycles, 20), 32)
-    return np.asarray(np.concatenate([favoured, slow]) * (2 * np.pi / span))
+    # The square or the size of a wave shows twice its frequency, and so may a strong harmonic.
+    halves = highest[:2].repeat(6) / 2
+    return np.asarray(np.concatenate([favoured, halves, slow]) * (2 * np.pi / span))

@@ -128,6 +128,21 @@ def test_parameters_that_run_off(start):
     assert pytest.approx(slope, rel=1e-4) == caught.value.fit.coef.V / caught.value.fit.coef.K
 
 
+def test_an_optimum_past_infinity_is_owned_up_to():
+    with pytest.raises(
+        fm.ConvergenceError, match=r"^The optimum lies just past infinity, at K = -"
+    ):
+        fm.nls("y ~ V*x/(K + x)", line())
+    assert fm.nls("y ~ V*x/(K + x)", line(), {"V": -900, "K": -400}).coef.K < -6
+
+
+def test_a_vague_negative_scale_is_an_optimum_like_any_other():
+    oxygen = fm.datasets.load("BOD")
+    by_rate = fm.nls("demand ~ c + A*(exp(r*Time) - 1)", oxygen, {"c": 0, "A": -20, "r": -0.5})
+    by_scale = fm.nls("demand ~ c + A*(exp(Time/n) - 1)", oxygen)
+    assert by_scale.coef.n == pytest.approx(1 / by_rate.coef.r)
+
+
 def test_a_negative_constant_that_the_data_supports_is_returned():
     x = np.arange(1.0, 9)
     fit = fm.nls("y ~ V*x/(K + x)", {"x": x, "y": -5 * x / (x - 12) + 0.02 * (-1) ** x})
@@ -145,6 +160,10 @@ def test_overflow_suggests_centring(start):
     [
         ("a/(1 + exp((m - t)/s))", [0, 0, 0, 1, 1, 1], "s shrinks to zero"),
         ("a + b*exp(-k*t)", [5, 0.9, 1.1, 0.9, 1.05, 0.95], "k grows.*only a and b are determined"),
+        ("a*(exp(-h*t) - exp(-g*t))", [0, 2, 3, 2.4, 1.3, 0.6], "a grows .* h and g meet"),
+        ("a*(1 - exp(-g*t))*exp(-h*t)", [0, 2, 3, 2.4, 1.3, 0.6], "a grows .* g shrinks to zero"),
+        ("a*(t + 1 - c)^2.5", [0, 0, 0, 0, 1, 6], "up to c = 1, past which the model is undefined"),
+        ("a + b*pmin(t, c)", [0, 1, 3, 6, 10, 15], "nothing of `c`.* no break"),
         ("a*exp(-k*t) + c", 5.0, "nothing of `k`"),
         ("a*exp(-k*t)", decay().y * 1e-200, "other units"),
         ("a + b*log(-t^2 - c^2)", 1.0, r"`log\(-t\^2 - c\^2\)` is undefined"),
@@ -158,3 +177,70 @@ def test_other_reasons(formula, y, message):
 def test_a_term_that_is_undefined_whatever_the_parameters():
     with pytest.raises(fm.DataError, match=r"`log\(t - 1\)` is undefined.* rows 0 and 1"):
         fm.nls("y ~ a + b*log(t - 1)", decay())
+
+
+def test_a_zero_dose_is_not_blamed_for_a_bad_start():
+    with pytest.raises(fm.ConvergenceError, match="at the start"):
+        fm.nls("y ~ a*exp(b*log(t))", decay(), {"a": 1, "b": -1}, search=False)
+
+
+def spectrum(centres, width, rows, sign=1):
+    """A formula for peaks on a level, data from it, and the true values."""
+    random, x = np.random.default_rng(0), np.linspace(0, 100, rows)
+    y, terms, truth = 1 + 0.03 * random.standard_normal(rows), ["c"], {"c": 1}
+    for j, centre in enumerate(centres):
+        height, own = sign * random.uniform(1, 4), width * random.uniform(0.7, 1.3)
+        y += height * np.exp(-(((x - centre) / own) ** 2))
+        terms.append(f"h{j}*exp(-((x - m{j})/s{j})^2)")
+        truth |= {f"h{j}": height, f"m{j}": centre, f"s{j}": own}
+    return "y ~ " + " + ".join(terms), {"x": x, "y": y}, truth
+
+
+@pytest.mark.parametrize(
+    "case",
+    [(np.arange(5, 100, 10), 3.5, 300), (np.arange(10, 100, 20), 6, 150, -1), ([37], 0.02, 50_000)],
+    ids=["ten that overlap", "five dips", "one that thinned rows miss"],
+)
+def test_peaks(case):
+    formula, data, truth = spectrum(*case)
+    expected = fm.nls(formula, data, truth, search=False).coef
+    assert_allclose(fm.nls(formula, data).coef[expected.index], expected, rtol=1e-6)
+
+
+def test_a_rectified_wave_has_half_the_frequency_that_shows():
+    t = np.arange(300.0)
+    y = 3 * np.abs(np.sin(np.pi * (t - 2) / 11)) + np.random.default_rng(0).normal(0, 0.5, 300)
+    fit = fm.nls("y ~ a*abs(sin(pi*(t - t0)/period))", {"t": t, "y": y})
+    assert fit.coef.period == pytest.approx(11, rel=0.01)
+
+
+def test_too_many_parameters_to_search_for():
+    t, rates = np.arange(400) / 4, {f"w{j}": 0.15 * (j + 1) for j in range(70)}
+    formula = "y ~ " + " + ".join(f"a{name}*sin({name}*t)" for name in rates)
+    data = {"t": t, "y": sum(np.sin(rate * t) for rate in rates.values()) + np.cos(t**2) / 100}
+    with pytest.raises(fm.FormulaError, match=r"64 of them nonlinear.* Give `w0`"):
+        fm.nls(formula, data)
+    assert_allclose(fm.nls(formula, data, rates).coef[list(rates)], list(rates.values()), rtol=1e-3)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_groups_may_share_either_plateau(sign):
+    x, group = np.tile(np.linspace(-4, 4, 12), 3), np.repeat([0, 1, 2], 12)
+    own = np.array([4.0, 6.0, 9.0])
+    y = sign * (20 - own[group] / (1 + np.exp(1.5 * (x - group + 1)))) + np.cos(x**2 + group) / 50
+    formula = "y ~ c + (d[g] - c)/(1 + exp(b*(x - m[g])))"
+    for mirror in (1, -1):
+        fit = fm.nls(formula, {"x": mirror * x, "y": y, "g": group})
+        assert_allclose(fit.coef[["c", "b"]], [20 * sign, 1.5 * mirror], rtol=0.03)
+
+
+@pytest.mark.parametrize("start", [None, {"a": 25, "b": 5, "c": -5, "d": -1}])
+def test_large_residuals(start):
+    """Brown and Dennis's function, whose minimum Moré, Garbow and Hillstrom (1981) give."""
+    formula = "~ (a + t*b - exp(t))^2 + (c + d*sin(t) - cos(t))^2"
+    assert fm.nls(formula, {"t": np.arange(1, 21) / 5}, start).rss == pytest.approx(85822.2)
+
+
+def test_an_optimum_where_two_parameters_are_equal():
+    with pytest.raises(fm.IdentifiabilityError, match=r"`a` and `b` apart"):
+        fm.nls("2 + 2*i ~ exp(i*a) + exp(i*b)", {"i": np.arange(1, 11)})

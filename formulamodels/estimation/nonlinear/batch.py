@@ -10,11 +10,13 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints, lengths
 from formulamodels.errors import Error
-from formulamodels.estimation.nonlinear.fitting import RUNNING_OFF, best_fit, is_vaguely_negative
+from formulamodels.estimation.nonlinear.fitting import best_fit
 from formulamodels.estimation.nonlinear.grouped import best_in_each, untied
 from formulamodels.estimation.nonlinear.model import NonlinearModel
+from formulamodels.estimation.nonlinear.quest import RUNNING_OFF, is_vaguely_negative
 from formulamodels.estimation.nonlinear.search import Search
 from formulamodels.estimation.nonlinear.seeds import SAME, Seeds, find_seeds
+from formulamodels.estimation.nonlinear.structure import structure_of
 from formulamodels.estimation.problem import Problem
 from formulamodels.parallel import with_progress
 from formulamodels.solvers.nonlinear import Descents, Objective, is_sound
@@ -100,11 +102,11 @@ class _Batch:
         return np.asarray(is_sound(now) & ((agreeing > 1) | (now["doubt"] == 0)))
 
     def past_infinity(self, fits: Descents, settled: Bools) -> Bools:
-        """Which fits have a vague negative parameter that runs off if it is made positive."""
+        """Which fits have a vague negative shift that runs off if it is made positive."""
         stderr = lengths(fits.roots) * np.sqrt(fits.progress["rss"] / self.freedom)[:, None]
         vague = is_vaguely_negative(fits.points, stderr, self.start) & settled[:, None]
         suspect = np.zeros(len(settled), bool)
-        for place in range(self.objective.tape.linear, len(self.start)):
+        for place in structure_of(self.model.roles.program).shifts:
             starts = fits.points[groups := np.flatnonzero(vague[:, place])]
             starts[:, place] *= -1
             flipped = self.objective.descend_each(starts, RUNNING_OFF, self.spans[groups])

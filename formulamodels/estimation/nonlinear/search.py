@@ -17,10 +17,11 @@ from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.parallel import with_progress
 from formulamodels.solvers.nonlinear import Descents, Objective, is_sound
 from formulamodels.solvers.spectrum import likely_frequencies
+from formulamodels.solvers.strata import stratified
 from formulamodels.symbolic.tape import Program, input_name
 
 _ROWS = 600  # a larger table is thinned to this
-_SPECTRUM_ROWS = 1 << 18
+_SURVEYED_ROWS = 1 << 18  # for frequencies, and for features that the thinned rows miss
 _BATCH = 256
 _SHORT_FITS, _SHORT_ITERATIONS = 24, 15  # of each batch
 _FINALISTS = 4  # of each round
@@ -39,14 +40,17 @@ class Search:
 
     def __init__(self, program: Program, objective: Objective, max_iter: int) -> None:
         self.structure, self.whole, self.max_iter = structure_of(program), objective, max_iter
-        self.objective = objective.thinned(max(_ROWS, 10 * len(program.parameters)))
-        data, count = self.objective.data, program.tape.inputs
+        self.random, self.work = np.random.default_rng(0), 0
+        self.use(objective.thinned(max(_ROWS, 10 * len(program.parameters))))
+
+    def use(self, sample: Objective) -> None:
+        """Search on these rows from now on."""
+        self.objective, data, count = sample, sample.data, sample.tape.inputs
         # Rows are drawn from a sorted copy, so that their order in the table does not matter.
         counted = data[:, data[-1] > 0] if len(data) > count + 1 else data
         counted = counted[:, np.lexsort(counted[::-1])]
         self.inputs = {input_name(j): counted[j] for j in range(count)}
         self.response: Floats = counted[count]
-        self.random, self.work = np.random.default_rng(0), 0
         self.floor = 1e-24 * float(np.sum(data[count:].prod(axis=0) ** 2))
 
     @property
@@ -66,9 +70,18 @@ class Search:
                     f" Give {quoted(missing)} a `start`, or fit the model in pieces."
                 )
             return self.finish(np.nan_to_num(start)[None])
+        found, size = self.explore(given, None), self.objective.size
+        if size < self.whole.size and not self.is_spent:
+            rows = self.whole.thinned(_SURVEYED_ROWS)
+            if sample := stratified(rows, found.points[0], size):
+                self.use(sample)
+                return self.explore(given, self.different(self.finish(found.points[:_FINALISTS])))
+        return found
+
+    def explore(self, given: Mapping[str, float], found: Descents | None) -> Descents:
+        """Add to what is `found`: by rounds, after putting a model of many parts together."""
         if len(self.structure.parts) < _MANY_PARTS:
-            return self.rounds([self.draw(given)] if given else [], None)
-        found = None
+            return self.rounds([self.draw(given)] if given else [], found)
         for point in assembled(self, given):
             found = self.merged(found, self.finish(point[None]))
             if _convinces(found) or self.is_spent:
@@ -140,7 +153,7 @@ class Search:
 
     def frequencies(self, axis: str, residual_of: Floats | None) -> Floats:
         """Frequencies along an input, in the response or in what a fit leaves of it."""
-        rows = self.whole.thinned(_SPECTRUM_ROWS)
+        rows = self.whole.thinned(_SURVEYED_ROWS)
         signal = rows.data[rows.tape.inputs]
         if residual_of is not None and self.random.random() < 0.7:
             signal = signal - rows.evaluate(residual_of)[0]

@@ -44,6 +44,7 @@ class Structure:
             if not self.varies(term)
             for name in self.parameters_in(term)
         }
+        self.shifts = sorted(map(self.parameters.index, self.locations - self.linear))
         self.terms = [self.parameters_in(term) for term in terms_of(self.skeleton)]
 
     def _split(self, node: Node) -> tuple[frozenset[str], frozenset[str]]:

@@ -160,7 +160,7 @@ class Ties:
         """From the start: by ratios, except for phases and locations, which have no true zero."""
         apart = np.abs(point - self.start)
         distances = np.arcsinh(apart / (2 * np.sqrt(np.abs(point * self.start))))
-        for j in map(self.places.__getitem__, self.structure.locations - self.structure.linear):
+        for j in self.structure.shifts:
             distances[j] = apart[j] / phases.get(j, abs(point[j]) + abs(self.start[j]))
         return float(np.sum(distances[np.isfinite(distances)] ** 2))
 
