@@ -124,7 +124,7 @@ def _step(
     for first in range(0, len(residuals), _BLOCK_ROWS):
         block, u = basis[:, first : first + _BLOCK_ROWS], residuals[first : first + _BLOCK_ROWS]
         weights, slopes = loss(u / scale)
-        own = block.dot(weights * u), (block * (slopes if newton else weights)).dot(block.T)
+        own = block @ (weights * u), (block * (slopes if newton else weights)) @ block.T
         pull, bend = (pull + own[0], bend + own[1]) if first else own
     if not len(pull):
         return pull, 0.0

@@ -98,13 +98,13 @@ class Criterion:
             product += block.dot(block.T)
             third += (block[-1] * block[-1]).dot(centred[0])
         value, root = self._profiled(product[:width, :width])
-        first = root.T.dot(product[:width, width:]).dot(root)
-        counted = root[:, self._counted]
+        first, counted = root.T.dot(product[:width, width:]).dot(root), root[:, self._counted]
         second = np.vdot(product[width:, width:].dot(counted), counted)
         pull, cross, own = first.diagonal()[self._counted].sum(), first[-1, :-1], first[:-1, :-1]
-        lost = (
-            first[-1, -1] ** 2 / size + 2 * cross.dot(cross) + self.restricted * np.vdot(own, own)
-        )
+        # Sigma, the coefficients and REML's determinant each follow the parameter, and so flatten
+        # the criterion. The floor keeps a step downhill where it bends the wrong way.
+        lost = first[-1, -1] ** 2 / size + 2 * cross.dot(cross)
+        lost += self.restricted * np.vdot(own, own)
         bend = 2 * max(second - lost, second / 4)
         # Halley's step takes the curvature halfway along, from the third derivative.
         third *= size / product[width - 1, width - 1]
@@ -178,7 +178,7 @@ class Criterion:
         for _ in range(_MAX_STEPS * (point.value < math.inf)):
             step = self._step(hessian, point.gradient)
             left = distance = math.sqrt(abs(step.dot(point.gradient)))  # in standard errors
-            if is_regular:  # all rows bear on one parameter, so the error that is left is known
+            if is_regular:  # the error that the step leaves is known
                 left *= 4 * distance * (distance + 1) / size
             if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
