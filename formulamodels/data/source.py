@@ -52,18 +52,17 @@ class Source:
         """One column as numbers or a factor, with all its rows."""
         values = self.array(name)
         # A partition that Dask has moved lies in the message, maybe read-only or out of alignment.
-        is_ready = type(values) is np.ndarray and values.dtype is _FLOAT and values.flags.carray
+        is_ready = type(values) is np.ndarray and values.dtype == _FLOAT and values.flags.carray
         return values if is_ready and self.is_stable else convert(name, values)
 
     def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
-        """Of many or long columns, those that hold finite numbers, copied into one block."""
-        if len(self.index) > _FEW_ROWS and not self.is_stable:
-            arrays = {name: self.array(name) for name in names}
-            plain = {
-                n: a for n, a in arrays.items() if type(a) is np.ndarray and _is_plain(a.dtype)
-            }
-            names, block = list(plain), np.array(list(plain.values()), np.float64)
-        elif len(names) >= _MANY_COLUMNS and self.fetch == column_array:
+        """Of many or long pandas columns, those that hold finite numbers, copied into one block."""
+        if self.fetch != column_array:
+            return {}
+        if (is_long := len(self.index) > _FEW_ROWS) and not self.is_stable:
+            names = [name for name in dict.fromkeys(names) if _is_plain(self.array(name).dtype)]
+            block = np.array(list(map(self.array, names)), np.float64)
+        elif not is_long and len(names) >= _MANY_COLUMNS:
             names, block = self._all_at_once(names)
         else:
             return {}
@@ -71,7 +70,7 @@ class Source:
         return {names[j]: block[j] for j in finite}
 
     def _all_at_once(self, names: Sequence[str]) -> tuple[list[str], Floats]:
-        """Of a DataFrame's named columns, those of plain numbers, in one call to pandas."""
+        """Of the named columns, those of plain numbers, in one call to pandas."""
         frame = self.frame
         places = np.array([self.positions.get(name, _REPEATED) for name in names])
         is_plain = np.array(list(map(_is_plain, frame.dtypes.tolist())))
