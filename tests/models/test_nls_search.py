@@ -218,7 +218,7 @@ def test_too_many_parameters_to_search_for():
     t, rates = np.arange(400) / 4, {f"w{j}": 0.15 * (j + 1) for j in range(70)}
     formula = "y ~ " + " + ".join(f"a{name}*sin({name}*t)" for name in rates)
     data = {"t": t, "y": sum(np.sin(rate * t) for rate in rates.values()) + np.cos(t**2) / 100}
-    with pytest.raises(fm.FormulaError, match=r"64 of them nonlinear.* Give `w0`"):
+    with pytest.raises(fm.FormulaError, match=r"up to 64 nonlinear.* Give `w0`"):
         fm.nls(formula, data)
     assert_allclose(fm.nls(formula, data, rates).coef[list(rates)], list(rates.values()), rtol=1e-3)
 
@@ -244,3 +244,12 @@ def test_large_residuals(start):
 def test_an_optimum_where_two_parameters_are_equal():
     with pytest.raises(fm.IdentifiabilityError, match=r"`a` and `b` apart"):
         fm.nls("2 + 2*i ~ exp(i*a) + exp(i*b)", {"i": np.arange(1, 11)})
+
+
+def test_a_pole_among_the_rows_casts_doubt():
+    about, data = shared("nist/nonlinear.json")["Thurber"], shared("nist/nonlinear/Thurber.csv")
+    start = dict(
+        zip(about["certified"], [363.3, 1940, 2039, 200.1, 0.4674, 0.8139, 0.3691], strict=True)
+    )
+    with pytest.warns(fm.FitWarning, match="sum of squares of 7682"):
+        assert fm.nls(about["formula"], data, start).rss == pytest.approx(about["rss"])

@@ -47,7 +47,7 @@ def _built(search: Search, given: Mapping[str, float], bounds: Floats) -> Descen
     parts = search.structure.parts
     point: Floats | None = None
     for count, part in enumerate(with_progress(parts, len(parts), "searching"), 1):
-        known = dict(given) if point is None else search.all_but(part.shape, point)
+        known = dict(given) if point is None else _all_but(search, part, point)
         known |= {name: given[name] for name in part.shape if name in given}
         best = _best_of(search, _batch(search, known, point), _without(parts[count:], bounds))
         point = best.point
@@ -61,11 +61,17 @@ def _mended(search: Search, best: Descent, bounds: Floats) -> Descent:
     while failures < _PATIENCE and not search.is_spent:
         missed = search.score(np.tile(best.point, (len(parts), 1)), without).progress["rss"]
         part = parts[np.argsort(missed)[failures % 3]]
-        batch = _batch(search, search.all_but(part.shape, best.point), best.point)
+        batch = _batch(search, _all_but(search, part, best.point), best.point)
         moved = _best_of(search, batch, bounds)
         failures = 0 if moved.rss < best.rss * (1 - _GAIN) - search.floor else failures + 1
         best = moved if moved.rss < best.rss else best
     return best
+
+
+def _all_but(search: Search, part: Part, point: Floats) -> dict[str, float]:
+    """The values of the other parts, their amplitudes too, which would take long to draw."""
+    pairs = enumerate(zip(search.structure.parameters, point, strict=True))
+    return {n: value for j, (n, value) in pairs if j not in part.amplitudes and n not in part.shape}
 
 
 def _without(parts: list[Part], bounds: Floats) -> Floats:

@@ -12,12 +12,16 @@ from formulamodels.estimation.nonlinear.diagnosis import check_range
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.quest import Outcome as Outcome
 from formulamodels.estimation.nonlinear.quest import Quest
+from formulamodels.estimation.nonlinear.structure import structure_of, value_of
 from formulamodels.estimation.problem import Problem
 from formulamodels.kernels.nonlinear.layout import Stop
 from formulamodels.solvers.breaks import settle
 from formulamodels.solvers.nonlinear import Descent, Objective, Watcher
+from formulamodels.symbolic.tape import input_name
 
 MAX_ITER = 300
+_POLE_ROWS = 600
+_LONG_WAY = 15  # iterations; after fewer, the start was close, and any pole is the user's own
 
 
 def best_fit(
@@ -35,6 +39,8 @@ def best_fit(
     objective, own = model.objective(problem), None
     if not math.isnan(sum(start.tolist())):
         own = objective.descend(start, model.settings, watch)
+        if own.progress["iterations"] > _LONG_WAY and _has_pole(model, objective, own.point):
+            own.progress["doubt"] = True
         if search is None and not own.progress["doubt"] and not model.roles.program.breaks:
             return Outcome(own)
         if own.progress["stop"] == Stop.EXHAUSTED and model.settings.max_iter < MAX_ITER:
@@ -54,6 +60,17 @@ def check_start(model: NonlinearModel, start: Floats, search: bool | None) -> No
     if search is False and (missing := np.isnan(start)).any():
         names = quoted(np.array(model.layout.labels)[missing])
         raise FormulaError(f"With `search=False`, `start` must give {names} a value.")
+
+
+def _has_pole(model: NonlinearModel, objective: Objective, point: Floats) -> bool:
+    """Whether a divisor changes sign among the rows. Rational models have many such optima."""
+    if model.levels:
+        return False
+    structure, inputs = structure_of(model.roles.program), objective.thinned(_POLE_ROWS).data
+    values = {input_name(j): row for j, row in enumerate(inputs)}
+    values |= dict(zip(structure.parameters, point, strict=True))
+    divisors = (value_of(divisor, values) for divisor in structure.divisors)
+    return any(np.min(divisor) < 0 < np.max(divisor) for divisor in divisors)
 
 
 def _persevere(objective: Objective, model: NonlinearModel, own: Descent, start: Floats) -> Descent:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -29,7 +29,7 @@ _ROUNDS = 12
 _SAME = 1e-6  # sums of squares as near as this belong to one optimum
 _MANY_PARTS = 4  # from which the model is first put together one part at a time
 _MOST_WORK = 1.5e10  # in operations on one number: about ten seconds
-MOST_CURVED, MOST_IN_ALL = 64, 200  # parameters
+_MOST_CURVED = 64  # parameters
 
 _ALL = slice(None)
 SCORING = Settings(0, projecting=True, rough=1.0)
@@ -56,7 +56,7 @@ class Search:
     @property
     def is_too_large(self) -> bool:
         """Whether the model has more parameters than are searched for."""
-        return len(self.structure.curved) > MOST_CURVED or len(self.whole.bounds[0]) > MOST_IN_ALL
+        return len(self.structure.curved) > _MOST_CURVED
 
     def run(self, start: Floats) -> Descents:
         """The different optima that were found, the best first. `start` is NaN where not given."""
@@ -65,9 +65,8 @@ class Search:
         if not curved or self.is_too_large:
             if missing := [name for name in curved if name not in given]:
                 raise FormulaError(
-                    f"Start values are searched for in models of up to {MOST_IN_ALL} parameters, "
-                    f"{MOST_CURVED} of them nonlinear, and this has {len(names)} and {len(curved)}."
-                    f" Give {quoted(missing)} a `start`, or fit the model in pieces."
+                    f"The search takes up to {_MOST_CURVED} nonlinear parameters, and this has "
+                    f"{len(curved)}. Give {quoted(missing)} a `start`, or fit it in pieces."
                 )
             return self.finish(np.nan_to_num(start)[None])
         found, size = self.explore(given, None), self.objective.size
@@ -165,13 +164,9 @@ class Search:
         singles = [(name,) for name in self.random.permutation(curved)[:2]]
         parts = [part for part in self.structure.components if len(part) < len(curved)]
         chosen = [parts[j] for j in self.random.permutation(len(parts))[:4]]
-        for names in dict.fromkeys(chosen + singles):
-            yield self.draw(self.all_but(names, point), point)
-
-    def all_but(self, names: Container[str], point: Floats) -> dict[str, float]:
-        """A point's curved parameters, except for these."""
         values = dict(zip(self.structure.parameters, point, strict=True))
-        return {name: values[name] for name in self.structure.curved if name not in names}
+        for names in dict.fromkeys(chosen + singles):
+            yield self.draw({name: values[name] for name in curved if name not in names}, point)
 
     def score(self, points: Floats, bounds: Floats | None = None) -> Descents:
         """Solve for the linear parameters of each point, and give its sum of squares."""

@@ -45,6 +45,7 @@ class Structure:
             for name in self.parameters_in(term)
         }
         self.shifts = sorted(map(self.parameters.index, self.locations - self.linear))
+        self.divisors = [c.arguments[1] for c in calls if c.function == "/" and self.varies(c)]
         self.terms = [self.parameters_in(term) for term in terms_of(self.skeleton)]
 
     def _split(self, node: Node) -> tuple[frozenset[str], frozenset[str]]:
