@@ -70,9 +70,8 @@ class Powers:
 
         grid = {lam: misfit(lam) for lam in (k * min(1, self.limit / 3) for k in range(-3, 4))}
         while True:
-            lam, end = (
-                min(among, key=grid.__getitem__) for among in (grid, (min(grid), max(grid)))
-            )
+            lam = min(grid, key=grid.__getitem__)
+            end = min(min(grid), max(grid), key=grid.__getitem__)
             if grid[end] > grid[lam] * (1 + 1e-12):  # more than rounding
                 break
             if abs(2 * end) > self.limit:

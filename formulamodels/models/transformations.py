@@ -128,11 +128,8 @@ def stabilize(variance: str, response: str = "y") -> Any:
 
     node = with_pi(expand(parse_expression(variance)), ())
     names = names_in(node)
-    if (
-        not isinstance(response, str)
-        or (names and "mu" not in names)
-        or response in {*names} - {"mu"}
-    ):
+    is_free = isinstance(response, str) and (response == "mu" or response not in names)
+    if not is_free or (names and "mu" not in names):
         raise FormulaError(
             'Write the variance in terms of the mean `mu`, as in "mu^2", and give as `response` '
             "a name that it does not use."
