@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 SECONDS_BEFORE_PROGRESS = 2.0
 _POOL_NAME = "formulamodels"
+_ONE_BAR = threading.Lock()  # a notebook cannot draw a bar within a bar
 
 
 def thread_count() -> int:
@@ -52,8 +53,12 @@ def with_progress(items: Iterable[Result], total: int | None, label: str) -> Ite
     remaining, began = iter(items), time.monotonic()
     for done, item in enumerate(remaining, start=1):
         yield item
-        if time.monotonic() - began > SECONDS_BEFORE_PROGRESS:
+        if time.monotonic() - began > SECONDS_BEFORE_PROGRESS and _ONE_BAR.acquire(blocking=False):
             from tqdm import tqdm
 
             watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-            yield from tqdm(remaining, label, total, leave=False, initial=done, disable=not watched)
+            bar = tqdm(remaining, label, total, leave=False, initial=done, disable=not watched)
+            try:
+                yield from bar
+            finally:
+                _ONE_BAR.release()

@@ -85,6 +85,16 @@ def only(frame: Any, names: Collection[str]) -> Any:
     return frame[[label for label in frame.columns if str(label) in names]]
 
 
+def can_be_matched(frame: Any, values: Any) -> bool:
+    """Whether Dask can pair rows. Failing that it shuffles by labels, which may not be unique."""
+    from dask.dataframe import Series
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    if not isinstance(values, Series) or (frame.known_divisions and values.known_divisions):
+        return True
+    return bool(are_co_aligned(frame.expr, values.expr))
+
+
 def add_up(frame: Any, step: Callable[[Any, int], Any]) -> Any:
     """One pass: the `merged` results of `step(partition, its number)`.
 

@@ -20,7 +20,7 @@ from formulamodels.data.table import Table, present, read_table
 from formulamodels.errors import DataError, quoted
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import parse_expression
-from formulamodels.formula.tree import Name, Node
+from formulamodels.formula.tree import Name, Node, Number
 from formulamodels.records import record
 
 # A column's name, an expression of columns, an array, or a Series that is matched by index.
@@ -132,7 +132,7 @@ def _read_weighted(
     check_one_weighting(weights, sd)
     known_sd = sd is not None
     argument, given = ("sd", sd) if known_sd else ("weights", weights)
-    rule = None
+    rule: Node | None
     if isinstance(given, str):
         rule = row_expression(given, source)
         table = read_table(source, [*names, *columns_of(rule, source)], wanted)
@@ -142,6 +142,7 @@ def _read_weighted(
         values = as_numbers(argument, convert(argument, row_values(argument, given, source)))
         table = read_table(source, names, present(values) & (True if wanted is None else wanted))
         values = values if table.is_whole() else values[table.positions]
+        rule = Number(float(values[0])) if np.isscalar(given) and len(values) else None
     if len(table) and not known_sd and values[0] == 0 and not values.any():
         raise DataError("There are no rows left to fit: all the weights are zero.")
     return table, Weights(checked_weights(values, known_sd, table), known_sd, rule)

@@ -90,7 +90,9 @@ class Source:
         text = f"Its header is {listing(map(repr, names), most=12)}."
         if any(mark in name for name in names[:1] for mark in ";\t|,"):
             return f"{text} The file may have been read with the wrong separator: set `sep=`."
-        if len(names) == 1 or any(name.startswith("Unnamed: 1") for name in names):
+        if (len(names) == 1 and self.has_index) or any(
+            name.startswith("Unnamed: 1") for name in names
+        ):
             return f"{text} If the file has a title above its header, set `skiprows=`."
         return text
 

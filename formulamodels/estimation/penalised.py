@@ -14,7 +14,13 @@ from formulamodels.estimation.problem import Problem
 from formulamodels.solvers.penalised import ridge
 from formulamodels.solvers.penalised.blas import one_blas_thread
 from formulamodels.solvers.penalised.paths import solve_path
-from formulamodels.solvers.penalised.penalty import Penalty, degrees_of_freedom, grid, lead_in
+from formulamodels.solvers.penalised.penalty import (
+    Penalty,
+    degrees_of_freedom,
+    grid,
+    lead_in,
+    lower_still,
+)
 from formulamodels.solvers.penalised.reduction import Layout, Reduced
 from formulamodels.solvers.penalised.samples import Path, Rows
 from formulamodels.solvers.penalised.spectrum import Spectrum
@@ -154,6 +160,9 @@ def solve_along_path(
             lams = _grid(penalty, reduced, rows, layout)
             rule, wanted = (lam, lams) if isinstance(lam, str) else ("cv", lam)
             path, curve = cross_validate(folds, penalty, wanted, lead_in(lams, wanted[0]))
+            lower = lower_still(penalty, reduced, lams) if wanted is lams else lams[:0]
+            if len(lower) and curve.best == len(lams) - 1:
+                path, curve = cross_validate(folds, penalty, wanted := np.append(lams, lower))
             place = curve.simplest if rule == "1se" else curve.best
             lam = float(wanted[place])
         chosen = Path(path.columns, path.coef[[place]])

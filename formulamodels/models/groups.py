@@ -84,7 +84,7 @@ def nls_by(
 
 def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) -> GroupFits:
     source = snapshot(data)
-    call = recipe(nls, formula, source, **options | {"subset": None})
+    call = _call_for_each(formula, source, options)
     wanted = None if options["subset"] is None else subset_verdicts(source, options["subset"]) == 1
     for argument in ("weights", "sd"):
         given = call.options[argument]
@@ -101,7 +101,7 @@ def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, A
     """Whole groups go to the workers, so every option of `nls` holds as it does in memory."""
     frame, options = with_series(frame, options)
     header = header_of(frame)
-    call = recipe(nls, formula, header, **options | {"subset": None})
+    call = _call_for_each(formula, header, options)
     group_rows(header, by)  # refuses a name that is no column
     scheme = read_reweighting(*(options[name] for name in ("weights", "sd", "correlation", "loss")))
     rules = {name: options[name] for name in ("sd", "subset")}
@@ -110,6 +110,12 @@ def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, A
     frame, reader = reader_for(frame, columns, rules)
     reader, _ = summarised(frame, replace(reader, weights=None), [])
     return fit_in_partitions(call, by, frame, reader, _fit_all)
+
+
+def _call_for_each(formula: str, source: Source, options: dict[str, Any]) -> Recipe:
+    """A group's call. It names its parameters, so that doubts about them are raised just once."""
+    call = recipe(nls, formula, source, **options | {"subset": None})
+    return call._replace(options=call.options | {"parameters": list(_roles(call).parameters)})
 
 
 def _roles(call: Recipe) -> Roles:

@@ -21,6 +21,7 @@ from formulamodels.results.group_tables import Groups, Stacked, rows_by_group
 from formulamodels.results.hypotheses import Estimates, derive
 from formulamodels.results.lazy import mapped, with_row_options
 from formulamodels.results.nonlinear import NonlinearFit
+from formulamodels.results.summary import LITERAL, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,9 +61,17 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         return len(self._groups.keys) - len(self._stacked.failures)
 
     def __repr__(self) -> str:
+        return f"{self._title}\n{self.coef}"
+
+    def _repr_html_(self) -> str:
+        table = self.coef.to_html(max_rows=30, classes=LITERAL)
+        return Summary([self._title])._repr_html_() + table
+
+    @property
+    def _title(self) -> str:
         failed = f", {len(self.failures)} failed" * bool(self._stacked.failures)
-        title = f"Nonlinear fits by {listing(self._groups.by)} ({len(self)} fitted{failed})"
-        return f"{title}: {self.formula}\n{self.coef}"
+        by = listing(self._groups.by)
+        return f"Nonlinear fits by {by} ({len(self)} fitted{failed}): {self.formula}"
 
     @property
     def formula(self) -> str:

@@ -186,7 +186,9 @@ def _checked_variable(problem: Problem, variable: str | None, readings: Readings
     if variable in readings.at or any(np.ndim(value) for value in readings.at.values()):
         raise DataError(f"`at` takes one value for each column other than `{variable}`.")
     if not isinstance(readings.replicates, numbers.Real) or not readings.replicates >= 1:
-        raise FormulaError(f"`replicates` must be at least 1, not {readings.replicates!r}.")
+        raise FormulaError(
+            f"`replicates` must be one number from 1 up, not {readings.replicates!r}."
+        )
     return variable
 
 

@@ -13,6 +13,8 @@ from formulamodels.arrays import EPSILON, Floats
 
 DIGITS = 4  # R's default for printed tables
 SIGNIFICANCE_CODES = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+# These classes keep a notebook's MathJax from reading `$` in a user's names as mathematics.
+LITERAL = "tex2jax_ignore mathjax_ignore"
 _STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
 _MOST_SHOWN = 24
 _LINE = 80
@@ -63,8 +65,7 @@ class Summary:
 
 
 def _tag(name: str, text: str) -> str:
-    # The classes keep a notebook's MathJax from reading `$` in a user's names as mathematics.
-    return f'<{name} class="tex2jax_ignore mathjax_ignore">{html.escape(text)}</{name}>'
+    return f'<{name} class="{LITERAL}">{html.escape(text)}</{name}>'
 
 
 def coefficient_grid(

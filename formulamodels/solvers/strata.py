@@ -1,30 +1,45 @@
-"""A sample of rows that does not pass over a narrow feature, such as a line in a spectrum."""
+"""Samples of rows that do not pass over the few that matter, such as a line in a spectrum."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Bools, Floats
 from formulamodels.solvers.nonlinear import Objective
 
-_WORST = 100  # one row in this many is among those fitted worst
-_USUAL_SHARE = 0.12  # of the sum of squares that they hold; with normal errors it is 0.085
+_FEW = 0.01  # of the rows
+_USUAL_SHARE = 0.12  # of the sum of squares that the worst few hold; 0.085 with normal errors
 
 
-def stratified(rows: Objective, point: Floats, size: int) -> Objective | None:
-    """At most `size` rows, many from among those that `point` fits worst, if those stand out.
+def rare_rows(rows: Objective, sample: Objective) -> Bools:
+    """Where an input lies far from the sample's bulk, as a dose does that is mostly zero."""
+    rare = np.zeros(rows.size, bool)
+    for values, sampled in zip(rows.data[: rows.tape.inputs], sample.data, strict=False):
+        lowest, highest = np.quantile(sampled, [_FEW, 1 - _FEW], method="nearest")
+        rare |= (values < 2 * lowest - highest) | (values > 2 * highest - lowest)
+    return rare
+
+
+def worst_rows(rows: Objective, point: Floats) -> Bools:
+    """The few rows that a point fits worst, if they stand out from the rest."""
+    response, *roots = rows.data[rows.tape.inputs :]
+    squares = np.prod([response - rows.evaluate(point)[0], *roots], axis=0) ** 2
+    worst = squares > np.quantile(squares[:: 1 + rows.size // 20_000], 1 - _FEW)
+    return np.asarray(worst & (squares[worst].sum() > _USUAL_SHARE * squares.sum()))
+
+
+def stratified(rows: Objective, strata: list[Bools], size: int) -> Objective:
+    """At most `size` rows, up to a quarter of them from each of the `strata`.
 
     Weights make up for the uneven chances, so that the sum of squares stays in proportion.
     """
-    count, data = rows.tape.inputs, rows.data
-    data = data if len(data) > count + 1 else np.vstack([data, np.ones(rows.size)])
-    squares = ((data[count] - rows.evaluate(point)[0]) * data[-1]) ** 2
-    is_worst = squares > np.quantile(squares, 1 - 1 / _WORST)
-    if not squares[is_worst].sum() > _USUAL_SHARE * squares.sum():
-        return None
-    samples = []
-    for stratum, most in [(is_worst, size // 3), (~is_worst, 2 * size // 3)]:
-        sample = Objective(rows.tape, data.compress(stratum, axis=1), rows.bounds).thinned(most)
-        sample.data[-1] *= np.sqrt(stratum.mean() * size / sample.size)
-        samples.append(sample.data)
+    rest, samples, left = np.ones(rows.size, bool), [], size
+    for stratum in [*strata, rest]:
+        if count := len(members := np.flatnonzero(stratum & rest)):
+            taken = min(count, left if stratum is rest else size // 4)
+            data = rows.data[:, np.random.default_rng(0).choice(members, taken, replace=False)]
+            data = data if len(data) > rows.tape.inputs + 1 else np.vstack([data, np.ones(taken)])
+            data[-1] *= np.sqrt(count / taken * size / rows.size)
+            samples.append(data)
+            rest[members], left = False, left - taken
     return Objective(rows.tape, np.ascontiguousarray(np.hstack(samples)), rows.bounds)

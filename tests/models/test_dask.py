@@ -507,3 +507,12 @@ def test_results_may_arrive_read_only():
     formula = "y ~ x + I(x + z/1e6) + z"
     with dask.config.set(scheduler=over_a_network):
         same(*(fm.ridge(formula, data, 1e-4).coef for data in (FRAME, TABLE)))
+
+
+def test_a_series_that_cannot_be_matched_to_the_rows_is_refused():
+    frame = FRAME.reset_index(drop=True)
+    with pytest.raises(fm.DataError, match="does not come from this very frame"):
+        fm.lm("y ~ x", frame.persist(scheduler="sync"), weights=frame.w)
+    indexed = dd.from_pandas(TABLE, 4)
+    fit = fm.lm("y ~ x", indexed.repartition(npartitions=2), weights=indexed.w)
+    same(fit.coef, fm.lm("y ~ x", TABLE, weights="w").coef)

@@ -163,3 +163,16 @@ def test_fixed_values_can_stand_in_what_is_derived():
     assert_allclose(ratio[:2], table(fit)[0] / 0.05)
     fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", PUROMYCIN, "state", fixed={"K": 0.05})
     assert_allclose(fits.derive("Vm/K").std_error, fits.stderr["Vm"] / 0.05)
+
+
+def test_a_doubtful_name_draws_one_warning_for_all_groups():
+    with pytest.warns(fm.FitWarning, match="read as a parameter") as caught:
+        fm.nls_by("rate ~ Vm*conc/(K + conc)", PUROMYCIN.assign(k=1), "state", loss="huber")
+    assert len(caught) == 1
+
+
+def test_a_notebook_shows_the_groups_names_as_text():
+    data = PUROMYCIN.assign(state=PUROMYCIN.state.astype(str) + "<b>")
+    page = fm.nls_by("rate ~ Vm*conc/(K + conc)", data, "state")._repr_html_()
+    assert "untreated&lt;b&gt;" in page
+    assert "<b>" not in page

@@ -366,3 +366,11 @@ def test_a_refit_forgets_an_exempt_term_that_is_gone():
 def test_a_column_of_folds_among_the_predictors_draws_a_warning():
     with pytest.warns(fm.FitWarning, match=r"y ~ \. - fold"):
         fm.lasso("mpg ~ .", CARS.assign(fold=FOLDS), folds="fold")
+
+
+def test_the_elastic_net_goes_below_its_grid_for_a_response_in_large_units():
+    fit = fm.elastic_net("mpg ~ .", CARS.assign(mpg=CARS.mpg * 1e5))
+    wider = fit.update(lam=np.geomspace(1e6, 1e-4, 400))
+    assert fit.at_edge is None
+    assert fit.cv.error.min() == pytest.approx(wider.cv.error.min(), rel=1e-3)
+    assert len(fm.elastic_net("mpg ~ .", CARS).path) == 100

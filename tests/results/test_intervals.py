@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import formulamodels as fm
 from tests.support import decay, line, reference
@@ -137,3 +137,37 @@ def test_a_reading_supplies_the_weight_that_depends_on_it():
     )
     with pytest.raises(fm.DataError, match="`z`, which the fit does not use"):
         fit.inverse_predict(readings, at={"z": 1})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_profile_takes_other_parameters_off_their_bounds(seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(1, 0.5, (12, 4))
+    y = x @ [1, 0.2, -0.1, 0.4] + random.normal(0, 0.3, 12)
+    data = pd.DataFrame(x, columns=list("tuvw")).assign(y=y)
+    fit = fm.nls("y ~ a*t + b*u + c*v + d*w", data, bounds=dict.fromkeys("bcd", (0, 0.5)))
+    for end in fit.confint().loc["a"]:
+        rss = 2 * optimize.lsq_linear(x[:, 1:], y - end * x[:, 0], (0, 0.5), method="bvls").cost
+        assert np.sqrt(8 * (rss / fit.rss - 1)) == pytest.approx(stats.t.ppf(0.975, 8), rel=1e-6)
+
+
+def test_a_curve_that_may_be_a_step_has_no_greatest_steepness():
+    data = {
+        "x": np.linspace(0.5, 10, 9),
+        "y": [0.07, 0.02, 2.14, 2.47, 2.11, 3.44, 3.15, 2.59, 3.28],
+    }
+    assert fm.nls("y ~ t/(1 + (e/x)^h)", data).confint().upper["h"] == np.inf
+
+
+def test_groups_that_share_nothing_have_the_profiles_of_the_whole_fit():
+    data, formula = fm.datasets.load("Puromycin"), "rate ~ Vm[state]*conc/(K[state] + conc)"
+    fit = fm.nls(formula, data)
+    for name, ends in fit.confint().iterrows():
+        for end in ends:
+            rise = fm.nls(formula, data, fixed={name: end}).rss / fit.rss - 1
+            assert np.sqrt(19 * rise) == pytest.approx(stats.t.ppf(0.975, 19), rel=1e-6)
+
+
+def test_one_sd_for_all_rows_serves_new_rows_too():
+    fit, new = fm.lm("y ~ x", line(), sd=2.0), {"x": [7]}
+    assert_allclose(fit.predict(new, "prediction"), fit.predict(new, "prediction", sd=2.0))

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.kernels.nonlinear.layout import Settings
+from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.parallel import with_progress
-from formulamodels.solvers.nonlinear import Descent, Objective
+from formulamodels.solvers.nonlinear import Cells, Descent, Objective
 
 _TOLERANCE = 1e-8  # on the profile t statistic
 _ROUGH = 1e-13  # the share of the sum of squares that a refit may leave to gain
+_RETRIES = 2
+_FAR = 1e3  # standard errors: out here a flat profile stays flat, and a cliff is overflow
 _OPEN = 1e9  # standard errors from the estimate: a profile that is still low there stays so
 
 
@@ -25,6 +27,7 @@ class Sounding(NamedTuple):
     value: float
     tau: float
     point: Floats
+    converged: bool = True
 
 
 class Goal(NamedTuple):
@@ -45,6 +48,8 @@ def profile_ends(
 
     All the walks take their next step together, in one call of the compiled loop.
     """
+    if (cells := objective.cells) and objective.folder is None and _share_nothing(cells):
+        return _ends_by_cell(objective, best, places, scale, reach)
     root = best.root
     if np.isnan(root).any():  # a parameter at its bound has a profile too, and needs a first step
         held = objective.bounds[0] == objective.bounds[1]
@@ -70,12 +75,33 @@ def profile_ends(
             if rise < -1e-4 and (better is None or refit.rss < better.rss):
                 better = refit
             try:
-                sounding = Sounding(float(start[place]), math.sqrt(max(rise, 0)), refit.point)
+                tau, converged = math.sqrt(max(rise, 0)), refit.progress["stop"] == Stop.CONVERGED
+                sounding = Sounding(float(start[place]), tau, refit.point, converged)
                 starts[key] = walks[key].send(sounding)
             except StopIteration as stop:
                 ends[key] = stop.value
                 del starts[key]
     return ends, better
+
+
+def _share_nothing(cells: Cells) -> bool:
+    return len(np.unique(cells.columns)) == cells.columns.size
+
+
+def _ends_by_cell(
+    objective: Objective, best: Descent, places: list[int], scale: float, reach: float
+) -> tuple[Floats, Descent | None]:
+    """Where groups share no parameter, a profile needs only its own group's rows."""
+    assert objective.cells is not None
+    ends, point = np.empty((len(best.point), 2)), best.point.copy()
+    for span, columns in with_progress(zip(*objective.cells, strict=True), None, "profile"):
+        rows = replace(objective.within(span), bounds=objective.bounds.take(columns, axis=1))
+        own = np.flatnonzero(np.isin(columns, places))
+        fit = rows.descend(point[columns], Settings(0))
+        ends[columns[own]], better = profile_ends(rows, fit, own.tolist(), scale, reach)
+        point[columns] = point[columns] if better is None else better.point
+    is_better = (point != best.point).any()
+    return ends[places], objective.descend(point, Settings(0)) if is_better else None
 
 
 def _refit(objective: Objective, starts: Floats, held: list[int]) -> list[Descent]:
@@ -99,23 +125,24 @@ def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, goal:
     unit = math.sqrt(variance) if usable else abs(estimate) / 100 or 1.0
     trace = root @ root[place] / variance if usable else np.zeros(len(best))
     inner = last = Sounding(estimate, 0.0, best)
-    outer, value, retries = None, estimate + way * 0.7 * reach * unit, 2
+    outer, value, retries = None, estimate + way * 0.7 * reach * unit, _RETRIES
     for _ in range(200):
         # Much changes at zero, and on its far side lie other models, so approach it by steps.
         if value * inner.value <= 0 and abs(inner.value) > abs(estimate) / 50:
             value = inner.value / 8
         value = min(value, bound) if side else max(value, bound)
-        start = inner.point + trace * (value - inner.value)
-        start = np.where(start * inner.point > 0, start, inner.point)
-        start[place] = value
-        here = yield start
+        ahead = inner.point + trace * (value - inner.value)
+        starts = [np.where(ahead * inner.point > 0, ahead, inner.point), inner.point, best]
+        # A refit may stray, or stick where another parameter has run off. After a cliff, it did.
+        trusted = 1.5 * reach if retries == _RETRIES else reach
+        here = yield from _sound(starts, place, value, reach, trusted)
         if abs(here.tau - reach) < tolerance or (here.tau < reach and value == bound):
             return value
         distance = abs(value - estimate) / unit
         if here.tau > reach:
             outer = here
         elif outer is None and (
-            distance > _OPEN or (distance > 1e3 and abs(here.tau - inner.tau) < 1e-7)
+            distance > _OPEN or (distance > _FAR and abs(here.tau - inner.tau) < 1e-7)
         ):
             return float(bound)
         elif value != inner.value:
@@ -123,10 +150,23 @@ def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, goal:
         if outer is not None and abs(outer.value - inner.value) < 1e-9 * unit * distance:
             # A cliff: the model's edge, or else a refit that strayed, which a nearer start mends.
             if not retries:
-                break
+                return float(bound) if distance > _FAR else inner.value
             outer, retries = None, retries - 1
         value, last = _next_value(estimate, inner, outer, last, here, reach), here
     return inner.value
+
+
+def _sound(
+    starts: list[Floats], place: int, value: float, reach: float, trusted: float
+) -> Generator[Floats, Sounding, Sounding]:
+    """Refit from each start in turn, until one stays below `reach` or converges below `trusted`."""
+    soundings = []
+    for start in starts:
+        here = yield np.where(np.arange(len(start)) == place, value, start)
+        soundings.append(here)
+        if here.tau <= reach or (here.converged and here.tau <= trusted):
+            break
+    return min(soundings, key=lambda sounding: sounding.tau)
 
 
 def _next_value(

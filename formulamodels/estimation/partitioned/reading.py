@@ -12,7 +12,7 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import columns_of, evaluate, finite
 from formulamodels.data.factor import Factor
-from formulamodels.data.partitions import ELSEWHERE, add_up, is_dask, only, refusal
+from formulamodels.data.partitions import ELSEWHERE, add_up, can_be_matched, is_dask, only, refusal
 from formulamodels.data.sample import Weights, check_one_weighting, checked_weights, row_expression
 from formulamodels.data.source import Source, view
 from formulamodels.data.subset import verdicts
@@ -40,6 +40,13 @@ def is_numeric(header: Source, name: str) -> bool:
 def with_series(frame: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Make columns of the options that are Dask series, and put those columns' names for them."""
     names = {name: f"({name})" for name, value in options.items() if is_dask(value)}
+    for name in names:
+        if not can_be_matched(frame, options[name]):
+            raise DataError(
+                f"`{name}` is a Dask series that does not come from this very frame, and with no "
+                "sorted index their rows cannot be matched. Work it out from the frame that you "
+                "pass, after any `persist` or `repartition`, or give a column's name."
+            )
     columns = {column: options[name] for name, column in names.items()}
     return frame.assign(**columns) if columns else frame, {**options, **names}
 

@@ -22,7 +22,7 @@ from formulamodels.kernels.nonlinear.doubt import (
 )
 from formulamodels.kernels.nonlinear.interpreter import BLOCK, STRIDE, copy, run
 from formulamodels.kernels.nonlinear.layout import PARAMETER, PROGRESS, Settings, Stop, Tape
-from formulamodels.kernels.nonlinear.step import State, foresee, meets_bound, new_state, solve
+from formulamodels.kernels.nonlinear.step import State, new_state, solve_within_bounds
 from formulamodels.kernels.nonlinear.triangles import column_norm, fold_rows, rotate_in
 
 _INT, _FLAG, _INTS = numba.int64, numba.boolean, numba.int64[:, ::1]
@@ -162,11 +162,7 @@ def _project(
         parameter.lower, parameter.upper = state.parameters[j].lower, state.parameters[j].upper
         parameter.value, parameter.metric, parameter.held = 0.0, 0.0, False
         parameter.norm = column_norm(linear.triangle, j)
-    while True:
-        solve(linear, 0.0)
-        if not meets_bound(linear.parameters):
-            break
+    rss = solve_within_bounds(linear)
     for j in range(len(linear.parameters)):
         point[j] = state.parameters[j].trial = linear.parameters[j].trial
-    rss = foresee(linear)[1]
     return rss if math.isfinite(rss) else math.inf

@@ -151,6 +151,31 @@ def foresee(state: State) -> tuple[float, float]:
 
 
 @pasted
+def solve_within_bounds(state: State) -> float:
+    """Set the trial point to the linearised model's best, and give its sum of squares.
+
+    A parameter that meets a bound on the way may belong off it, once the others have met theirs.
+    So the point and its residuals move on, for as long as one is held and there is more to gain.
+    """
+    parameters, triangle, _ = state
+    for turn in range(2 * len(parameters) + 1):
+        solve(state, 0.0)
+        while meets_bound(parameters):
+            solve(state, 0.0)
+        (fall, left), any_held = foresee(state), False
+        for j in range(len(parameters)):
+            parameter = parameters[j]
+            any_held |= (parameter.held != 0) & (parameter.lower < parameter.upper)
+            parameter.value = parameter.trial
+            for i in range(j + 1):
+                triangle[i, -1] -= triangle[i, j] * parameter.step
+        if not any_held or (turn > 0 and not abs(fall) > _DEPENDENT * left):
+            break
+        hold_at_bounds(state)
+    return left
+
+
+@pasted
 def invert(state: State, root: Floats) -> float:
     """Set `root` to R⁻¹, with NaN for parameters at a bound or with no derivative.
 

@@ -14,6 +14,7 @@ from formulamodels.solvers.penalised.samples import Path
 GRID_POINTS = 100
 TALL_FALL, WIDE_FALL = 1e-4, 1e-2
 SMALLEST_ALPHA = 1e-3
+HEAVY = 0.05  # a ridge penalty of this share of the columns' squares shrinks them plainly
 MOST_HALVINGS = 40
 FIRST_SHARE = 1e-2  # where nothing is ever zero, a path starts at this share of the fit
 
@@ -110,6 +111,19 @@ def grid(penalty: Penalty, problem: Reduced, wide: bool) -> Floats:
     top, fall = penalty.span(problem, wide) if problem.cross.any() else (1.0, TALL_FALL)
     lams: Floats = top * fall ** np.linspace(0, 1, GRID_POINTS)
     return lams
+
+
+def lower_still(penalty: Penalty, problem: Reduced, lams: Floats) -> Floats:
+    """Lambdas below the grid, if its last one leaves a heavy ridge penalty.
+
+    The grid grows with the response's units, as the lasso's part must, and the ridge part must not.
+    """
+    if not isinstance(penalty, ElasticNet) or not problem.squares.any():
+        return lams[:0]
+    heaviness = lams[-1] * (1 - penalty.alpha) / problem.squares[problem.squares > 0].mean()
+    if heaviness < HEAVY:
+        return lams[:0]
+    return np.geomspace(lams[-1], lams[-1] * TALL_FALL / heaviness, GRID_POINTS + 1)[1:]
 
 
 def lead_in(lams: Floats, first: float) -> Floats:
