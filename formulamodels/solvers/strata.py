@@ -8,6 +8,7 @@ from formulamodels.arrays import Bools, Floats
 from formulamodels.solvers.nonlinear import Objective
 
 _FEW = 0.01  # of the rows
+_WILD = 36  # times the mean square: six standard deviations
 _USUAL_SHARE = 0.12  # of the sum of squares that the worst few hold; 0.085 with normal errors
 
 
@@ -20,23 +21,24 @@ def rare_rows(rows: Objective, sample: Objective) -> Bools:
     return rare
 
 
-def worst_rows(rows: Objective, point: Floats) -> Bools:
-    """The few rows that a point fits worst, if they stand out from the rest."""
+def worst_rows(rows: Objective, point: Floats) -> list[Bools]:
+    """The rows that a point misses wildly, and the few that it fits worst if they stand out."""
     response, *roots = rows.data[rows.tape.inputs :]
     squares = np.prod([response - rows.evaluate(point)[0], *roots], axis=0) ** 2
     worst = squares > np.quantile(squares[:: 1 + rows.size // 20_000], 1 - _FEW)
-    return np.asarray(worst & (squares[worst].sum() > _USUAL_SHARE * squares.sum()))
+    worst &= squares[worst].sum() > _USUAL_SHARE * squares.sum()
+    return [stratum for stratum in (squares > _WILD * squares.mean(), worst) if stratum.any()]
 
 
 def stratified(rows: Objective, strata: list[Bools], size: int) -> Objective:
-    """At most `size` rows, up to a quarter of them from each of the `strata`.
+    """At most `size` rows, up to a fifth of them from each of the `strata`.
 
     Weights make up for the uneven chances, so that the sum of squares stays in proportion.
     """
     rest, samples, left = np.ones(rows.size, bool), [], size
     for stratum in [*strata, rest]:
         if count := len(members := np.flatnonzero(stratum & rest)):
-            taken = min(count, left if stratum is rest else size // 4)
+            taken = min(count, left if stratum is rest else size // 5)
             data = rows.data[:, np.random.default_rng(0).choice(members, taken, replace=False)]
             data = data if len(data) > rows.tape.inputs + 1 else np.vstack([data, np.ones(taken)])
             data[-1] *= np.sqrt(count / taken * size / rows.size)

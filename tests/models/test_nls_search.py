@@ -179,6 +179,42 @@ def test_a_term_that_is_undefined_whatever_the_parameters():
         fm.nls("y ~ a + b*log(t - 1)", decay())
 
 
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("a*exp(-k*t) + c", {"start": {"a": 1, "k": 300, "c": 0}, "search": False}, "fit better"),
+        ("a*exp(-k*t) + c", {"bounds": {"a": (None, 0), "k": (0, None)}}, "holds `a` at 0.* `k`"),
+        ("a*exp(-k*t) - sqrt(c)", {"bounds": {"c": (0, None)}}, "`c` nears its bound"),
+        ("a*year^k", {}, r"write \(year/2015\)"),
+        ("a + b*log(-t^2 - c^2)", {}, "wherever the search looked"),
+    ],
+)
+def test_reasons_that_lie_in_the_call(formula, options, message):
+    with pytest.raises(fm.FitError, match=message):
+        fm.nls(f"y ~ {formula}", decay(y=decay().y + 1, year=np.arange(2015, 2021)), **options)
+
+
+def test_a_ratio_of_one_is_no_difference():
+    with pytest.raises(fm.ConvergenceError, match=r"only V/K is determined \(1\)"):
+        fm.nls("y ~ V*x/(K + x)", line().assign(y=line().x))
+
+
+def test_a_dose_that_is_zero_in_nearly_all_rows():
+    random, u = np.random.default_rng(0), np.zeros(5000)
+    x, u[[7, 1200, 3001, 4444]] = random.uniform(0, 10, 5000), [1, 2, 4, 8]
+    y = 5 * x / (2 + x) + 3 * u / (1 + u) + random.normal(0, 0.01, 5000)
+    fit = fm.nls("y ~ V*x/(K + x) + a*u/(b + u)", {"x": x, "u": u, "y": y})
+    assert_allclose(fit.coef, [5, 2, 3, 1], rtol=0.05)
+
+
+def test_a_bend_that_only_many_rows_show():
+    random = np.random.default_rng(6)
+    x = random.uniform(0, 10, 50_000)
+    data = {"x": x, "y": 30 * x / (30 + x) + random.normal(0, 5, len(x))}
+    expected = fm.nls("y ~ V*x/(K + x)", data, {"V": 30, "K": 30}, search=False)
+    assert_allclose(fm.nls("y ~ V*x/(K + x)", data).coef, expected.coef, rtol=1e-6)
+
+
 def test_a_zero_dose_is_not_blamed_for_a_bad_start():
     with pytest.raises(fm.ConvergenceError, match="at the start"):
         fm.nls("y ~ a*exp(b*log(t))", decay(), {"a": 1, "b": -1}, search=False)

@@ -7,45 +7,55 @@ import itertools
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, lengths
-from formulamodels.data.expressions import evaluate, finite
 from formulamodels.errors import (
     ConvergenceError,
-    DataError,
     FitError,
     IdentifiabilityError,
     listing,
     quoted,
     suggestion,
 )
+from formulamodels.estimation.nonlinear.domain import centring, undefined
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.problem import Problem
-from formulamodels.formula.printer import as_written
-from formulamodels.formula.tree import Call, Name, Node
-from formulamodels.kernels.nonlinear.layout import LARGEST_RESPONSE, Settings, Stop
+from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.solvers.nonlinear import FEW_ITERATIONS, MOST_INFLATION, Descent, Objective
-from formulamodels.symbolic.tape import input_name
 
 _EXTREME = 1e200
 _FAR = 10  # times its usual size, or this share of it: a parameter has run off
 _VERY_FAR = 1e10
+_BEATEN = 0.999
 _FLAT = 1 + 1e-9  # a sum of squares that rises by less has not risen
 _INVOLVED = 1e-3  # a parameter's least share in a direction that the data does not determine
 
 
 def diagnose(
-    problem: Problem, model: NonlinearModel, objective: Objective, best: Descent, usual: Floats
+    problem: Problem,
+    model: NonlinearModel,
+    objective: Objective,
+    best: Descent,
+    usual: Floats,
+    premise: str = "",
+    searched: bool = False,
 ) -> FitError:
-    """The error for a descent that is not sound. `usual` has some ordinary points in its rows."""
+    """The error for a descent that is not sound. `usual` has some ordinary points in its rows.
+
+    A `premise` says under what condition there is no best fit.
+    """
     if best.progress["stop"] == Stop.UNDEFINED:
-        return _undefined(problem, model, np.nan_to_num(best.point, nan=1.0), len(usual) > 0)
+        return undefined(
+            problem, model, np.nan_to_num(best.point, nan=1.0), len(usual) > 0, searched
+        )
     labels = np.array(model.layout.labels, dtype=object)
     free = objective.bounds[0] < objective.bounds[1]
     free[model.breaks] = False
     extreme = (best.point != 0) & (np.abs(np.log(np.abs(best.point))) > np.log(_EXTREME))
-    if extreme.any() and (advice := _centring(problem, model)):
+    if extreme.any() and (advice := centring(problem, model)):
         large = np.abs(best.point[extreme]).max() > 1
         verb = "overflows" if large else "underflows"
         return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
+    if error := _silenced(model, objective, best, free):
+        return error
     triangles = [objective.triangle(point) for point in usual]
     for _ in range(2):  # the second time, so that what makes up for each is among them too
         for triangle in triangles:
@@ -57,22 +67,41 @@ def diagnose(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
             "`max_iter`, or give a better `start`."
         )
-    return _degenerate(problem, model, objective, best, usual)
-
-
-def check_range(problem: Problem) -> None:
-    """Refuse a response whose squares floating point cannot hold."""
-    weights = problem.weights
-    sizes = np.abs(problem.response) * (1.0 if weights is None else np.sqrt(weights.values))
-    if (largest := sizes.max()) and not 1 / LARGEST_RESPONSE < largest < LARGEST_RESPONSE:
-        raise DataError(
-            f"The response reaches {largest:.3g}, and its sum of squares is out of floating "
-            "point's range. Use other units."
+    if (
+        any(np.sum(triangle[:, -1] ** 2) < best.rss * _BEATEN for triangle in triangles)
+        and not searched
+    ):
+        return ConvergenceError(
+            f"The fit from `start` came to a halt with a sum of squares of {best.rss:.6g}, though "
+            "other values fit better. Give another `start`, or allow the search."
         )
+    verdict = f"{premise}there is no best fit" if premise else "There is no best fit"
+    return _degenerate(problem, model, objective, best, usual, verdict)
+
+
+def _silenced(
+    model: NonlinearModel, objective: Objective, best: Descent, free: Bools
+) -> FitError | None:
+    """Blame a bound that holds an amplitude at zero, if that leaves other parameters idle."""
+    labels, point = np.array(model.layout.labels, dtype=object), best.point
+    pinned = [j for j in model.linear if free[j] and point[j] == 0 and 0 in model.bounds[:, j]]
+    idle = free & ~objective.triangle(point)[:, :-1].any(axis=0) if pinned else free & False
+    if not idle.any():
+        return None
+    return IdentifiabilityError(
+        f"`bounds` holds {quoted(labels[pinned])} at 0, and so {quoted(labels[idle])} can have no "
+        "effect. Widen the bound, or drop the term.",
+        list(labels[idle]),
+    )
 
 
 def _degenerate(
-    problem: Problem, model: NonlinearModel, objective: Objective, best: Descent, usual: Floats
+    problem: Problem,
+    model: NonlinearModel,
+    objective: Objective,
+    best: Descent,
+    usual: Floats,
+    verdict: str,
 ) -> FitError:
     """Blame the parameters that the data says nothing of at the best point."""
     labels, point = np.array(model.layout.labels, dtype=object), best.point
@@ -97,6 +126,11 @@ def _degenerate(
     furthest = int(np.argmax(np.where(off, np.abs(np.log(growth)), 0)))
     if len(blind) and _pulled(objective, point, furthest, growth[furthest]).rss <= best.rss * _FLAT:
         return _unidentifiable(problem, model, list(labels[_involved(blind)]), "at the best fit")
+    if off.sum() == 1 and shrunk[furthest] and 0 in model.bounds[:, furthest]:
+        return ConvergenceError(
+            f"The sum of squares keeps falling as `{labels[furthest]}` nears its bound, 0, where "
+            "the model has no derivative by it. Hold it there, or close by, with `fixed=`."
+        )
     refit = _pulled(objective, point, furthest, 2.0 if grown[furthest] else 0.5)
     loose |= np.abs(refit.point - point) > 0.01 * np.abs(point)
     ways = [
@@ -109,9 +143,9 @@ def _degenerate(
         for which, verb, where in ways
         if which.any()
     )
-    determined = "" if (erratic & off).any() else _determined(labels, point, triangle, loose, off)
+    determined = "" if (erratic & off).any() else _determined(labels, best, triangle, loose, off)
     return ConvergenceError(
-        f"There is no best fit: the sum of squares keeps falling as {moves}{determined}. Use the "
+        f"{verdict}: the sum of squares keeps falling as {moves}{determined}. Use the "
         "simpler model that this tends to, add data where the curve bends, or hold a parameter "
         "with `fixed=` or `bounds=`."
     )
@@ -149,16 +183,20 @@ def _stalled(labels: Floats, objective: Objective, best: Descent, loose: Bools) 
     )
 
 
-def _determined(labels: Floats, point: Floats, triangle: Floats, loose: Bools, off: Bools) -> str:
+def _determined(labels: Floats, best: Descent, triangle: Floats, loose: Bools, off: Bools) -> str:
     """Name what the data does fix: a ratio, product, sum or difference, and other parameters."""
+    point = best.point
     known = [f"{labels[j]} = {point[j]:.4g}" for j in np.flatnonzero(~loose)]
     if off.sum() == 2:
         i, j = sorted(np.flatnonzero(off))
         first, second = triangle[:, i], triangle[:, j]
         trade = -(first @ second) / (second @ second)  # the change in j that makes up for one in i
         a, b, relative = point[i], point[j], trade * point[i] / point[j]
-        forms = [("+", -trade, a + b), ("-", trade, a - b), ("/", relative, a / b)]
-        for operator, measure, value in [*forms, ("*", -relative, a * b)]:
+        forms = [("+", -trade, a + b), ("-", trade, a - b)]
+        # Where a ratio is 1, a difference matches too, but has next to no effect of its own.
+        least = _INVOLVED * best.progress["response_norm"] / np.linalg.norm(second)
+        forms = [form for form in forms if abs(form[2]) >= least]
+        for operator, measure, value in [*forms, ("/", relative, a / b), ("*", -relative, a * b)]:
             if abs(measure - 1) < 1e-3:
                 known.insert(0, f"{labels[i]}{operator}{labels[j]} = {value:.4g}")
                 break
@@ -205,54 +243,4 @@ def _unidentifiable(
         f'{cause}{hints} Hold one at a value of your choice, as in fixed={{"{names[-1]}": ...}}, '
         "or write the model with fewer parameters.",
         names,
-    )
-
-
-def _centring(problem: Problem, model: NonlinearModel) -> str:
-    """Advise on the predictor that lies furthest from zero for its span, if one is far."""
-    for node in model.inputs:
-        values = evaluate(node, problem.table)
-        if np.abs(values).min() > 2 * np.ptp(values) > 0:
-            text, origin = as_written(node), values[np.abs(values).argmin()]
-            shifted = f"{text} {'-' if origin > 0 else '+'} {abs(origin):.10g}"
-            return f"`{text}` lies far from zero for its span: write ({shifted}) in its place."
-    return ""
-
-
-def _undefined(problem: Problem, model: NonlinearModel, point: Floats, avoidable: bool) -> FitError:
-    """Name the innermost part that is not finite at a point, and the rows.
-
-    It is `avoidable` if the model is defined at other points, as it may be with log(0) in it.
-    """
-    table, program = problem.table, model.roles.program
-    values = dict(zip(program.parameters, point[model.places_by_row(table)].T, strict=True))
-    counted = True if problem.weights is None else problem.weights.values > 0
-
-    def faults(node: Node) -> Bools:
-        return np.asarray(~np.isfinite(model.part_by_row(node, values, table)) & counted)
-
-    node = program.skeleton
-    rows, subject = faults(node), "The model"
-    while rows.any() and isinstance(node, Call):
-        inner = next((part for part in node.arguments if (faults(part) & rows).any()), None)
-        if inner is None:
-            break
-        node, rows = inner, faults(inner) & rows
-    is_input = isinstance(node, Name) and node.name not in program.parameters
-    if rows.any() and is_input and not avoidable:
-        inputs: dict[Node, Node] = {
-            Name(input_name(j)): each for j, each in enumerate(model.inputs)
-        }
-        finite(inputs[node], table.take(rows))
-    if rows.any():
-        subject = f"`{as_written(node)}`"
-    else:
-        slopes = ~np.isfinite(model.gradient(point[model.layout.places], table))
-        rows, which = np.asarray(slopes.any(axis=1)), np.array(model.names)[slopes.any(axis=0)]
-        subject = f"The derivative by {quoted(which)}" if rows.any() else "The sum of squares"
-    shown = listing(f"{n} = {v:.6g}" for n, v in zip(model.layout.labels, point, strict=True))
-    where = f" in {table.rows_where(rows)}" if rows.any() else ""
-    return ConvergenceError(
-        f"{subject} is undefined or infinite{where}, at the start {shown}. Check the formula, or "
-        f"give a `start` at which it is defined. {_centring(problem, model)}".rstrip()
     )

@@ -42,7 +42,7 @@ def centring(problem: Problem, model: NonlinearModel) -> str:
             text, origin = as_written(node), values[np.abs(values).argmin()]
             shifted = f"{text} {'-' if origin > 0 else '+'} {abs(origin):.10g}"
             if Name(input_name(j)) in bases:  # to shift it would make another model
-                shifted = f"{text}/{abs(origin):.10g}"
+                shifted = f"{text if isinstance(node, Name) else f'({text})'}/{abs(origin):.10g}"
             return f"`{text}` lies far from zero for its span: write ({shifted}) in its place."
     return ""
 

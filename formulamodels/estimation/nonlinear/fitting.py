@@ -8,7 +8,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.errors import FormulaError, quoted
-from formulamodels.estimation.nonlinear.diagnosis import check_range
+from formulamodels.estimation.nonlinear.domain import check_range
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.quest import Outcome as Outcome
 from formulamodels.estimation.nonlinear.quest import Quest

@@ -23,9 +23,17 @@ from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.estimation.problem import Problem
 from formulamodels.kernels.nonlinear.layout import ROUNDING, Settings
 from formulamodels.solvers.breaks import settled
-from formulamodels.solvers.nonlinear import MOST_INFLATION, Descent, Objective, Watcher, is_sound
+from formulamodels.solvers.nonlinear import (
+    MOST_INFLATION,
+    Descent,
+    Descents,
+    Objective,
+    Watcher,
+    is_sound,
+)
 
 RUNNING_OFF = Settings(200, projecting=True)  # enough for a parameter to show that it runs off
+_CLEAR = 100  # R² times the rows searched: with less, noise may have hidden the best optimum
 _MENDINGS = 5  # each can bring the shared parameters nearer, so that more groups are found
 # In units of the error variance, so that they are rises in -2 log-likelihood.
 _DECISIVE = 1.0  # the search's fit replaces the start's if it is better by this
@@ -73,9 +81,9 @@ class Quest:
         if best.rss < (ROUNDING * best.progress["noise"]) ** 2:
             best = self.without_noise(best)
         if not best.sound:
-            error = diagnose(self.problem, self.model, self.objective, best, self.usual_points())
-            if self.aside:
-                error.args = (self.aside + str(error)[0].lower() + str(error)[1:],)
+            premise = self.aside if searched else "From this `start`, "
+            setting = self.problem, self.model, self.objective
+            error = diagnose(*setting, best, self.usual_points(), premise, bool(searched))
             return Outcome(best, searched, error=error)
         best = self.preferred(best)
         rival = self.ties.rival(best.point) if searched and not self.model.levels else None
@@ -113,8 +121,24 @@ class Quest:
         return settled(self.objective, point, self.model.settings, self.model.breaks)
 
     def found(self, own: Descent | None) -> Descent:
-        """The best optimum of the search, unless a limit is far better than any."""
-        found = self.search.run(self.hint)
+        """The search's fit. A sample of rows may mislead, so a failure is tried on more."""
+        best = None
+        while True:
+            optima = self.search.run(self.hint)
+            fresh = self.best_of(optima, own)
+            best = fresh if best is None else self.better_of(best, fresh)
+            signal = (1 - optima.progress["unexplained"][0]) * self.search.objective.size
+            if (best.sound and not signal < _CLEAR) or self.model.levels or not self.search.widen():
+                return best
+
+    def better_of(self, *descents: Descent) -> Descent:
+        """The best optimum, unless a limit is far better than any."""
+        lowest = min(descents, key=lambda descent: descent.rss)
+        proper = [d for d in descents if d.sound and not self.exceeds(d, lowest, _PROPER)]
+        return min(proper, key=lambda descent: descent.rss, default=lowest)
+
+    def best_of(self, found: Descents, own: Descent | None) -> Descent:
+        """Finish the search's leading optima on all the rows, and take the best."""
         leading = np.union1d([0], np.flatnonzero(is_sound(found.progress))[:4])
         points, rss = list(found.points[leading]), found.progress["rss"][leading]
         if self.model.levels:
@@ -135,11 +159,9 @@ class Quest:
             close = self.model.levels or (thinned and rss[place] < 1.2 * rss[0])
             if close or not any(descent.sound for descent in polished):
                 polished.append(self.polish(point))
-        lowest = min(polished, key=lambda descent: descent.rss)
         if self.model.levels:
-            polished.append(lowest := self.mended(lowest))
-        proper = [d for d in polished if d.sound and not self.exceeds(d, lowest, _PROPER)]
-        best = min(proper, key=lambda descent: descent.rss, default=lowest)
+            polished.append(self.mended(min(polished, key=lambda descent: descent.rss)))
+        best = self.better_of(*polished)
         return self.short_of_infinity(best) if best.sound and self.objective.is_plain else best
 
     def mended(self, best: Descent) -> Descent:

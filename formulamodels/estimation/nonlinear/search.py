@@ -17,11 +17,12 @@ from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.parallel import with_progress
 from formulamodels.solvers.nonlinear import Descents, Objective, is_sound
 from formulamodels.solvers.spectrum import likely_frequencies
-from formulamodels.solvers.strata import stratified
+from formulamodels.solvers.strata import rare_rows, stratified, worst_rows
 from formulamodels.symbolic.tape import Program, input_name
 
 _ROWS = 600  # a larger table is thinned to this
-_SURVEYED_ROWS = 1 << 18  # for frequencies, and for features that the thinned rows miss
+_WIDER = 8  # times as many, where those are not enough
+_MOST_ROWS = 1 << 18
 _BATCH = 256
 _SHORT_FITS, _SHORT_ITERATIONS = 24, 15  # of each batch
 _FINALISTS = 4  # of each round
@@ -69,13 +70,24 @@ class Search:
                     f"{len(curved)}. Give {quoted(missing)} a `start`, or fit it in pieces."
                 )
             return self.finish(np.nan_to_num(start)[None])
-        found, size = self.explore(given, None), self.objective.size
-        if size < self.whole.size and not self.is_spent:
-            rows = self.whole.thinned(_SURVEYED_ROWS)
-            if sample := stratified(rows, found.points[0], size):
-                self.use(sample)
-                return self.explore(given, self.different(self.finish(found.points[:_FINALISTS])))
-        return found
+        whole, size = self.whole, self.objective.size
+        if size == whole.size:
+            return self.explore(given, None)
+        if (rare := rare_rows(whole, self.objective)).any():
+            self.use(stratified(whole, [rare], size))
+        found = self.explore(given, None)
+        if self.is_spent or not (worst := worst_rows(whole, found.points[0])):
+            return found
+        self.use(stratified(whole, [rare, *worst], size))
+        return self.explore(given, self.different(self.finish(found.points[:_FINALISTS])))
+
+    def widen(self) -> bool:
+        """Take more rows for the next `run`, if there are any and the work allows it."""
+        size = self.objective.size
+        if size >= min(self.whole.size, _MOST_ROWS) or self.work * _WIDER > _MOST_WORK:
+            return False
+        self.use(self.whole.thinned(size * _WIDER))
+        return True
 
     def explore(self, given: Mapping[str, float], found: Descents | None) -> Descents:
         """Add to what is `found`: by rounds, after putting a model of many parts together."""
@@ -91,10 +103,12 @@ class Search:
     def rounds(self, batches: list[Floats], found: Descents | None) -> Descents:
         """Draw afresh and around the best so far, until that brings no more."""
         hits, quiet_rounds = 0, 0
-        for _ in with_progress(range(_ROUNDS), _ROUNDS, "searching"):
+        # Many rows are dear, and show the way with fewer tries.
+        most, each = (_ROUNDS, _SHORT_FITS) if self.objective.size < _WIDER * _ROWS else (1, 6)
+        for _ in with_progress(range(most), most, "searching"):
             if found is not None and np.isfinite(found.progress["rss"][0]):
                 batches += self.redrawn(found.points[0])
-            short = self.short_fits([*batches, self.draw({}), self.draw({})])
+            short = self.short_fits([*batches, self.draw({}), self.draw({})], each)
             finished = self.finish(self.finalists(self.different(short)))
             before = np.inf if found is None else found.progress["rss"][0]
             found = self.merged(found, finished)
@@ -152,7 +166,7 @@ class Search:
 
     def frequencies(self, axis: str, residual_of: Floats | None) -> Floats:
         """Frequencies along an input, in the response or in what a fit leaves of it."""
-        rows = self.whole.thinned(_SURVEYED_ROWS)
+        rows = self.whole.thinned(_MOST_ROWS)
         signal = rows.data[rows.tape.inputs]
         if residual_of is not None and self.random.random() < 0.7:
             signal = signal - rows.evaluate(residual_of)[0]
@@ -173,7 +187,7 @@ class Search:
         return self.descend(points, SCORING, bounds)
 
     def short_fits(
-        self, batches: list[Floats], count: int = _SHORT_FITS, bounds: Floats | None = None
+        self, batches: list[Floats], count: int, bounds: Floats | None = None
     ) -> Descents:
         """Iterate a little from the best candidates of each batch, and from some lesser ones."""
         scored = self.score(np.concatenate(batches), bounds)
