@@ -8,14 +8,15 @@ from formulamodels.arrays import Bools, Floats
 from formulamodels.solvers.nonlinear import Objective
 
 _FEW = 0.01  # of the rows
+_LIGHTEST = 0.05  # weight; with less, the noise in other rows would outweigh a narrow feature
 _WILD = 36  # times the mean square: six standard deviations
 _USUAL_SHARE = 0.12  # of the sum of squares that the worst few hold; 0.085 with normal errors
 
 
 def rare_rows(rows: Objective, sample: Objective) -> Bools:
-    """Where an input lies far from the sample's bulk, as a dose does that is mostly zero."""
+    """Where an input or the response is far from the sample's bulk, as a rare dose is."""
     rare = np.zeros(rows.size, bool)
-    for values, sampled in zip(rows.data[: rows.tape.inputs], sample.data, strict=False):
+    for values, sampled in zip(rows.data[: rows.tape.inputs + 1], sample.data, strict=False):
         lowest, highest = np.quantile(sampled, [_FEW, 1 - _FEW], method="nearest")
         rare |= (values < 2 * lowest - highest) | (values > 2 * highest - lowest)
     return rare
@@ -33,7 +34,7 @@ def worst_rows(rows: Objective, point: Floats) -> list[Bools]:
 def stratified(rows: Objective, strata: list[Bools], size: int) -> Objective:
     """At most `size` rows, up to a fifth of them from each of the `strata`.
 
-    Weights make up for the uneven chances, so that the sum of squares stays in proportion.
+    Weights make up for the uneven chances, so that the sum of squares stays near proportion.
     """
     rest, samples, left = np.ones(rows.size, bool), [], size
     for stratum in [*strata, rest]:
@@ -41,7 +42,7 @@ def stratified(rows: Objective, strata: list[Bools], size: int) -> Objective:
             taken = min(count, left if stratum is rest else size // 5)
             data = rows.data[:, np.random.default_rng(0).choice(members, taken, replace=False)]
             data = data if len(data) > rows.tape.inputs + 1 else np.vstack([data, np.ones(taken)])
-            data[-1] *= np.sqrt(count / taken * size / rows.size)
+            data[-1] *= np.sqrt(max(count / taken * size / rows.size, _LIGHTEST))
             samples.append(data)
             rest[members], left = False, left - taken
     return Objective(rows.tape, np.ascontiguousarray(np.hstack(samples)), rows.bounds)

@@ -234,7 +234,11 @@ def spectrum(centres, width, rows, sign=1):
 
 @pytest.mark.parametrize(
     "case",
-    [(np.arange(5, 100, 10), 3.5, 300), (np.arange(10, 100, 20), 6, 150, -1), ([37], 0.02, 50_000)],
+    [
+        (np.arange(5, 100, 10), 3.5, 300),
+        (np.arange(10, 100, 20), 6, 150, -1),
+        ([37], 0.001, 300_000),
+    ],
     ids=["ten that overlap", "five dips", "one that thinned rows miss"],
 )
 def test_peaks(case):

@@ -181,6 +181,15 @@ class Search:
         values = dict(zip(self.structure.parameters, point, strict=True))
         for names in dict.fromkeys(chosen + singles):
             yield self.draw({name: values[name] for name in curved if name not in names}, point)
+        if self.objective.size < self.whole.size:
+            # Among so many rows, a feature may be far narrower than any two rows by chance suggest.
+            fitted = self.at(self.structure.skeleton, point[None])
+            worst = int(np.abs(self.response - fitted).argmax())
+            for names in [part.shape for part in self.structure.parts[:_MANY_PARTS]] or [
+                (*curved,)
+            ]:
+                known = {name: values[name] for name in curved if name not in names}
+                yield self.draw(known, point, slice(max(worst - 3, 0), worst + 4))
 
     def score(self, points: Floats, bounds: Floats | None = None) -> Descents:
         """Solve for the linear parameters of each point, and give its sum of squares."""
