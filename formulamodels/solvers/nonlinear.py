@@ -74,6 +74,11 @@ def is_sound(progress: Any) -> Any:
     return (progress["stop"] == Stop.CONVERGED.value) & (progress["inflation"] < MOST_INFLATION)
 
 
+def allows_shortcuts(settings: Settings) -> bool:
+    """Whether the caller wants just the optimum, and not the textbook's steps or only so many."""
+    return not settings.halving and settings.max_iter >= FEW_ITERATIONS
+
+
 class Cells(NamedTuple):
     """Runs of rows that share their parameters: `columns[i]` picks those of the run `spans[i]`."""
 
@@ -156,8 +161,7 @@ class Objective:
             few = self.thinned(min(size // 12 if compiled else size, _PILOT_ROWS))
             pilot = few._in_compiled_loop(start, settings)
             doubt = pilot.progress["doubt"]
-            as_asked = watch is not None or settings.halving or settings.max_iter < FEW_ITERATIONS
-            if pilot.sound and not as_asked:
+            if pilot.sound and watch is None and allows_shortcuts(settings):
                 start = pilot.point
         if compiled:
             descent = self._in_compiled_loop(start, settings)

@@ -6,7 +6,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.kernels.nonlinear.layout import Settings, Stop
-from formulamodels.solvers.nonlinear import FEW_ITERATIONS, Descent, Objective
+from formulamodels.solvers.nonlinear import Descent, Objective, allows_shortcuts
 
 _WELL_CONDITIONED = 1e3  # past this inflation, a crawl is along a valley and BFGS does not help
 
@@ -16,8 +16,9 @@ def hastened(objective: Objective, descent: Descent, settings: Settings) -> Desc
 
     J'J leaves out the model's own curvature times the residuals, which BFGS learns as it goes.
     """
-    progress, as_asked = descent.progress, settings.halving or settings.max_iter < FEW_ITERATIONS
-    if progress["stop"] != Stop.EXHAUSTED or progress["inflation"] > _WELL_CONDITIONED or as_asked:
+    progress = descent.progress
+    crawls = progress["stop"] == Stop.EXHAUSTED and progress["inflation"] <= _WELL_CONDITIONED
+    if not (crawls and allows_shortcuts(settings)):
         return descent
     from scipy.optimize import minimize
 

@@ -67,10 +67,8 @@ def diagnose(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
             "`max_iter`, or give a better `start`."
         )
-    if (
-        any(np.sum(triangle[:, -1] ** 2) < best.rss * _BEATEN for triangle in triangles)
-        and not searched
-    ):
+    is_beaten = any(np.sum(triangle[:, -1] ** 2) < best.rss * _BEATEN for triangle in triangles)
+    if is_beaten and not searched:
         return ConvergenceError(
             f"The fit from `start` came to a halt with a sum of squares of {best.rss:.6g}, though "
             "other values fit better. Give another `start`, or allow the search."
@@ -186,7 +184,7 @@ def _stalled(labels: Floats, objective: Objective, best: Descent, loose: Bools) 
 def _determined(labels: Floats, best: Descent, triangle: Floats, loose: Bools, off: Bools) -> str:
     """Name what the data does fix: a ratio, product, sum or difference, and other parameters."""
     point = best.point
-    known = [f"{labels[j]} = {point[j]:.4g}" for j in np.flatnonzero(~loose)]
+    known = {labels[j]: point[j] for j in np.flatnonzero(~loose)}
     if off.sum() == 2:
         i, j = sorted(np.flatnonzero(off))
         first, second = triangle[:, i], triangle[:, j]
@@ -198,11 +196,10 @@ def _determined(labels: Floats, best: Descent, triangle: Floats, loose: Bools, o
         forms = [form for form in forms if abs(form[2]) >= least]
         for operator, measure, value in [*forms, ("/", relative, a / b), ("*", -relative, a * b)]:
             if abs(measure - 1) < 1e-3:
-                known.insert(0, f"{labels[i]}{operator}{labels[j]} = {value:.4g}")
+                known = {f"{labels[i]}{operator}{labels[j]}": value} | known
                 break
-    names, values = zip(*(text.split(" = ") for text in known), strict=True) if known else ((), ())
-    verb = "is" if len(names) == 1 else "are"
-    return f", and only {listing(names)} {verb} determined ({listing(values)})" if known else ""
+    verb, values = "is" if len(known) == 1 else "are", (f"{value:.4g}" for value in known.values())
+    return f", and only {listing(known)} {verb} determined ({listing(values)})" if known else ""
 
 
 def _blind_directions(triangle: Floats, free: Bools) -> Floats:

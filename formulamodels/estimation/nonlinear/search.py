@@ -185,9 +185,8 @@ class Search:
             # Among so many rows, a feature may be far narrower than any two rows by chance suggest.
             fitted = self.at(self.structure.skeleton, point[None])
             worst = int(np.abs(self.response - fitted).argmax())
-            for names in [part.shape for part in self.structure.parts[:_MANY_PARTS]] or [
-                (*curved,)
-            ]:
+            shapes = [part.shape for part in self.structure.parts[:_MANY_PARTS]]
+            for names in shapes or [tuple(curved)]:
                 known = {name: values[name] for name in curved if name not in names}
                 yield self.draw(known, point, slice(max(worst - 3, 0), worst + 4))
 
