@@ -135,3 +135,25 @@ def test_weights_that_never_settle_are_given_up():
     with pytest.raises(fm.ConvergenceError, match="did not settle"):
         reweight(problem, problem.solve(), swing)
     assert len(rounds) < 100
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: fm.nls("y ~ a*x", line(), trace=np.ones(2)), "`trace` must be"),
+        (lambda: fm.lm("I(y*1e150) ~ I(x*1e-170)", line()), "coefficients overflow"),
+        (lambda: fm.lasso("y ~ x", line(), weights=[1e30, 1, 1, 1, 1, 1]), "all the weight"),
+        (lambda: fm.jacobian("y ~ a*ifelse(-1 < 1e-300, b, x)*(b/x)", ["a"]), "SymPy cannot"),
+        (lambda: fm.stabilize("(mu*mu)^mu^1e-300"), "No closed form"),
+    ],
+)
+def test_extremes_that_fuzzing_found_are_refused(call, words):
+    with pytest.raises(fm.Error, match=words):
+        call()
+
+
+def test_extremes_that_fuzzing_found_are_fitted():
+    assert fm.nls("y ~ a*x", line(), bounds={"a": (0, 1)}, loss="bisquare").coef["a"] == 1
+    assert np.isfinite(fm.ridge("y ~ poly(x, 5)", line(), lam=1e300).stderr).all()
+    tiny, plain = (fm.nls(f"y ~ {unit}*a*x^b", line()).confint() for unit in (1e200, 1))
+    np.testing.assert_allclose(tiny.loc["a"] * 1e200, plain.loc["a"], rtol=1e-6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -173,6 +174,8 @@ def _solution(
         used, root = centres[kept], root.copy(order="K")
         coef[0] = solved.coef[0] + (centres[-1] - np.dot(used, solved.coef))
         root[0] -= np.dot(used, root)
+    if not math.isfinite(sum(coef.tolist())):
+        raise DataError("The coefficients overflow. Rescale the response, or the smallest columns.")
     if len(kept) < design.width:
         coef, root, effects = (
             _spread(values, kept, design.width) for values in (coef, root, effects)

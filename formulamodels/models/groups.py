@@ -134,7 +134,7 @@ def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 def _fit_all(groups: Groups) -> Stacked:
     source, options = groups.call.source, groups.call.options
-    settings = read_settings(options["method"], options["max_iter"], options["search"])
+    settings = read_settings(*(options[name] for name in ("method", "max_iter", "search", "trace")))
     start, fixed, bounds = (by_name(name, options[name]) for name in ("start", "fixed", "bounds"))
     if not _is_plain(groups.call, roles := _roles(groups.call)):
         return one_by_one(groups)

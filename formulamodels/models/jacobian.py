@@ -46,4 +46,11 @@ def jacobian(
         if name not in names:
             raise FormulaError(f"`{name}` is not in the formula.{suggestion(str(name), names)}")
     right = with_pi(expanded.right, wanted)
-    return {name: derivative(right, name) for name in wanted}
+    try:
+        return {name: derivative(right, name) for name in wanted}
+    except FormulaError:
+        raise
+    except (TypeError, ValueError):  # SymPy compares nothing that is NaN or complex on any branch
+        raise right.place.error(
+            "Part of this can be undefined, so SymPy cannot write it."
+        ) from None

@@ -147,7 +147,7 @@ def nls(
         max_iter=max_iter,
         trace=trace,
     )
-    settings = read_settings(method, max_iter, search)
+    settings = read_settings(method, max_iter, search, trace)
     given, held = by_name("start", start), by_name("fixed", fixed)
     roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
     if is_partitioned:
@@ -194,11 +194,12 @@ def _checked(fit: NonlinearFit) -> NonlinearFit:
     raise error
 
 
-def read_settings(method: str, max_iter: int | None, search: bool | None) -> Settings:
+def read_settings(method: str, max_iter: int | None, search: bool | None, trace: bool) -> Settings:
     """Check the arguments that say how to iterate."""
-    if max_iter is None and search is None and str(method) == "levenberg-marquardt":
+    if max_iter is search is None and trace is False and str(method) == "levenberg-marquardt":
         return _USUAL
     check_choice("method", method, ["levenberg-marquardt", "gauss-newton"])
+    check_choice("trace", trace, [False, True])
     check_choice("search", search, [None, True, False])
     if max_iter is not None and not (isinstance(max_iter, numbers.Integral) and max_iter > 0):
         raise FormulaError(f"`max_iter` must be a positive whole number, not {max_iter!r}.")

@@ -14,6 +14,7 @@ from formulamodels.symbolic.expressions import apply
 
 _DEPTH = 3  # log(-log(1 - y)) and log(1/y - 1) take two
 _MOST_TERMS = 200
+_LARGEST_DENOMINATOR = 10**6
 _TRANSPARENT = {"+", "-", "*", "/", "^", "exp", "log", "sqrt"}
 _INVERSES = {sympy.log: sympy.exp, sympy.tanh: sympy.atanh, sympy.sinh: sympy.asinh}
 _INVERSES |= {sympy.atan: sympy.tan, sympy.asinh: sympy.sinh}
@@ -30,7 +31,11 @@ class LinearForm(NamedTuple):
 def symbolic(node: Node, parameters: Container[str]) -> Any:
     """An expression whose symbols are named as in a formula, so that it prints as one."""
     if isinstance(node, Number):
-        return sympy.Rational(repr(node.value)) if node.spelling != "pi" else sympy.pi
+        if node.spelling == "pi":
+            return sympy.pi
+        exact = sympy.Rational(repr(node.value))
+        # As an exponent, a fraction such as 1/10^300 makes SymPy build a polynomial of that degree.
+        return exact if exact.q < _LARGEST_DENOMINATOR else sympy.Float(node.value)
     if isinstance(node, Call) and (
         node.function in _TRANSPARENT or any(name in parameters for name in names_in(node))
     ):

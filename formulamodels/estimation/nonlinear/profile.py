@@ -120,19 +120,19 @@ def _refit(objective: Objective, starts: Floats, held: list[int]) -> list[Descen
 def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, goal: Goal) -> Walk:
     """Step away from the estimate until the profile passes its goal, and then close in on it."""
     reach, tolerance = goal
-    estimate, way, variance = float(best[place]), 2 * side - 1, float(root[place] @ root[place])
-    usable = 0 < variance < math.inf
-    unit = math.sqrt(variance) if usable else abs(estimate) / 100 or 1.0
-    trace = root @ root[place] / variance if usable else np.zeros(len(best))
+    estimate, way, stderr = float(best[place]), 2 * side - 1, math.hypot(*root[place].tolist())
+    usable = 0 < stderr < math.inf
+    unit = stderr if usable else abs(estimate) / 100 or 1.0
+    trace = root @ (root[place] / unit) / unit if usable else np.zeros(len(best))
     inner = last = Sounding(estimate, 0.0, best)
     outer, value, retries = None, estimate + way * 0.7 * reach * unit, _RETRIES
     for _ in range(200):
         # Much changes at zero, and on its far side lie other models, so approach it by steps.
-        if value * inner.value <= 0 and abs(inner.value) > abs(estimate) / 50:
+        if value * math.copysign(1, inner.value) <= 0 and abs(inner.value) > abs(estimate) / 50:
             value = inner.value / 8
         value = min(value, bound) if side else max(value, bound)
         ahead = inner.point + trace * (value - inner.value)
-        starts = [np.where(ahead * inner.point > 0, ahead, inner.point), inner.point, best]
+        starts = [np.where(ahead * np.sign(inner.point) > 0, ahead, inner.point), inner.point, best]
         # A refit may stray, or stick where another parameter has run off. After a cliff, it did.
         trusted = 1.5 * reach if retries == _RETRIES else reach
         here = yield from _sound(starts, place, value, reach, trusted)

@@ -50,7 +50,7 @@ class Robust:
         if problem.nobs <= anchors[0].rank:
             raise DataError("A robust fit needs more rows than coefficients.")
         rows = _Rows(problem, anchors[0].rank)
-        if self.loss == "bisquare" and anchors[0].rank:
+        if self.loss == "bisquare":
             anchors = tuple(start for anchor in anchors for start in rows.starts_near(anchor))
         if len(anchors) > 1 and (problem.nobs > _MANY_ROWS or anchors[0].rank > _MANY_COLUMNS):
             # It would take too long to follow each start to its end.
@@ -148,6 +148,8 @@ class _Rows:
 
     def starts_near(self, anchor: Solution) -> list[Solution]:
         """Starts that half of the rows cannot spoil, on the tangent plane at `anchor`."""
+        if not directions(anchor).size:  # every parameter is at a bound
+            return [anchor]
         few, size = self, self.problem.nobs
         if size > (most := max(_SEARCH_ROWS, 10 * anchor.rank)):
             rows = np.random.default_rng(0).choice(size, most, replace=False)

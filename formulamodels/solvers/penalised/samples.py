@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.errors import DataError
 
 BLOCK_CELLS = 2**19  # a block of this many numbers stays in the cache while it is summarised
 ALWAYS_TALL = 100  # columns: a Gram matrix this small is cheap however few the rows
+_LEAST_SHARE = 1e-9  # of the weight: with less left, a subtraction keeps too few digits
 CANCELLED = 1e-13  # the share of a sum of squares that a subtraction leaves as rounding
 
 
@@ -48,6 +50,11 @@ class Moments:
     def without(self, part: Moments) -> Moments:
         """The moments of the rows that are not in `part`."""
         weight, gap = self.weight - part.weight, part.mean - self.mean
+        if weight < _LEAST_SHARE * self.weight:
+            raise DataError(
+                "One fold holds nearly all the weight, so the others cannot predict it. Give "
+                "`lam`, or less extreme weights."
+            )
         products = np.outer(gap * (-self.weight * part.weight / weight), gap)
         products += self.products
         products -= part.products

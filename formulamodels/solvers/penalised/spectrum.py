@@ -67,9 +67,9 @@ class Spectrum:
         """
         if self.spare:
             return self.nobs * self.rest / self.spare
-        shares = (1 / (self.values**2 + lam)) ** 2
-        shares /= shares.sum()
-        return self.nobs * float(shares @ self.projection**2) if len(shares) else np.nan
+        if not len(sizes := self.values**2 + lam):
+            return np.nan
+        return self.nobs * float(np.average(self.projection**2, weights=(sizes[-1] / sizes) ** 2))
 
     def coef(self, lams: Floats) -> Floats:
         """The coefficients of the data's own columns, a row for each lambda."""
