@@ -32,11 +32,19 @@ class Recurrence(NamedTuple):
     norms: tuple[float, ...]
 
     def polynomials(self, x: Any) -> list[Any]:
-        """The polynomials from degree 1 up, of an array or of a NumPy polynomial."""
-        centred, values = x - self.centre, [0.0, 1 / self.norms[0]]
+        """The polynomials from degree 1 up, of an array or of a SymPy polynomial."""
+        centred, values = x - self.centre, list[Any]([0, 1 / self.norms[0]])
         for shift, last, norm in zip(self.shifts, self.norms, self.norms[1:], strict=False):
             values.append(((centred - shift) * values[-1] - last * values[-2]) / norm)
         return values[2:]
+
+    def in_terms_of(self, fraction: Callable[[int, int], Any]) -> Recurrence:
+        """The same, with its numbers as exact fractions."""
+        (centre,), shifts, norms = (
+            tuple(fraction(*number.as_integer_ratio()) for number in numbers)
+            for numbers in ([self.centre], self.shifts, self.norms)
+        )
+        return Recurrence(centre, shifts, norms)
 
 
 def learn_recurrence(x: Floats, degree: int, counts: Floats | None = None) -> Recurrence:
@@ -150,10 +158,12 @@ class Polynomial:
         import sympy
 
         offset = max((abs(r.centre) / r.norms[1] for r in self.recurrences), default=0.0)
-        field = sympy.RealField(dps=max(15, 11 + math.ceil(self.degree * math.log10(1 + offset))))
-        ladders = self._ladders([sympy.ring("x", field)[1]] * len(self.inputs))
+        digits = max(15, 11 + math.ceil(self.degree * math.log10(1 + offset)))
+        exact = tuple(r.in_terms_of(sympy.QQ) for r in self.recurrences)
+        unknowns = [sympy.ring("x", sympy.QQ)[1]] * len(self.inputs)
+        ladders = replace(self, recurrences=exact)._ladders(unknowns)
         sums = [
-            [sum(field.to_sympy(c) * x**k for (k,), c in rung.terms()) for rung in ladder]
+            [sum(sympy.Float(sympy.S(c), digits) * x**k for (k,), c in p.terms()) for p in ladder]
             for x, ladder in zip(map(convert, self.inputs), ladders, strict=True)
         ]
         return self._products(sums)

@@ -113,7 +113,8 @@ def _degenerate(
     erratic = free & ~loose & (np.abs(np.log(growth)) > np.log(_VERY_FAR)) & (point != 0)
     grown, shrunk = (loose | erratic) & (growth > _FAR), (loose | erratic) & (growth < 1 / _FAR)
     shrunk[model.linear] = False  # an amplitude may well be zero
-    off, met = grown | shrunk, _meeting(model, point, loose)
+    off = grown | shrunk
+    met = _meeting(model, point, free if off.any() else loose)
     if len(blind) and not (point[model.linear].all() and off.any()):
         return _unidentifiable(problem, model, list(labels[_involved(blind)]), "at the best fit")
     if not off.any():
@@ -130,7 +131,7 @@ def _degenerate(
             "the model has no derivative by it. Hold it there, or close by, with `fixed=`."
         )
     refit = _pulled(objective, point, furthest, 2.0 if grown[furthest] else 0.5)
-    loose |= np.abs(refit.point - point) > 0.01 * np.abs(point)
+    loose |= met | (np.abs(refit.point - point) > 0.01 * np.abs(point))
     ways = [
         (grown, "grow", " without bound"),
         (shrunk, "shrink", " to zero"),
@@ -156,9 +157,9 @@ def _pulled(objective: Objective, point: Floats, place: int, divisor: float) -> 
     return objective.holding(place, back).descend(back, Settings(50, projecting=True))
 
 
-def _meeting(model: NonlinearModel, point: Floats, loose: Bools) -> Bools:
-    """The loose curved parameters that have all but the same value as another, as two rates may."""
-    values = np.where(loose & (point != 0), point, np.nan)
+def _meeting(model: NonlinearModel, point: Floats, among: Bools) -> Bools:
+    """The curved parameters that have all but the same value as another, as two rates may."""
+    values = np.where(among & (point != 0), point, np.nan)
     values[model.linear] = np.nan
     return np.asarray(np.isclose(values[:, None], values, rtol=1e-3, atol=0).sum(axis=1) > 1)
 
