@@ -72,7 +72,8 @@ def _eliminate_in_turn(rows: Floats, norms: Floats, sizes: Floats) -> Eliminatio
     inverse, rank = np.zeros((len(norms), len(norms))), 0
     for column in range(len(norms)):
         below = rows[rank : column + 1, column:]
-        pivot, tail, scale = lapack.dlarfg(len(below), below[0, 0], below[1:, 0].copy())
+        reflection, (scale,), *_ = lapack.dgeqrf(below[:, :1])
+        pivot, tail = reflection[0, 0], reflection[1:, 0]
         if abs(pivot) <= ALIASED * norms[column]:
             continue
         slopes = inverse[:rank, :rank] @ rows[:rank, column]
