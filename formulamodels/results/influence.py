@@ -57,7 +57,8 @@ def influence(
     problem: Problem, solution: Solution, residuals: Floats, scale: float
 ) -> dict[str, Floats]:
     """Standardised residuals, leverages and Cook's distances, under broom's names."""
-    return influence_of(problem, leverage(problem, solution), residuals, scale, solution.rank)
+    free = np.count_nonzero(~np.isnan(solution.root).any(axis=1))  # not those on a bound
+    return influence_of(problem, leverage(problem, solution), residuals, scale, int(free))
 
 
 def influence_of(

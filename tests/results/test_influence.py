@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulamodels as fm
+from tests.support import line
 
 
 @pytest.mark.parametrize("more", ["", " + I(2*Time)", " + 0"])
@@ -30,3 +31,9 @@ def test_a_lasso_has_residuals_and_no_leverage():
     fit = fm.lasso("mpg ~ wt + hp", fm.datasets.load("mtcars"), 0.5)
     assert_allclose(fit.augment()[".std_resid"], fit.residuals / fit.sigma)
     assert fit.augment()[[".hat", ".cooksd"]].isna().all(axis=None)
+
+
+def test_a_parameter_on_its_bound_counts_in_no_distance():
+    bounded = fm.nls("y ~ b*x + c", line(), bounds={"c": (0, None)}).augment()
+    plain = fm.lm("y ~ 0 + x", line()).augment()
+    assert_allclose(bounded[".cooksd"], plain[".cooksd"] * 4 / 5)  # sigma has 4 df, and not 5
