@@ -28,7 +28,10 @@ def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
             f"These type {kind} tests are undefined, since {quoted(fit._aliased)} cannot be "
             "estimated, as happens when a cell is empty. Use plain type 2, or remove the term."
         )
-    fit = _sum_coded(fit) if kind == 3 else fit
+    if kind == 3:
+        fit = _recoded(fit, "sum")
+    elif kind == 2 and fit._aliased:  # what an aliased term adds can depend on its coding
+        fit = _recoded(fit, "treatment")
     design, solution = fit._design, fit._solution
     if kind == 1:
         effects = list(_in_turn(design, solution, _estimable_effects(solution)))
@@ -55,8 +58,10 @@ def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
     return table[np.append(df > 0, True)] if kind == 1 and not df.all() else table
 
 
-def _sum_coded(fit: LinearFit) -> LinearFit:
-    model = LinearModel(fit._design.recoded("sum"))
+def _recoded(fit: LinearFit, coding: str) -> LinearFit:
+    model = LinearModel(fit._design.recoded(coding))
+    if model.design.terms == fit._design.terms:
+        return fit
     problem = replace(fit._problem, model=model)
     solved = replace(problem, response=fit._fitted + fit._bounded) if fit._robust else problem
     solution = solved.solve()

@@ -283,3 +283,9 @@ def test_random_effects_are_refused_by_name(term):
 
 def test_a_model_with_no_coefficient_has_no_bootstrap_interval():
     assert fm.lm("y ~ 0 + offset(2*x)", line()).confint(method="bootstrap").shape == (0, 2)
+
+
+def test_type_2_with_an_empty_cell_does_not_depend_on_the_coding():
+    cars, formula = fm.datasets.load("mtcars"), "mpg ~ 0 + factor(cyl)*factor(gear)"
+    coded = fm.lm(formula, cars, contrasts={"gear": "sum"})
+    assert_allclose(fm.anova(coded, type=2), fm.anova(fm.lm(formula, cars), type=2))
