@@ -126,6 +126,12 @@ class Objective:
         """A plain objective on one run of rows."""
         return Objective(self.tape, self.data[:, span[0] : span[1]].copy(), self.bounds)
 
+    def cell(self, place: int) -> Objective:
+        """A plain objective on the rows of one of the `cells`, with its own parameters' bounds."""
+        assert self.cells is not None
+        spans, columns = self.cells
+        return replace(self.within(spans[place]), bounds=self.bounds.take(columns[place], axis=1))
+
     def evaluate(self, point: Floats, outputs: int = 1) -> Floats:
         """A row of the model's values, and rows of derivatives up to `outputs` rows in all."""
         spans, columns = self.cells or _one_cell(self.size, len(point))

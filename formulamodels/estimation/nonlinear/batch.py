@@ -14,8 +14,8 @@ from formulamodels.estimation.nonlinear.fitting import best_fit
 from formulamodels.estimation.nonlinear.grouped import best_in_each, untied
 from formulamodels.estimation.nonlinear.model import NonlinearModel
 from formulamodels.estimation.nonlinear.quest import RUNNING_OFF, is_vaguely_negative
-from formulamodels.estimation.nonlinear.search import Search
-from formulamodels.estimation.nonlinear.seeds import SAME, Seeds, find_seeds
+from formulamodels.estimation.nonlinear.search import SAME, Search
+from formulamodels.estimation.nonlinear.seeds import Seeds, find_seeds
 from formulamodels.estimation.nonlinear.structure import structure_of
 from formulamodels.estimation.problem import Problem
 from formulamodels.parallel import with_progress

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
@@ -76,8 +74,8 @@ def with_misses_searched(
     now = search.whole.descend_each(point[columns], Settings(0), spans).progress
     worst_first = np.argsort(-now["rss"] / np.diff(spans).ravel())
     for cell in worst_first[now["misfit"][worst_first] > 0].tolist():
-        own, bounds = point[columns[cell]], objective.bounds.take(columns[cell], axis=1)
-        rows = replace(search.whole.within(spans[cell]), bounds=bounds).holding(shared, own)
+        own = point[columns[cell]]
+        rows = objective.cell(cell).holding(shared, own)
         found = Search(program, rows, search.max_iter).run(np.where(shared, own, np.nan))
         best = rows.descend(found.points[0], Settings(0))
         if best.rss < now["rss"][cell] * (1 - 1e-3):

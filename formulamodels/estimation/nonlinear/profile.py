@@ -94,8 +94,8 @@ def _ends_by_cell(
     """Where groups share no parameter, a profile needs only its own group's rows."""
     assert objective.cells is not None
     ends, point = np.empty((len(best.point), 2)), best.point.copy()
-    for span, columns in with_progress(zip(*objective.cells, strict=True), None, "profile"):
-        rows = replace(objective.within(span), bounds=objective.bounds.take(columns, axis=1))
+    for cell, columns in with_progress(enumerate(objective.cells.columns), None, "profile"):
+        rows = objective.cell(cell)
         own = np.flatnonzero(np.isin(columns, places))
         fit = rows.descend(point[columns], Settings(0))
         ends[columns[own]], better = profile_ends(rows, fit, own.tolist(), scale, reach)

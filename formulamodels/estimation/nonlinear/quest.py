@@ -18,7 +18,7 @@ from formulamodels.estimation.nonlinear.grouped import (
     with_misses_searched,
 )
 from formulamodels.estimation.nonlinear.model import NonlinearModel
-from formulamodels.estimation.nonlinear.search import Search
+from formulamodels.estimation.nonlinear.search import SAME, Search
 from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.estimation.problem import Problem
 from formulamodels.kernels.nonlinear.layout import ROUNDING, Settings
@@ -152,7 +152,7 @@ class Quest:
         if thinned and is_smooth and own is not None and own.sound:
             # Passes over all the rows are dear, and not needed to find the start's fit again.
             again = self.search.finish(own.point[None]).progress["rss"][0]
-            if again <= rss[0] * (1 + 1e-6):
+            if again <= rss[0] * (1 + SAME):
                 return own
         polished: list[Descent] = []
         for place, point in enumerate(points):

@@ -20,6 +20,7 @@ from formulamodels.solvers.spectrum import likely_frequencies
 from formulamodels.solvers.strata import rare_rows, stratified, worst_rows
 from formulamodels.symbolic.tape import Program, input_name
 
+SAME = 1e-6  # sums of squares as near as this belong to one optimum
 _ROWS = 600  # a larger table is thinned to this
 _WIDER = 8  # times as many, where those are not enough
 _MOST_ROWS = 1 << 18
@@ -27,7 +28,6 @@ _BATCH = 256
 _SHORT_FITS, _SHORT_ITERATIONS = 24, 15  # of each batch
 _FINALISTS = 4  # of each round
 _ROUNDS = 12
-_SAME = 1e-6  # sums of squares as near as this belong to one optimum
 _MANY_PARTS = 4  # from which the model is first put together one part at a time
 _MOST_WORK = 1.5e10  # in operations on one number: about ten seconds
 _MOST_CURVED = 64  # parameters
@@ -113,7 +113,7 @@ class Search:
             before = np.inf if found is None else found.progress["rss"][0]
             found = self.merged(found, finished)
             best, batches = found.one(0), []
-            improved = best.rss < before * (1 - _SAME) - self.floor
+            improved = best.rss < before * (1 - SAME) - self.floor
             quiet_rounds, hits = (0, 0) if improved else (quiet_rounds + 1, hits)
             hits += int(np.count_nonzero(short.progress["rss"] <= best.rss * 1.001 + self.floor))
             if quiet_rounds >= self.patience(found, hits) or self.is_spent:
@@ -218,7 +218,7 @@ class Search:
         """Sort by the sum of squares, and keep one of each: a sound one, with the least angles."""
         rss, unsound = descents.progress["rss"], ~is_sound(descents.progress)
         order = np.argsort(rss, kind="stable")
-        fresh = np.r_[True, rss[order][1:] > rss[order][:-1] * (1 + _SAME) + self.floor]
+        fresh = np.r_[True, rss[order][1:] > rss[order][:-1] * (1 + SAME) + self.floor]
         speeds = self.speeds(descents.points[order])
         within = np.lexsort([speeds, unsound[order], np.cumsum(fresh)])
         return Descents(*(array[order[within][fresh]] for array in descents))

@@ -10,12 +10,11 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.estimation.nonlinear.grouped import reference_of
-from formulamodels.estimation.nonlinear.search import Search
+from formulamodels.estimation.nonlinear.search import SAME, Search
 from formulamodels.estimation.nonlinear.ties import Ties
 from formulamodels.kernels.nonlinear.layout import Settings, Stop
 from formulamodels.solvers.nonlinear import Objective, is_sound
 
-SAME = 1e-6  # sums of squares as near as this belong to one optimum
 _TRIED = 32  # groups in which other optima are tried, to see if all should be fitted from them too
 _CLOSE = 4.0  # error variances: a basin that comes this close here may win in another group
 
