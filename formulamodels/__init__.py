@@ -1,6 +1,17 @@
 """Nonlinear, linear and penalised least squares from a formula."""
 
 from formulamodels import datasets
+from formulamodels.error_models.api import (
+    cor_ar1,
+    var_const_power,
+    var_exp,
+    var_ident,
+    var_model,
+    var_power,
+    var_replicates,
+)
+from formulamodels.error_models.correlation import Correlation
+from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import (
     ConvergenceError,
     DataError,
@@ -10,33 +21,22 @@ from formulamodels.errors import (
     FormulaError,
     IdentifiabilityError,
 )
-from formulamodels.estimation.reweighting.correlation import Correlation
-from formulamodels.estimation.reweighting.variance import VarianceModel
-from formulamodels.models.anova import anova, compare
-from formulamodels.models.degree import DegreeSelection, select_degree
-from formulamodels.models.groups import nls_by
-from formulamodels.models.jacobian import jacobian
-from formulamodels.models.linear import gls, lm, model_matrix, wls
-from formulamodels.models.nonlinear import nls
-from formulamodels.models.penalised import bridge, elastic_net, lasso, ridge
-from formulamodels.models.transformations import Linearization, boxcox, linearize, stabilize
-from formulamodels.models.variance import (
-    cor_ar1,
-    var_const_power,
-    var_exp,
-    var_ident,
-    var_model,
-    var_power,
-    var_replicates,
-)
-from formulamodels.results.boxcox import BoxCox
+from formulamodels.inference.hypotheses import HypothesisTest
+from formulamodels.linear.api import gls, lm, model_matrix, wls
+from formulamodels.linear.boxcox import BoxCox
+from formulamodels.linear.degree import DegreeSelection, select_degree
+from formulamodels.linear.fit import LinearFit
+from formulamodels.linear.transformations import Linearization, boxcox, linearize, stabilize
+from formulamodels.nonlinear.api import nls
+from formulamodels.nonlinear.by_group.api import nls_by
+from formulamodels.nonlinear.by_group.fits import GroupFits
+from formulamodels.nonlinear.fit import NonlinearFit
+from formulamodels.nonlinear.jacobian import jacobian
+from formulamodels.penalised.api import bridge, elastic_net, lasso, ridge
+from formulamodels.penalised.fit import PathFit, PenalisedFit
+from formulamodels.penalised.ridge_fit import RidgeFit
+from formulamodels.results.comparison import anova, compare
 from formulamodels.results.errors import ErrorEstimate
-from formulamodels.results.groups import GroupFits
-from formulamodels.results.hypotheses import HypothesisTest
-from formulamodels.results.linear import LinearFit
-from formulamodels.results.nonlinear import NonlinearFit
-from formulamodels.results.penalised import PathFit, PenalisedFit
-from formulamodels.results.ridge import RidgeFit
 
 __all__ = [
     "BoxCox",

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import formulamodels as fm
 from formulamodels.data.sample import Weights
-from formulamodels.estimation.linear import linear_problem
-from formulamodels.estimation.reweighting.loop import Progress, reweight
+from formulamodels.error_models.irls import Progress, reweight
+from formulamodels.linear.model import linear_problem
 from tests.support import line
 
 WIDE = {name: np.arange(3.0) for name in ["y", *(f"v{j}" for j in range(40))]}

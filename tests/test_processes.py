@@ -65,9 +65,7 @@ def test_heavy_libraries_load_only_when_needed():
 def doubling(tmp_path):
     """Starts a process that calls a tiny kernel of its own, where no other cache can be written."""
     (tmp_path / "twice.py").write_text(
-        "from formulamodels.kernels.jit import entry\n"
-        "@entry('int64(int64)')\n"
-        "def twice(x): return 2 * x\n"
+        "from formulamodels.jit import entry\n@entry('int64(int64)')\ndef twice(x): return 2 * x\n"
     )
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull) | {"NUMBA_CACHE_DIR": ""}
     program = "from twice import twice; print(twice(21))"

@@ -10,8 +10,8 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.factor import Factor, as_groups, as_numbers, label_of
+from formulamodels.data.model_frame import Table
 from formulamodels.data.source import Source
-from formulamodels.data.table import Table
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.functions import ROWWISE, SUMMARIES
 from formulamodels.formula.printer import as_written

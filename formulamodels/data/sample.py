@@ -14,9 +14,9 @@ from formulamodels.arrays import FEW_NUMBERS, Bools, Floats
 from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
 from formulamodels.data.factor import as_numbers
+from formulamodels.data.model_frame import Table, present, read_table
 from formulamodels.data.source import Source
 from formulamodels.data.subset import checked_verdicts, verdicts
-from formulamodels.data.table import Table, present, read_table
 from formulamodels.errors import DataError, quoted
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import parse_expression

@@ -11,8 +11,8 @@ import pandas as pd
 from formulamodels.arrays import Floats
 from formulamodels.data.convert import as_array, convert
 from formulamodels.data.factor import Column
+from formulamodels.data.pandas_internals import column_array, copied_columns
 from formulamodels.data.partitions import is_dask, refusal
-from formulamodels.data.shortcuts import column_array, copied_columns
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.records import record
 

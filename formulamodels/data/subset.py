@@ -6,8 +6,8 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import columns_of, evaluate, freeze
+from formulamodels.data.model_frame import read_table
 from formulamodels.data.source import Source
-from formulamodels.data.table import read_table
 from formulamodels.errors import DataError
 from formulamodels.formula.functions import CONNECTIVES, ROWWISE
 from formulamodels.formula.tree import Call, Node

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.table import Table
+from formulamodels.data.model_frame import Table
 from formulamodels.design.spec import Design, lay_out
 from formulamodels.design.variables import INDICATORS, Categorical
 

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.table import Table
+from formulamodels.data.model_frame import Table
 from formulamodels.design.variables import learn_input
 from formulamodels.errors import DataError
 from formulamodels.formula.printer import as_written

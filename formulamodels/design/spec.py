@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate, finite
 from formulamodels.data.factor import Factor, as_numbers
-from formulamodels.data.table import Table
+from formulamodels.data.model_frame import Table
 from formulamodels.design.calls import MAX_COLUMNS
 from formulamodels.design.plan import Plan
 from formulamodels.design.polynomials import Polynomial

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.table import Table
+from formulamodels.data.model_frame import Table
 from formulamodels.design.variables import learn_input
 from formulamodels.errors import DataError, listing
 from formulamodels.formula.tree import Node

@@ -26,7 +26,7 @@ from formulamodels.data.factor import (
     label_of,
     recode,
 )
-from formulamodels.data.table import Table
+from formulamodels.data.model_frame import Table
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.tree import Call, Name, Node

@@ -1,1 +1,1 @@
-"""Fits, inference and summaries."""
+"""What all fits share: the base fit, its statistics and its summary."""

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
+from formulamodels.error_models.covariance import Covariance
+from formulamodels.error_models.robust import Robust
+from formulamodels.error_models.whitening import Autoregression
 from formulamodels.errors import FitError, listing
-from formulamodels.estimation.problem import Solution
-from formulamodels.estimation.reweighting.covariance import Covariance
-from formulamodels.estimation.reweighting.robust import Robust
-from formulamodels.estimation.reweighting.whitening import Autoregression
-from formulamodels.results.distributions import normal_loglik
+from formulamodels.inference.distributions import normal_loglik
+from formulamodels.linalg.qr import fold
+from formulamodels.problem import Solution
 from formulamodels.results.fit import Fit, ratio
-from formulamodels.solvers.triangle import fold
 
 
 @dataclass(frozen=True, repr=False)

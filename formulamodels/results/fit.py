@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.data.shortcuts import named_series
+from formulamodels.data.pandas_internals import named_series
 from formulamodels.data.source import Source
 from formulamodels.errors import check_options
-from formulamodels.estimation.problem import Problem
 from formulamodels.formula.update import updated
+from formulamodels.problem import Problem
 from formulamodels.results.summary import Summary, coefficient_row
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Fit(ABC):
         >>> fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD")).plot()
         <Axes: xlabel='Time', ylabel='demand'>
         """
-        from formulamodels.results.plotting import plot_curves
+        from formulamodels.plots.fits import plot_curves
 
         return plot_curves(self, ax, which)
 
@@ -163,7 +163,7 @@ class Fit(ABC):
         >>> len(fm.lm("dist ~ speed", fm.datasets.load("cars")).diagnostics().axes)
         5
         """
-        from formulamodels.results.plotting import diagnostics
+        from formulamodels.plots.fits import diagnostics
 
         return diagnostics(self)
 

@@ -11,15 +11,15 @@ import pandas as pd
 from formulamodels.data.expressions import is_summary
 from formulamodels.data.partitions import only, refusal, sealed
 from formulamodels.errors import DataError
-from formulamodels.estimation.partitioned.reading import (
+from formulamodels.formula.tree import names_in, walk
+from formulamodels.problem import Problem
+from formulamodels.rows import (
     PartitionedProblem,
     Reader,
     header_of,
     rule_of,
     with_series,
 )
-from formulamodels.estimation.problem import Problem
-from formulamodels.formula.tree import names_in, walk
 
 if TYPE_CHECKING:
     from formulamodels.results.fit import Fit

@@ -11,16 +11,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, lengths, quiet
+from formulamodels.data.model_frame import Table
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
-from formulamodels.data.table import Table
 from formulamodels.errors import check_choice
 from formulamodels.formula.tree import Name, Node, Number
-from formulamodels.results import adequacy, hypotheses, inverse, prediction, resampling
-from formulamodels.results.distributions import critical_t, t_p_value
+from formulamodels.inference import adequacy, hypotheses, prediction
+from formulamodels.inference import bootstrap as resampling
+from formulamodels.inference import inverse_prediction as inverse
+from formulamodels.inference.distributions import critical_t, t_p_value
+from formulamodels.inference.hypotheses import HypothesisTest
+from formulamodels.inference.influence import SANDWICHES, Sandwich, augmented, influence, sandwich
 from formulamodels.results.errors import ErrorsFit
-from formulamodels.results.hypotheses import HypothesisTest
-from formulamodels.results.influence import SANDWICHES, Sandwich, augmented, influence, sandwich
 from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
 

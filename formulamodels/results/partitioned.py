@@ -14,22 +14,22 @@ from formulamodels.arrays import quiet
 from formulamodels.data.convert import as_array
 from formulamodels.data.partitions import ELSEWHERE, refusal
 from formulamodels.errors import FitError, check_choice
-from formulamodels.estimation.linear import design_of
-from formulamodels.estimation.partitioned.linear import Triangle
-from formulamodels.estimation.partitioned.nonlinear import Passes
-from formulamodels.estimation.partitioned.penalised import PartitionedRows
-from formulamodels.estimation.partitioned.reading import PartitionedProblem, header_of
-from formulamodels.estimation.problem import Problem
+from formulamodels.inference.influence import SANDWICHES, Sandwich, sandwich
+from formulamodels.linear.fit import LinearFit
+from formulamodels.linear.model import design_of
+from formulamodels.linear.partitioned import Triangle
+from formulamodels.nonlinear.fit import NonlinearFit
+from formulamodels.nonlinear.partitioned import Passes
+from formulamodels.nonlinear.residuals import Objective
+from formulamodels.penalised.fit import PathFit, PenalisedFit
+from formulamodels.penalised.partitioned import PartitionedRows
+from formulamodels.penalised.ridge_fit import RidgeFit
+from formulamodels.problem import Problem
 from formulamodels.results.fit import Fit, Recipe, ratio, recipe
-from formulamodels.results.influence import SANDWICHES, Sandwich, sandwich
 from formulamodels.results.lazy import mapped, spread_over, with_row_options
 from formulamodels.results.least_squares import LeastSquaresFit
-from formulamodels.results.linear import LinearFit
-from formulamodels.results.nonlinear import NonlinearFit
-from formulamodels.results.penalised import PathFit, PenalisedFit
-from formulamodels.results.ridge import RidgeFit
 from formulamodels.results.summary import Grid
-from formulamodels.solvers.nonlinear import Objective
+from formulamodels.rows import PartitionedProblem, header_of
 
 
 def dask_recipe(

@@ -1,1 +1,1 @@
-"""The model's algebra: SymPy expressions, derivatives and the tape."""
+"""The code that is all SymPy: equations to read, integrals and linear forms."""

@@ -1,0 +1,174 @@
+"""Learn from all partitions what a formula freezes: summaries, levels, ends and recurrences."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.expressions import finite, freeze, is_summary, with_summaries
+from formulamodels.data.factor import MAX_LEVELS, Factor
+from formulamodels.data.model_frame import Table
+from formulamodels.data.partitions import add_up, concatenated, only, refusal
+from formulamodels.design.polynomials import Polynomial, condensed
+from formulamodels.design.splines import Spline
+from formulamodels.design.variables import Categorical, Variable, is_logical
+from formulamodels.errors import DataError
+from formulamodels.formula.functions import CONNECTIVES
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Call, Name, Node, Text, names_in, rewrite, walk
+from formulamodels.linalg.moments import Rows
+from formulamodels.rows import Reader, no_rows
+
+
+def summarised(
+    frame: Any, reader: Reader, nodes: Iterable[Node | None]
+) -> tuple[Reader, dict[Node, float]]:
+    """Freeze the reader's rules, and work out the column summaries in some expressions."""
+    if reader.subset is not None:
+        subset = rewrite(reader.subset, functools.partial(_frozen_test, frame))
+        reader = replace(reader, subset=subset)
+    parts = (part for node in filter(None, [*nodes, reader.weights]) for part in walk(node))
+    waiting, known = list(dict.fromkeys(filter(is_summary, parts))), dict[Node, float]()
+    if any(call.function == "median" for call in waiting):
+        raise refusal("`median`", "Write its value in the formula, or use `mean`.")
+    while waiting:  # a pass for each depth to which summaries nest
+        inner = {call: with_summaries(call.arguments[0], known) for call in waiting}
+        ready = {call: x for call, x in inner.items() if not any(map(is_summary, walk(x)))}
+        step = functools.partial(_describe, reader, set(ready.values()))
+        described = add_up(only(frame, reader.needed), step)
+        if described is None:
+            raise no_rows()
+        known |= {call: _summary(call, *described[x]) for call, x in ready.items()}
+        waiting = [call for call in waiting if call not in known]
+    return replace(reader, weights=reader.weights and with_summaries(reader.weights, known)), known
+
+
+def _frozen_test(frame: Any, test: Node) -> Node | None:
+    """One of the tests that a subset joins, frozen on the rows that have its own columns."""
+    if isinstance(test, Call) and test.function in CONNECTIVES:
+        return None
+    reader, values = summarised(frame, Reader(tuple(names_in(test))), [test])
+    if any(isinstance(part, Text) for part in walk(test)):
+        freeze(test, survey(frame, reader, values).table)  # refuses a level that no row has
+    return with_summaries(test, values)
+
+
+def _describe(reader: Reader, nodes: set[Node], part: Any, _: int) -> dict[Node, Any] | None:
+    table = reader.table(part)[0]
+    columns = ((node, finite(node, table)) for node in nodes if len(table))
+    return {node: (Rows(x[None]).moments(), [x.min(), x.max()]) for node, x in columns} or None
+
+
+def _summary(call: Call, moments: Any, ends: list[float]) -> float:
+    sd = np.sqrt(moments.products[0, 0] / (moments.weight - 1))
+    values = {"mean": moments.mean[0], "sd": sd, "min": min(ends), "max": max(ends)}
+    return float(values[call.function])
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """A few `rows` that show every level of every factor, and the least and greatest of `ends`.
+
+    Whatever depends only on levels and ends is learned from them as it would be from all rows.
+    """
+
+    reader: Reader
+    factors: tuple[Node, ...]
+    ends: tuple[Node, ...]
+    rows: Any = None
+
+    def among(self, part: Any, table: Table) -> Witnesses:
+        """Those of a partition, which has been read as `table`."""
+        chosen = [np.arange(min(len(table), 1))]
+        if len(table):
+            labelled = [Name(n) for n, c in table.columns.items() if isinstance(c, Factor)]
+            chosen += [_one_of_each(node, table) for node in {*labelled, *self.factors}]
+            chosen += [np.array([x.argmin(), x.argmax()]) for x in _values(self.ends, table)]
+        return replace(self, rows=part.take(table.take(np.unique(np.hstack(chosen))).positions))
+
+    def __add__(self, other: Witnesses) -> Witnesses:
+        both = concatenated([self.rows, other.rows])
+        return self.among(both, self.reader.table(both)[0])
+
+
+def _values(nodes: Iterable[Node], table: Table) -> Iterable[Floats]:
+    return (finite(node, table) for node in nodes)
+
+
+def _one_of_each(node: Node, table: Table) -> Ints:
+    column = table.columns[node.name] if isinstance(node, Name) else finite(node, table)
+    codes = column.codes if isinstance(column, Factor) else pd.factorize(column)[0]
+    rows = np.empty(codes.max() + 1, np.int64)
+    if len(rows) > MAX_LEVELS:
+        raise DataError(
+            f"`{as_written(node)}` has over {MAX_LEVELS:,} levels, which is the limit. If it names "
+            "the rows, leave it out of the formula; if it holds amounts, make it numeric."
+        )
+    rows[codes] = np.arange(len(codes))
+    return rows
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The witnesses' `rows`, the same read as a `table`, and the sum of a caller's own step."""
+
+    rows: Any
+    table: Table
+    found: Any
+
+
+def survey(
+    frame: Any,
+    reader: Reader,
+    summaries: Mapping[Node, float],
+    factors: Sequence[Node] = (),
+    ends: Sequence[Node] = (),
+    step: Callable[[Table], Any] | None = None,
+) -> Survey:
+    """One pass that finds the witnesses, and adds up `step` over the partitions with rows."""
+    frozen = (tuple(with_summaries(node, summaries) for node in each) for each in (factors, ends))
+    wanted = Witnesses(reader, *frozen)
+
+    def look(part: Any, _: int) -> tuple[Witnesses, Any]:
+        table = reader.table(part)[0]
+        return wanted.among(part, table), step(table) if step and len(table) else None
+
+    witnesses, found = add_up(only(frame, reader.needed), look)
+    if not len(witnesses.rows):
+        raise no_rows()
+    table = replace(reader.table(witnesses.rows)[0], summaries=summaries)
+    return Survey(witnesses.rows, table, found)
+
+
+def _is_factor(variable: Variable) -> bool:
+    """Whether the formula makes this a factor. A plain column is one by what it holds."""
+    return isinstance(variable, Categorical) or is_logical(variable.inputs[0])
+
+
+def learn_variables(
+    frame: Any, reader: Reader, summaries: Mapping[Node, float], variables: Mapping[int, Variable]
+) -> tuple[Table, dict[int, Variable]]:
+    """Learn factors, splines and orthogonal polynomials in one pass."""
+    bases = {i: v for i, v in variables.items() if isinstance(v, Polynomial)}
+    ends = [v.inputs[0] for v in variables.values() if isinstance(v, Spline)]
+    factors = [v.inputs[0] for v in variables.values() if _is_factor(v)]
+    frozen = {i: [with_summaries(x, summaries) for x in v.inputs] for i, v in bases.items()}
+
+    def condense(table: Table) -> dict[int, tuple[Any, ...]]:
+        return {
+            i: tuple([condensed(x, bases[i].degree + 1)] for x in _values(inputs, table))
+            for i, inputs in frozen.items()
+        }
+
+    seen = survey(frame, reader, summaries, factors, ends, condense)
+    learned = {i: v.learn(seen.table) for i, v in variables.items() if i not in bases}
+    for i, basis in bases.items():
+        inputs = tuple(freeze(x, seen.table) for x in basis.inputs)
+        learned[i] = basis.learn_condensed(inputs, seen.found[i])
+    return seen.table, learned

@@ -1,0 +1,1 @@
+"""Variance functions, correlation, robust losses, and the one IRLS loop."""

@@ -1,0 +1,108 @@
+"""The tangent plane of a model at a solution, on which weights are cheap to try."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from formulamodels.arrays import Floats
+from formulamodels.errors import DataError
+from formulamodels.linalg.qr import cross_product
+from formulamodels.linear.model import (
+    ILL_CONDITIONED,
+    LinearModel,
+    LinearSolution,
+    design_of,
+    solve_triangle,
+)
+from formulamodels.problem import Problem, Solution, row_slices
+
+MAX_CELLS = 200_000_000  # 1.6 GB
+
+
+def directions(solution: Solution) -> Floats:
+    """The moves of the coefficients that shift the weighted fit by orthonormal vectors."""
+    root = solution.root
+    if root.shape[0] != root.shape[1] or math.isnan(root.sum()):
+        root = np.where(np.isnan(root), 0, root)
+        return root[:, root.any(axis=0)]
+    return root
+
+
+def tangent(problem: Problem, solution: Solution) -> Floats:
+    """The model's slope along each of `directions`, one in each row, and last the residuals."""
+    model, table, moves = problem.model, problem.table, directions(solution)
+    check_cells(len(table), moves.shape[1])
+    columns = np.empty((moves.shape[1] + 1, len(table)))
+    slices = row_slices(len(table), len(moves))
+    used: Any = slice(None) if moves is solution.root else moves.any(axis=1)
+    # A linear model's value comes with its slopes, in the same product.
+    is_linear = isinstance(model, LinearModel) and not model.design.offsets
+    moves = np.concatenate([moves.T, solution.coef[None]]) if is_linear else moves.T
+    for rows in slices:
+        slopes = model.gradient(solution.coef, table.take(rows) if len(slices) > 1 else table).T
+        np.matmul(moves[:, used], slopes[used], out=columns[: len(moves), rows])
+    fitted = columns[-1] if is_linear else model.mean(solution.coef, table)
+    np.subtract(problem.response, fitted, out=columns[-1])
+    return columns
+
+
+def weighted_product(columns: Floats, roots: Floats) -> Floats:
+    """The cross-product of a tangent's `columns`, given the `roots` of the weights."""
+    blocks = ((columns[:, rows] * roots[rows]).T for rows in row_slices(len(roots), len(columns)))
+    return cross_product(blocks, len(columns))
+
+
+class Plane:
+    """A tangent that is kept from round to round, as long as it can stand for the model.
+
+    A linear model is its own tangent, so the `product` of the `columns` under new weights solves
+    the problem with no new design. That is a second round of Cholesky QR, and as accurate as
+    `Problem.solve` while both rounds are well conditioned.
+    """
+
+    def __init__(self) -> None:
+        self.origin: Solution | None = None
+        self.product: Floats | None = None
+
+    def columns(self, problem: Problem, solution: Solution) -> Floats:
+        """The tangent here or at an earlier solution, with residuals of length near 1."""
+        if self.origin is None:
+            self.origin, self._columns = solution, tangent(problem, solution)
+            self._unit = 1.0 if problem.known_sd else math.sqrt(solution.rss)
+            self._columns[-1] /= self._unit
+        return self._columns
+
+    def solve(self, problem: Problem, start: Floats) -> Solution:
+        """Solve from `product`, or else from the rows, which calls for a new tangent."""
+        origin, product, self.product = self.origin, self.product, None
+        if product is not None and isinstance(origin, LinearSolution) and _is_precise(origin):
+            triangle, failed = lapack.dpotrf(product)
+            share = 0 if failed else lapack.dpocon(triangle / np.sqrt(product.diagonal()), 1.0)[0]
+            if share * ILL_CONDITIONED > 1:
+                # The centred [X y] is the tangent times `frame`, wherever `coef` was moved to.
+                frame, centred = origin.triangle.copy(), origin.coef.copy()
+                centred[0] += origin.centres[:-1].dot(centred) - origin.centres[-1]
+                frame[:, -1] = frame[:, :-1].dot(centred)
+                frame[-1, -1] = self._unit
+                return solve_triangle(design_of(problem), triangle.dot(frame), origin.centres)
+        self.origin = None
+        return problem.solve(start)
+
+
+def _is_precise(origin: LinearSolution) -> bool:
+    """Whether the tangent has every column, and nearly all the digits, of the design."""
+    is_full = 0 < origin.rank == len(origin.coef)
+    return is_full and bool(origin.sizes.dot(np.abs(origin.root)).max() < ILL_CONDITIONED)
+
+
+def check_cells(rows: int, parameters: int) -> None:
+    """Refuse a matrix of slopes that would not fit in memory."""
+    if rows * parameters > MAX_CELLS:
+        raise DataError(
+            f"There are {rows:,} rows and {parameters:,} parameters, and this method takes at most "
+            f"{MAX_CELLS:,} of their product. Estimate on a `subset`, and pass on what it finds."
+        )

@@ -1,0 +1,243 @@
+"""The likelihood of variance and correlation parameters, with the coefficients profiled out."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from formulamodels.arrays import Floats
+from formulamodels.error_models.irls import tolerance, unsettled_error
+from formulamodels.error_models.linearisation import weighted_product
+from formulamodels.error_models.variance import Curve
+from formulamodels.error_models.whitening import Autoregression
+from formulamodels.problem import row_slices
+
+_NUDGE = 1e-4  # of the correlation's parameter, for central differences
+_LONGEST_STEP = 3.0  # in the range of the log SDs
+_FURTHEST = 6.0  # the same, before the columns must be made orthonormal again
+_ROUGH = 0.02  # standard errors
+_FLAT = 1e-8  # in the log-likelihood
+_RIDGE, _RIDGE_STEPS = 1e-3, 15  # so little gain in so many steps shows a ridge with no end
+_MAX_STEPS = 200
+
+
+class Point(NamedTuple):
+    """The criterion at `theta`, with a positive `hessian` and the `slopes` of the log SDs."""
+
+    theta: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+    slopes: Floats
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """Minus the log-likelihood, restricted or not, of the model's tangent plane.
+
+    `columns` span the plane, and end with the residuals. That is exact for a linear model, and
+    has the right gradient for a nonlinear one. The parameters are those of `curve`, and then that
+    of the correlation in `series`. The `curve` `is_log_linear` if the log SDs are in proportion to
+    one parameter.
+    """
+
+    columns: Floats
+    curve: Curve | None
+    series: Autoregression | None = None
+    restricted: bool = False
+    known_sd: bool = False
+    is_log_linear: bool = False
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether all the rows bear on one parameter, so that steps are known to land well."""
+        return self.is_log_linear and self.series is None
+
+    def product(self, roots: Floats | None, series: Autoregression | None) -> Floats:
+        """The cross-product of the columns, with these roots of weights and this correlation."""
+        if series is None:
+            assert roots is not None
+            return weighted_product(self.columns, roots)
+        return (self._products if roots is None else series.products(self.columns * roots))(series)
+
+    @functools.cached_property
+    def _products(self) -> Callable[[Autoregression], Floats]:
+        assert self.series is not None
+        return self.series.products(self.columns)
+
+    def at(self, theta: Floats) -> Point:
+        """The value and its derivatives. It is infinite where they cannot be worked out."""
+        slopes, roots = self.columns[:0], None
+        if self.curve is not None:
+            log_sd, slopes = self.curve(theta if self.series is None else theta[:-1])
+            # With sigma profiled out, a common factor changes nothing, and the Jacobian is then 1.
+            roots = np.exp(np.subtract(log_sd.sum() / len(log_sd), log_sd, out=log_sd), out=log_sd)
+        if self.series is None:
+            assert roots is not None
+            derivatives = self._regular if self.is_regular else self._independent
+            value, gradient, hessian = derivatives(roots, slopes)
+        else:
+            value, gradient, hessian = self._correlated(self.series, theta[-1], roots, slopes)
+        value = value if math.isfinite(value + sum(gradient.tolist())) else math.inf
+        return Point(theta, value, gradient, hessian, slopes)
+
+    def _regular(self, roots: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
+        """One cross-product, of the columns beside their derivatives, gives the exact Hessian."""
+        (width, size), third = self.columns.shape, 0.0
+        product = np.zeros((2 * width, 2 * width))
+        for rows, centred in _centred(slopes, 4 * width):
+            block = np.empty((2 * width, centred.size))
+            np.multiply(self.columns[:, rows], roots[rows], out=block[:width])
+            np.multiply(block[:width], centred, out=block[width:])
+            product += block.dot(block.T)
+            third += (block[-1] * block[-1]).dot(centred[0])
+        value, root = self._profiled(product[:width, :width])
+        first, counted = root.T.dot(product[:width, width:]).dot(root), root[:, self._counted]
+        second = np.vdot(product[width:, width:].dot(counted), counted)
+        pull, cross, own = first.diagonal()[self._counted].sum(), first[-1, :-1], first[:-1, :-1]
+        # Sigma, the coefficients and REML's determinant each follow the parameter, and so flatten
+        # the criterion. The floor keeps a step downhill where it bends the wrong way.
+        lost = first[-1, -1] ** 2 / size + 2 * cross.dot(cross)
+        lost += self.restricted * np.vdot(own, own)
+        bend = 2 * max(second - lost, second / 4)
+        # Halley's step takes the curvature halfway along, from the third derivative.
+        third *= size / product[width - 1, width - 1]
+        change = 2 * pull * (3 * pull * second / size - third) / bend**2
+        bend *= 1 + min(max(change, -0.3), 0.3) if math.isfinite(change) else 1
+        return value, np.array([-pull]), np.array([[bend]])
+
+    def _independent(self, roots: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
+        value, root = self._profiled(weighted_product(self.columns, roots))
+        first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
+        for rows, centred in _centred(slopes, len(root)):
+            parts = root[:, self._counted].T @ self.columns[:, rows]
+            # A row's squared standardised residual, and under REML its leverage too.
+            shares = centred * (np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2)
+            first += shares.sum(axis=1)
+            second += shares.dot(centred.T)
+        return value, -first, 2 * second - first * first[:, None] * (2 / len(roots))
+
+    def _correlated(
+        self, series: Autoregression, theta: float, roots: Floats | None, slopes: Floats
+    ) -> tuple[float, Floats, Floats]:
+        columns = self.columns if roots is None else self.columns * roots
+        products = self._products if roots is None else series.products(columns)
+        nearby = [series.at(theta + h) for h in (-_NUDGE, 0, _NUDGE)]
+        (below, _), (value, root), (above, _) = (
+            self._profiled(products(each), each.log_determinant) for each in nearby
+        )
+        gradient, hessian = np.zeros(len(slopes) + 1), np.zeros((len(slopes) + 1,) * 2)
+        gradient[-1] = (above - below) / (2 * _NUDGE)
+        hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
+        if len(slopes):
+            slopes = slopes - slopes.mean(axis=1, keepdims=True)
+            gradient[:-1] = -slopes @ nearby[1].shares(root[:, self._counted].T @ columns)
+            hessian[:-1, :-1] = nearby[1].information(slopes)
+        return value, gradient, hessian
+
+    def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
+        """The value, and a root of twice its derivative by the cross-product."""
+        triangle, failed = lapack.dpotrf(product)
+        if failed:
+            return math.inf, product
+        inverse, logs = lapack.dtrtri(triangle)[0], np.log(triangle.diagonal())
+        count = self.columns.shape[1] - self.restricted * (len(product) - 1)
+        value = triangle[-1, -1] ** 2 / 2 if self.known_sd else count * logs[-1]
+        value += log_determinant / 2 + self.restricted * logs[:-1].sum()
+        inverse[:, -1] *= math.sqrt(count)
+        return float(value), inverse
+
+    @property
+    def _counted(self) -> slice:
+        """The columns of that root that count: under ML, only that of the residuals."""
+        return slice(0 if self.restricted else -1, None)
+
+    def best(self, starts: list[Floats], roughly: bool) -> tuple[Point, bool]:
+        """The lowest point that is reached from any of the starts, and whether it has settled."""
+        points = [self.at(start) for start in starts]
+        if len(points) > 1:
+            points = [self._minimise(point, is_heat=True)[0] for point in points]
+        return self._minimise(min(points, key=lambda point: point.value), roughly)
+
+    def _minimise(
+        self, point: Point, roughly: bool = False, is_heat: bool = False
+    ) -> tuple[Point, bool]:
+        """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
+
+        If the columns are about to change anyway, it may be enough to get there `roughly`. A heat
+        goes only as far as it takes to tell starts apart.
+        """
+        first, hessian, values, size = point, point.hessian, [point.value], self.columns.shape[1]
+        enough, is_regular = tolerance(size), self.is_regular
+        for _ in range(_MAX_STEPS * (point.value < math.inf)):
+            step = self._step(hessian, point.gradient)
+            left = distance = math.sqrt(abs(step.dot(point.gradient)))  # in standard errors
+            if is_regular:  # the error that the step leaves is known
+                left *= 4 * distance * (distance + 1) / size
+            if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
+                return point._replace(theta=point.theta + step), left < 3 * enough
+            if not _ROUGH * is_heat <= distance < math.inf:
+                break
+            reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
+            share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
+            ceiling = point.value + 1e-14 * (size + abs(point.value))
+            while not (new := self.at(point.theta + share * step)).value <= ceiling:
+                share /= 3
+                if not share * distance >= enough / 10:
+                    return point, True
+            values.append(new.value)
+            longest = max(map(abs, step.tolist()))
+            is_ridge = len(values) > _RIDGE_STEPS and values[-_RIDGE_STEPS] - new.value < _RIDGE
+            if is_ridge or (point.value - new.value < _FLAT and longest > 0.01):
+                return new, True  # parameters are running to a limit, which is as good as reached
+            is_far = distance > math.sqrt(20 / size) or (share == 1 and longest > 1)
+            if is_far or self.curve is None or is_regular:
+                hessian = new.hessian
+            else:
+                hessian = _updated(hessian, share * step, new.gradient - point.gradient)
+            point = new
+            if len(values) > 2 and _spread(point, point.theta - first.theta) > _FURTHEST:
+                break
+        else:
+            if not is_heat and point.value < math.inf:
+                raise unsettled_error()
+        return point, False
+
+    def _step(self, hessian: Floats, gradient: Floats) -> Floats:
+        """Newton's step, kept short in a parameter that has almost ceased to matter.
+
+        The constant of `var_const_power` would otherwise leap, and hold back the power.
+        """
+        if self.is_regular and hessian[0, 0] > 0:
+            return -gradient / float(hessian[0, 0])
+        diagonal = np.abs(hessian.diagonal())
+        damping = 1e-8 * diagonal + (diagonal == 0)
+        damping += 0 if self.is_log_linear else np.abs(gradient) / _LONGEST_STEP
+        return np.asarray(lapack.dgesv(hessian + np.diag(damping), -gradient)[2])
+
+
+def _centred(slopes: Floats, width: int) -> Iterator[tuple[slice, Floats]]:
+    """The slopes less their means, in blocks that leave room for `width` more columns."""
+    means = slopes.sum(axis=1, keepdims=True) / (size := slopes.shape[1])
+    return ((rows, slopes[:, rows] - means) for rows in row_slices(size, width + len(slopes)))
+
+
+def _spread(point: Point, step: Floats) -> float:
+    """The range of the changes that a step makes to the log SDs."""
+    changes = np.dot(step[: len(point.slopes)], point.slopes) if len(point.slopes) else step[:1]
+    return float(changes.max() - changes.min())
+
+
+def _updated(hessian: Floats, step: Floats, change: Floats) -> Floats:
+    """The BFGS update of a Hessian. Where the criterion bends down, stride out."""
+    if not (bend := step @ change) > 0:
+        return hessian / 2
+    expected = hessian @ step
+    gained, lost = np.outer(change, change / bend), np.outer(expected, expected / (step @ expected))
+    return hessian + gained - lost

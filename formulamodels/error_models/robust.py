@@ -1,0 +1,179 @@
+"""M-estimates with Huber's loss, and Yohai's (1987) MM-estimates with Tukey's bisquare."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats
+from formulamodels.data.factor import Factor
+from formulamodels.data.sample import Weights
+from formulamodels.data.source import Source
+from formulamodels.error_models import m_estimation as robust
+from formulamodels.error_models.irls import Progress, Revision, reweight, tolerance
+from formulamodels.error_models.linearisation import directions, tangent
+from formulamodels.errors import DataError, Error
+from formulamodels.linear.model import LinearModel
+from formulamodels.problem import Problem, Solution
+
+_SEARCH_ROWS, _MANY_ROWS, _MANY_COLUMNS = 400, 5000, 100
+_ROUNDS = 80  # each solves on the tangent plane, so a fit that takes more is running off
+_STRICT = functools.partial(robust.bisquare, reach=robust.BREAKDOWN)
+
+
+@dataclass(frozen=True)
+class Robust:
+    """A `loss` that outliers cannot dominate, and after a fit the residuals' robust `scale`.
+
+    The problem that it returns keeps the user's weights. The solution is that of least squares on
+    Huber's (1981) pseudo-observations, the fitted values plus `bounded` residuals. It has the
+    robust estimates, and its covariance and sums of squares are the ones that hold for them.
+    """
+
+    loss: str
+    scale: float = math.nan
+    weights: Floats = field(default_factory=lambda: np.empty(0))
+    bounded: Floats = field(default_factory=lambda: np.empty(0))
+
+    def columns(self, source: Source) -> list[str]:
+        """The columns of the data that it reads."""
+        return []
+
+    def fit(self, problem: Problem, *anchors: Solution) -> tuple[Problem, Solution]:
+        """Estimate from the best start near any of the `anchors`, of which the first wins ties."""
+        if problem.nobs <= anchors[0].rank:
+            raise DataError("A robust fit needs more rows than coefficients.")
+        rows = _Rows(problem, anchors[0].rank)
+        if self.loss == "bisquare":
+            anchors = tuple(start for anchor in anchors for start in rows.starts_near(anchor))
+        if len(anchors) > 1 and (problem.nobs > _MANY_ROWS or anchors[0].rank > _MANY_COLUMNS):
+            # It would take too long to follow each start to its end.
+            scales = [rows.scales.mad(rows.residuals(a)[rows.counted]) for a in anchors]
+            anchors = (anchors[np.argmax(scales <= 1.01 * np.nanmin(scales))],)
+        return self._from(rows, anchors)
+
+    def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        """Estimate the scale and the weights again, in the basin of the present estimates."""
+        return self._from(_Rows(problem, solution.rank), [solution])
+
+    def _from(self, rows: _Rows, starts: Sequence[Solution]) -> tuple[Problem, Solution]:
+        is_huber, found = self.loss == "huber", []
+        first: Any = (robust.huber, rows.scales.mad) if is_huber else (_STRICT, rows.scales.m_scale)
+        for start in starts:
+            try:
+                found.append(rows.settle(start, *first))
+            except Error:
+                if start is starts[-1] and not found:
+                    raise
+        least = min(scale for scale, _ in found)
+        scale, solution = next(pair for pair in found if pair[0] <= least * (1 + 1e-5))
+        if not is_huber:
+            _, solution = rows.settle(solution, robust.bisquare, lambda *_: scale)
+        return self._finished(rows, solution, scale)
+
+    def _finished(self, rows: _Rows, solution: Solution, scale: float) -> tuple[Problem, Solution]:
+        problem, loss = rows.problem, robust.huber if self.loss == "huber" else robust.bisquare
+        fitted = problem.model.mean(solution.coef, problem.table)
+        residuals = problem.response - fitted
+        weights, slopes = loss(residuals * (rows.roots / scale))
+        slopes, count = slopes[rows.counted], problem.nobs
+        # Huber's correction for small samples.
+        mean = slopes.sum() / count
+        kappa = 1 + solution.rank * (slopes @ slopes / (count * mean**2) - 1) / (count - 1)
+        bounded = residuals * weights * (kappa / mean)
+        solution = replace(problem, response=fitted + bounded).solve(solution.coef)
+        return replace(problem, reweighting=Robust(self.loss, scale, weights, bounded)), solution
+
+
+class _Rows:
+    """The rows of a problem, rescaled by the user's weights. Those with any are `counted`."""
+
+    def __init__(self, problem: Problem, rank: int) -> None:
+        self.problem, size = problem, len(problem.table)
+        self.roots: Any = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
+        self.counted = slice(None) if problem.nobs == size else np.flatnonzero(self.roots)
+        sizes = np.abs(problem.response * self.roots)[self.counted]
+        typical = np.sort(some := sizes[:: 1 + len(sizes) // _MANY_ROWS])[len(some) // 2]
+        self.scales = robust.Scales(rank, 1e-14 * (typical or sizes.mean() or 1))
+
+    def residuals(self, solution: Solution) -> Floats:
+        problem = self.problem
+        residuals = problem.response - problem.model.mean(solution.coef, problem.table)
+        return residuals if problem.weights is None else np.nan_to_num(residuals * self.roots)
+
+    def plane(self, solution: Solution) -> tuple[Floats, Floats]:
+        """The model's tangent plane, and the residuals."""
+        columns = tangent(self.problem, solution)
+        if self.problem.weights is not None:
+            columns = columns[:, self.counted] * self.roots[self.counted]
+        return columns[:-1], columns[-1]
+
+    def settle(
+        self, start: Solution, loss: robust.Loss, measure: robust.Measure
+    ) -> tuple[float, Solution]:
+        """The scale that `measure` gives, and the solution whose residuals `loss` balances.
+
+        The tangent plane finds the weights. It is the model itself if that is linear, and then
+        nothing more is needed, unless gross outliers have cost the plane its digits.
+        """
+        enough = tolerance(len(self.problem.table))
+        basis, residuals = self.plane(start)
+        found = robust.m_estimate(basis, residuals, loss, measure, None, enough)
+        is_exact = found.settled and found.move @ found.move < (1e6 * found.scale) ** 2
+        if is_exact and isinstance(self.problem.model, LinearModel):
+            return found.scale, _moved(start, found.move)
+
+        def revise(problem: Problem, solution: Solution) -> Revision:
+            nonlocal basis, residuals, found
+            last = found.scale
+            if solution is not start:
+                basis, residuals = self.plane(solution)
+                found = robust.m_estimate(basis, residuals, loss, measure, last, enough)
+            u = (residuals - found.move @ basis) / found.scale
+            weights = np.zeros(len(problem.table))
+            # A trace of weight keeps a coefficient defined when all of its rows are rejected.
+            weights[self.counted] = np.maximum(loss(u)[0], 1e-12 / (1 + u * u))
+            allowed = enough * last / math.sqrt(len(u)) + 10 * self.scales.floor
+            progress = Progress.SETTLED if abs(found.scale - last) <= allowed else Progress.MOVING
+            return replace(problem, weights=Weights(weights * self.roots**2)), progress
+
+        _, solution = reweight(self.problem, start, revise, rounds=_ROUNDS)
+        return found.scale, solution
+
+    def starts_near(self, anchor: Solution) -> list[Solution]:
+        """Starts that half of the rows cannot spoil, on the tangent plane at `anchor`."""
+        if not directions(anchor).size:  # every parameter is at a bound
+            return [anchor]
+        few, size = self, self.problem.nobs
+        if size > (most := max(_SEARCH_ROWS, 10 * anchor.rank)):
+            rows = np.random.default_rng(0).choice(size, most, replace=False)
+            rows = rows if isinstance(self.counted, slice) else self.counted[rows]
+            few = _Rows(self.problem.take(rows), anchor.rank)
+        moves = robust.resistant_moves(*few.plane(anchor), self.scales)
+        return [self._freed(_moved(anchor, move)) for move in moves]
+
+    def _freed(self, start: Solution) -> Solution:
+        """Move levels that sit on outliers to their medians: with many, no subset is clean."""
+        for name in self.problem.model.variables:
+            column = self.problem.table.columns[name]
+            keys = (column.codes if isinstance(column, Factor) else column)[self.counted]
+            if len(set(keys[: 3 * start.rank].tolist())) > start.rank:
+                continue  # too many values for each to have a coefficient
+            basis, residuals = self.plane(start)
+            roots = 1.0 if self.problem.weights is None else self.roots[self.counted]
+            medians = pd.Series(residuals / roots).groupby(keys).transform("median").to_numpy()
+            scale, shifts = self.scales.mad(residuals), medians * roots
+            move = basis @ (shifts * (np.abs(shifts) > robust.BISQUARE * scale))
+            old, new = self.scales.m_scale(np.array([residuals, residuals - move @ basis]), scale)
+            start = _moved(start, move) if new < old else start
+        return start
+
+
+def _moved(solution: Solution, move: Floats) -> Solution:
+    return replace(solution, coef=solution.coef + directions(solution) @ move)

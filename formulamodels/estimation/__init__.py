@@ -1,1 +1,0 @@
-"""Problems that can be solved again on other responses, rows or held parameters."""

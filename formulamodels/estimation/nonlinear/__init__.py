@@ -1,1 +1,0 @@
-"""Nonlinear problems: reading them, finding their best fit, and saying why there is none."""

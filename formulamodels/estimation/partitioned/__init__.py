@@ -1,1 +1,0 @@
-"""Fits to a Dask frame: the step for one partition, and the merge. Dask does the scheduling."""

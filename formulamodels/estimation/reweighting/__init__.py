@@ -1,1 +1,0 @@
-"""Weights and correlations that are estimated along with the coefficients."""

@@ -1,0 +1,1 @@
+"""Tests, intervals, prediction, influence and comparison, for every kind of fit."""

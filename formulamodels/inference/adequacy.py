@@ -1,0 +1,116 @@
+"""Whether a pattern is left in the residuals: curvature, and lack of fit against replicates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.expressions import evaluate
+from formulamodels.data.factor import Factor
+from formulamodels.data.model_frame import Table
+from formulamodels.design.polynomials import count_distinct, learn_recurrence
+from formulamodels.errors import DataError, FitError, quoted
+from formulamodels.formula.tree import Node
+from formulamodels.inference.distributions import t_p_value
+from formulamodels.inference.hypotheses import HypothesisTest, f_test
+from formulamodels.inference.influence import project, weighted
+from formulamodels.problem import Problem, Solution
+
+MAX_POWER = 25
+_SPANNED = 1e-10  # a power with a smaller share of its squares left is in the model already
+_ROUNDING = 1e-14  # residuals this small beside the response hold no pattern of the data's
+
+
+def is_exact(problem: Problem, solution: Solution) -> bool:
+    """Whether the residuals are no more than rounding."""
+    size = float(np.linalg.norm(weighted(problem, problem.response)))
+    return math.sqrt(solution.rss) <= _ROUNDING * size
+
+
+def curvature(
+    problem: Problem, solution: Solution, residuals: Floats, predictors: Mapping[str, Node]
+) -> pd.DataFrame:
+    """For each predictor, the t test of adding the lowest power from 2 up that the model lacks."""
+    waiting = {name: evaluate(node, problem.table) for name, node in predictors.items()}
+    powers, effects = dict.fromkeys(waiting, math.nan), dict.fromkeys(waiting, math.nan)
+    for power in range(2, MAX_POWER + 1):
+        waiting = {name: x for name, x in waiting.items() if count_distinct(x, power + 1) > power}
+        if not waiting:
+            break
+        added = [learn_recurrence(x, power).polynomials(x)[-1] for x in waiting.values()]
+        found = _added_effects(problem, solution, np.array([*added, residuals]).T)
+        for name, effect in zip(list(waiting), found, strict=True):
+            if not math.isnan(effect):
+                powers[name], effects[name] = power, effect
+                del waiting[name]
+    statistic = np.array(list(effects.values()))
+    df = math.inf if problem.known_sd else problem.nobs - solution.rank - 1
+    if not problem.known_sd:
+        statistic /= np.sqrt(np.maximum(solution.rss - statistic**2, 0) / df)
+    if df < 1 or is_exact(problem, solution):
+        statistic[:] = np.nan
+    columns = {"power": list(powers.values()), "statistic": statistic}
+    return pd.DataFrame({**columns, "p_value": t_p_value(statistic, df)}, index=list(predictors))
+
+
+def _added_effects(problem: Problem, solution: Solution, columns: Floats) -> Floats:
+    """The last column's coordinate along what the model leaves of each other column."""
+
+    def make(rows: slice | Ints) -> Floats:
+        basis = project(problem.model, solution.coef, problem.table.take(rows), solution.root)
+        return np.hstack([basis, columns[rows]])
+
+    rank, width = solution.root.shape[1], len(solution.coef) + columns.shape[1]
+    along = sum(block[:, :rank].T @ block[:, rank:] for block in problem.blocks(make, width))
+    squares, products = np.zeros((2, columns.shape[1]))
+    for block in problem.blocks(make, width):
+        left = block[:, rank:] - block[:, :rank] @ along
+        squares += np.einsum("ij,ij->j", left, left)
+        products += left[:, -1] @ left
+    is_new = squares > _SPANNED * np.sum(np.square(along), axis=0)
+    return np.where(is_new, products / np.sqrt(squares), np.nan)[:-1]
+
+
+def lack_of_fit(problem: Problem, solution: Solution, residuals: Floats) -> HypothesisTest:
+    """Test the model against a free mean for each setting of the predictors."""
+    if problem.whitening is not None:
+        raise FitError("The lack-of-fit test needs independent errors, and these are correlated.")
+    table, weights = problem.table, np.ones(len(residuals))
+    if problem.weights is not None:
+        counted = problem.weights.values > 0
+        table, residuals = table.take(counted), residuals[counted]
+        weights = problem.weights.values[counted]
+    settings = _settings(table, problem.model.variables)
+    totals = np.bincount(settings, weights)
+    means = np.bincount(settings, weights * residuals) / totals
+    df_lack, df_pure = len(totals) - solution.rank, len(table) - len(totals)
+    if df_lack < 1:
+        raise DataError(
+            f"The model has a coefficient for each of the {len(totals)} settings of its "
+            "predictors, so it cannot lack fit."
+        )
+    if problem.known_sd:
+        return f_test("Lack of fit, against the known SDs", totals @ means**2, df_lack, math.inf)
+    if not df_pure:
+        raise DataError(
+            f"No two rows have the same {quoted(problem.model.variables)}, so there are no "
+            "replicates to measure pure error. `curvature()` needs none."
+        )
+    pure_error = weights @ (residuals - means[settings]) ** 2 / df_pure
+    chi_square = math.nan if is_exact(problem, solution) else totals @ means**2 / pure_error
+    return f_test("Lack of fit, against pure error", chi_square, df_lack, df_pure)
+
+
+def _settings(table: Table, names: tuple[str, ...]) -> Ints:
+    """Number the different combinations of values in the named columns."""
+    settings = np.zeros(len(table), np.int64)
+    for column in map(table.columns.__getitem__, names):
+        codes = column.codes if isinstance(column, Factor) else pd.factorize(column + 0.0)[0]
+        settings, different = pd.factorize(settings * (codes.max() + 1) + codes)
+        if len(different) == len(table):
+            break
+    return settings

@@ -1,0 +1,165 @@
+"""Undo the transformation on a formula's left side, from the outside in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from formulamodels.arrays import Floats
+from formulamodels.data.expressions import evaluate
+from formulamodels.data.factor import as_numbers
+from formulamodels.data.model_frame import Table
+from formulamodels.design.polynomials import condensed, count_distinct
+from formulamodels.errors import FormulaError
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Call, Node, Number, names_in, substitute
+from formulamodels.problem import Problem
+
+# Smearing averages over this many residuals one by one, and over more by Gauss quadrature.
+EXACT_SMEARING = 256
+QUADRATURE_NODES = 24
+
+# An interval's end may lie beyond a function's range, and then maps to the edge of its domain.
+_INVERSES: dict[str, Callable[[Any], Any]] = {
+    "-": np.negative,
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda v: 10.0**v,
+    "log1p": np.expm1,
+    "exp": lambda v: np.log(np.maximum(v, 0)),
+    "expm1": lambda v: np.log1p(np.maximum(v, -1)),
+    "sqrt": lambda v: np.maximum(v, 0) ** 2,
+    "asin": lambda v: np.sin(np.clip(v, -math.pi / 2, math.pi / 2)),
+    "acos": lambda v: np.cos(np.clip(v, 0, math.pi)),
+    "atan": lambda v: np.tan(np.clip(v, -math.pi / 2, math.pi / 2)),
+    "sinh": np.arcsinh,
+    "tanh": lambda v: np.arctanh(np.clip(v, -1, 1)),
+    "asinh": np.sinh,
+    "acosh": lambda v: np.cosh(np.maximum(v, 0)),
+    "atanh": np.tanh,
+    "plogis": lambda v: special.logit(np.clip(v, 0, 1)),
+    "pnorm": lambda v: special.ndtri(np.clip(v, 0, 1)),
+}
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """Solves the `left` side for the column `response`, in the rows of `table`.
+
+    Where there are two solutions, it takes the one on the side of the rows that were `fitted`.
+    """
+
+    left: Node
+    response: str
+    fitted: Table
+    table: Table
+
+    def __call__(self, values: Floats) -> Floats:
+        """The response at which the left side has these values."""
+        node = self.left
+        while isinstance(node, Call):
+            node, values = self._peel(node, values)
+        return values
+
+    def _peel(self, call: Call, v: Any) -> tuple[Node, Any]:
+        """The argument that holds the response, and its value when the call's is `v`."""
+        holds = [self.response in names_in(argument) for argument in call.arguments]
+        if sum(holds) > 1:
+            return self._gathered(call), v
+        place = holds.index(True)
+        inner = call.arguments[place]
+        others = [evaluate(x, self.table) for i, x in enumerate(call.arguments) if i != place]
+        match call.function, place:
+            case "+", _:
+                return inner, v - sum(others)
+            case "*", _:
+                return inner, v / others[0]
+            case "/", 0:
+                return inner, v * others[0]
+            case "/", 1:
+                return inner, self._root(inner, v / others[0], np.array(-1.0))
+            case "^", 0:
+                return inner, self._root(inner, v, others[0])
+            case "^", 1:
+                return inner, np.log(np.maximum(v, 0)) / np.log(others[0])
+            case "boxcox", 0:
+                power = others[0]
+                edge = np.where(power > 0, 0, np.inf)
+                return inner, np.where(power * v <= -1, edge, special.inv_boxcox(v, power))
+            case function, _ if function in _INVERSES:
+                return inner, _INVERSES[function](v)
+        raise self._refusal()
+
+    def _root(self, base: Node, v: Floats, power: Floats) -> Any:
+        seen, is_odd = evaluate(base, self.fitted), bool((power % 2 == 1).all())
+        if is_odd and ((power > 0).all() or seen.min() < 0 < seen.max()):
+            return np.sign(v) * np.abs(v) ** (1 / power)
+        if seen.min() >= 0:
+            return np.maximum(v, 0) ** (1 / power)
+        if seen.max() <= 0:
+            return -(np.maximum(-v if is_odd else v, 0) ** (1 / power))
+        raise self._refusal()
+
+    def _gathered(self, call: Call) -> Node:
+        """Write a call that has the response twice, as the odds y/(1 - y) do, with it once."""
+        match call:
+            case Call("/", (above, below)) if self._is_affine(above) and self._is_affine(below):
+                (b, a), (d, c) = self._line(above), self._line(below)
+                limit = Call("/", (a, c))
+                rest = Call("/", (_minus(b, Call("*", (limit, d))), below))
+                return Call("+", (limit, rest))
+            case Call("+", (Call("log", (above,)), Call("-", (Call("log", (below,)),)))):
+                return Call("log", (Call("/", (above, below)),))
+        raise self._refusal()
+
+    def _line(self, node: Node) -> tuple[Node, Node]:
+        """The intercept and slope of an expression that is affine in the response."""
+        at_zero, at_one = (substitute(node, {self.response: Number(y)}) for y in (0.0, 1.0))
+        return at_zero, _minus(at_one, at_zero)
+
+    def _is_affine(self, node: Node) -> bool:
+        if not isinstance(node, Call) or self.response not in names_in(node):
+            return True
+        holds = [self.response in names_in(argument) for argument in node.arguments]
+        is_scaled = (node.function == "*" and not all(holds)) or (
+            node.function == "/" and not holds[1]
+        )
+        return (node.function in "+-" or is_scaled) and all(map(self._is_affine, node.arguments))
+
+    def _refusal(self) -> FormulaError:
+        return FormulaError(
+            f"`{as_written(self.left)}` cannot be solved for one value of `{self.response}`, so "
+            "the predictions cannot be transformed back. Leave out `back_transform`."
+        )
+
+
+def inverse_of(problem: Problem, table: Table) -> Inverse:
+    """Solve for the left side's first column that is no predictor. The others come from `table`."""
+    names = list(names_in(problem.left))
+    own = [name for name in names if name not in problem.model.variables] or names
+    if problem.left is None or not own:
+        raise FormulaError("`back_transform` needs a response on the formula's left side.")
+    if table is not problem.table:
+        others = [name for name in names if name != own[0]]
+        columns = {x: as_numbers(x, table.source.column(x))[table.positions] for x in others}
+        table = Table(table.source, dict(columns), table.kept)
+    return Inverse(problem.left, own[0], problem.table, table)
+
+
+def smeared(inverse: Inverse, mean: Floats, errors: Floats, sizes: Floats | float) -> Floats:
+    """Duan's (1983) estimate of the response's mean: the inverse, averaged over the errors."""
+    is_few = count_distinct(errors, EXACT_SMEARING + 1) <= EXACT_SMEARING
+    origin, offsets, counts = condensed(errors, EXACT_SMEARING if is_few else QUADRATURE_NODES)
+    total = np.zeros(len(mean))
+    for error, count in zip(origin + offsets, counts, strict=True):
+        total += count / len(errors) * inverse(mean + error * sizes) if count else 0
+    return total
+
+
+def _minus(left: Node, right: Node) -> Node:
+    return Call("+", (left, Call("-", (right,))))

@@ -1,0 +1,129 @@
+"""What each row contributes to a fit: leverage, influence and the sandwich covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.model_frame import Table
+from formulamodels.design.absorption import absorption
+from formulamodels.errors import FitError
+from formulamodels.linalg.qr import cross_product, fold, safe_triangle
+from formulamodels.linear.model import LinearModel
+from formulamodels.problem import Model, Problem, Solution, row_slices
+
+SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
+_FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding
+
+
+class Sandwich(NamedTuple):
+    """A robust covariance, whose root is the solution's root times `middle`."""
+
+    kind: str
+    middle: Floats
+
+
+def project(model: Model, coef: Floats, table: Table, root: Floats) -> Floats:
+    """The model's gradient times `root`, without the coefficients that have no standard error."""
+    estimated = ~np.isnan(root).any(axis=1)
+    if isinstance(model, LinearModel) and (absorbed := absorption(model.design)):
+        root = root if estimated.all() else np.nan_to_num(root)
+        product = absorbed.mean(root, table)
+        product += absorbed.rest.block(table) @ root[absorbed.others(len(root))]
+        return product
+    gradient = model.gradient(coef, table)
+    return gradient @ root if estimated.all() else gradient[:, estimated] @ root[estimated]
+
+
+def weighted(problem: Problem, values: Floats) -> Floats:
+    """Rescale residuals so that their errors are of one size."""
+    if problem.weights is None:
+        return values
+    return np.where(problem.weights.values > 0, values * np.sqrt(problem.weights.values), 0)
+
+
+def leverage(problem: Problem, solution: Solution) -> Floats:
+    """The diagonal of the hat matrix, which correlated rows do not have."""
+    if problem.whitening is not None:
+        return np.full(len(problem.table), np.nan)
+    return np.concatenate([_leverage(basis) for _, basis in _bases(problem, solution)])
+
+
+def influence(
+    problem: Problem, solution: Solution, residuals: Floats, scale: float
+) -> dict[str, Floats]:
+    """Standardised residuals, leverages and Cook's distances, under broom's names."""
+    free = np.count_nonzero(~np.isnan(solution.root).any(axis=1))  # not those on a bound
+    return influence_of(problem, leverage(problem, solution), residuals, scale, int(free))
+
+
+def influence_of(
+    problem: Problem, hat: Floats, residuals: Floats, scale: float, edf: float
+) -> dict[str, Floats]:
+    """As `influence`, from leverages that add up to `edf`, or are NaN where there are none."""
+    room = np.where(hat == 1, np.nan, 1 - np.nan_to_num(hat))
+    standardised = weighted(problem, residuals) / scale / np.sqrt(room)
+    if problem.weights is not None:
+        standardised[problem.weights.values == 0] = np.nan
+    cook = standardised**2 * hat / room / edf
+    return {".std_resid": standardised, ".hat": hat, ".cooksd": cook}
+
+
+def augmented(problem: Problem, fitted: Floats, measures: dict[str, Floats]) -> pd.DataFrame:
+    """The whole table, with the fitted values, the residuals and the `measures` of influence."""
+    table, columns = problem.table, {".fitted": fitted, ".resid": problem.response - fitted}
+    columns |= measures
+    added = np.full((len(columns), len(table.source.index)), np.nan)
+    added[:, slice(None) if table.is_whole() else table.positions] = list(columns.values())
+    data = table.source.to_pandas()
+    if stale := [name for name in columns if name in table.source.positions]:
+        data = data.drop(columns=stale)
+    return pd.concat([data, pd.DataFrame(added.T, data.index, list(columns))], axis=1)
+
+
+def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str) -> Sandwich:
+    """The heteroscedasticity-consistent covariance of MacKinnon and White (1985)."""
+    if problem.whitening is not None:
+        raise FitError("A sandwich covariance needs independent errors, and these are correlated.")
+    if problem.nobs == solution.rank:
+        raise FitError("A sandwich covariance needs more rows than coefficients.")
+    errors, width = weighted(problem, residuals), solution.root.shape[1]
+    if kind == "HC1":
+        errors = errors * np.sqrt(problem.nobs / (problem.nobs - solution.rank))
+
+    def scores() -> Iterator[Floats]:
+        for rows, basis in _bases(problem, solution):
+            sizes = errors[rows]
+            if kind in ("HC2", "HC3"):
+                room = 1 - _leverage(basis)
+                if not room.all():
+                    raise FitError(
+                        f"{kind} is undefined, because the fit passes through "
+                        f"{problem.table.take(rows).rows_where(room == 0)} whatever the response "
+                        "is there. Leave such rows out, or use HC1."
+                    )
+                sizes = sizes / (room if kind == "HC3" else np.sqrt(room))
+            basis *= sizes[:, None]
+            yield basis
+
+    triangle = safe_triangle(cross_product(scores(), width)) if width else None
+    return Sandwich(kind, (fold(scores(), width) if triangle is None else triangle).T)
+
+
+def _bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats]]:
+    """Yield the rows of an orthonormal basis of the weighted gradient, a block at a time."""
+
+    def make(rows: slice | Ints) -> Floats:
+        return project(problem.model, solution.coef, problem.table.take(rows), solution.root)
+
+    width = len(solution.coef)
+    return zip(row_slices(len(problem.table), width), problem.blocks(make, width), strict=True)
+
+
+def _leverage(basis: Floats) -> Floats:
+    hat = np.einsum("ij,ij->i", basis, basis)
+    return np.where(hat > _FULL_LEVERAGE, 1.0, hat)

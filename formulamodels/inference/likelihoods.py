@@ -1,0 +1,120 @@
+"""Fits side by side by their likelihoods: the ratio test, and information criteria."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.autodiff.gradient import value_and_gradient
+from formulamodels.data.factor import as_numbers
+from formulamodels.error_models.variance import Parametric
+from formulamodels.errors import DataError, FitError
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Name, names_in
+from formulamodels.inference.back_transform import inverse_of
+from formulamodels.inference.nested import check_same_response, check_same_rows
+from formulamodels.linear.fit import LinearFit
+from formulamodels.problem import Problem, row_slices
+from formulamodels.results.least_squares import LeastSquaresFit
+
+
+@quiet
+def likelihood_ratio(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
+    """Test each fit against the one before it."""
+    for fit in fits:
+        check_same_response(fits[0]._problem, fit._problem)
+        if not isinstance(fit._covariance.variance, Parametric | None):
+            raise FitError(
+                "var_model and var_replicates do not maximise the likelihood, so its ratio has no "
+                "known distribution. Use var_power, var_exp or var_ident, or fm.compare."
+            )
+    # A fit with nothing estimated but sigma has both likelihoods.
+    methods = {fit._covariance.restricted for fit in fits if fit._covariance.count}
+    restricted = True in (methods or {fit._covariance.restricted for fit in fits})
+    if len(methods) > 1 or (restricted and not all(_same_terms(fits[0], fit) for fit in fits)):
+        raise FitError(
+            "REML likelihoods can be compared only with each other, and only if the mean models "
+            'are the same. Fit with fm.gls(..., method="ML"), or use fm.compare.'
+        )
+    logliks = np.array([fit._loglik(restricted) for fit in fits])
+    counts = np.array([fit._parameter_count for fit in fits])
+    table = _criteria(fits, logliks, counts, fits[0].df_resid if restricted else fits[0].nobs)
+    df = np.diff(counts, prepend=np.nan)
+    statistic = np.where(df == 0, np.nan, 2 * np.diff(logliks, prepend=np.nan) * np.sign(df))
+    # A larger model that fits worse by more than rounding does not contain the smaller.
+    statistic = np.where(statistic < -1e-6, np.nan, np.maximum(statistic, 0))
+    return table.assign(LR=statistic, p_value=special.chdtrc(np.abs(df), statistic))
+
+
+@quiet
+def information_criteria(fits: Sequence[LeastSquaresFit], extra: Sequence[int]) -> pd.DataFrame:
+    """Rank fits by ML on the untransformed response. Each has `extra` parameters of its own."""
+    for fit in fits:
+        check_same_rows(fits[0]._problem, fit._problem)
+    responses, jacobians = zip(*(_untransformed(fit._problem) for fit in fits), strict=True)
+    if not all(np.array_equal(responses[0], other) for other in responses):
+        raise DataError("The fits have different response columns, so no likelihood ranks them.")
+    logliks = np.array([_by_ml(fit)._loglik(False) for fit in fits]) + jacobians
+    counts = np.array([fit._parameter_count for fit in fits]) + extra
+    table = _criteria(fits, logliks, counts, fits[0].nobs)
+    aic = table["aic"].to_numpy()
+    delta = np.where(aic == aic.min(), 0, aic - aic.min())
+    return table.assign(delta_aic=delta, weight=special.softmax(-delta / 2))
+
+
+def _criteria(
+    fits: Sequence[LeastSquaresFit], logliks: Floats, counts: Floats, rows: int
+) -> pd.DataFrame:
+    labels = []
+    for fit in fits:
+        parts = filter(None, [fit.formula, fit._covariance.variance, fit._covariance.correlation])
+        labels.append("; ".join(map(str, parts)))
+    aic, bic = (penalty * counts - 2 * logliks for penalty in (2, np.log(rows)))
+    return pd.DataFrame({"df": counts, "loglik": logliks, "aic": aic, "bic": bic}, labels)
+
+
+def _by_ml(fit: LeastSquaresFit) -> LeastSquaresFit:
+    scheme = fit._covariance
+    if not (scheme.restricted and scheme.count):
+        return fit
+    problem, solution = replace(scheme, restricted=False).refit(fit._problem, fit._solution)
+    return replace(fit, _problem=problem, _solution=solution)
+
+
+def _same_terms(first: LeastSquaresFit, second: LeastSquaresFit) -> bool:
+    """Whether two designs have the same columns, in any order, and the same offset."""
+    if not (isinstance(first, LinearFit) and isinstance(second, LinearFit)):
+        return False
+    marks, sums = np.random.default_rng(0).random(len(first._problem.table)), []
+    for fit in first, second:
+        design, table = fit._design, fit._problem.table
+        parts = [
+            marks[at] @ design.block(table.take(at)) for at in row_slices(len(table), design.width)
+        ]
+        kept = np.sum(parts, axis=0)[~np.isnan(fit._estimates)]
+        sums.append(np.append(np.sort(kept), np.sum(marks * design.offset(table))))
+    return len(sums[0]) == len(sums[1]) and np.allclose(sums[0], sums[1], rtol=1e-10, atol=0)
+
+
+def _untransformed(problem: Problem) -> tuple[Floats, float]:
+    """The response column, and the log Jacobian of the left side, in the rows that count."""
+    left, table = problem.left, problem.table
+    counted = slice(None) if problem.weights is None else problem.weights.values > 0
+    if left is None or isinstance(left, Name):
+        return problem.response[counted], 0.0
+    table, response = table.take(counted), inverse_of(problem, table).response
+    values = {name: as_numbers(name, table.columns[name]) for name in names_in(left)}
+    slopes = np.broadcast_to(value_and_gradient(left, values)[1][response], len(table))
+    faulty = ~np.isfinite(np.log(np.abs(slopes))) | (slopes * np.median(slopes) < 0)
+    if faulty.any():
+        raise DataError(
+            f"The slope of `{as_written(left)}` is zero, infinite or reversed in "
+            f"{table.rows_where(faulty)}, so the fit gives `{response}` itself no likelihood. "
+            "Shift the response, or leave the rows out of every fit."
+        )
+    return values[response], float(np.log(np.abs(slopes)).sum())

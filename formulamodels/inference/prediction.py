@@ -1,0 +1,158 @@
+"""Predictions, with confidence and prediction intervals."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats
+from formulamodels.data.expressions import evaluate
+from formulamodels.data.model_frame import Table
+from formulamodels.data.sample import PerRow, checked_weights, read_sample
+from formulamodels.data.source import snapshot
+from formulamodels.error_models.covariance import Covariance
+from formulamodels.errors import DataError, FormulaError, check_choice, quoted
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Name, names_in
+from formulamodels.inference.back_transform import inverse_of, smeared
+from formulamodels.inference.influence import project, weighted
+from formulamodels.problem import Problem, row_slices
+
+
+class Uncertainty(NamedTuple):
+    """The covariance's root, the SD of an error with weight 1, and the interval's reach in SDs."""
+
+    root: Floats
+    scale: float
+    reach: float
+
+
+class Request(NamedTuple):
+    """The options of `predict`."""
+
+    interval: str | None
+    weights: PerRow | None
+    sd: PerRow | None
+    back_transform: str | None
+
+    @property
+    def needs_noise(self) -> bool:
+        """Whether the answer depends on the size of each new row's error."""
+        return self.interval == "prediction" or self.back_transform == "mean"
+
+    def check(self) -> None:
+        """Refuse options that are unknown, or would do nothing."""
+        check_choice("interval", self.interval, [None, "confidence", "prediction"])
+        check_choice("back_transform", self.back_transform, [None, "median", "mean"])
+        if not self.needs_noise and (self.weights is not None or self.sd is not None):
+            raise FormulaError(
+                '`weights` and `sd` matter only with interval="prediction" or '
+                'back_transform="mean".'
+            )
+
+
+def rows_to_predict(problem: Problem, new: Any) -> Table:
+    """The new rows that have all that the model reads, or else the rows of the fit."""
+    return problem.table if new is None else problem.table.read_alike(new, problem.model.variables)
+
+
+def predict(
+    problem: Problem, coef: Floats, uncertainty: Uncertainty, table: Table, request: Request
+) -> pd.Series[float] | pd.DataFrame:
+    """The model's values in some rows, with the interval and on the scale that are asked for."""
+    interval, weights, sd, back_transform = request
+    mean = problem.model.mean(coef, table)
+    own = noise(problem, coef, table, uncertainty.scale, weights, sd) if request.needs_noise else 0
+    ends = [mean]
+    if interval is not None:
+        spread = curve_stderr(problem, coef, uncertainty.root, table)
+        if interval == "prediction":
+            spread = np.hypot(spread, own)
+        ends += [mean - uncertainty.reach * spread, mean + uncertainty.reach * spread]
+    if back_transform is not None and not isinstance(problem.left, Name):
+        sizes = np.divide(own, uncertainty.scale) if back_transform == "mean" else None
+        ends = _transformed_back(problem, coef, table, ends, sizes, interval)
+    if interval is None:
+        return table.spread(ends[0], "fit")
+    return pd.DataFrame(dict(zip(["fit", "lower", "upper"], map(table.spread, ends), strict=True)))
+
+
+def curve_stderr(problem: Problem, coef: Floats, root: Floats, table: Table) -> Floats:
+    """The standard error of the model's value in each row, by the delta method."""
+    stderr = np.full(len(table), np.nan)
+    for rows in [] if np.isnan(root).all() else row_slices(len(table), len(coef)):
+        product = project(problem.model, coef, table.take(rows), root)
+        stderr[rows] = np.sqrt(np.einsum("ij,ij->i", product, product))
+    return stderr
+
+
+def _transformed_back(
+    problem: Problem,
+    coef: Floats,
+    table: Table,
+    ends: list[Floats],
+    sizes: Floats | float | None,
+    interval: str | None,
+) -> list[Floats]:
+    """Medians of the response, or its means if the new rows' errors have relative `sizes`."""
+    inverse = inverse_of(problem, table)
+    # The ends of a prediction interval are quantiles, which need no correction.
+    count = 0 if sizes is None else 1 if interval == "prediction" else len(ends)
+    values = [inverse(end) for end in ends[count:]]
+    if sizes is not None:
+        errors = weighted(problem, problem.response - problem.model.mean(coef, problem.table))
+        errors = errors if problem.weights is None else errors[problem.weights.values > 0]
+        sizes = np.nan_to_num(sizes, posinf=np.inf)  # an exact fit has no scale, and no errors
+        values = [*(smeared(inverse, end, errors, sizes) for end in ends[:count]), *values]
+    return [values[0], np.minimum(*values[1:]), np.maximum(*values[1:])] if interval else values
+
+
+def noise(
+    problem: Problem,
+    coef: Floats,
+    table: Table,
+    scale: float,
+    weights: PerRow | None,
+    sd: PerRow | None,
+) -> Floats | float:
+    """The SD of a new observation in each row."""
+    own = problem.weights
+    if weights is not None or sd is not None:
+        if not len(table):
+            return scale
+        sample = read_sample(snapshot(table.source), [], weights=weights, sd=sd)
+        assert sample.weights is not None
+        values = sample.table.spread(sample.weights.values).to_numpy()[table.positions]
+        return (1.0 if sd is not None else scale) / np.sqrt(values)
+    if own is None:
+        return scale
+    if table is problem.table:
+        return scale / np.sqrt(own.values)
+    if isinstance(scheme := problem.reweighting, Covariance) and scheme.variance is not None:
+        return scale * _modelled_sd(problem, scheme, coef, table)
+    argument, needed = "sd" if own.known_sd else "weights", names_in(own.rule)
+    if own.rule is None or not needed.keys() <= table.source.positions.keys():
+        columns = f", or the columns of `{as_written(own.rule)}`" if own.rule else ""
+        raise DataError(
+            "The fit is weighted, so this prediction needs each new row's own variance. "
+            f"Give `{argument}=`{columns}."
+        )
+    rows = problem.table.read_alike(table.source, needed)
+    values = checked_weights(evaluate(own.rule, rows), own.known_sd, rows)
+    return scale / np.sqrt(rows.spread(values).to_numpy()[table.positions])
+
+
+def _modelled_sd(problem: Problem, scheme: Covariance, coef: Floats, table: Table) -> Floats:
+    """What the variance model says of new rows: NaN where a column that it reads is missing."""
+    needed = replace(scheme, correlation=None).columns(problem.table.source)
+    if lacking := [name for name in needed if name not in table.source.positions]:
+        raise DataError(
+            "This prediction needs each new row's own variance, which the variance model works "
+            f"out from {quoted(lacking)}. Give that too, or `sd=`."
+        )
+    rows = problem.table.read_alike(table.source, [*table.columns, *needed])
+    sds = scheme.relative_sd(rows, problem.model.mean(coef, rows))
+    return np.asarray(rows.spread(sds), np.float64)[table.positions]

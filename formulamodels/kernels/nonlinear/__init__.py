@@ -1,1 +1,0 @@
-"""The tape interpreter, its fold, and Levenberg-Marquardt."""

@@ -1,0 +1,1 @@
+"""Numerical building blocks on arrays: the QR update, rank, moments and roots."""

@@ -1,0 +1,1 @@
+"""Linear least squares: `lm`, `gls`, and transformations that lead to them."""

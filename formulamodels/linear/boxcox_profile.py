@@ -1,0 +1,115 @@
+"""Box and Cox's (1964) family of powers of a linear model's response."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.error_models.linearisation import tangent
+from formulamodels.errors import FitError
+from formulamodels.problem import Problem, Solution
+
+_LARGEST_LOG = 150.0  # of a power of the scaled response, so that its square cannot overflow
+_TINY = 1e-50  # a power that gives the logarithm to the last digit
+
+
+class Powers:
+    """How well each power of a positive response is fitted.
+
+    The response is in units of its geometric mean, which keeps every power near 1, makes the sums
+    of squares comparable, and frees even a model with no constant from the data's own units.
+    """
+
+    def __init__(self, problem: Problem, solution: Solution) -> None:
+        self.basis, logs = tangent(problem, solution)[:-1], np.log(problem.response)
+        self.roots, self.is_weighted = np.ones(len(logs)), problem.weights is not None
+        if problem.weights is not None:
+            counted = problem.weights.values > 0
+            self.roots, logs = np.sqrt(problem.weights.values[counted]), logs[counted]
+            self.basis = self.basis[:, counted] * self.roots
+        self.centre = float(logs.sum()) / len(logs)
+        self.logs = logs - self.centre
+        ones = self._left(self.roots)
+        self.has_constant = bool(ones @ ones < 1e-14 * (self.roots @ self.roots))
+        self.limit = float(_LARGEST_LOG / np.abs(self.logs).max())
+
+    def _left(self, values: Floats) -> Floats:
+        residuals: Floats = values - self.basis.dot(values).dot(self.basis)
+        return residuals
+
+    def _transformed(self, lam: float) -> Floats:
+        """The transformed response times `lam`, which must not be zero."""
+        values = np.expm1(lam * self.logs)
+        return values * self.roots if self.is_weighted else values
+
+    def rss(self, lam: float) -> float:
+        """The residual sum of squares."""
+        residuals = self._left(self._transformed(lam or _TINY))
+        return float(residuals.dot(residuals)) / (lam or _TINY) ** 2
+
+    def loglik(self, lam: float) -> float:
+        """The log-likelihood of the response itself."""
+        count = len(self.logs)
+        misfit = count * (np.log(2 * math.pi * self.rss(lam) / count) + 1) / 2
+        return float(np.log(self.roots).sum() - count * self.centre - misfit)
+
+    def unexplained(self, lam: float) -> float:
+        """One less R squared."""
+        values, roots = self._transformed(lam or _TINY), self.roots
+        if self.has_constant:
+            values -= roots * (roots @ values / (roots @ roots))
+        residuals = self._left(values)
+        return float(residuals @ residuals / (values @ values))
+
+    def best(self, misfit: Callable[[float], float]) -> float:
+        """The power with the least `misfit`: by a grid that grows to hold it, then by its slope."""
+        from scipy import optimize
+
+        grid = {lam: misfit(lam) for lam in (k * min(1, self.limit / 3) for k in range(-3, 4))}
+        while True:
+            lam = min(grid, key=grid.__getitem__)
+            end = min(min(grid), max(grid), key=grid.__getitem__)
+            if grid[end] > grid[lam] * (1 + 1e-12):  # more than rounding
+                break
+            if abs(2 * end) > self.limit:
+                raise FitError(
+                    f"The criterion still improves at lambda = {end:.3g}, so no power is best. "
+                    "The response may vary too little beside its size, or one row may dominate."
+                )
+            grid[2 * end] = misfit(2 * end)
+        below, above = max(x for x in grid if x < lam), min(x for x in grid if x > lam)
+        # The slope's root takes less work than the minimum, and keeps more digits. At the ends,
+        # chords give slopes whose signs are sure to differ.
+        nudge = 1e-7 * self.limit
+        known = {x: 2 * (grid[x] - grid[lam]) / (x - lam) for x in (below, above)}
+
+        def slope(x: float) -> float:
+            return known[x] if x in known else (misfit(x + nudge) - misfit(x - nudge)) / (2 * nudge)
+
+        return float(optimize.brentq(slope, below, above, xtol=1e-9))
+
+    def interval(self, lam: float, drop: float) -> Floats:
+        """Where the log-likelihood is `drop` below that at `lam`; infinite if it never is."""
+        from scipy import optimize
+
+        least, allowed = np.float64(self.rss(lam)), math.sqrt(math.expm1(2 * drop / len(self.logs)))
+        known = {lam: -allowed}  # brentq asks again for the ends of its bracket
+
+        def beyond(x: float) -> float:
+            """Near a straight line in x, so that its root takes few steps."""
+            if x not in known:
+                known[x] = math.sqrt(max(self.rss(x) / least - 1, 0)) - allowed
+            return known[x]
+
+        def end(step: float) -> float:
+            near = lam
+            while abs(far := near + step) <= self.limit:
+                if beyond(far) > 0:
+                    return float(optimize.brentq(beyond, near, far, xtol=1e-9))
+                near, step = far, 2 * step
+            return step * math.inf
+
+        return np.array([end(side / math.sqrt(self.logs @ self.logs)) for side in (-2, 2)])

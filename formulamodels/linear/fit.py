@@ -1,0 +1,195 @@
+"""The result of a linear least-squares fit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import quiet
+from formulamodels.data.model_frame import Table
+from formulamodels.design.plan import plan_formula
+from formulamodels.design.polynomials import Polynomial
+from formulamodels.design.spec import Design, is_named
+from formulamodels.design.variables import Categorical
+from formulamodels.errors import FitError, listing, quoted, warn
+from formulamodels.formula.tree import Name, Node, names_in
+from formulamodels.inference.hypotheses import HypothesisTest, f_test, wald
+from formulamodels.inference.influence import weighted
+from formulamodels.linalg.elimination import column_norms
+from formulamodels.linalg.qr import fold
+from formulamodels.linear.aliasing import estimable
+from formulamodels.linear.model import LinearSolution, design_of
+from formulamodels.results.fit import Recipe, ratio
+from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.results.summary import Grid, Summary, aligned
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearFit(LeastSquaresFit):
+    """A linear model, as `lm`, `wls` and `gls` return it.
+
+    Examples
+    --------
+    >>> fm.lm("dist ~ speed", fm.datasets.load("cars"))
+    Linear model: dist ~ speed
+     (Intercept)       speed
+          -17.58       3.932
+    50 rows, residual sum of squares 1.135e+04
+    """
+
+    _solution: LinearSolution
+
+    @property
+    def _title(self) -> str:
+        if self._robust:
+            return "Robust linear model"
+        if self._problem.whitening is not None:
+            return "Generalised least squares"
+        return "Linear model" if self._problem.weights is None else "Weighted linear model"
+
+    @property
+    def _design(self) -> Design:
+        return design_of(self._problem)
+
+    @property
+    def _aliased(self) -> list[str]:
+        return [self._design.names[i] for i in np.flatnonzero(np.isnan(self._estimates))]
+
+    @property
+    def r2(self) -> float:
+        """The share of the response's sum of squares that the terms explain.
+
+        As in R, that sum is about the mean only if there is an intercept. An offset is taken from
+        the response first.
+        """
+        self._refuse_if_robust("R squared")
+        explained = float(np.nansum(self._solution.effects[self._design.intercept :] ** 2))
+        return ratio(explained, explained + self.rss)
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for the number of coefficients."""
+        return 1 - (1 - self.r2) * ratio(self.nobs - self._design.intercept, self.df_resid)
+
+    @quiet
+    def glance(self) -> pd.DataFrame:
+        """One row of the fit's statistics, with the `statistic p_value df` of the overall test."""
+        test, count = self._overall_test(), self._solution.rank - self._design.intercept
+        statistic, p_value = (test.statistic, test.p_value) if test else (math.nan, math.nan)
+        return super().glance().assign(statistic=statistic, p_value=p_value, df=count)
+
+    @quiet
+    def vif(self) -> pd.Series[float]:
+        """How many times each term's variance is inflated by its correlation with the others.
+
+        A term of several columns has Fox and Monette's (1992) generalised factor, whose root of
+        order 2·df compares with the square root of a single column's.
+
+        Examples
+        --------
+        >>> fm.lm("mpg ~ wt + hp + disp", fm.datasets.load("mtcars")).vif().round(2).to_dict()
+        {'wt': 4.84, 'hp': 2.74, 'disp': 7.32}
+        """
+        if self._aliased:
+            raise FitError(f"The inflation is infinite: {quoted(self._aliased)} is aliased.")
+        # Without the intercept's row, the triangle is that of the columns less their means.
+        triangle, factors = self._solution.triangle[self._design.intercept :], {}
+        for term in self._design.terms:
+            norms = column_norms(triangle[:, term.columns])
+            own, root = triangle[:, term.columns] / norms, self._solution.root[term.columns].T
+            diagonals = [fold([m], len(norms)).diagonal() for m in (own, root * norms)]
+            factors[term.label] = np.prod(diagonals[0] * diagonals[1]) ** 2
+        return pd.Series(factors, name="vif", dtype=float)
+
+    @quiet
+    def summary(self) -> Summary:
+        """The estimates and statistics in R's layout: text when printed, HTML in a notebook."""
+        heading = "Coefficients:"
+        if self._aliased:
+            heading += f" ({len(self._aliased)} not defined because of singularities)"
+        parts: list[str | Grid] = [f"{self._title}: {self.formula}", "", *self._residual_parts()]
+        parts += [heading, *self._coefficient_parts(), "", *self._error_notes()]
+        if (test := self._overall_test()) and not self._robust:
+            r2 = f"Multiple R-squared:  {self.r2:.4g},  Adjusted R-squared:  {self.adj_r2:.4g}"
+            parts.append(r2)
+        parts += [str(test)] if test else []
+        return Summary([*parts, *self._design_notes()])
+
+    def _overall_test(self) -> HypothesisTest | None:
+        """The test of all the terms together, if there are any."""
+        first, effects = int(self._design.intercept), self._solution.effects
+        effects = effects[~np.isnan(effects)][first:]
+        if not len(effects) or not self._df:
+            return None
+        chi_square = float(effects @ effects / self._scale**2)
+        if self._sandwich:
+            chi_square = wald(effects, self._sandwich.middle[first:])
+        return f_test("All terms", chi_square, len(effects), self._df)
+
+    def _residual_parts(self) -> list[str | Grid]:
+        if not self.df_resid:
+            return []
+        weights, residuals = self._problem.weights, weighted(self._problem, self._residuals)
+        residuals = residuals if weights is None else residuals[weights.values > 0]
+        quartiles = np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1])
+        if (largest := np.abs(quartiles).max()) > 0:
+            quartiles[np.abs(quartiles) < 1e-6 * largest] = 0
+        cells = zip(["Min", "1Q", "Median", "3Q", "Max"], aligned(quartiles), strict=True)
+        grid = Grid([""], {heading: [cell] for heading, cell in cells})
+        return ["Residuals:" if weights is None else "Weighted Residuals:", grid, ""]
+
+    def _design_notes(self) -> list[str]:
+        notes = [
+            f"{part.label}: {'raw powers' if part.raw else 'orthogonal polynomials'}"
+            + " with all cross terms" * (len(part.inputs) > 1 and part.degree > 1)
+            for term in self._design.terms
+            for part in term.parts
+            if isinstance(part, Polynomial)
+        ]
+        if self._aliased:
+            notes.append(f"Aliased with earlier columns: {listing(self._aliased, most=20)}")
+        return list(dict.fromkeys(notes))
+
+    def _predictors(self) -> dict[str, Node]:
+        """Take a column on the scale on which it enters, `log(x)` say, if there is just one."""
+        scales: dict[str, set[Node]] = {}
+        for part in (part for term in self._design.terms for part in term.parts):
+            for node in () if isinstance(part, Categorical) else part.inputs:
+                for name in (names := names_in(node)):
+                    scales.setdefault(name, set()).add(node if len(names) == 1 else Name(name))
+        return {
+            name: scales[name].pop() if len(scales[name]) == 1 else column
+            for name, column in super()._predictors().items()
+            if name in scales
+        }
+
+    def _predictable(self, table: Table) -> Table:
+        """Refuse rows where a term is undefined, and leave out those that the fit cannot tell."""
+        self._design.check_defined(table)
+        if not self._aliased:
+            return table
+        known = estimable(self._design, self._solution, table, self.nobs)
+        if not known.all():
+            warn(
+                f"The prediction is NaN in {table.rows_where(~known)}: it depends on "
+                f"{quoted(self._aliased)}, which the data of the fit could not estimate."
+            )
+        return table if known.all() else table.take(known)
+
+    def _options_for(self, formula: str) -> dict[str, Any]:
+        return carried_options(self._recipe, formula)
+
+
+def carried_options(recipe: Recipe, formula: str) -> dict[str, Any]:
+    """A fit's options, without the contrasts of factors that a new formula does not have."""
+    options = recipe.options
+    if not options.get("contrasts") or formula == recipe.formula:
+        return options
+    used = plan_formula(formula, recipe.source).used
+    contrasts = options["contrasts"].items()
+    kept = {name: coding for name, coding in contrasts if any(is_named(v, name) for v in used)}
+    return {**options, "contrasts": kept}

@@ -1,0 +1,108 @@
+"""Reduce the rows of a linear problem to a cross-product or a triangle.
+
+Parts of the rows can be reduced apart, given the same centres. Their cross-products add up, and
+their triangles fold into one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.design.absorption import Absorption, absorption
+from formulamodels.design.spec import Design
+from formulamodels.linalg.qr import cross_product
+from formulamodels.problem import BlockMaker, Problem, block_height, row_slices
+
+CENTRING_ROWS = 512
+
+
+def design_rows(
+    design: Design,
+    problem: Problem,
+    rows: slice | Ints,
+    dtype: DTypeLike = np.float64,
+    room: Floats | None = None,
+) -> Floats:
+    """A block `[X y]` of some rows, unweighted, with the offset taken from `y`."""
+    is_all = isinstance(rows, slice) and rows == slice(0, len(problem.table))
+    table = problem.table if is_all else problem.table.take(rows)
+    block = design.block(table, spare=1, dtype=dtype, room=room)
+    block[:, -1] = problem.response[rows]
+    if design.offsets:
+        block[:, -1] -= design.offset(table)
+    return block
+
+
+def find_centres(design: Design, problem: Problem, make: BlockMaker) -> Floats:
+    """Numbers near the means of `[X y]`, which an intercept makes it harmless to subtract.
+
+    Any would give the same fit. These keep the digits of a column such as a Unix timestamp.
+    """
+    if not design.intercept:
+        return np.zeros(design.width + 1)
+    size = len(problem.table)
+    rows: slice | Ints = slice(0, size, -(-size // CENTRING_ROWS))
+    if problem.weights is not None:
+        # Rows in proportion to their weights, however few hold most of the weight.
+        running = np.cumsum(problem.weights.values / problem.weights.values.max())
+        count = min(size, CENTRING_ROWS)
+        rows = np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
+    block = make(rows)
+    centres: Floats = block.sum(axis=0) / len(block)
+    centres[0] = 0
+    return centres
+
+
+def centred_blocks(
+    design: Design,
+    problem: Problem,
+    centres: Floats,
+    dtype: DTypeLike = np.float64,
+    room: Floats | None = None,
+) -> Iterator[Floats]:
+    """Yield `[X y]` less its centres, weighted and whitened, a block at a time."""
+
+    def make(rows: slice | Ints) -> Floats:
+        block = design_rows(design, problem, rows, dtype, room)
+        block -= centres
+        return block
+
+    return problem.blocks(make, len(centres))
+
+
+def centred_product(design: Design, problem: Problem, centres: Floats) -> Floats:
+    """The cross-product of `centred_blocks`."""
+    if problem.whitening is None and (absorbed := absorption(design)):
+        return _absorbed_product(absorbed, problem, centres)
+    # One block's memory serves for all. Dask's workers hand freed memory back to the system at
+    # once, and fetching it again takes longer than the product.
+    width = len(centres)
+    room = np.empty(width * block_height(width)) if problem.whitening is None else None
+    return cross_product(centred_blocks(design, problem, centres, room=room), width)
+
+
+def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -> Floats:
+    others, own = absorbed.others(len(centres)), absorbed.columns
+    dense, sums = np.zeros((len(others),) * 2), np.zeros((own.stop - own.start, len(others)))
+    weights = np.ones(len(problem.table)) if problem.weights is None else problem.weights.values
+    blocks = centred_blocks(absorbed.rest, problem, centres[others])
+    for rows, block in zip(row_slices(len(weights), len(others)), blocks, strict=True):
+        dense += cross_product([block], len(others))
+        if problem.weights is not None:
+            block *= np.sqrt(weights[rows])[:, None]
+        sums += absorbed.sums(problem.table.take(rows), block)
+    totals = (
+        sums[:, :1] if absorbed.rest.intercept else absorbed.sums(problem.table, weights[:, None])
+    )
+    product = np.zeros((len(centres), len(centres)))
+    product[np.ix_(others, others)], product[own, own] = dense, np.diag(totals[:, 0])
+    product[own, others], product[others, own] = sums, sums.T
+    if absorbed.rest.intercept:
+        # Centre the indicators now: each loses its centre times the intercept's column.
+        product[own] -= np.outer(centres[own], product[0])
+        product[:, own] -= np.outer(product[:, 0], centres[own])
+    return product

@@ -1,1 +1,0 @@
-"""The public fitting functions: parse, read, solve, wrap."""

@@ -1,0 +1,1 @@
+"""Nonlinear least squares by Levenberg-Marquardt: `nls` and `nls_by`."""

@@ -1,0 +1,214 @@
+"""From the arguments of `nls` to a problem and a starting point."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats
+from formulamodels.data.expressions import finite, freeze
+from formulamodels.data.factor import Factor, as_groups, label_of
+from formulamodels.data.sample import Sample
+from formulamodels.errors import DataError, FormulaError, listing, suggestion
+from formulamodels.formula.tree import Node, Number, substitute
+from formulamodels.nonlinear.kernels.layout import Settings
+from formulamodels.nonlinear.model import Layout, NonlinearModel
+from formulamodels.nonlinear.roles import Roles, base_name
+from formulamodels.problem import Problem
+
+MAX_COEFFICIENTS = 2_000  # the triangle and the covariance grow with their square
+_PLAIN = {float, int, np.float64}
+
+# A number for each parameter. One that is grouped may have a dict by level.
+Values: TypeAlias = "Mapping[str, Any] | pd.Series[float]"
+Bounds: TypeAlias = Mapping[str, tuple[float | None, float | None]]
+
+
+def by_name(argument: str, given: Any) -> dict[str, Any]:
+    """Read an argument that has an entry for some parameters."""
+    if given is None or type(given) is dict:
+        return given or {}
+    if not isinstance(given, Mapping | pd.Series):
+        raise FormulaError(f"`{argument}` is a dict by parameter, not a {type(given).__name__}.")
+    return {str(name): value for name, value in given.items()}
+
+
+def declared_names(
+    start: Mapping[str, Any], parameters: Iterable[str] | None, fixed: Mapping[str, Any]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The parameters that the user has named, and those that are fixed in all their levels."""
+    if parameters is None and not fixed:
+        return tuple(start), ()
+    listed = [parameters] if isinstance(parameters, str) else parameters
+    if not isinstance(listed, Iterable | None):
+        raise FormulaError('`parameters` is a list of names, such as ["a", "k"].')
+    whole = [n for n, value in fixed.items() if base_name(str(n)) == n and np.ndim(value) == 0]
+    whole = [name for name in whole if not isinstance(fixed[name], Mapping)]
+    named = [*start, *map(str, () if listed is None else listed)]
+    return tuple(named), tuple(whole)
+
+
+def read_problem(
+    roles: Roles,
+    sample: Sample,
+    bounds: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+    settings: Settings,
+) -> tuple[Problem, NonlinearModel]:
+    """Freeze the formula on the sample's rows."""
+    table, left = sample.table, roles.left
+    if bounds or fixed or roles.groups or roles.needs_freezing:
+        model = _model(roles, sample, bounds, fixed, settings)
+        left = None if left is None else freeze(substitute(left, constants_of(fixed)), table)
+    else:
+        model = _plain_model(roles, settings)
+    response = np.zeros(len(table)) if left is None else finite(left, table)
+    return Problem(model, table, left, response, sample.weights, sample.missing), model
+
+
+def constants_of(fixed: Mapping[str, Any]) -> dict[str, Number]:
+    """The fixed values that are one number each."""
+    return {name: Number(float(v)) for name, v in fixed.items() if isinstance(v, numbers.Real)}
+
+
+def check_enough_rows(rows: int, names: Sequence[str]) -> None:
+    """Refuse fewer rows than coefficients."""
+    if rows < len(names):
+        raise too_few_rows(rows, names)
+
+
+def too_few_rows(rows: int, names: Sequence[str]) -> DataError:
+    """The refusal of fewer rows than coefficients."""
+    return DataError(
+        f"There {'is 1 row' if rows == 1 else f'are {rows} rows'} to fit, too few for "
+        f"{len(names)} parameters. Add rows, or hold some parameters with `fixed=`."
+    )
+
+
+def read_start(model: NonlinearModel, start: Mapping[str, Any]) -> Floats:
+    """The solver's first point, with NaN where the user gave no value."""
+    labels = model.layout.labels
+    values: list[Any] = [*map(start.get, labels)]
+    if {*map(type, values)} <= _PLAIN and math.isfinite(sum(values)) and not model.levels:
+        return np.array(values, np.float64)
+    point = np.where(model.bounds[0] == model.bounds[1], model.bounds[0], np.nan)
+    for label, value in _by_level("start", start, model.roles, model.levels):
+        if label in labels and value is not None:
+            point[labels.index(label)] = _number("start", label, value)
+    return point
+
+
+@functools.lru_cache(maxsize=256)
+def _plain_model(roles: Roles, settings: Settings) -> NonlinearModel:
+    layout, program = _layout(roles, {}, {}), roles.program
+    bounds = np.repeat([[-np.inf], [np.inf]], len(layout.labels), axis=1)
+    return NonlinearModel(roles, roles.right, program.inputs, layout, bounds, settings, {})
+
+
+def _model(
+    roles: Roles,
+    sample: Sample,
+    bounds: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+    settings: Settings,
+) -> NonlinearModel:
+    table = sample.table
+    levels = {
+        name: as_groups(name, table.columns[name], MAX_COEFFICIENTS)[:0]
+        for name in roles.groups.values()
+    }
+    held = {n: _number("fixed", n, value) for n, value in _by_level("fixed", fixed, roles, levels)}
+    layout = _layout(roles, levels, held) if levels else _plain_model(roles, settings).layout
+    ends = dict.fromkeys([*layout.labels, *held], (-math.inf, math.inf))
+    for label, pair in _by_level("bounds", bounds, roles, levels):
+        if label not in ends:
+            raise FormulaError(
+                f"`{label}` in `bounds` is no parameter.{suggestion(str(label), ends)}"
+            )
+        ends[label] = _range(label, pair)
+    for label, value in held.items():
+        if label not in layout.labels and label != base_name(label):
+            raise FormulaError(f"`{label}` in `fixed` is no parameter.")
+        if not ends[label][0] <= value <= ends[label][1]:
+            raise FormulaError(f"`{label}` is fixed at {value:g}, which is outside its bounds.")
+        ends[label] = (value, value)
+    constants = constants_of(held)
+
+    def frozen(node: Node) -> Node:
+        node = substitute(node, constants) if constants else node
+        return freeze(node, table) if roles.needs_freezing else node
+
+    limits = np.array([ends[label] for label in layout.labels]).T.copy()
+    inputs = tuple(map(frozen, roles.program.inputs))
+    return NonlinearModel(roles, frozen(roles.right), inputs, layout, limits, settings, levels)
+
+
+def _layout(roles: Roles, levels: Mapping[str, Factor], held: Mapping[str, float]) -> Layout:
+    counts = {name: len(levels[column].levels) for name, column in roles.groups.items()}
+    if (total := sum(counts.get(name, 1) for name in roles.parameters)) > MAX_COEFFICIENTS:
+        raise DataError(
+            f"The levels of {listing(map(repr, levels))} make {total:,} parameters, and the limit "
+            f"is {MAX_COEFFICIENTS:,}. `fm.nls_by` fits any number of groups that share none."
+        )
+    each = {name: _labels(name, roles, levels) for name in roles.parameters}
+    order = sorted(roles.program.parameters, key=lambda name: name not in roles.groups)
+    places = {label: at for at, label in enumerate(label for n in order for label in each[n])}
+    names = tuple(label for labels in each.values() for label in labels if label not in held)
+    if not names:
+        raise FormulaError("Every parameter is fixed, so there is nothing to estimate.")
+    slots = (np.array([places[label] for label in each[n]]) for n in roles.program.parameters)
+    return Layout(names, np.array([places[name] for name in names]), tuple(places), tuple(slots))
+
+
+def _labels(name: str, roles: Roles, levels: Mapping[str, Factor]) -> list[str]:
+    column = roles.groups.get(name)
+    return [name] if column is None else [f"{name}[{level}]" for level in levels[column].labels]
+
+
+def _by_level(
+    argument: str, given: Mapping[str, Any], roles: Roles, levels: Mapping[str, Factor]
+) -> Iterator[tuple[str, Any]]:
+    """Spread entries over the levels of their parameters. One for a single level comes last."""
+    for name, value in sorted(given.items(), key=lambda item: item[0] != base_name(item[0])):
+        base = base_name(name)
+        if base not in roles.groups:
+            if base != name and base in roles.parameters:
+                raise FormulaError(f"`{argument}` has `{name}`, but `{base}` is not grouped.")
+            yield name, value
+            continue
+        labels = _labels(base, roles, levels)
+        if isinstance(value, Mapping | pd.Series):
+            entries = {f"{base}[{label_of(level)}]": each for level, each in value.items()}
+        elif argument != "bounds" and np.shape(value) == (len(labels),):
+            entries = dict(zip(labels, value, strict=True))
+        else:
+            entries = dict.fromkeys(labels if name == base else [name], value)
+        for label in entries.keys() - set(labels):
+            raise FormulaError(
+                f"`{argument}` has `{label}`, but the levels give {listing(labels)}."
+            )
+        yield from entries.items()
+
+
+def _number(argument: str, name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise FormulaError(f"`{argument}` must give `{name}` a finite number, not {value!r}.")
+    return float(value)
+
+
+def _range(name: str, pair: Any) -> tuple[float, float]:
+    if isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2:
+        lower = -math.inf if pair[0] is None else pair[0]
+        upper = math.inf if pair[1] is None else pair[1]
+        if isinstance(lower, numbers.Real) and isinstance(upper, numbers.Real) and lower < upper:
+            return float(lower), float(upper)
+    raise FormulaError(
+        f"The bounds of `{name}` must be (lower, upper) with lower < upper, and None for an open "
+        f"end, not {pair!r}. To hold a parameter, use `fixed=`."
+    )

@@ -1,0 +1,1 @@
+"""`nls_by`: one model fitted to each of many groups."""

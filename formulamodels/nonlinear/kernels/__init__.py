@@ -1,0 +1,1 @@
+"""The Numba code: the tape interpreter, the QR update and Levenberg-Marquardt."""

@@ -1,0 +1,198 @@
+"""One damped Gauss-Newton step within bounds, from the triangle of [J r].
+
+Columns are scaled to length 1, so nothing here depends on units.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.jit import kernel, pasted, shared
+from formulamodels.nonlinear.kernels.layout import PARAMETER
+from formulamodels.nonlinear.kernels.qr import dot, forward_substitute, rotate_in
+
+_DEPENDENT = 1e-13  # a column this near the span of those before it is rounding error
+_MOST_DAMPING = 1e100
+_TINY = 1e-305  # the reciprocal of anything smaller may overflow
+
+
+class State(NamedTuple):
+    """An iteration's arrays.
+
+    `triangle` is that of [J r] at the parameters' values. `damped` is the same after scaling and
+    damping, with one more row as spare room.
+    """
+
+    parameters: Any
+    triangle: Floats
+    damped: Floats
+
+
+@shared
+def new_state(size: int) -> State:
+    """Make room for an iteration over `size` parameters."""
+    room = np.empty((2 * size + 3, size + 1))
+    return State(np.empty(size, PARAMETER), room[: size + 1], room[size + 1 :])
+
+
+@kernel
+def hold_at_bounds(state: State) -> None:
+    """Hold each parameter that is at a bound and would go downhill by leaving its range."""
+    for j in range(len(state.parameters)):
+        parameter, downhill = state.parameters[j], 0.0
+        low, high = parameter.value <= parameter.lower, parameter.value >= parameter.upper
+        for i in range(j + 1 if low | high else 0):
+            downhill += state.triangle[i, j] * state.triangle[i, -1]
+        parameter.held = (low & (downhill <= 0)) | (high & (downhill >= 0))
+        parameter.step = 0.0
+
+
+@kernel
+def solve(state: State, damping: float) -> bool:
+    """Set the free steps to minimise |J·step - r|² + damping·|metric·step|².
+
+    Tells whether the columns of the free parameters were independent.
+    """
+    parameters, triangle, damped = state
+    size, spare, independent = len(parameters), damped[-1], True
+    for i in range(size + 1):
+        damped[i, size], spare[i] = triangle[i, size], 0.0
+    for j in range(size):
+        parameter = parameters[j]
+        scale = 0.0 if _is_empty(parameter) else 1 / parameter.norm
+        given = parameter.step if parameter.held else 0.0
+        for i in range(j + 1):
+            damped[i, j] = triangle[i, j] * scale
+            damped[i, size] -= triangle[i, j] * given
+    for j in range(size):
+        parameter = parameters[j]
+        weight = math.sqrt(damping) * parameter.metric
+        if _is_empty(parameter) | ((abs(damped[j, j]) < _DEPENDENT) & (weight == 0)):
+            for i in range(j + 1):
+                damped[i, j] = 0.0
+            spare[j] = 1.0  # the column is left out: this row sets its step to zero
+            independent &= parameter.held != 0
+        elif weight > 0:
+            spare[j] = min(weight / parameter.norm, _MOST_DAMPING)
+        if spare[j] != 0:
+            rotate_in(spare, j, damped)
+    for j in range(size - 1, -1, -1):
+        spare[j] = (damped[j, size] - dot(damped[j, j + 1 : size], spare[j + 1 :])) / damped[j, j]
+        if not parameters[j].held:
+            parameters[j].step = 0.0 if spare[j] == 0 else spare[j] / parameters[j].norm
+    return independent
+
+
+@kernel
+def _is_empty(parameter: Any) -> bool:
+    return bool((parameter.held != 0) | (parameter.norm < _TINY))
+
+
+@kernel
+def step_length(parameters: Any) -> float:
+    """The step's length in the metric."""
+    total = 0.0
+    for j in range(len(parameters)):
+        total += (parameters[j].metric * parameters[j].step) ** 2
+    return math.sqrt(total)
+
+
+@pasted
+def damp_to(state: State, radius: float) -> float:
+    """Raise the damping from zero until the step is about `radius` long (Moré, 1978)."""
+    damping, slope = 0.0, state.damped[-1, :-1]
+    for _ in range(12):
+        length = step_length(state.parameters)
+        if length <= 1.2 * radius:
+            break
+        for j in range(len(slope)):
+            parameter = state.parameters[j]
+            pull = parameter.metric * parameter.step / length
+            slope[j] = 0.0 if pull == 0 else pull * parameter.metric / parameter.norm
+        forward_substitute(state.damped, slope)
+        damping += (length / radius - 1) / dot(slope, slope)
+        solve(state, damping)
+    return damping
+
+
+@kernel
+def meets_bound(parameters: Any) -> bool:
+    """Set the trial point. If the step meets a bound, hold that parameter on it, and say so."""
+    first, soonest = -1, math.inf
+    for j in range(len(parameters)):
+        parameter = parameters[j]
+        wanted = parameter.value + parameter.step
+        if not parameter.held or parameter.step == 0:
+            parameter.trial = min(max(wanted, parameter.lower), parameter.upper)
+            share = abs(parameter.trial - parameter.value) / (abs(parameter.step) + _TINY)
+            if (not parameter.held) & (abs(parameter.trial - wanted) > 0) & (share < soonest):
+                first, soonest = j, share
+    if first >= 0:
+        parameter = parameters[first]
+        parameter.held, parameter.step = True, parameter.trial - parameter.value
+    return first >= 0
+
+
+@kernel
+def foresee(state: State) -> tuple[float, float]:
+    """The fall in the linearised model's sum of squares after the step, and what is left."""
+    parameters, triangle, _ = state
+    size = len(parameters)
+    fall, left = 0.0, triangle[size, size] ** 2
+    for i in range(size):
+        moved = 0.0
+        for j in range(i, size):
+            moved += triangle[i, j] * parameters[j].step
+        fall += moved * (2 * triangle[i, size] - moved)
+        left += (triangle[i, size] - moved) ** 2
+    return fall, left
+
+
+@pasted
+def solve_within_bounds(state: State) -> float:
+    """Set the trial point to the linearised model's best, and give its sum of squares.
+
+    A parameter that meets a bound on the way may belong off it, once the others have met theirs.
+    So the point and its residuals move on, for as long as one is held and there is more to gain.
+    """
+    parameters, triangle, _ = state
+    for turn in range(2 * len(parameters) + 1):
+        solve(state, 0.0)
+        while meets_bound(parameters):
+            solve(state, 0.0)
+        (fall, left), any_held = foresee(state), False
+        for j in range(len(parameters)):
+            parameter = parameters[j]
+            any_held |= (parameter.held != 0) & (parameter.lower < parameter.upper)
+            parameter.value = parameter.trial
+            for i in range(j + 1):
+                triangle[i, -1] -= triangle[i, j] * parameter.step
+        if not any_held or (turn > 0 and not abs(fall) > _DEPENDENT * left):
+            break
+        hold_at_bounds(state)
+    return left
+
+
+@pasted
+def invert(state: State, root: Floats) -> float:
+    """Set `root` to R⁻¹, with NaN for parameters at a bound or with no derivative.
+
+    Gives the largest factor by which collinearity inflates a standard error.
+    """
+    for j in range(len(root)):
+        parameter = state.parameters[j]
+        parameter.held = (parameter.value <= parameter.lower) | (parameter.value >= parameter.upper)
+        parameter.step = 0.0
+    inflation = 1.0 if solve(state, 0.0) else math.inf
+    for j in range(len(root)):
+        parameter, row = state.parameters[j], root[j]
+        for k in range(len(row)):
+            row[k] = j == k
+        forward_substitute(state.damped, row)
+        inflation = max(inflation, math.sqrt(dot(row, row)))
+        scale = math.nan if _is_empty(parameter) else 1 / parameter.norm
+        for k in range(len(row)):
+            row[k] *= scale
+    return inflation

@@ -1,0 +1,134 @@
+"""Fold rows into an upper triangle, and solve with it."""
+
+import math
+
+from formulamodels.arrays import Floats
+from formulamodels.jit import kernel, summing_kernel
+from formulamodels.nonlinear.kernels.interpreter import BLOCK, chain, copy, run
+from formulamodels.nonlinear.kernels.layout import Tape
+
+_SAFE = 1e200  # a sum of squares between this and its reciprocal has lost nothing to the range
+
+
+@summing_kernel
+def dot(a: Floats, b: Floats) -> float:
+    """The inner product."""
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def clear(matrix: Floats) -> None:
+    """Set all to zero."""
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            matrix[i, j] = 0.0
+
+
+@kernel
+def column_norm(triangle: Floats, column: int) -> float:
+    """The length of a column, even where its square would overflow."""
+    total = 0.0
+    for i in range(column + 1):
+        total += triangle[i, column] ** 2
+    if 1 / _SAFE < total < _SAFE:
+        return math.sqrt(total)
+    total = 0.0
+    for i in range(column + 1):
+        total = math.hypot(total, triangle[i, column])
+    return total
+
+
+@kernel
+def fold_rows(
+    tape: Tape,
+    point: Floats,
+    data: Floats,
+    span: tuple[int, int],
+    registers: Floats,
+    out: Floats,
+    kept: Floats,
+) -> None:
+    """Fold rows of [J r] into the triangle `out`, with as many columns of J as it has room for.
+
+    `data` holds the tape's inputs, the response and, if there are any, the roots of the weights.
+    The residuals are copied to `kept`, as far as it has room.
+    """
+    width, value, block = len(out), registers[0], registers[1:]
+    residuals = block[width - 1]
+    clear(out)
+    for row in range(span[0], span[1], BLOCK):
+        size, response = min(BLOCK, span[1] - row), data[tape.inputs, row:]
+        run(tape, point, data, span, row, width, registers)
+        for i in range(size):
+            residuals[i] = response[i] - value[i]
+        if len(data) > tape.inputs + 1:
+            roots = data[tape.inputs + 1, row:]
+            for j in range(width):
+                column = block[j]
+                for i in range(size):
+                    column[i] = chain(roots[i], column[i])
+        copy(residuals, kept[row - span[0] :][:size])
+        _reflect(block, size, out)
+
+
+@summing_kernel
+def _reflect(block: Floats, size: int, triangle: Floats) -> None:
+    """Absorb a block, stored by columns, with one Householder reflection for each."""
+    for j in range(len(triangle)):
+        column, corner, unit = block[j, :size], triangle[j, j], 1.0
+        total = corner * corner + dot(column, column)
+        if (total < 1 / _SAFE) | (total > _SAFE):
+            unit = _shrink(column, abs(corner))
+            if unit == 0:
+                continue
+            corner /= unit
+            total = corner * corner + dot(column, column)
+        diagonal = -math.copysign(math.sqrt(total), corner)
+        head = corner - diagonal
+        triangle[j, j] = diagonal * unit
+        for k in range(j + 1, len(triangle)):
+            other = block[k, :size]
+            share = (head * triangle[j, k] + dot(column, other)) / (diagonal * head)
+            triangle[j, k] += share * head
+            for i in range(size):
+                other[i] += share * column[i]
+
+
+@kernel
+def _shrink(column: Floats, largest: float) -> float:
+    """Divide a column by its largest entry, and give that."""
+    for value in column:
+        largest = max(largest, abs(value))
+    if largest > 0:
+        for i in range(len(column)):
+            column[i] /= largest
+    return largest
+
+
+@kernel
+def rotate_in(row: Floats, first: int, triangle: Floats) -> None:
+    """Absorb one row, zero before `first`, by Givens rotations. Its zeros cost nothing."""
+    for j in range(first, len(row)):
+        if row[j] == 0:
+            continue
+        radius = math.sqrt(triangle[j, j] ** 2 + row[j] ** 2)
+        if not 1 / _SAFE < radius * radius < _SAFE:
+            radius = math.hypot(triangle[j, j], row[j])
+        cosine, sine = triangle[j, j] / radius, row[j] / radius
+        for k in range(j, len(row)):
+            above, below = triangle[j, k], row[k]
+            triangle[j, k], row[k] = cosine * above + sine * below, cosine * below - sine * above
+        row[j] = 0.0
+
+
+@kernel
+def forward_substitute(triangle: Floats, vector: Floats) -> None:
+    """Overwrite `vector` with the solution of Rᵀ·x = `vector`."""
+    for j in range(len(vector)):
+        if vector[j] != 0:
+            vector[j] /= triangle[j, j]
+            for k in range(j + 1, len(vector)):
+                vector[k] -= triangle[j, k] * vector[j]

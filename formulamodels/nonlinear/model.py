@@ -1,0 +1,190 @@
+"""A nonlinear right side, frozen, and its way to the solver's arrays."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints, as_matrix
+from formulamodels.autodiff.tape import input_name
+from formulamodels.data.expressions import evaluate
+from formulamodels.data.factor import Factor, recode
+from formulamodels.data.model_frame import Table
+from formulamodels.errors import ConvergenceError
+from formulamodels.formula.tree import Node
+from formulamodels.linalg.qr import fold
+from formulamodels.nonlinear.breakpoints import settled
+from formulamodels.nonlinear.kernels.layout import Settings
+from formulamodels.nonlinear.residuals import Cells, Descent, Objective, split_cells
+from formulamodels.nonlinear.roles import Roles
+from formulamodels.nonlinear.structure import value_of
+from formulamodels.problem import Problem, Solution
+
+
+class Layout(NamedTuple):
+    """Where each coefficient stands in the solver's point.
+
+    Without groups the point is in the tape's order. With them, shared parameters come last, which
+    keeps the triangle sparse, and a level that is `fixed` keeps a place, held by its bounds.
+    `slots[j]` has the places of the tape's parameter j, one for each level.
+    """
+
+    names: tuple[str, ...]
+    places: Ints
+    labels: tuple[str, ...]
+    slots: tuple[Ints, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NonlinearModel:
+    """The `Model` of a nonlinear formula.
+
+    `right` and `inputs` have the fixed values and column summaries written in. `bounds` are in the
+    order of the solver's point. `levels` has those of each column that parameters are grouped by.
+    """
+
+    roles: Roles
+    right: Node
+    inputs: tuple[Node, ...]
+    layout: Layout
+    bounds: Floats
+    settings: Settings
+    levels: dict[str, Factor]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The coefficients."""
+        return self.layout.names
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that the model reads."""
+        return self.roles.variables
+
+    def point(self, coef: Floats) -> Floats:
+        """The solver's point for these coefficients."""
+        point: Floats = self.bounds[0].copy()
+        point[self.layout.places] = coef
+        return point
+
+    def mean(self, coef: Floats, table: Table) -> Floats:
+        """The model's value in each row."""
+        objective, rows = self._arrange(table, [])
+        mean = np.empty(len(table))
+        mean[rows] = objective.evaluate(self.point(coef))[0]
+        return mean
+
+    def mean_by_row(self, coef: Floats, table: Table) -> Floats:
+        """The value of a model without groups, where each row has its own row of `coef`."""
+        values = dict(zip(self.names, coef.T, strict=True))
+        return self.part_by_row(self.roles.program.skeleton, values, table)
+
+    def part_by_row(self, part: Node, values: dict[str, Floats], table: Table) -> Floats:
+        """Work out part of the skeleton with NumPy, given the parameters' values in each row."""
+        inputs = {input_name(j): evaluate(node, table) for j, node in enumerate(self.inputs)}
+        return np.broadcast_to(value_of(part, values | inputs), len(table))
+
+    def gradient(self, coef: Floats, table: Table) -> Floats:
+        """The derivatives of `mean`, rows by coefficients."""
+        return self._jacobian(self.point(coef), table)[:, self.layout.places]
+
+    def expression(self, coef: Floats) -> Any:
+        """The model in SymPy. A parameter by group is a sum over indicators of its levels."""
+        from formulamodels.symbolic.expressions import indicator, with_estimates
+
+        point, values = self.point(coef), {}
+        for name, slots in zip(self.roles.program.parameters, self.layout.slots, strict=True):
+            if column := self.roles.groups.get(name):
+                pairs = zip(point[slots].tolist(), self.levels[column].labels, strict=True)
+                values[name] = sum(value * indicator(column, level) for value, level in pairs)
+            else:
+                values[name] = float(point[slots[0]])
+        return with_estimates(self.right, values)
+
+    def solve(self, problem: Problem, start: Floats | None = None) -> Solution:
+        """Minimise the sum of squares in the basin of `start`."""
+        assert start is not None, "the first solution comes from `best_fit`"
+        descent = settled(self.objective(problem), self.point(start), self.settings, self.breaks)
+        if not descent.sound:
+            raise ConvergenceError("A refit from the estimates did not converge.")
+        return self.solution(descent)
+
+    def solution(self, descent: Descent) -> Solution:
+        """The coefficients of a descent, in the order of `names`."""
+        (names, places, labels, _), (point, root, _) = self.layout, descent
+        if names != labels:
+            point, root = point[places], root[places]
+        return Solution(point, root, descent.rss, len(names))
+
+    @property
+    def breaks(self) -> list[int]:
+        """The places of the parameters that move a kink or a jump."""
+        program = self.roles.program
+        pairs = zip(program.parameters, self.layout.slots, strict=True) if program.breaks else ()
+        return [place for name, slots in pairs if name in program.breaks for place in slots]
+
+    @property
+    def linear(self) -> list[int]:
+        """The places of the parameters that enter linearly."""
+        linear = self.layout.slots[: self.roles.program.tape.linear]
+        return [place for slots in linear for place in slots]
+
+    def objective(self, problem: Problem) -> Objective:
+        """The problem, as the solver takes it."""
+        weights = problem.weights
+        extra = (
+            [problem.response] if weights is None else [problem.response, np.sqrt(weights.values)]
+        )
+        objective, _ = self._arrange(problem.table, extra)
+        if problem.whitening is None:
+            return objective
+        return replace(objective, folder=functools.partial(self._whitened_triangle, problem))
+
+    def _arrange(self, table: Table, extra: list[Floats]) -> tuple[Objective, Ints | slice]:
+        """Stack the inputs, in the order of rows that puts those with like parameters together."""
+        tape = self.roles.program.tape
+        columns = [evaluate(node, table) for node in self.inputs] + extra
+        data = as_matrix(columns) if columns else np.empty((0, len(table)))
+        if not self.levels or not len(table):
+            return Objective(tape, data, self.bounds), slice(None)
+        places = self.places_by_row(table)
+        rows = np.lexsort([self._codes(table, column) for column in self.levels])
+        places = places[rows]
+        firsts = np.flatnonzero(np.diff(places, axis=0, prepend=-1).any(axis=1))
+        spans = np.column_stack([firsts, [*firsts[1:], len(rows)]])
+        cells = split_cells(Cells(spans, places[firsts]))
+        return Objective(tape, data.take(rows, axis=1), self.bounds, cells), rows
+
+    def places_by_row(self, table: Table) -> Ints:
+        """For each row, the place in the point of each of the tape's parameters."""
+        places = np.empty((len(table), len(self.layout.slots)), dtype=np.int64)
+        for j, name in enumerate(self.roles.program.parameters):
+            column = self.roles.groups.get(name)
+            places[:, j] = self.layout.slots[j][self._codes(table, column) if column else 0]
+        return places
+
+    def _codes(self, table: Table, column: str) -> Ints:
+        return recode(column, table.columns[column], self.levels[column]).codes
+
+    def _jacobian(self, point: Floats, table: Table) -> Floats:
+        """The derivatives by all of the point, and in one more column the model's value."""
+        objective, rows = self._arrange(table, [])
+        outputs = np.empty((len(self.layout.slots) + 1, len(table)))
+        outputs[:, rows] = objective.evaluate(point, len(outputs))
+        if not self.levels:
+            return np.roll(outputs, -1, axis=0).T
+        jacobian = np.zeros((len(table), len(point) + 1))
+        np.put_along_axis(jacobian, self.places_by_row(table), outputs[1:].T, axis=1)
+        jacobian[:, -1] = outputs[0]
+        return jacobian
+
+    def _whitened_triangle(self, problem: Problem, point: Floats) -> Floats:
+        def block(rows: slice | Ints) -> Floats:
+            block = self._jacobian(point, problem.table.take(rows))
+            block[:, -1] = problem.response[rows] - block[:, -1]
+            return block
+
+        return fold(problem.blocks(block, len(point) + 1), len(point) + 1)

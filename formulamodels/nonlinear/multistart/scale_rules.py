@@ -1,0 +1,218 @@
+"""Draw start values from the structure of the model.
+
+The place of a parameter in the expression tells its scale. The terms of a sum are of like size;
+what `exp` or a sigmoid is given changes by about 1 across the data; an exponent is near 1; the
+whole is near the response. A wish of that kind travels down the tree, and each node turns it into
+wishes for its parts, until it reaches a parameter. Many candidates are drawn at once, as arrays.
+No rule looks at a name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from formulamodels.arrays import Bools, Floats
+from formulamodels.formula.functions import LOGICAL
+from formulamodels.formula.tree import Call, Name, Node, Number
+from formulamodels.nonlinear.multistart.sampler import INVERSES, Draft, Wish
+from formulamodels.nonlinear.structure import PERIODIC, factors_of, negated, terms_of
+
+# How often a shift of a predictor falls among its values, and beyond them. Otherwise it is merely
+# of the predictor's size, as K is in K + x.
+_ANYWHERE, _NO_ZERO, _INSIDE = (0.7, 0.15), (0.1, 0.4), (1.0, 0.0)
+
+
+class Sampler(Draft):
+    """Draws one batch of candidates, by the rules."""
+
+    def draw(self, response: Floats, frequencies: Callable[[str], Floats]) -> Floats:
+        """Candidates in rows, in the tape's order. `frequencies` has the likely ones by input."""
+        self.frequencies = frequencies
+        # A parameter that is both a factor and inside another may take its scale from either.
+        self.outside_in = self.random.random() < 0.4
+        rows, always = self.any_rows(), np.ones(self.count, bool)
+        wish = Wish(rows, response[rows[0]], ~always, always, response[rows[0]])
+        self.visit(self.structure.skeleton, wish if response.any() else None, _ANYWHERE)
+        columns = [self.values[name] for name in self.structure.parameters]
+        return np.column_stack([np.broadcast_to(column, self.count) for column in columns])
+
+    def visit(self, node: Node, wish: Wish | None, places: tuple[float, float]) -> None:
+        """Give a value to each parameter under the node that has none."""
+        if not self.is_open(node):
+            return
+        if isinstance(node, Name):
+            wish = wish or self.about_one()
+            positive = ~wish.signed & self.coin(0.6)
+            self.values[node.name] = np.where(positive, np.abs(wish.size), wish.size)
+            return
+        assert isinstance(node, Call)
+        function, (first, *others) = node.function, node.arguments
+        if (exponent := self.exponent_of(node)) is not None:
+            self.exponential(exponent, wish if self.is_free(node) else None)
+        elif function == "+":
+            self.sum(terms_of(node), wish, places)
+        elif function == "-":
+            level = None if wish is None or wish.level is None else -wish.level
+            self.visit(first, wish and wish.of(-wish.size)._replace(level=level), places)
+        elif function in ("*", "/"):
+            self.product(factors_of(node), wish, places)
+        elif function == "^":
+            self.power(node, wish)
+        elif function in PERIODIC:
+            self.visit(first, self.angle(first), _INSIDE)
+        elif function == "ifelse":
+            self.visit(first, None, _INSIDE)
+            for branch in others:
+                self.visit(branch, wish, places)
+        elif function in ("pmin", "pmax") or (function in LOGICAL and others):
+            if wish is not None and self.is_free(node):
+                self.visit(first, wish, places)
+            self.sum([*terms_of(first), *map(negated, terms_of(others[0]))], None, _INSIDE)
+        elif function in INVERSES:
+            inner = wish and wish.of(INVERSES[function](wish.size)) if self.is_free(node) else None
+            self.visit(first, inner, _ANYWHERE if function == "abs" else _NO_ZERO)
+        else:
+            for argument in node.arguments:
+                self.visit(argument, self.about_one(-1.0, 1.5, change=0.6), _ANYWHERE)
+
+    def exponential(self, exponent: Node, wish: Wish | None) -> None:
+        """Let the exponent change by about 1, around the level that gives the wish."""
+        natural = self.about_one(-1.2, 1.8, change=0.6)
+        if wish is None:
+            steady = not self.structure.varies(exponent)
+            self.visit(exponent, self.about_one(-1.0, 0.5) if steady else natural, _ANYWHERE)
+            return
+        level, always = np.log(np.abs(wish.size)), np.ones(self.count, bool)
+        if self.structure.varies(exponent):
+            self.visit(exponent, natural._replace(rows=wish.rows, level=level), _ANYWHERE)
+        else:
+            self.visit(exponent, Wish(wish.rows, level, ~always, always, level), _ANYWHERE)
+
+    def angle(self, argument: Node) -> Wish:
+        """Wish for a frequency that the data shows, and any phase."""
+        rows, always = self.any_rows(), np.ones(self.count, bool)
+        phase = self.random.uniform(-np.pi, np.pi, self.count)
+        if not (axes := sorted(self.structure.inputs_in(argument))):
+            return Wish(rows, phase, ~always, always, phase)
+        axis = axes[self.random.integers(len(axes))]
+        frequency = self.random.choice(self.frequencies(axis), self.count)
+        distance = self.inputs[axis][rows[0]] - self.inputs[axis][rows[1]]
+        return Wish(rows, frequency * distance, always, always, phase)
+
+    def power(self, node: Call, wish: Wish | None) -> None:
+        """Draw the exponent, and then the base that gives the wish."""
+        base, exponent = node.arguments
+        if self.is_rate(node):
+            self.visit(exponent, self.about_one(change=0.6), _ANYWHERE)
+            rate = self.about_one(-1.2, 1.5, change=0.6)
+            factor = np.exp(rate.size / rate.measure(self.at(exponent, rate.rows)))
+            self.visit(base, rate.of(factor)._replace(signed=np.ones(self.count, bool)), _NO_ZERO)
+            return
+        if self.is_open(exponent):
+            natural = self.about_one(-0.7, 0.9)
+            if not self.is_open(base) and self.structure.varies(base):
+                # A base that hardly changes, such as a year, needs a large exponent.
+                logs = np.log(np.abs(self.at(base, natural.rows)))
+                steep = natural.size / (logs[0] - logs[1])
+                usable = self.coin(0.3) & np.isfinite(steep) & (steep != 0)
+                natural = natural.of(np.where(usable, steep, natural.size))
+            self.visit(exponent, natural, _NO_ZERO)
+        inner = None
+        if wish is not None and self.is_free(base):
+            inner = wish.of(np.abs(wish.size) ** (1 / self.at(exponent, wish.rows)[0]))
+        elif self.is_free(base):
+            inner = self.about_one(-0.5, 0.5)
+        is_whole = isinstance(exponent, Number) and exponent.value > 0 and exponent.value % 1 == 0
+        self.visit(base, inner, _ANYWHERE if is_whole else _NO_ZERO)
+
+    def product(
+        self, factors: list[tuple[Node, int]], wish: Wish | None, places: tuple[float, float]
+    ) -> None:
+        """Draw the factors that have a scale of their own, and let one other carry the wish."""
+        for factor, sign in factors if self.outside_in else ():
+            uses = sum(
+                self.structure.parameters_in(factor) <= self.structure.parameters_in(f)
+                for f, _ in factors
+            )
+            if wish is not None and isinstance(factor, Name) and uses > 1:
+                self.visit(factor, wish.of((wish.size * self.spread(0, 0.5)) ** sign), places)
+        while open_factors := [pair for pair in factors if self.is_open(pair[0])]:
+            factor, sign = min(open_factors, key=lambda pair: self.turn(pair[0]))
+            where = places if sign > 0 else _NO_ZERO
+            if wish is None or not (len(open_factors) == 1 and self.is_free(factor)):
+                alone = wish is not None and len(factors) == 1
+                self.visit(factor, wish if alone else None, where)
+                continue
+            rest = np.ones(wish.rows.shape)
+            for other, power in factors:
+                rest = rest if other is factor else rest * self.at(other, wish.rows) ** power
+            steady = not self.structure.varies(factor)
+            inner = wish.of((wish.size / (wish.measure(rest) if steady else rest[0])) ** sign)
+            if wish.level is not None and sign > 0 and not steady:
+                inner = inner._replace(level=wish.level / rest[0])
+            self.visit(factor, inner, where)
+
+    def turn(self, node: Node) -> tuple[float, ...]:
+        """The order of drawing: last the free, linear and constant; of the rest, waves first."""
+        linear = bool(self.structure.parameters_in(node) & self.structure.linear)
+        keys = self.is_free(node), linear, not self.structure.varies(node)
+        return *keys, not self.structure.has_angle(node), self.random.random()
+
+    def sum(self, terms: list[Node], wish: Wish | None, places: tuple[float, float]) -> None:
+        """Make each free term like the terms before it, or like the wish."""
+        while open_terms := [term for term in terms if self.is_open(term)]:
+            term = min(open_terms, key=self.turn)
+            known = [other for other in terms if not self.is_open(other) and other != Number(0.0)]
+            last = len(open_terms) == 1
+            if not self.is_free(term):
+                self.visit(term, None, places)
+            elif not known:
+                # Constants add nothing to a change, so a term that alone varies makes all of it.
+                alone = sum(map(self.structure.varies, open_terms)) <= 1
+                whole = last or (wish is not None and wish.change & alone)
+                own = wish and wish.of(wish.size * np.where(whole, 1, self.spread(-0.7, 0.3)))
+                self.visit(term, own, places)
+            else:
+                rest = known[0] if len(known) == 1 else Call("+", tuple(known))
+                self.visit(term, self.beside(term, rest, wish, last, places), places)
+
+    def beside(
+        self, term: Node, rest: Node, wish: Wish | None, last: bool, places: tuple[float, float]
+    ) -> Wish:
+        """The wish for a term that is added to `rest`."""
+        steady = not self.structure.varies(term)
+        own = self.about_one(-1.5, 1.5, change=0.0 if steady else 0.25)
+        rows = own.rows if wish is None else wish.rows
+        values = self.at(rest, rows)
+        size, change, signed = own.size * values[0], own.change, own.signed
+        if steady and self.structure.varies(rest):
+            shift, signed = self.shift(rest, values, places)
+            size = np.where(signed, shift, size)
+        if wish is None:
+            return Wish(rows, size, change, signed)
+        if steady and wish.level is not None and last:
+            use, wanted = self.coin(0.9), wish.level - values[0]
+        elif steady:
+            use, wanted = self.coin(0.5) & (~wish.change | (size == 0)), wish.size - values[0]
+        else:
+            use, wanted = self.coin(0.6), wish.size * self.spread(-0.7, 0.3) * self.signs(0.3)
+        size, signed = np.where(use, wanted, size), np.where(use, wish.signed | steady, signed)
+        return Wish(rows, size, np.where(use, wish.change & (not steady), change), signed)
+
+    def shift(
+        self, rest: Node, values: Floats, places: tuple[float, float]
+    ) -> tuple[Floats, Bools]:
+        """A constant that cancels `rest` among its values or beyond them, and where to use it."""
+        axes = [self.inputs[name] for name in sorted(self.structure.inputs_in(rest))]
+        ends = np.array([[end(axis)] for axis in axes for end in (np.argmin, np.argmax)])
+        reached = np.vstack([values, self.at(rest, ends.repeat(self.count, axis=1))])
+        reached[~np.isfinite(reached)] = np.nan
+        lowest, highest = np.fmin.reduce(reached), np.fmax.reduce(reached)
+        between = values[0] + (values[1] - values[0]) * self.random.random(self.count) ** 3
+        inside = np.where(np.isfinite(between), between, lowest)
+        margin = (highest - lowest) * self.spread(-2.0, 1.0)
+        beyond = np.where(self.coin(0.6), lowest - margin, highest + margin)
+        chance = self.random.random(self.count)
+        return -np.where(chance < places[0], inside, beyond), chance < sum(places)

@@ -1,0 +1,166 @@
+"""A nonlinear fit: searched for on a sample of every partition, and finished on all the rows."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.data.expressions import freeze
+from formulamodels.data.model_frame import Table
+from formulamodels.data.partitions import concatenated, refusal
+from formulamodels.data.sample import Sample, Weights
+from formulamodels.data.scan import summarised, survey
+from formulamodels.errors import ConvergenceError, FitError, FitWarning, quoted, warn
+from formulamodels.formula.tree import Name, substitute
+from formulamodels.linalg.moments import Moments
+from formulamodels.linear.partitioned import Triangle
+from formulamodels.nonlinear.arguments import constants_of
+from formulamodels.nonlinear.kernels.layout import Stop
+from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
+from formulamodels.nonlinear.multistart.diagnosis import diagnose
+from formulamodels.nonlinear.residuals import Descent, Objective, Watcher
+from formulamodels.nonlinear.roles import Roles
+from formulamodels.problem import Problem
+from formulamodels.rows import (
+    PartitionedProblem,
+    Reader,
+    header_of,
+    is_numeric,
+    no_rows,
+)
+
+SAMPLE_ROWS = 1 << 17  # their fit has about three digits of the whole one, and three passes add ten
+FEWEST_ROWS = 16  # from one partition
+DOUBTFUL_PASSES = 12  # how long all the rows are given to settle a fit that the sample could not
+
+
+def draw_sample(
+    frame: Any, reader: Reader, roles: Roles, fixed: Mapping[str, Any]
+) -> tuple[Reader, Sample]:
+    """One pass for rows from every partition, with each level and each column's extremes."""
+    sides = [substitute(side, constants_of(fixed)) for side in (roles.left, roles.right) if side]
+    reader, summaries = summarised(frame, reader, sides)
+    most = max(SAMPLE_ROWS // frame.npartitions, FEWEST_ROWS)
+    groups, header = [*map(Name, roles.groups.values())], header_of(frame)
+    # Where a model is undefined, it is most likely so at an end of some column.
+    ends = [Name(name) for name in roles.variables if is_numeric(header, name)]
+    seen = survey(frame, reader, summaries, groups, ends, functools.partial(_spread_rows, most))
+    parts, counts = seen.found
+    shares = np.concatenate(counts)
+    if is_thinned := shares.max() > 1:
+        parts, shares = [seen.rows, *parts], np.append(np.ones(len(seen.rows)), shares)
+    else:
+        parts = [seen.rows.iloc[:0], *parts]  # for the order of categories
+    table = replace(reader.table(concatenated(parts))[0], summaries=summaries)
+    if reader.weights is not None:
+        freeze(reader.weights, table)  # refuses a level that no row has
+    weights = reader.weights_of(table)
+    if weights is not None and not weights.values.any():
+        raise no_rows()
+    if is_thinned:
+        weights = Weights(shares if weights is None else shares * weights.values)
+    return reader, Sample(table, weights)
+
+
+def _spread_rows(most: int, table: Table) -> tuple[list[Any], list[Floats]]:
+    """At most so many of a partition's rows, and how many rows each stands for."""
+    rows = np.arange(min(len(table), most))
+    if len(table) > most:  # the golden ratio keeps them out of step with any period
+        rows = np.unique((rows * (math.sqrt(5) - 1) / 2 % 1 * len(table)).astype(np.int64))
+    sample = table.source.frame.take(rows if table.is_whole() else table.positions[rows])
+    return [sample], [np.full(len(rows), len(table) / len(rows))]
+
+
+class Passes:
+    """Gives the triangle of all the rows at a point. The first call also counts and sums them."""
+
+    def __init__(self, problem: PartitionedProblem, model: NonlinearModel) -> None:
+        self.problem, self.model = problem, model
+        self.total = math.nan  # the response's sum of squares about its mean
+
+    def triangle(self, point: Floats) -> Floats:
+        """One pass."""
+        model = self.model
+
+        def step(part: Problem) -> Triangle:
+            return Triangle(model.objective(part).triangle(point))
+
+        if self.problem.nobs:
+            return np.asarray(self.problem.add_up(step).values)
+        self.problem, (triangle, response) = self.problem.first_pass(
+            lambda part: (step(part), _response_moments(part))
+        )
+        self.total = float(response.products[0, 0])
+        return np.asarray(triangle.values)
+
+    def objective(self, near: Descent) -> Objective:
+        """The sum of squares of all the rows. Its own one row has the response's size, no more."""
+        tape = self.model.roles.program.tape
+        size = np.full((tape.inputs + 1, 1), near.progress["response_norm"])
+        return Objective(tape, size, self.model.bounds, folder=self.triangle)
+
+    def best_fit(
+        self, sample: Problem, start: Floats, search: bool | None, watch: Watcher | None
+    ) -> Outcome:
+        """Search on the sample, and go on from its best point, even if that is no optimum."""
+        model, where = self.model, f"On a sample of {len(sample.table):,} rows: "
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", FitWarning)
+            pilot = best_fit(sample, model, start, search)
+        for warning in caught:
+            warn(f"{where}{warning.message}")
+        if pilot.error is not None and not math.isfinite(pilot.descent.rss):
+            raise pilot.error
+        best = self._descend(pilot.descent, pilot.descent.point, watch)
+        if not best.sound:
+            error = self._diagnosed(sample, best) if pilot.error is None else pilot.error
+            if error is pilot.error and len(sample.table) < self.problem.nobs:
+                error.args = (f"{where}{error} A few passes over all the rows did no better.",)
+            return Outcome(best, pilot.searched, error=error)
+        if pilot.rival is not None:
+            rival = self._descend(pilot.descent, pilot.rival, None)
+            if rival.sound and math.isclose(rival.rss, best.rss, rel_tol=1e-9):
+                return Outcome(best, pilot.searched, rival.point)
+        return Outcome(best, pilot.searched)
+
+    def _descend(self, pilot: Descent, start: Floats, watch: Watcher | None) -> Descent:
+        settings = self.model.settings
+        if not pilot.sound:
+            settings = settings._replace(max_iter=min(settings.max_iter, DOUBTFUL_PASSES))
+        return self.objective(pilot).descend(start, settings, watch)
+
+    def _diagnosed(self, sample: Problem, best: Descent) -> FitError:
+        """Say why all the rows have no optimum where the sample has one."""
+        model, nowhere = self.model, np.empty((0, len(best.point)))
+        if best.progress["stop"] == Stop.UNDEFINED:
+
+            def complain(part: Problem) -> None:
+                if not np.isfinite((objective := model.objective(part)).triangle(best.point)).all():
+                    raise diagnose(part, model, objective, best, nowhere)
+
+            self.problem.add_up(complain)
+            return ConvergenceError("The sum of squares overflows. Rescale the response.")
+        if model.breaks:
+            names = quoted(model.layout.labels[place] for place in model.breaks)
+            raise refusal(
+                f"estimating {names}, where the model has a jump or ends on a kink,",
+                "Estimate it on a sample, and hold it with `fixed=`.",
+            )
+        objective = replace(model.objective(sample), folder=self.triangle)
+        return diagnose(sample, model, objective, best, nowhere)
+
+
+def _response_moments(part: Problem) -> Moments:
+    weights = part.weights.values if part.weights else None
+    mean, weight = np.average(part.response, weights=weights, returned=True)
+    centred = part.response - mean
+    squares = centred @ (centred if weights is None else weights * centred)
+    return Moments(float(weight), np.array([mean]), np.array([[squares]]))

@@ -1,0 +1,237 @@
+"""What penalised fits share, and the result of those that follow a path."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.data.partitions import is_dask
+from formulamodels.data.sample import PerRow
+from formulamodels.design.plan import plan_formula
+from formulamodels.errors import FormulaError
+from formulamodels.inference import prediction
+from formulamodels.inference.influence import augmented, influence_of
+from formulamodels.linalg.moments import Path
+from formulamodels.linear.fit import carried_options
+from formulamodels.linear.model import design_of
+from formulamodels.penalised import summary as penalised_summary
+from formulamodels.penalised.arguments import still_exempt
+from formulamodels.penalised.cross_validation import Curve
+from formulamodels.penalised.penalties import Penalty
+from formulamodels.penalised.selection import Observations, Shrunk, solve_along_path
+from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.lazy import predict_lazily
+from formulamodels.results.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from formulamodels.plots.canvas import Target
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PenalisedFit(Fit):
+    """A linear fit whose coefficients are shrunk by a penalty."""
+
+    _rows: Observations
+    _shrunk: Shrunk
+
+    @property
+    @abstractmethod
+    def _curve(self) -> Curve:
+        """The curve behind the choice of lambda; if there was none, the default rule's."""
+
+    @abstractmethod
+    def _path(self) -> Floats:
+        """The coefficients at each lambda of the curve."""
+
+    @property
+    def _estimates(self) -> Floats:
+        return self._shrunk.coef
+
+    @property
+    def lam(self) -> float:
+        """The weight of the penalty, as given or chosen."""
+        return self._shrunk.lam
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom, the intercept's included."""
+        return float(self._shrunk.edf)
+
+    @property
+    def selected(self) -> list[str]:
+        """The names of the coefficients that are not zero, apart from the intercept."""
+        design = design_of(self._problem)
+        return [design.names[j] for j in np.flatnonzero(self._estimates) if j >= design.intercept]
+
+    @property
+    def at_edge(self) -> str | None:
+        """`"lower"` or `"upper"` if the error was least at that end of the range of lambda."""
+        curve = self._shrunk.curve
+        if curve is None or len(curve.lams) == 1:
+            return None
+        return {0: "upper", len(curve.lams) - 1: "lower"}.get(curve.best)
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """A row of coefficients for each lambda, which is the index, from the largest down."""
+        index = pd.Index(self._curve.lams, name="lam", copy=True)
+        return pd.DataFrame(self._path(), index, list(self._problem.model.names), copy=False)
+
+    @property
+    def cv(self) -> pd.DataFrame:
+        """The estimated mean squared error of prediction along the path: `lam error std_error`."""
+        curve = self._curve
+        spread = np.nan if curve.std_error is None else curve.std_error
+        return pd.DataFrame({"lam": curve.lams, "error": curve.error, "std_error": spread})
+
+    @property
+    def df_resid(self) -> float:
+        """The number of rows less `edf`."""
+        return self.nobs - self.edf
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error, sqrt(`rss`/`df_resid`)."""
+        return math.sqrt(ratio(self.rss, self.df_resid))
+
+    @property
+    def r2(self) -> float:
+        """One less `rss` over the total sum of squares, as for `lm`."""
+        problem, design = self._problem, design_of(self._problem)
+        less_offset = replace(problem, response=problem.response - design.offset(problem.table))
+        return 1 - ratio(self.rss, replace(self, _problem=less_offset)._total(design.intercept))
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for `edf`."""
+        total_df = self.nobs - design_of(self._problem).intercept
+        return 1 - (1 - self.r2) * ratio(total_df, self.df_resid)
+
+    def tidy(self) -> pd.DataFrame:
+        """A row for each coefficient. `statistic` and `p_value` do not hold here, and are NaN."""
+        columns = {"term": self._problem.model.names, "estimate": self._estimates}
+        return pd.DataFrame(columns | dict.fromkeys(["std_error", "statistic", "p_value"], np.nan))
+
+    def glance(self) -> pd.DataFrame:
+        """One row of the fit's statistics, each under the name of its member."""
+        members = ["lam", "edf", "r2", "adj_r2", "sigma", "rss", "df_resid", "nobs"]
+        return pd.DataFrame({name: [getattr(self, name)] for name in members})
+
+    @quiet
+    def augment(self) -> pd.DataFrame:
+        """The data, with `.fitted .resid .std_resid .hat .cooksd`. Only ridge has the last two."""
+        problem = self._problem
+        scale = 1.0 if problem.known_sd else self.sigma
+        measures = influence_of(problem, self._leverage(), self._residuals, scale, self.edf)
+        return augmented(problem, self._fitted, measures)
+
+    def _leverage(self) -> Floats:
+        """The diagonal of the hat matrix, which only a fit that is linear in the response has."""
+        return np.full(len(self._residuals), np.nan)
+
+    @quiet
+    def predict(
+        self,
+        new: Any = None,
+        interval: None = None,
+        level: float = 0.95,
+        weights: PerRow | None = None,
+        sd: PerRow | None = None,
+        back_transform: str | None = None,
+    ) -> pd.Series[float]:
+        """Work out the model on new rows, or on those of the fit. There is no `interval`.
+
+        `back_transform`, and the `weights` or `sd` that `"mean"` may need, are as for `lm`.
+
+        Examples
+        --------
+        >>> fit = fm.ridge("mpg ~ wt + hp", fm.datasets.load("mtcars"))
+        >>> fit.predict({"wt": [3.0], "hp": [150]}).round(1).tolist()
+        [20.8]
+        """
+        if interval is not None or level != 0.95:
+            raise FormulaError(
+                "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so "
+                "they would not cover. `cv` estimates its error of prediction."
+            )
+        if is_dask(new):
+            options = {"weights": weights, "sd": sd, "back_transform": back_transform}
+            return predict_lazily(self, new, interval=None, **options)  # type: ignore[no-any-return]
+        request = prediction.Request(None, weights, sd, back_transform)
+        request.check()
+        problem, table = self._problem, prediction.rows_to_predict(self._problem, new)
+        design_of(problem).check_defined(table)
+        scale = self.sigma if request.needs_noise and not problem.known_sd else 1.0
+        no_interval = prediction.Uncertainty(np.empty(0), scale, 0.0)
+        values = prediction.predict(problem, self._estimates, no_interval, table, request)
+        assert isinstance(values, pd.Series)
+        return values
+
+    def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
+        """Draw the coefficients' paths and the cross-validation curve, with `lam` marked.
+
+        Parameters
+        ----------
+        ax
+            Matplotlib Axes to draw on, or two. As many panels are drawn as there are Axes.
+        which
+            `"path"` or `"cv"`, for that panel alone.
+
+        Examples
+        --------
+        >>> fm.ridge("mpg ~ .", fm.datasets.load("mtcars")).plot(which="cv").get_ylabel()
+        'Mean squared error'
+        """
+        from formulamodels.plots.fits import plot_penalised
+
+        return plot_penalised(self, ax, which)
+
+    def _options_for(self, formula: str) -> dict[str, Any]:
+        options = carried_options(self._recipe, formula)
+        if formula == self.formula or options.get("unpenalized") is None:
+            return options
+        plan, design = plan_formula(formula, self._recipe.source), design_of(self._problem)
+        return options | {"unpenalized": still_exempt(options["unpenalized"], design, plan)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PathFit(PenalisedFit):
+    """A lasso, elastic net or bridge fit."""
+
+    _penalty: Penalty
+    _known_path: Path | None
+
+    @property
+    def _title(self) -> str:
+        return penalised_summary.describe(self._penalty)[0]
+
+    @cached_property
+    @quiet
+    def _validated(self) -> tuple[Curve, Path]:
+        shrunk, path = self._shrunk, self._known_path
+        if path is None:
+            shrunk, path = solve_along_path(self._rows, shrunk.layout, self._penalty, "cv")
+        assert shrunk.curve is not None
+        assert path is not None
+        return shrunk.curve, path
+
+    @property
+    def _curve(self) -> Curve:
+        return self._validated[0]
+
+    def _path(self) -> Floats:
+        return self._validated[1].dense(len(self._estimates))
+
+    def summary(self) -> Summary:
+        """The objective, how lambda was chosen, and the estimates that are not zero."""
+        return penalised_summary.summarise(self, self._penalty, folds=self._shrunk.folds)

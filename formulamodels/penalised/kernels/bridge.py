@@ -1,0 +1,196 @@
+"""The bridge penalty, `lam |b|^gamma`, by coordinate descent.
+
+Each coordinate goes to its global minimum. Between sweeps a Newton step moves the non-zero
+coefficients together, because sweeps alone crawl when the columns are correlated.
+"""
+
+import math
+
+from formulamodels.arrays import EPSILON, Floats, Ints
+from formulamodels.jit import entry, kernel
+from formulamodels.penalised.kernels.cholesky import (
+    Factor,
+    add_multiple,
+    extend,
+    newton_step,
+    remove,
+    worth_renewing,
+)
+from formulamodels.penalised.kernels.quadratic import (
+    MOST_ROUNDS,
+    PATH_SIGNATURE,
+    TIE,
+    Quadratic,
+    refresh,
+)
+
+STIFFEST = 1e8  # curvature, relative to the column's own, beyond which a sweep alone will do
+SOFTEST = 1e-11  # keeps a factor of dependent columns positive definite
+NEWTON_ACCURACY = 0.05  # the curvature changes over a step, so solving more exactly gains nothing
+
+
+@kernel
+def _coordinate_minimum(square: float, pull: float, lam: float, gamma: float, near: float) -> float:
+    """The b that minimises `square b²/2 - pull b + lam |b|^gamma`, looked for from `near`."""
+    size, lowest = abs(pull), 0.0
+    if gamma < 1:
+        # The minimum jumps from zero to `lowest` (Marjanovic and Solo, 2012). A tie goes to zero.
+        lowest = (2 * lam * (1 - gamma) / square) ** (1 / (2 - gamma))
+        if size <= square * lowest * (2 - gamma) / (2 - 2 * gamma) * (1 + 1e-12):
+            return 0.0
+    if size == 0:
+        return 0.0
+    highest = math.log(size / square)
+    if gamma > 1:
+        highest = min(highest, math.log(size / (lam * gamma)) / (gamma - 1))
+    # The log of the slope is convex in log b, so Newton's method cannot miss the largest root.
+    log_b = min(math.log(abs(near)), highest) if abs(near) > lowest else highest
+    for _ in range(100):
+        linear, power = square * math.exp(log_b), lam * gamma * math.exp((gamma - 1) * log_b)
+        slope = linear + power
+        change = math.log(slope / size) * slope / (linear + (gamma - 1) * power)
+        log_b = min(log_b - change, highest)
+        if abs(change) < 1e-8:
+            break
+    return math.copysign(math.exp(log_b), pull)
+
+
+@kernel
+def _sweep(problem: Quadratic, lam: float, gamma: float) -> float:
+    """Minimise over each coordinate in turn, and return the largest move in standard units.
+
+    Below gamma 1 a column that enters shuts out its rivals. So the best enters first, whatever
+    its place in the formula.
+    """
+    coef, largest = problem.coef, 0.0
+    for j in range(len(coef)):
+        square = problem.gram[j, j]
+        if coef[j] != 0 or (gamma > 1 and square > 0):
+            pull = problem.pull[j] + square * coef[j]
+            best = _coordinate_minimum(square, pull, lam, gamma, coef[j])
+            largest = max(largest, _move(problem, j, best))
+    while gamma < 1:
+        entering, value, most = -1, 0.0, 0.0
+        for j in range(len(coef)):
+            square, pull = problem.gram[j, j], problem.pull[j]
+            # The gain is less than it would be with no penalty.
+            if coef[j] == 0 and pull * pull > 2 * square * most and square > 0:
+                best = _coordinate_minimum(square, pull, lam, gamma, coef[j])
+                gain = best * (pull - square * best / 2) - lam * abs(best) ** gamma
+                if gain > most * (1 + TIE):
+                    entering, value, most = j, best, gain
+        if entering < 0:
+            break
+        largest = max(largest, _move(problem, entering, value))
+    return largest
+
+
+@kernel
+def _move(problem: Quadratic, column: int, value: float) -> float:
+    """Set one coefficient, and return how far it moved in standard units."""
+    change, problem.coef[column] = value - problem.coef[column], value
+    add_multiple(problem.pull, -change, problem.gram[column], len(problem.coef))
+    return math.fabs(change) * math.sqrt(problem.gram[column, column])
+
+
+@kernel
+def _enlist(
+    problem: Quadratic, factor: Factor, size: int, lam: float, gamma: float, slopes: Floats
+) -> int:
+    """Make the factor's members the coefficients that can move, and set the force on each."""
+    coef, members, waiting = problem.coef, factor.members, problem.step
+    for j in range(len(coef)):
+        waiting[j] = 0.0
+        if coef[j] != 0:
+            slopes[j] = math.copysign(lam * gamma * abs(coef[j]) ** (gamma - 1), coef[j])
+            problem.curvature[j] = (gamma - 1) * slopes[j] / coef[j]
+            if gamma >= 2 or problem.curvature[j] < STIFFEST * problem.gram[j, j]:
+                waiting[j] = 1.0
+    for i in range(size - 1, -1, -1):
+        if waiting[members[i]] == 0:
+            size = remove(factor, size, i)
+        else:
+            waiting[members[i]] = 0.0
+    stop = size
+    for j in range(len(coef)):
+        if waiting[j] != 0:
+            members[stop] = j
+            factor.shift[j] = max(problem.curvature[j], SOFTEST * problem.gram[j, j])
+            stop += 1
+    size = extend(factor, problem.gram, size, stop, stop)
+    for i in range(size):
+        problem.force[i] = problem.pull[members[i]] - slopes[members[i]]
+    return size
+
+
+@kernel
+def _advance(
+    problem: Quadratic, members: Ints, size: int, lam: float, gamma: float, change: Floats
+) -> bool:
+    """Take as much of the step as lowers the objective.
+
+    Below gamma 1 it stops where a coefficient reaches zero. Returns whether that happened.
+    """
+    coef, step, count = problem.coef, problem.step, len(problem.coef)
+    for j in range(count):
+        change[j] = 0.0
+    length, blocking, gain, bend, penalty = 1.0, -1, 0.0, 0.0, 0.0
+    for i in range(size):
+        j = members[i]
+        add_multiple(change, step[i], problem.gram[j], count)
+        if gamma < 1 and 0 < -coef[j] / step[i] < length:
+            length, blocking = -coef[j] / step[i], i
+    for i in range(size):
+        gain += step[i] * problem.pull[members[i]]
+        bend += step[i] * change[members[i]]
+        penalty += lam * abs(coef[members[i]]) ** gamma
+    for _ in range(40):
+        objective = length * (length * bend / 2 - gain)
+        for i in range(size):
+            if i != blocking:
+                objective += lam * abs(coef[members[i]] + length * step[i]) ** gamma
+        if objective <= penalty * (1 + (size + 4) * EPSILON):
+            for i in range(size):
+                coef[members[i]] = 0.0 if i == blocking else coef[members[i]] + length * step[i]
+            add_multiple(problem.pull, -length, change, count)
+            return blocking >= 0
+        length, blocking = length / 2, -1
+    return False
+
+
+@entry(PATH_SIGNATURE)
+def bridge_path(
+    gram: Floats,
+    cross: Floats,
+    lams: Floats,
+    gamma: float,
+    tolerance: float,
+    path: Floats,
+    coef: Floats,
+    lower: Floats,
+    members: Ints,
+    vectors: Floats,
+    counts: Ints,
+) -> bool:
+    """Fill a row of `path` for each lambda, going on from `coef`. Return whether all settled."""
+    problem = Quadratic(gram, cross, coef, vectors[0], vectors[1], vectors[2], vectors[3])
+    factor = Factor(lower, members, vectors[4], vectors[7:])
+    size, wasted = counts[0], counts[1]
+    for index in range(len(lams)):
+        lam, attainable = lams[index], refresh(problem, tolerance)
+        for _ in range(MOST_ROUNDS):
+            if gamma > 1 and worth_renewing(size, wasted):
+                size, wasted = 0, 0
+            size = _enlist(problem, factor, size, lam, gamma, vectors[5])
+            force, step = problem.force, problem.step
+            wasted += newton_step(factor, size, problem.curvature, force, step, NEWTON_ACCURACY)
+            # A sweep straight after a step that was cut short would only bring the column back.
+            cut_short = _advance(problem, members, size, lam, gamma, vectors[6])
+            if not cut_short and _sweep(problem, lam, gamma) <= attainable:
+                break
+        else:
+            return False
+        for j in range(len(coef)):
+            path[index, j] = coef[j]
+    counts[0], counts[1] = size, wasted
+    return True

@@ -1,0 +1,161 @@
+"""Solve a reduced problem for each of a falling sequence of lambdas, each from the last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.errors import ConvergenceError
+from formulamodels.linalg.moments import Path
+from formulamodels.penalised.dense import dense_path
+from formulamodels.penalised.penalties import Bridge, ElasticNet, Penalty
+from formulamodels.penalised.reduction import Reduced
+
+BATCH = 8  # lambdas solved on one working set, and then checked by one matrix product
+MARGIN = 0.9  # a column joins the working set if it is expected this near its threshold
+FEWEST_CANDIDATES = 100
+CROWDED = 2  # with this many active columns for each row, it is cheaper to work on the rows
+WORK_PER_CALL = 4e9  # columns cubed, times lambdas: well under a second between Ctrl-C checks
+
+
+def solve_path(problem: Reduced, penalty: Penalty, lams: Floats, tolerance: float) -> Path:
+    """The reduced problem's coefficients, optimal to `tolerance` times the response's SD."""
+    if not problem.cross.any():
+        return Path(np.arange(0), np.zeros((len(lams), 0)))
+    if penalty == Bridge(1.0):
+        penalty, lams = ElasticNet(1.0), lams / 2
+    tolerance, width = tolerance * problem.spread, len(problem.cross)
+    path = _follow(problem, penalty, lams, np.zeros(width), tolerance)
+    if penalty.convex or len(lams) < 3:
+        return path
+    # On the way down, early entries block better ones. On the way back up they drop out instead.
+    end = Path(path.columns, path.coef[-1:]).dense(width)[0]
+    back = _follow(problem, penalty, lams[:0:-1], end, tolerance)
+    both = _join([path, Path(path.columns, path.coef[:1]), Path(back.columns, back.coef[::-1])])
+    assert isinstance(penalty, Bridge)
+    down, up = coef = both.coef.reshape(2, len(lams), -1)
+    misfit = coef * (coef @ problem.gram(both.columns) - 2 * problem.cross[both.columns])
+    objective = misfit.sum(axis=2) + lams * (np.abs(coef) ** penalty.gamma).sum(axis=2)
+    return Path(both.columns, np.where((objective[1] < objective[0])[:, None], up, down))
+
+
+@quiet
+def _follow(
+    problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
+) -> Path:
+    """Solve at each lambda in turn, by whichever method suits the problem's shape."""
+    every = np.arange(len(start))
+    if problem.response is None:
+        pieces = [
+            Path(every, _gram_path(problem.matrix, problem.cross, penalty, lams, start, tolerance))
+        ]
+    elif penalty.sparse:
+        pieces = _screened_path(problem, penalty, lams, start, tolerance)
+    else:
+        pieces = [Path(every, dense_path(problem, penalty, lams, start, tolerance))]
+    if not all(np.isfinite(piece.coef).all() for piece in pieces):
+        raise ConvergenceError(
+            "The penalised fit did not settle. Standardise the predictors, drop some that nearly "
+            "repeat others, or use a larger `lam`."
+        )
+    return _join(pieces)
+
+
+def _gram_path(
+    gram: Floats, cross: Floats, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
+) -> Floats:
+    """Run a kernel along the lambdas. The rows from one that does not settle onwards are NaN."""
+    from formulamodels.penalised.kernels import bridge, elastic_net, quadratic
+
+    kernel: Callable[..., bool]
+    if isinstance(penalty, Bridge):
+        kernel, shape, lams = bridge.bridge_path, penalty.gamma, lams / 2
+    else:
+        kernel, shape, lams = elastic_net.elastic_net_path, penalty.alpha, lams.copy()
+    width = len(cross)
+    path = np.full((len(lams), width), np.nan)
+    state = (
+        start.copy(),
+        np.empty((width, width)),
+        np.zeros(width, np.int64),
+        np.zeros((quadratic.VECTORS, width)),
+        np.zeros(2, np.int64),
+    )
+    stride = max(1, int(WORK_PER_CALL / max(width, 1) ** 3))
+    for first in range(0, len(lams), stride):
+        some = slice(first, first + stride)
+        if not kernel(gram, cross, lams[some], shape, tolerance, path[some], *state):
+            break
+    return path
+
+
+def _screened_path(
+    problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
+) -> list[Path]:
+    """Solve on a few likely columns, and check the others afterwards (Qian et al., 2020)."""
+    norms = np.sqrt(problem.squares)
+    coef, expected = start.copy(), problem.cross * (not start.any())
+    pieces: list[Path] = []
+    for first in range(0, len(lams), BATCH):
+        batch, working = lams[first : first + BATCH], np.flatnonzero(coef)
+        limits = penalty.threshold(batch, problem.squares)
+        demand = np.abs(expected) / limits[-1] - MARGIN
+        while len(batch):
+            working = _widen(working, demand)
+            trial = Path(working, _solve_among(problem, working, penalty, batch, coef, tolerance))
+            if not np.isfinite(trial.coef).all():
+                return [trial]
+            pulls = problem.cross - problem.times(trial)
+            violated = np.abs(pulls) > limits + tolerance * norms
+            violated[:, working] = False
+            good = int(np.append(violated.any(axis=1), True).argmax())
+            if good:
+                pieces.append(Path(working, trial.coef[:good]))
+            if good or penalty.convex:  # a convex fit may start from anywhere
+                coef[working] = trial.coef[max(good - 1, 0)]
+            if good < len(batch):
+                demand = (violated[good:] * np.abs(pulls[good:]) / limits[good:]).max(axis=0)
+            elif len(batch) > 1:  # pulls are close to linear in lambda
+                ahead = lams[min(first + 2 * BATCH, len(lams)) - 1]
+                slope = (pulls[-1] - pulls[0]) / (batch[-1] - batch[0])
+                expected = pulls[-1] + slope * (ahead - batch[-1])
+            else:
+                expected = pulls[-1]
+            batch, limits = batch[good:], limits[good:]
+    return pieces
+
+
+def _solve_among(
+    problem: Reduced, working: Ints, penalty: Penalty, lams: Floats, coef: Floats, tolerance: float
+) -> Floats:
+    """Solve with the `working` columns alone, going on from `coef`."""
+    cross, start = problem.cross[working], coef[working]
+    crowded = np.count_nonzero(start) > CROWDED * problem.matrix.shape[1]
+    if crowded and penalty.curvature(lams[0], start) is not None:
+        matrix, squares = problem.matrix[working], problem.squares[working]
+        some = replace(problem, matrix=matrix, cross=cross, squares=squares)
+        return dense_path(some, penalty, lams, start, tolerance)
+    return _gram_path(problem.gram(working), cross, penalty, lams, start, tolerance)
+
+
+def _widen(working: Ints, demand: Floats) -> Ints:
+    """Add the columns in most demand, but not so many that the Gram matrix grows costly."""
+    demand[working] = 0.0
+    wanted, most = np.flatnonzero(demand > 0), max(FEWEST_CANDIDATES, len(working))
+    if len(wanted) > most:
+        wanted = wanted[np.argsort(-demand[wanted], kind="stable")[:most]]
+    return np.sort(np.concatenate([working, wanted]))
+
+
+def _join(pieces: list[Path]) -> Path:
+    """Stack stretches of a path, keeping the columns that are ever non-zero."""
+    used = [piece.coef.any(axis=0) for piece in pieces]
+    columns = np.unique(np.concatenate([p.columns[u] for p, u in zip(pieces, used, strict=True)]))
+    stretches = [
+        Path(np.searchsorted(columns, piece.columns[kept]), piece.coef[:, kept]).dense(len(columns))
+        for piece, kept in zip(pieces, used, strict=True)
+    ]
+    return Path(columns, np.vstack(stretches))

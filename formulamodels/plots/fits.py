@@ -1,0 +1,258 @@
+"""From a fit to the arrays that its plots draw. Importing this imports Matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.data.factor import Factor, all_numerals, as_factor, as_numbers, label_of
+from formulamodels.data.model_frame import Table
+from formulamodels.design.variables import Categorical
+from formulamodels.errors import FitError, FormulaError, listing, quoted, suggestion
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import names_in
+from formulamodels.inference.distributions import critical_t
+from formulamodels.inference.influence import influence, weighted
+from formulamodels.inference.prediction import curve_stderr
+from formulamodels.linear.aliasing import estimable
+from formulamodels.linear.fit import LinearFit
+from formulamodels.linear.model import LinearModel
+from formulamodels.penalised.fit import PenalisedFit
+from formulamodels.plots import canvas, curves, residuals, tuning
+from formulamodels.problem import Problem, row_slices
+from formulamodels.results.fit import Fit
+from formulamodels.results.least_squares import LeastSquaresFit
+
+MAX_CURVES = 100
+MAX_MULTIPLES = 48
+MAX_LEVERAGE_WORK = 2e10  # rows times coefficients squared: about two seconds
+
+
+class Predictor(NamedTuple):
+    """A column as an axis. If it has `levels`, its `values` count them."""
+
+    name: str
+    values: Floats
+    levels: Sequence[str] = ()
+
+    def typical_row(self) -> int:
+        """A row with the median value, or with the commonest level."""
+        if self.levels:
+            return int(np.argmax(self.values == np.bincount(self.values.astype(int)).argmax()))
+        middle = (len(self.values) - 1) // 2
+        return int(np.argpartition(self.values, middle)[middle])
+
+    def text(self, row: int) -> str:
+        """Its value in a row."""
+        return self.levels[int(self.values[row])] if self.levels else f"{self.values[row]:.4g}"
+
+
+class View:
+    """A fit's rows that count, and its predictors: amounts first, then factors."""
+
+    def __init__(self, fit: Fit) -> None:
+        problem, weights = fit._problem, fit._problem.weights
+        self.fit = fit
+        self.rows = slice(None) if weights is None else np.flatnonzero(weights.values)
+        self.table = problem.table.take(self.rows)
+        found = sorted(_predictors(problem, self.table), key=lambda p: bool(p.levels))
+        self.predictors = {predictor.name: predictor for predictor in found}
+
+    def panel(self, name: str | None) -> curves.Panel:
+        """The curves along one predictor, with factors as colours and the others held.
+
+        The points are the curve plus the residuals: the data itself, if nothing is held.
+        """
+        along = (
+            self.predictors[name] if name else Predictor("row", self.table.positions.astype(float))
+        )
+        groups, colours = self._groups(along)
+        held = {p.name: p.typical_row() for p in self.predictors.values() if p is not along}
+        held = {name: row for name, row in held.items() if name not in colours}
+        table, problem = self.table, self.fit._problem
+        y = problem.response[self.rows]
+        if held:
+            fixed = {n: table.columns[n][np.full(len(table), row)] for n, row in held.items()}
+            table = replace(table, columns=table.columns | fixed)
+            y = self.fit._residuals[self.rows] + problem.model.mean(self.fit._estimates, table)
+        floor, traces = canvas.log_floor(along.values), []
+        for rows in groups:
+            x, label = along.values[rows], [self.predictors[n].text(rows[0]) for n in colours]
+            if along.levels:
+                grid, firsts = np.unique(x, return_index=True)
+                places = table.take(rows[firsts])
+            else:
+                grid = curves.grid_over(x, floor)
+                places = table.take(np.full(len(grid), rows[0]))
+                places.columns[along.name] = grid
+            traces.append(curves.Trace(", ".join(label), x, y[rows], grid, *self._band(places)))
+        y_name = "0" if problem.left is None else as_written(problem.left)
+        title = ", ".join(f"{n} = {self.predictors[n].text(row)}" for n, row in held.items())
+        title = f"at {title}" if len(title) < 40 else "the others at typical values"
+        names = (f"{y_name}, adjusted", title) if held else (y_name, "")
+        return curves.Panel(traces, along.name, *names, ", ".join(colours), along.levels)
+
+    def panel_names(self) -> list[str | None]:
+        """Each amount, and each factor that the first panel does not show by colour."""
+        first = next(iter(self.predictors.values()), None)
+        if first is None:
+            return [None]
+        _, colours = self._groups(first)
+        return [name for name in self.predictors if name not in colours]
+
+    def _groups(self, along: Predictor) -> tuple[list[Ints], list[str]]:
+        """The rows of each curve, and the factors that tell the curves apart."""
+        codes, names = np.zeros(len(self.table), np.int64), list[str]()
+        for factor in self.predictors.values():
+            if factor.levels and factor is not along:
+                crossed = as_factor(codes * len(factor.levels) + factor.values)
+                most = curves.MAX_NAMED if names or along.levels else MAX_CURVES
+                if len(crossed.levels) <= most:
+                    codes, names = crossed.codes, [*names, factor.name]
+        return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)], names
+
+    def _band(self, table: Table) -> tuple[Floats, Floats]:
+        fit = self.fit
+        assert isinstance(fit, LeastSquaresFit)
+        stderr = curve_stderr(fit._problem, fit._estimates, fit._root, table)
+        curve = fit._problem.model.mean(fit._estimates, table)
+        if isinstance(fit, LinearFit) and fit._aliased:
+            curve[~estimable(fit._design, fit._solution, table, fit.nobs)] = np.nan
+        return curve, critical_t(0.95, fit._df) * stderr
+
+
+def _predictors(problem: Problem, table: Table) -> Iterator[Predictor]:
+    """Numbers are levels if the model groups by them, or if a column among others has just two."""
+    model, grouped = problem.model, _grouping_columns(problem)
+    for name in model.variables:
+        column = table.columns[name]
+        if isinstance(column, Factor) and name not in grouped and all_numerals(column):
+            column = as_numbers(name, column) if len(column.levels) > 2 else column
+        if isinstance(column, Factor) or name in grouped or _is_switch(column, model.variables):
+            factor = as_factor(column).without_unused()
+            yield Predictor(name, factor.codes.astype(float), factor.labels)
+        else:
+            yield Predictor(name, column)
+
+
+def _grouping_columns(problem: Problem) -> set[str]:
+    if not isinstance(problem.model, LinearModel):
+        return set(getattr(problem.model, "levels", ()))
+    parts = [part for term in problem.model.design.terms for part in term.parts]
+    factors = [part for part in parts if isinstance(part, Categorical)]
+    # A comparison such as `x > 3` is a factor, and yet is defined all along x.
+    return set(names_in(*(f.inputs[0] for f in factors if not isinstance(f.levels[0], bool))))
+
+
+def _is_switch(column: Floats, variables: Sequence[str]) -> bool:
+    return len(variables) > 1 and bool(((column == column.min()) | (column == column.max())).all())
+
+
+def _chosen(which: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    names = list(which) if isinstance(which, list | tuple) and which else [str(which)]
+    for name in names:
+        if name not in known:
+            raise FormulaError(
+                f"There is no panel `{name}`.{suggestion(str(name), known)} `which` can name "
+                f"{quoted(known) or 'none here'}."
+            )
+    return names
+
+
+@quiet
+def plot_curves(fit: Fit, ax: canvas.Target, which: str | Sequence[str] | None) -> Axes:
+    """A panel for each predictor."""
+    view = View(fit)
+    names = view.panel_names() if which is None else _chosen(which, list(view.predictors))
+    axes = canvas.panels(len(names) if which else min(len(names), canvas.MAX_PANELS), ax)
+    legends = {""}
+    for axis, name in zip(axes, names, strict=False):
+        panel = view.panel(name)
+        curves.draw(axis, panel, with_legend=panel.group_name not in legends)
+        legends.add(panel.group_name)
+    if ax is None:
+        canvas.note_omitted(axes, len(axes), len(names), "predictors")
+    return axes[0]
+
+
+@quiet
+def plot_groups(
+    fits: Mapping[Hashable, Fit],
+    by: Sequence[str],
+    ax: canvas.Target,
+    groups: Sequence[Hashable] | None,
+    which: str | None,
+) -> Axes:
+    """A small panel for each group that was fitted, along one predictor."""
+    keys = list(islice(fits, MAX_MULTIPLES) if groups is None else groups)
+    if absent := [key for key in keys if key not in fits]:
+        raise FormulaError(f"There is no fit for the group {listing(map(repr, absent))}.")
+    if not keys:
+        raise FitError("There is no group with a fit to draw.")
+    views = [View(fits[key]) for key in keys]
+    name = views[0].panel_names()[0] if which is None else _chosen(which, [*views[0].predictors])[0]
+    titles = [", ".join(map(label_of, key if isinstance(key, tuple) else [key])) for key in keys]
+    panels = [v.panel(name)._replace(title=title) for v, title in zip(views, titles, strict=True)]
+    is_cut = groups is None and len(keys) < len(fits)
+    note = f": the first {len(keys)} of {len(fits):,} groups" * is_cut
+    return curves.multiples(ax, panels, listing(by), note)
+
+
+@quiet
+def plot_penalised(fit: PenalisedFit, ax: canvas.Target, which: str | Sequence[str] | None) -> Axes:
+    """The coefficients' paths, and the curve that chooses among them."""
+    names = ["path", "cv"] if which is None else _chosen(which, ["path", "cv"])
+    axes, curve, problem = canvas.panels(len(names), ax), fit._curve, fit._problem
+    for axis, name in zip(axes, names, strict=False):
+        if name == "cv":
+            tuning.validation(axis, curve.lams, curve.error, curve.std_error, fit.lam)
+            continue
+        shown = np.flatnonzero(spreads := _column_sds(problem, fit._estimates))
+        labels = [problem.model.names[j] for j in shown]
+        tuning.paths(axis, curve.lams, (fit._path() * spreads)[:, shown], labels, fit.lam)
+    return axes[0]
+
+
+def _column_sds(problem: Problem, coef: Floats) -> Floats:
+    """The SD of each column of the design, which puts the coefficients on one scale."""
+    table, sums = problem.table, np.zeros((2, len(coef)))
+    origin = problem.model.gradient(coef, table.take(slice(1)))
+    for rows in row_slices(len(table), len(coef)):
+        block = problem.model.gradient(coef, table.take(rows)) - origin
+        sums += block.sum(axis=0), np.einsum("ij,ij->j", block, block)
+    mean, square = sums / len(table)
+    sds: Floats = np.sqrt(np.maximum(square - mean**2, 0))
+    return sds
+
+
+@quiet
+def diagnostics(fit: Fit) -> Figure:
+    """R's four residual plots, and the residuals against each predictor."""
+    view, problem = View(fit), fit._problem
+    errors, fitted = weighted(problem, fit._residuals)[view.rows], fit._fitted[view.rows]
+    standardised, hat = errors / errors.std(), np.full(1, np.nan)
+    if isinstance(fit, LeastSquaresFit) and fit.nobs * fit._solution.rank**2 <= MAX_LEVERAGE_WORK:
+        measures = influence(problem, fit._solution, fit._residuals, fit._noise)
+        standardised, hat = measures[".std_resid"][view.rows], measures[".hat"][view.rows]
+    has_leverage = bool(np.isfinite(hat).any())
+    shown = list(view.predictors.values())[: canvas.MAX_PANELS]
+    axes = canvas.panels(3 + has_leverage + len(shown))
+    y_name = "Residual" if problem.weights is None else "Weighted residual"
+    for axis, along in zip(axes, [Predictor("fitted values", fitted), *shown], strict=False):
+        residuals.against(axis, along.values, errors, along.name, y_name, along.levels)
+    residuals.quantiles(axes[len(shown) + 1], standardised)
+    residuals.scale_location(axes[len(shown) + 2], fitted, standardised)
+    if has_leverage and isinstance(fit, LeastSquaresFit):
+        index, kept = view.table.source.index, view.table.kept
+        rank = fit._solution.rank
+        residuals.leverage(axes[-1], hat, standardised, rank, lambda row: str(index[kept[row]]))
+    canvas.note_omitted(axes, len(shown), len(view.predictors), "predictors")
+    assert isinstance(axes[0].figure, Figure)
+    return axes[0].figure
