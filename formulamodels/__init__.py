@@ -13,6 +13,7 @@ from formulamodels.error_models.api import (
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import (
+    ArgumentError,
     ConvergenceError,
     DataError,
     Error,
@@ -39,6 +40,7 @@ from formulamodels.results.comparison import anova, compare
 from formulamodels.results.errors import ErrorEstimate
 
 __all__ = [
+    "ArgumentError",
     "BoxCox",
     "ConvergenceError",
     "Correlation",

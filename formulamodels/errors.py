@@ -14,7 +14,11 @@ class Error(Exception):
 
 
 class FormulaError(Error, ValueError):
-    """The formula, or an argument that describes the model, cannot be used."""
+    """The formula cannot be used. The message shows the part at fault."""
+
+
+class ArgumentError(FormulaError):
+    """An argument cannot be used. The message names it."""
 
 
 class DataError(Error, ValueError):
@@ -89,7 +93,7 @@ def check_choice(argument: str, value: object, choices: Sequence[object]) -> Non
     """Refuse an argument that is not one of its few choices."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         offered = ", ".join(map(repr, choices))
-        raise FormulaError(f"`{argument}` must be one of {offered}, not {value!r}.")
+        raise ArgumentError(f"`{argument}` must be one of {offered}, not {value!r}.")
 
 
 def check_options(given: Collection[str], *takers: Callable[..., Any]) -> None:
@@ -99,7 +103,7 @@ def check_options(given: Collection[str], *takers: Callable[..., Any]) -> None:
     known = sorted({name for taker in takers for name in _arguments(taker)})
     for name in given:
         if name not in known:
-            raise FormulaError(
+            raise ArgumentError(
                 f"`{name}` is no argument of `{takers[0].__name__}`.{suggestion(name, known)} "
                 f"It takes {quoted(known, most=len(known))}."
             )

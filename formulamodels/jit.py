@@ -65,8 +65,11 @@ def entry(signature: Any) -> Callable[[Function], Function]:
 
 def _compile(function: Callable[..., Any], signature: Any) -> Any:
     # Numba names its cache file after the function and does not notice edits to a callee in
-    # another file, so the name carries a checksum of every file beside the function's own.
-    sources = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
+    # another file. So the name carries a checksum of every file that it may call: those beside
+    # its own, and the kernels of the packages above it.
+    file = Path(inspect.getfile(function))
+    folders = {file.parent, *(package / "kernels" for package in file.parents[1:3])}
+    sources = sorted(source for folder in folders for source in folder.glob("*.py"))
     checksum = zlib.crc32(b"".join(path.read_bytes() for path in sources))
     function.__qualname__ = f"{function.__name__}_{checksum:08x}"
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Weights
 from formulamodels.formula.tree import Node
 from formulamodels.records import record
@@ -31,10 +31,10 @@ class Model(Protocol):
     def variables(self) -> tuple[str, ...]:
         """The columns that it reads."""
 
-    def mean(self, coef: Floats, table: Table) -> Floats:
+    def mean(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value in each row. An aliased coefficient is NaN, and counts as zero."""
 
-    def gradient(self, coef: Floats, table: Table) -> Floats:
+    def gradient(self, coef: Floats, table: ModelFrame) -> Floats:
         """The derivatives of `mean`, rows by coefficients. Ask for a block of rows at a time."""
 
     def expression(self, coef: Floats) -> Any:
@@ -66,12 +66,13 @@ class Reweighting(Protocol):
 class Solution:
     """The coefficients that minimise a sum of squares, and their precision.
 
-    The covariance is sigma² · `root` · `root`ᵀ. `root` has a column for each of the `rank`
-    directions that were estimated, and a row of NaN for a coefficient with no standard error.
+    The covariance is sigma² · `cov_factor` · `cov_factor`ᵀ. `cov_factor` has a column for each of
+    the `rank` directions that were estimated, and a row of NaN for a coefficient with no standard
+    error.
     """
 
     coef: Floats
-    root: Floats
+    cov_factor: Floats
     rss: float
     rank: int
 
@@ -85,7 +86,7 @@ class Problem:
     """
 
     model: Model
-    table: Table
+    table: ModelFrame
     left: Node | None
     response: Floats
     weights: Weights | None = None

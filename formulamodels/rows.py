@@ -12,8 +12,15 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import columns_of, evaluate, finite
 from formulamodels.data.factor import Factor
-from formulamodels.data.model_frame import Table, read_table
-from formulamodels.data.partitions import ELSEWHERE, add_up, can_be_matched, is_dask, only, refusal
+from formulamodels.data.model_frame import ModelFrame, read_model_frame
+from formulamodels.data.partitions import (
+    ELSEWHERE,
+    can_be_matched,
+    is_dask,
+    map_reduce,
+    only,
+    refusal,
+)
 from formulamodels.data.sample import Weights, check_one_weighting, checked_weights, row_expression
 from formulamodels.data.source import Source, view
 from formulamodels.data.subset import verdicts
@@ -78,15 +85,15 @@ class Reader:
         """All the columns that it reads."""
         return {*self.columns, *names_in(self.subset)}
 
-    def table(self, part: Any) -> tuple[Table, int]:
+    def table(self, part: Any) -> tuple[ModelFrame, int]:
         """A partition's rows that are chosen and complete, and how many were not ruled out."""
         source = view(part, is_stable=True)  # it is gone after this step
         if self.subset is None:
-            return read_table(source, self.columns), len(part)
+            return read_model_frame(source, self.columns), len(part)
         chosen = verdicts(self.subset, source)
-        return read_table(source, self.columns, chosen == 1), int(np.count_nonzero(chosen))
+        return read_model_frame(source, self.columns, chosen == 1), int(np.count_nonzero(chosen))
 
-    def weights_of(self, table: Table) -> Weights | None:
+    def weights_of(self, table: ModelFrame) -> Weights | None:
         """The weights of some rows."""
         if self.weights is None:
             return None
@@ -106,7 +113,7 @@ def reader_for(
     subset, weights, sd = (rule_of(name, given[name], header) for name in PER_ROW)
     check_one_weighting(weights, sd)
     names = tuple(dict.fromkeys([*columns, *names_in(weights, sd)]))
-    read_table(header, names)  # refuses dates and repeated names before any pass
+    read_model_frame(header, names)  # refuses dates and repeated names before any pass
     return frame, Reader(names, subset, weights or sd, sd is not None)
 
 
@@ -166,34 +173,36 @@ class PartitionedProblem(Problem):
         weights = self.reader.weights_of(table)
         return Problem(self.model, table, self.left, response, weights, chosen - len(table))
 
-    def add_up(self, step: Callable[[Problem], Any]) -> Any:
+    def map_reduce(self, step: Callable[[Problem], Any]) -> Any:
         """One pass: the sum of `step` over the partitions that have rows."""
         local = self.portable().local
-        return add_up(self.needed(), lambda part, _: step(p) if (p := local(part)).nobs else None)
+        return map_reduce(
+            self.needed(), lambda part, _: step(p) if (p := local(part)).nobs else None
+        )
 
     def first_pass(self, step: Callable[[Problem], Any]) -> tuple[PartitionedProblem, Any]:
-        """As `add_up`, and give the problem with its rows counted as well."""
+        """As `map_reduce`, and give the problem with its rows counted as well."""
         local = self.portable().local
 
         def counted(part: Any, _: int) -> tuple[Tally, Any]:
             problem = local(part)
             return _tally(problem), step(problem) if problem.nobs else None
 
-        tally, result = add_up(self.needed(), counted)
+        tally, result = map_reduce(self.needed(), counted)
         if result is None:
             raise no_rows()
         return replace(self, tally=tally, missing=tally.missing), result
 
 
 def partitioned_problem(
-    frame: Any, reader: Reader, model: Model, left: Node | None, like: Table
+    frame: Any, reader: Reader, model: Model, left: Node | None, like: ModelFrame
 ) -> PartitionedProblem:
     """The problem whose columns have the kinds and levels that they have in `like`."""
     columns = {
         name: replace(column, codes=ELSEWHERE) if isinstance(column, Factor) else ELSEWHERE
         for name, column in like.columns.items()
     }
-    table = Table(replace(header_of(frame), index=ELSEWHERE), columns, ELSEWHERE)
+    table = ModelFrame(replace(header_of(frame), index=ELSEWHERE), columns, ELSEWHERE)
     weights = Weights(ELSEWHERE, reader.known_sd, reader.weights) if reader.weights else None
     return PartitionedProblem(model, table, left, ELSEWHERE, weights, frame=frame, reader=reader)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import formulamodels as fm
 from formulamodels.data.sample import Weights
-from formulamodels.error_models.irls import Progress, reweight
+from formulamodels.error_models.irls import Progress, irls
 from formulamodels.linear.model import linear_problem
 from tests.support import line
 
@@ -133,7 +133,7 @@ def test_weights_that_never_settle_are_given_up():
 
     problem = linear_problem("y ~ x", line())
     with pytest.raises(fm.ConvergenceError, match="did not settle"):
-        reweight(problem, problem.solve(), swing)
+        irls(problem, problem.solve(), swing)
     assert len(rounds) < 100
 
 

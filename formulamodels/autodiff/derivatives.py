@@ -87,10 +87,10 @@ def linear_parameters(graph: Graph, root: int) -> list[int]:
                 for parameter in under[one]:
                     rivals[parameter] |= under[other]
         elif op not in (Op.ADD, Op.SUBTRACT, Op.NEGATE):
-            curved = (
+            nonlinear = (
                 operands[1:] if op is Op.DIVIDE else operands[:1] if op is Op.SELECT else operands
             )
-            for parameter in frozenset().union(*(under[operand] for operand in curved)):
+            for parameter in frozenset().union(*(under[operand] for operand in nonlinear)):
                 rivals[parameter].add(parameter)
     able = {parameter for parameter, others in rivals.items() if parameter not in others}
     chosen: set[int] = set()
@@ -102,7 +102,7 @@ def linear_parameters(graph: Graph, root: int) -> list[int]:
     return sorted(chosen)
 
 
-def break_parameters(graph: Graph) -> frozenset[int]:
+def breakpoint_parameters(graph: Graph) -> frozenset[int]:
     """The parameters that move a kink or a jump. The graph must hold its derivatives."""
     tests = (Op.LESS, Op.EQUAL)
     pairs = zip(graph.steps, parameters_under(graph), strict=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulamodels.autodiff.derivatives import break_parameters, gradient, linear_parameters
+from formulamodels.autodiff.derivatives import breakpoint_parameters, gradient, linear_parameters
 from formulamodels.autodiff.graph import LEAVES, Graph
 from formulamodels.formula.expansion import constant_value
 from formulamodels.formula.functions import ROUNDINGS, SUMMARIES
@@ -24,14 +24,15 @@ class Program:
 
     `parameters` are in the tape's order, the linear ones first. `inputs` are the largest parts
     with no parameter, which are worked out once for a fit. `skeleton` is the right side with each
-    of them replaced by its `input_name`. `breaks` are the parameters that move a kink or a jump.
+    of them replaced by its `input_name`. `breakpoints` are the parameters that move a kink or a
+    jump.
     """
 
     tape: Tape
     parameters: tuple[str, ...]
     inputs: tuple[Node, ...]
     skeleton: Node
-    breaks: frozenset[str]
+    breakpoints: frozenset[str]
 
 
 def input_name(position: int) -> str:
@@ -54,8 +55,8 @@ def compile_model(right: Node, parameters: Sequence[str]) -> Program:
     _check_size(graph, right)
     outputs = [root, *(derivatives[j] for j in order)]
     tape = _Writer(graph, order).tape(outputs, len(inputs), len(linear))
-    breaks = frozenset(parameters[j] for j in break_parameters(graph))
-    return Program(tape, tuple(parameters[j] for j in order), tuple(inputs), skeleton, breaks)
+    breakpoints = frozenset(parameters[j] for j in breakpoint_parameters(graph))
+    return Program(tape, tuple(parameters[j] for j in order), tuple(inputs), skeleton, breakpoints)
 
 
 def _check_size(graph: Graph, right: Node) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.factor import Factor, as_groups, as_numbers, label_of
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.functions import ROWWISE, SUMMARIES
@@ -32,7 +32,7 @@ def columns_of(node: Node | None, source: Source) -> list[str]:
     return list(names)
 
 
-def freeze(node: Node, table: Table) -> Node:
+def freeze(node: Node, table: ModelFrame) -> Node:
     """Replace each column summary by its value in these rows, and check strings against levels.
 
     The result can be worked out on any rows, a block at a time.
@@ -71,7 +71,7 @@ def with_summaries(node: Node, values: Mapping[Node, float]) -> Node:
     )
 
 
-def evaluate(node: Node, table: Table) -> Floats:
+def evaluate(node: Node, table: ModelFrame) -> Floats:
     """One number for each row, of a frozen expression. It may be a column itself: do not write."""
     if isinstance(node, Name):
         return as_numbers(node.name, table.columns[node.name])
@@ -79,7 +79,7 @@ def evaluate(node: Node, table: Table) -> Floats:
     return values if isinstance(values, np.ndarray) and values.ndim else np.full(len(table), values)
 
 
-def finite(node: Node, table: Table) -> Floats:
+def finite(node: Node, table: ModelFrame) -> Floats:
     """As `evaluate`, but refuse values that are undefined or infinite."""
     values = evaluate(node, table)
     if not isinstance(node, Name) and not np.isfinite(values).all():
@@ -91,7 +91,7 @@ def finite(node: Node, table: Table) -> Floats:
     return values
 
 
-def _value(node: Node, table: Table) -> Floats | float:
+def _value(node: Node, table: ModelFrame) -> Floats | float:
     match node:
         case Name():
             return evaluate(node, table)
@@ -106,7 +106,7 @@ def _value(node: Node, table: Table) -> Floats | float:
     raise node.place.error("Only columns, numbers and functions of them can stand here.")
 
 
-def _has_labels(comparison: Call, table: Table) -> bool:
+def _has_labels(comparison: Call, table: ModelFrame) -> bool:
     """Whether the sides are to be compared as labels. Booleans and numerals go as numbers."""
     if any(isinstance(side, Text) for side in comparison.arguments):
         return True
@@ -115,7 +115,7 @@ def _has_labels(comparison: Call, table: Table) -> bool:
     return len(factors) == 2 or any(factor.declared for factor in factors)
 
 
-def _labels(side: Node, table: Table) -> np.ndarray[tuple[int, ...], np.dtype[np.object_]]:
+def _labels(side: Node, table: ModelFrame) -> np.ndarray[tuple[int, ...], np.dtype[np.object_]]:
     if isinstance(side, Text | Number):
         return np.array(label_of(side.value).strip(), dtype=object)
     column = table.columns[side.name] if isinstance(side, Name) else evaluate(side, table)

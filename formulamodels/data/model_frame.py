@@ -17,7 +17,7 @@ from formulamodels.records import record
 
 
 @record
-class Table:
+class ModelFrame:
     """Columns with no missing value. `kept` is each row's position in the source.
 
     A few rows that stand for a larger table carry that table's column `summaries`.
@@ -37,10 +37,10 @@ class Table:
         kept = self.kept
         return np.arange(kept.start, kept.stop, kept.step) if isinstance(kept, range) else kept
 
-    def take(self, rows: slice | Ints | Bools) -> Table:
+    def take(self, rows: slice | Ints | Bools) -> ModelFrame:
         """Some of the rows. Factors keep all their levels."""
         kept = self.kept[rows] if isinstance(rows, slice) else self.positions[rows]
-        return Table(self.source, {name: c[rows] for name, c in self.columns.items()}, kept)
+        return ModelFrame(self.source, {name: c[rows] for name, c in self.columns.items()}, kept)
 
     def rows_where(self, faulty: Bools) -> str:
         """Name the first rows at fault, by the user's own index: "rows 2 and 5"."""
@@ -59,11 +59,11 @@ class Table:
         """Whether these are all the rows of the source, in its order."""
         return isinstance(self.kept, range) and self.kept == range(len(self.source.index))
 
-    def read_alike(self, data: Any, names: Iterable[str]) -> Table:
+    def read_alike(self, data: Any, names: Iterable[str]) -> ModelFrame:
         """Read new rows for prediction, with each column of the kind and levels it has here."""
-        return self.conform(read_table(snapshot(data), names))
+        return self.conform(read_model_frame(snapshot(data), names))
 
-    def conform(self, table: Table) -> Table:
+    def conform(self, table: ModelFrame) -> ModelFrame:
         """Give the columns of a table that was just read the kinds and levels they have here."""
         for name, column in table.columns.items():
             match self.columns.get(name):
@@ -77,7 +77,9 @@ class Table:
         return table
 
 
-def read_table(source: Source, names: Iterable[str], wanted: Bools | None = None) -> Table:
+def read_model_frame(
+    source: Source, names: Iterable[str], wanted: Bools | None = None
+) -> ModelFrame:
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
     names = list(names)
     clean, columns, factors, flawed = source.finite_columns(names), {}, [], []
@@ -88,7 +90,7 @@ def read_table(source: Source, names: Iterable[str], wanted: Bools | None = None
         if name not in clean and not _is_clean(column):
             flawed.append(name)
             wanted = present(column) if wanted is None else wanted & present(column)
-    table = Table(source, columns, range(len(source.index)))
+    table = ModelFrame(source, columns, range(len(source.index)))
     if wanted is not None and not wanted.all():
         table = table.take(np.flatnonzero(wanted))
     for name in factors + flawed:

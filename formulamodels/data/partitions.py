@@ -16,6 +16,9 @@ from formulamodels.arrays import quiet
 from formulamodels.errors import DataError
 
 FAN_IN = 8  # results that one task merges
+_PUBLIC = tuple(
+    f"formulamodels.{n}" for n in ("results", "linear", "nonlinear", "penalised", "inference")
+)
 IN_MEMORY = "Use a table that fits in memory, such as `data.sample(frac=0.01).compute()`."
 
 
@@ -29,7 +32,7 @@ def refusal(subject: str | None = None, advice: str = IN_MEMORY) -> DataError:
     frame, called = inspect.currentframe(), "this"
     while frame is not None:
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        if module.startswith(("formulamodels.models", "formulamodels.results")) and name[0] != "_":
+        if module.startswith(_PUBLIC) and name[0] != "_":
             called = f"`{name}`"
         if module.endswith(".back_transform"):
             subject = "`back_transform` of this left side"
@@ -95,7 +98,7 @@ def can_be_matched(frame: Any, values: Any) -> bool:
     return bool(are_co_aligned(frame.expr, values.expr))
 
 
-def add_up(frame: Any, step: Callable[[Any, int], Any]) -> Any:
+def map_reduce(frame: Any, step: Callable[[Any, int], Any]) -> Any:
     """One pass: the `merged` results of `step(partition, its number)`.
 
     The tree of merges is fixed, so the result does not depend on the workers or their fate.
@@ -114,7 +117,7 @@ def with_one_set_of_categories(frame: Any) -> Any:
     names = [name for name in frame._meta.select_dtypes("category") if not frame[name].cat.known]
     if not names:
         return frame
-    header = concatenated(add_up(frame[names], lambda part, _: [part.iloc[:0].copy()]))
+    header = concatenated(map_reduce(frame[names], lambda part, _: [part.iloc[:0].copy()]))
     return frame.assign(**{n: frame[n].cat.set_categories(header[n].cat.categories) for n in names})
 
 

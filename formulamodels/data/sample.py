@@ -14,7 +14,7 @@ from formulamodels.arrays import FEW_NUMBERS, Bools, Floats
 from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
 from formulamodels.data.factor import as_numbers
-from formulamodels.data.model_frame import Table, present, read_table
+from formulamodels.data.model_frame import ModelFrame, present, read_model_frame
 from formulamodels.data.source import Source
 from formulamodels.data.subset import checked_verdicts, verdicts
 from formulamodels.errors import DataError, quoted
@@ -44,7 +44,7 @@ class Weights:
 class Sample:
     """The rows of a fit. `missing` counts those left out for a missing value."""
 
-    table: Table
+    table: ModelFrame
     weights: Weights | None = None
     missing: int = 0
 
@@ -62,7 +62,7 @@ def read_sample(
         chosen = subset_verdicts(source, subset)
         wanted, asked = chosen == 1, int(np.count_nonzero(chosen))
     if weights is None and sd is None:
-        table, inverse_variances = read_table(source, names, wanted), None
+        table, inverse_variances = read_model_frame(source, names, wanted), None
     else:
         table, inverse_variances = _read_weighted(source, names, wanted, weights, sd)
     if not len(table):
@@ -102,7 +102,7 @@ def row_values(argument: str, given: Any, source: Source) -> Any:
     return values
 
 
-def checked_weights(values: Floats, known_sd: bool, table: Table) -> Floats:
+def checked_weights(values: Floats, known_sd: bool, table: ModelFrame) -> Floats:
     """Turn the values of `weights=` or `sd=` into inverse variances, if they can be."""
     inverse_variances = 1 / values**2 if known_sd else values
     if _are_plain(values):
@@ -128,19 +128,21 @@ def _are_plain(values: Floats) -> bool:
 
 def _read_weighted(
     source: Source, names: Iterable[str], wanted: Bools | None, weights: Any, sd: Any
-) -> tuple[Table, Weights]:
+) -> tuple[ModelFrame, Weights]:
     check_one_weighting(weights, sd)
     known_sd = sd is not None
     argument, given = ("sd", sd) if known_sd else ("weights", weights)
     rule: Node | None
     if isinstance(given, str):
         rule = row_expression(given, source)
-        table = read_table(source, [*names, *columns_of(rule, source)], wanted)
+        table = read_model_frame(source, [*names, *columns_of(rule, source)], wanted)
         rule = freeze(rule, table) if len(table) else rule
         values = evaluate(rule, table) if len(table) else np.empty(0)
     else:
         values = as_numbers(argument, convert(argument, row_values(argument, given, source)))
-        table = read_table(source, names, present(values) & (True if wanted is None else wanted))
+        table = read_model_frame(
+            source, names, present(values) & (True if wanted is None else wanted)
+        )
         values = values if table.is_whole() else values[table.positions]
         rule = Number(float(values[0])) if np.isscalar(given) and len(values) else None
     if len(table) and not known_sd and values[0] == 0 and not values.any():
@@ -162,7 +164,7 @@ def check_one_weighting(weights: object, sd: object) -> None:
         raise DataError("Give `weights` (relative) or `sd` (known), but not both.")
 
 
-def _why_empty(table: Table, wanted: Bools | None) -> str:
+def _why_empty(table: ModelFrame, wanted: Bools | None) -> str:
     if not len((source := table.source).index):
         return "the table is empty"
     if wanted is not None and not wanted.any():

@@ -13,8 +13,8 @@ import pandas as pd
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import finite, freeze, is_summary, with_summaries
 from formulamodels.data.factor import MAX_LEVELS, Factor
-from formulamodels.data.model_frame import Table
-from formulamodels.data.partitions import add_up, concatenated, only, refusal
+from formulamodels.data.model_frame import ModelFrame
+from formulamodels.data.partitions import concatenated, map_reduce, only, refusal
 from formulamodels.design.polynomials import Polynomial, condensed
 from formulamodels.design.splines import Spline
 from formulamodels.design.variables import Categorical, Variable, is_logical
@@ -41,7 +41,7 @@ def summarised(
         inner = {call: with_summaries(call.arguments[0], known) for call in waiting}
         ready = {call: x for call, x in inner.items() if not any(map(is_summary, walk(x)))}
         step = functools.partial(_describe, reader, set(ready.values()))
-        described = add_up(only(frame, reader.needed), step)
+        described = map_reduce(only(frame, reader.needed), step)
         if described is None:
             raise no_rows()
         known |= {call: _summary(call, *described[x]) for call, x in ready.items()}
@@ -55,7 +55,7 @@ def _frozen_test(frame: Any, test: Node) -> Node | None:
         return None
     reader, values = summarised(frame, Reader(tuple(names_in(test))), [test])
     if any(isinstance(part, Text) for part in walk(test)):
-        freeze(test, survey(frame, reader, values).table)  # refuses a level that no row has
+        freeze(test, scan(frame, reader, values).table)  # refuses a level that no row has
     return with_summaries(test, values)
 
 
@@ -72,7 +72,7 @@ def _summary(call: Call, moments: Any, ends: list[float]) -> float:
 
 
 @dataclass(frozen=True)
-class Witnesses:
+class RepresentativeRows:
     """A few `rows` that show every level of every factor, and the least and greatest of `ends`.
 
     Whatever depends only on levels and ends is learned from them as it would be from all rows.
@@ -83,7 +83,7 @@ class Witnesses:
     ends: tuple[Node, ...]
     rows: Any = None
 
-    def among(self, part: Any, table: Table) -> Witnesses:
+    def among(self, part: Any, table: ModelFrame) -> RepresentativeRows:
         """Those of a partition, which has been read as `table`."""
         chosen = [np.arange(min(len(table), 1))]
         if len(table):
@@ -92,16 +92,16 @@ class Witnesses:
             chosen += [np.array([x.argmin(), x.argmax()]) for x in _values(self.ends, table)]
         return replace(self, rows=part.take(table.take(np.unique(np.hstack(chosen))).positions))
 
-    def __add__(self, other: Witnesses) -> Witnesses:
+    def __add__(self, other: RepresentativeRows) -> RepresentativeRows:
         both = concatenated([self.rows, other.rows])
         return self.among(both, self.reader.table(both)[0])
 
 
-def _values(nodes: Iterable[Node], table: Table) -> Iterable[Floats]:
+def _values(nodes: Iterable[Node], table: ModelFrame) -> Iterable[Floats]:
     return (finite(node, table) for node in nodes)
 
 
-def _one_of_each(node: Node, table: Table) -> Ints:
+def _one_of_each(node: Node, table: ModelFrame) -> Ints:
     column = table.columns[node.name] if isinstance(node, Name) else finite(node, table)
     codes = column.codes if isinstance(column, Factor) else pd.factorize(column)[0]
     rows = np.empty(codes.max() + 1, np.int64)
@@ -115,35 +115,35 @@ def _one_of_each(node: Node, table: Table) -> Ints:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     """The witnesses' `rows`, the same read as a `table`, and the sum of a caller's own step."""
 
     rows: Any
-    table: Table
+    table: ModelFrame
     found: Any
 
 
-def survey(
+def scan(
     frame: Any,
     reader: Reader,
     summaries: Mapping[Node, float],
     factors: Sequence[Node] = (),
     ends: Sequence[Node] = (),
-    step: Callable[[Table], Any] | None = None,
-) -> Survey:
+    step: Callable[[ModelFrame], Any] | None = None,
+) -> Scan:
     """One pass that finds the witnesses, and adds up `step` over the partitions with rows."""
     frozen = (tuple(with_summaries(node, summaries) for node in each) for each in (factors, ends))
-    wanted = Witnesses(reader, *frozen)
+    wanted = RepresentativeRows(reader, *frozen)
 
-    def look(part: Any, _: int) -> tuple[Witnesses, Any]:
+    def look(part: Any, _: int) -> tuple[RepresentativeRows, Any]:
         table = reader.table(part)[0]
         return wanted.among(part, table), step(table) if step and len(table) else None
 
-    witnesses, found = add_up(only(frame, reader.needed), look)
-    if not len(witnesses.rows):
+    representatives, found = map_reduce(only(frame, reader.needed), look)
+    if not len(representatives.rows):
         raise no_rows()
-    table = replace(reader.table(witnesses.rows)[0], summaries=summaries)
-    return Survey(witnesses.rows, table, found)
+    table = replace(reader.table(representatives.rows)[0], summaries=summaries)
+    return Scan(representatives.rows, table, found)
 
 
 def _is_factor(variable: Variable) -> bool:
@@ -153,20 +153,20 @@ def _is_factor(variable: Variable) -> bool:
 
 def learn_variables(
     frame: Any, reader: Reader, summaries: Mapping[Node, float], variables: Mapping[int, Variable]
-) -> tuple[Table, dict[int, Variable]]:
+) -> tuple[ModelFrame, dict[int, Variable]]:
     """Learn factors, splines and orthogonal polynomials in one pass."""
     bases = {i: v for i, v in variables.items() if isinstance(v, Polynomial)}
     ends = [v.inputs[0] for v in variables.values() if isinstance(v, Spline)]
     factors = [v.inputs[0] for v in variables.values() if _is_factor(v)]
     frozen = {i: [with_summaries(x, summaries) for x in v.inputs] for i, v in bases.items()}
 
-    def condense(table: Table) -> dict[int, tuple[Any, ...]]:
+    def condense(table: ModelFrame) -> dict[int, tuple[Any, ...]]:
         return {
             i: tuple([condensed(x, bases[i].degree + 1)] for x in _values(inputs, table))
             for i, inputs in frozen.items()
         }
 
-    seen = survey(frame, reader, summaries, factors, ends, condense)
+    seen = scan(frame, reader, summaries, factors, ends, condense)
     learned = {i: v.learn(seen.table) for i, v in variables.items() if i not in bases}
     for i, basis in bases.items():
         inputs = tuple(freeze(x, seen.table) for x in basis.inputs)

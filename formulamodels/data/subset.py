@@ -6,7 +6,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import columns_of, evaluate, freeze
-from formulamodels.data.model_frame import read_table
+from formulamodels.data.model_frame import read_model_frame
 from formulamodels.data.source import Source
 from formulamodels.errors import DataError
 from formulamodels.formula.functions import CONNECTIVES, ROWWISE
@@ -36,7 +36,7 @@ def _value(rule: Node, source: Source, is_frozen: bool) -> Floats:
             elif rule.function == "&":
                 values[side == 0] = 0
         return values
-    table = read_table(source, columns_of(rule, source))
+    table = read_model_frame(source, columns_of(rule, source))
     if not len(table):
         return np.full(len(source.index), np.nan)
     return np.asarray(table.spread(evaluate(rule if is_frozen else freeze(rule, table), table)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design, lay_out
 from formulamodels.design.variables import INDICATORS, Categorical
 
@@ -23,13 +23,13 @@ class Absorption(NamedTuple):
     columns: slice
     rest: Design
 
-    def mean(self, coef: Floats, table: Table) -> Floats:
+    def mean(self, coef: Floats, table: ModelFrame) -> Floats:
         """The factor's part of the mean, or of one for each column of `coef`."""
         effects = np.zeros((len(self.factor.levels), *coef.shape[1:]))
         effects[self.columns.start - self.columns.stop :] = coef[self.columns]
         return effects[self.factor.codes(table)]
 
-    def sums(self, table: Table, columns: Floats) -> Floats:
+    def sums(self, table: ModelFrame, columns: Floats) -> Floats:
         """The factor's design columns, transposed, times other `columns`."""
         codes, count = self.factor.codes(table), len(self.factor.levels)
         sums = np.array([np.bincount(codes, column, count) for column in columns.T], np.float64)

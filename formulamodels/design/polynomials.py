@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.variables import learn_input
 from formulamodels.errors import DataError
 from formulamodels.formula.printer import as_written
@@ -110,7 +110,7 @@ class Polynomial:
         """The degrees, as in `1.0`. R numbers no column that stands alone."""
         return [".".join(map(str, powers)) for powers in self.powers] if self.powers[1:] else [""]
 
-    def learn(self, table: Table) -> Polynomial:
+    def learn(self, table: ModelFrame) -> Polynomial:
         """Find each input's recurrence."""
         inputs, recurrences = [], []
         for node in self.inputs:
@@ -145,7 +145,7 @@ class Polynomial:
             raise DataError(f"`{self.label}` overflows. Rescale `{as_written(node)}`.")
         return recurrence
 
-    def values(self, table: Table, dtype: DTypeLike) -> NDArray[Any]:
+    def values(self, table: ModelFrame, dtype: DTypeLike) -> NDArray[Any]:
         """The basis. Raw powers are so nearly dependent that their last bits matter."""
         ladders = self._ladders([np.asarray(evaluate(x, table), dtype) for x in self.inputs])
         return np.array(self._products(ladders))

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate, finite
 from formulamodels.data.factor import Factor, as_numbers
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.calls import MAX_COLUMNS
 from formulamodels.design.plan import Plan
 from formulamodels.design.polynomials import Polynomial
@@ -49,7 +49,7 @@ class Term(NamedTuple):
             names = [f"{name}:{part.label}{suffix}" for suffix in part.suffixes for name in names]
         return names
 
-    def values(self, table: Table, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    def values(self, table: ModelFrame, dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """Its columns, one in each row."""
         values = self.parts[0].values(table, dtype)
         for part in self.parts[1:]:
@@ -89,7 +89,7 @@ class Design:
 
     def block(
         self,
-        table: Table,
+        table: ModelFrame,
         spare: int = 0,
         dtype: DTypeLike = np.float64,
         room: Floats | None = None,
@@ -126,13 +126,13 @@ class Design:
                     runs.append(term)
         return runs
 
-    def check_defined(self, table: Table) -> None:
+    def check_defined(self, table: ModelFrame) -> None:
         """Refuse rows in which a term is undefined or infinite."""
         inputs = [node for term in self.terms for part in term.parts for node in part.inputs]
         for node in dict.fromkeys(n for n in (*inputs, *self.offsets) if not isinstance(n, Name)):
             finite(node, table)
 
-    def offset(self, table: Table) -> Floats | float:
+    def offset(self, table: ModelFrame) -> Floats | float:
         """The part of the mean that has no coefficient."""
         return sum((evaluate(node, table) for node in self.offsets), 0.0)
 
@@ -166,7 +166,7 @@ class Design:
 
 def learn_design(
     plan: Plan,
-    table: Table,
+    table: ModelFrame,
     contrasts: Mapping[str, str] | None = None,
     known: Mapping[int, Variable] | None = None,
 ) -> Design:
@@ -186,7 +186,7 @@ def learn_design(
     return _assemble(plan, tuple((i, v, _kind_of_levels(v)) for i, v in learned.items()), offsets)
 
 
-def with_numbers(design: Design, table: Table) -> Table:
+def with_numbers(design: Design, table: ModelFrame) -> ModelFrame:
     """Convert once the text that the design reads as numbers, so that no block need do it again."""
     texts = [n for n, c in table.columns.items() if isinstance(c, Factor) and not c.declared]
     if not texts:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.variables import learn_input
 from formulamodels.errors import DataError, listing
 from formulamodels.formula.tree import Node
@@ -41,7 +41,7 @@ class Spline:
         width = self.count + self.degree + self.intercept - 2 * self.natural
         return [str(i + 1) for i in range(width)] if width > 1 else [""]
 
-    def learn(self, table: Table) -> Spline:
+    def learn(self, table: ModelFrame) -> Spline:
         """Place the knots."""
         from scipy.interpolate import BSpline
 
@@ -63,7 +63,7 @@ class Spline:
             columns = columns @ np.linalg.qr(curvatures.T, mode="complete")[0][:, 2:]
         return replace(self, inputs=(node,), basis=BSpline(knots, columns, self.degree))
 
-    def values(self, table: Table, dtype: DTypeLike) -> Floats:
+    def values(self, table: ModelFrame, dtype: DTypeLike) -> Floats:
         """The basis."""
         x = evaluate(self.inputs[0], table)
         nearest = np.clip(x, self.basis.t[0], self.basis.t[-1]) if self.natural else x

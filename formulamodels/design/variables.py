@@ -26,7 +26,7 @@ from formulamodels.data.factor import (
     label_of,
     recode,
 )
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.tree import Call, Name, Node
@@ -51,10 +51,10 @@ class Variable(Hashable, Protocol):
     def suffixes(self) -> Sequence[str]:
         """What follows the label in the name of each of its design columns."""
 
-    def learn(self, table: Table) -> Variable:
+    def learn(self, table: ModelFrame) -> Variable:
         """Freeze whatever depends on the data."""
 
-    def values(self, table: Table, dtype: DTypeLike) -> NDArray[Any]:
+    def values(self, table: ModelFrame, dtype: DTypeLike) -> NDArray[Any]:
         """Its design columns, one in each row. `dtype` is the precision that is wanted."""
 
     def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
@@ -69,7 +69,7 @@ class Numeric:
     inputs: tuple[Node]
     suffixes = ("",)
 
-    def learn(self, table: Table) -> Variable:
+    def learn(self, table: ModelFrame) -> Variable:
         """Freeze the column summaries in it."""
         (node,) = self.inputs
         if isinstance(node, Name):
@@ -85,7 +85,7 @@ class Numeric:
             return Categorical(self.label, self.inputs).learn(table)
         return Numeric(self.label, (learn_input(node, table)[0],))
 
-    def values(self, table: Table, dtype: DTypeLike) -> Floats:
+    def values(self, table: ModelFrame, dtype: DTypeLike) -> Floats:
         """Its one design column."""
         return evaluate(self.inputs[0], table)[None]
 
@@ -124,7 +124,7 @@ class Categorical:
             return list(map(str, numbers))
         return self.like.labels[self.coding == "treatment" :]
 
-    def learn(self, table: Table) -> Categorical:
+    def learn(self, table: ModelFrame) -> Categorical:
         """Find the levels and put them in order."""
         node = self.inputs[0]
         node = node if isinstance(node, Name) else learn_input(node, table)[0]
@@ -141,14 +141,14 @@ class Categorical:
         levels = factor.levels if is_plain else self._arranged(factor)
         return Categorical(self.label, (node,), self.coding, self.order, self.reference, levels)
 
-    def codes(self, table: Table) -> Ints:
+    def codes(self, table: ModelFrame) -> Ints:
         """Each row's position among the levels."""
         column = _column(self.inputs[0], table)
         if isinstance(column, Factor) and column.levels == self.levels:
             return column.codes
         return recode(self.label, column, self.like).codes
 
-    def values(self, table: Table, dtype: DTypeLike) -> NDArray[Any]:
+    def values(self, table: ModelFrame, dtype: DTypeLike) -> NDArray[Any]:
         """The indicators or contrasts of each row's level."""
         codes = self.codes(table)
         if self.coding not in ("treatment", INDICATORS):
@@ -197,7 +197,7 @@ class Categorical:
         return tuple(by_label[label] for label in dict.fromkeys([first, *labels]))
 
 
-def learn_input(node: Node, table: Table) -> tuple[Node, Floats]:
+def learn_input(node: Node, table: ModelFrame) -> tuple[Node, Floats]:
     """Freeze an expression, and give its values, which must be finite."""
     frozen = freeze(node, table)
     return frozen, finite(frozen, table)
@@ -208,7 +208,7 @@ def is_logical(node: Node) -> bool:
     return isinstance(node, Call) and node.function in LOGICAL
 
 
-def _column(node: Node, table: Table) -> Column:
+def _column(node: Node, table: ModelFrame) -> Column:
     if isinstance(node, Name):
         return table.columns[node.name]
     if is_logical(node):

@@ -13,7 +13,7 @@ from scipy import linalg
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import columns_of, finite, freeze
 from formulamodels.data.grouping import group_rows
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Weights, row_expression
 from formulamodels.data.source import Source
 from formulamodels.error_models.whitening import Autoregression, Cholesky
@@ -92,7 +92,7 @@ class Correlation:
         names = [] if self.time is None else columns_of(row_expression(self.time, source), source)
         return names if self.by is None else [*names, self.by]
 
-    def learn(self, table: Table) -> Autoregression:
+    def learn(self, table: ModelFrame) -> Autoregression:
         """Put the rows in order, and measure the gaps between them."""
         order, steps = self._steps(table)
         rare = np.flatnonzero(steps != steps[:1])
@@ -111,7 +111,7 @@ class Correlation:
         theta = math.atanh(_FIRST ** (unit / typical))
         return Autoregression(order, kinds, gaps / unit, counts, unit, True, theta)
 
-    def _steps(self, table: Table) -> tuple[Ints | None, Floats]:
+    def _steps(self, table: ModelFrame) -> tuple[Ints | None, Floats]:
         groups = None if self.by is None else _keys(table.source, self.by)
         times, order = self._times(table, groups), None
         steps = np.diff(times)
@@ -134,7 +134,7 @@ class Correlation:
             )
         return order, steps
 
-    def _times(self, table: Table, groups: Ints | None) -> Floats:
+    def _times(self, table: ModelFrame, groups: Ints | None) -> Floats:
         """By default a row's place in its group, counting those that were left out."""
         if self.time is not None:
             return finite(freeze(row_expression(self.time, table.source), table), table)

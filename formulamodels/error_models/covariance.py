@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.empirical import Regression
-from formulamodels.error_models.irls import Progress, Revision, collapse_error, reweight
-from formulamodels.error_models.linearisation import Plane
-from formulamodels.error_models.profiled_likelihood import Criterion
+from formulamodels.error_models.irls import Progress, Revision, collapse_error, irls
+from formulamodels.error_models.linearisation import Linearisation
+from formulamodels.error_models.profiled_likelihood import ProfiledLikelihood
 from formulamodels.error_models.variance import (
     FITTED,
     LogLinear,
@@ -58,7 +58,7 @@ class Covariance:
         parts = filter(None, [self.variance, self.correlation])
         return [name for part in parts for name in part.columns(source) if name != FITTED]
 
-    def relative_sd(self, table: Table, fitted: Floats) -> Floats:
+    def relative_sd(self, table: ModelFrame, fitted: Floats) -> Floats:
         """The SD of each row's error, in units of sigma."""
         assert self.variance is not None
         return np.exp(self.variance.log_sd(with_fitted(table, fitted)) - self.shift)
@@ -89,8 +89,13 @@ class Covariance:
         """Estimate everything again, from the present estimates."""
 
         def settled(variance: VarianceModel | None) -> tuple[Problem, Solution]:
-            start, plane = replace(problem, reweighting=replace(self, variance=variance)), Plane()
-            return reweight(start, solution, functools.partial(_revise, plane), plane.solve)
+            start, linearisation = (
+                replace(problem, reweighting=replace(self, variance=variance)),
+                Linearisation(),
+            )
+            return irls(
+                start, solution, functools.partial(_revise, linearisation), linearisation.solve
+            )
 
         if not isinstance(self.variance, Regression):
             return settled(self.variance)
@@ -103,7 +108,7 @@ class Covariance:
             return settled(replace(self.variance, held=np.abs(residuals)))
 
 
-def _revise(plane: Plane, problem: Problem, solution: Solution) -> Revision:
+def _revise(linearisation: Linearisation, problem: Problem, solution: Solution) -> Revision:
     """The weights and the correlation that the residuals of this solution call for."""
     scheme, progress, table = problem.reweighting, Progress.FINAL, problem.table
     assert isinstance(scheme, Covariance)
@@ -116,24 +121,24 @@ def _revise(plane: Plane, problem: Problem, solution: Solution) -> Revision:
         problem, _ = _weighted(problem, variance, variance.log_sd(table))
     if free is not None or scheme.correlation is not None:
         is_direct &= isinstance(problem.model, LinearModel)
-        problem, settled = _maximised(plane, problem, solution, table, free, is_direct)
+        problem, settled = _maximised(linearisation, problem, solution, table, free, is_direct)
         progress = progress if settled else Progress.MOVING
     return problem, Progress.SETTLED if progress is Progress.FINAL and not is_direct else progress
 
 
 def _maximised(
-    plane: Plane,
+    linearisation: Linearisation,
     problem: Problem,
     solution: Solution,
-    table: Table,
+    table: ModelFrame,
     variance: Parametric | None,
     is_direct: bool,
 ) -> tuple[Problem, bool]:
     """Maximise the likelihood over `variance` and any correlation, and say whether that settled."""
-    scheme, curve, starts, roots = problem.reweighting, None, [np.empty(0)], None
+    scheme, curve, starts, sqrt_weights = problem.reweighting, None, [np.empty(0)], None
     assert isinstance(scheme, Covariance)
     series = problem.whitening if isinstance(problem.whitening, Autoregression) else None
-    columns = plane.columns(problem, solution)
+    columns = linearisation.columns(problem, solution)
     has_pilot = scheme.is_new and len(table) > 4 * _PILOT_ROWS
     if variance is not None:
         curve, starts = variance.curve(table), [variance.theta]
@@ -146,7 +151,9 @@ def _maximised(
     if series is not None:
         starts = [np.append(start, theta) for start in starts for theta in series.starts()]
     is_simple = isinstance(variance, LogLinear)
-    criterion = Criterion(columns, curve, series, scheme.restricted, problem.known_sd, is_simple)
+    criterion = ProfiledLikelihood(
+        columns, curve, series, scheme.restricted, problem.known_sd, is_simple
+    )
     if has_pilot and series is None and not is_direct:
         theta, settled = starts[0], False  # near enough to move the fitted values to their place
     else:
@@ -159,17 +166,17 @@ def _maximised(
         problem = replace(problem, whitening=series)
     if variance is not None and curve is not None:
         variance = replace(variance, theta=theta[: variance.count])
-        problem, roots = _weighted(problem, variance, curve(variance.theta)[0])
+        problem, sqrt_weights = _weighted(problem, variance, curve(variance.theta)[0])
     if isinstance(problem.model, LinearModel):
-        plane.product = criterion.product(roots, series)
+        linearisation.product = criterion.product(sqrt_weights, series)
     return problem, settled
 
 
-def _pilot(variance: Parametric, table: Table, columns: Floats) -> Floats:
+def _pilot(variance: Parametric, table: ModelFrame, columns: Floats) -> Floats:
     """A few rows get most of the way, so that few passes over all of them remain."""
     rows = np.sort(np.random.default_rng(0).integers(len(table), size=_PILOT_ROWS))
     curve, columns = variance.curve(table.take(rows)), columns.take(rows, axis=1)
-    criterion = Criterion(columns, curve, is_log_linear=isinstance(variance, LogLinear))
+    criterion = ProfiledLikelihood(columns, curve, is_log_linear=isinstance(variance, LogLinear))
     return criterion.best(variance.starts(curve, columns[-1]), roughly=True)[0].theta
 
 
@@ -178,9 +185,9 @@ def _weighted(problem: Problem, variance: VarianceModel, log_sd: Floats) -> tupl
     scheme, lowest, highest = problem.reweighting, log_sd.min(), log_sd.max()
     assert isinstance(scheme, Covariance)
     shift = 0.0 if max(-lowest, highest) < _LARGEST_LOG else (lowest + highest) / 2
-    roots = np.exp(np.subtract(shift, log_sd, out=log_sd), out=log_sd)
+    sqrt_weights = np.exp(np.subtract(shift, log_sd, out=log_sd), out=log_sd)
     scheme = replace(scheme, variance=variance, shift=shift, is_new=False)
-    problem = replace(problem, weights=Weights(roots * roots), reweighting=scheme)
+    problem = replace(problem, weights=Weights(sqrt_weights * sqrt_weights), reweighting=scheme)
     if not highest - lowest < _WIDEST:
         raise collapse_error(problem)
-    return problem, roots
+    return problem, sqrt_weights

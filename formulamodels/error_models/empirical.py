@@ -10,7 +10,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor, as_groups, recode
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan, plan_formula
@@ -37,7 +37,7 @@ class Replicates(VarianceModel):
     def __str__(self) -> str:
         return f"SD of the replicates at each {self.text}"
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         groups = as_groups(self.text, table.columns[self.text])
         if 1 < (fewest := np.bincount(groups.codes).min()) < FEW_REPLICATES:
@@ -47,7 +47,7 @@ class Replicates(VarianceModel):
             )
         return replace(self, levels=groups[[0]], names=groups.labels)
 
-    def revised(self, problem: Problem, table: Table) -> tuple[Self, Progress]:
+    def revised(self, problem: Problem, table: ModelFrame) -> tuple[Self, Progress]:
         """The SDs, which do not depend on the fit."""
         codes, labels = self._codes(table), np.array(self.names)
         counts = np.bincount(codes, minlength=len(labels))
@@ -63,11 +63,11 @@ class Replicates(VarianceModel):
             )
         return replace(self, theta=sds), Progress.FINAL
 
-    def log_sd(self, table: Table) -> Floats:
+    def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD."""
         return np.log(self.theta)[self._codes(table)]
 
-    def _codes(self, table: Table) -> Ints:
+    def _codes(self, table: ModelFrame) -> Ints:
         assert self.levels is not None
         try:
             return recode(self.text, table.columns[self.text], self.levels).codes
@@ -98,12 +98,12 @@ class Regression(VarianceModel):
         """The columns that it reads, among which `.fitted` may be."""
         return self._plan(source).columns
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         model = LinearModel(learn_design(self._plan(table.source), table, None))
         return replace(self, model=model, names=model.names, theta=np.zeros(len(model.names)))
 
-    def revised(self, problem: Problem, table: Table) -> tuple[Self, Progress]:
+    def revised(self, problem: Problem, table: ModelFrame) -> tuple[Self, Progress]:
         """A Gamma regression with the identity link.
 
         Plain least squares would give negative SDs, and often never settle.
@@ -124,11 +124,11 @@ class Regression(VarianceModel):
         theta = np.nan_to_num(theta) + directions(solved) @ move + 0 * solved.coef
         return replace(self, theta=theta), progress
 
-    def log_sd(self, table: Table) -> Floats:
+    def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
         return np.log(self._sds(self.theta, table))
 
-    def _sds(self, theta: Floats, table: Table) -> Floats:
+    def _sds(self, theta: Floats, table: ModelFrame) -> Floats:
         assert self.model is not None
         sds = self.model.mean(theta, table)
         if not (sds > 0).all():

@@ -34,7 +34,7 @@ def tolerance(rows: int) -> float:
     return min(1e-6 * max(1, rows / 20), 1e-2)
 
 
-def reweight(
+def irls(
     problem: Problem,
     solution: Solution,
     revise: Callable[[Problem, Solution], Revision],
@@ -80,7 +80,7 @@ def _negligible(problem: Problem, solution: Solution) -> Floats:
     response, weights = problem.response, problem.weights
     length = math.sqrt(response @ (response if weights is None else weights.values * response))
     noise = tolerance(len(response)) * math.sqrt(solution.rss / len(response))
-    sizes: Floats = lengths(solution.root)
+    sizes: Floats = lengths(solution.cov_factor)
     return sizes * (noise + _ROUNDING * length)
 
 

@@ -16,7 +16,7 @@ from formulamodels.linear.model import (
     LinearModel,
     LinearSolution,
     design_of,
-    solve_triangle,
+    solve_r_factor,
 )
 from formulamodels.problem import Problem, Solution, row_slices
 
@@ -25,11 +25,11 @@ MAX_CELLS = 200_000_000  # 1.6 GB
 
 def directions(solution: Solution) -> Floats:
     """The moves of the coefficients that shift the weighted fit by orthonormal vectors."""
-    root = solution.root
-    if root.shape[0] != root.shape[1] or math.isnan(root.sum()):
-        root = np.where(np.isnan(root), 0, root)
-        return root[:, root.any(axis=0)]
-    return root
+    cov_factor = solution.cov_factor
+    if cov_factor.shape[0] != cov_factor.shape[1] or math.isnan(cov_factor.sum()):
+        cov_factor = np.where(np.isnan(cov_factor), 0, cov_factor)
+        return cov_factor[:, cov_factor.any(axis=0)]
+    return cov_factor
 
 
 def tangent(problem: Problem, solution: Solution) -> Floats:
@@ -38,7 +38,7 @@ def tangent(problem: Problem, solution: Solution) -> Floats:
     check_cells(len(table), moves.shape[1])
     columns = np.empty((moves.shape[1] + 1, len(table)))
     slices = row_slices(len(table), len(moves))
-    used: Any = slice(None) if moves is solution.root else moves.any(axis=1)
+    used: Any = slice(None) if moves is solution.cov_factor else moves.any(axis=1)
     # A linear model's value comes with its slopes, in the same product.
     is_linear = isinstance(model, LinearModel) and not model.design.offsets
     moves = np.concatenate([moves.T, solution.coef[None]]) if is_linear else moves.T
@@ -50,13 +50,16 @@ def tangent(problem: Problem, solution: Solution) -> Floats:
     return columns
 
 
-def weighted_product(columns: Floats, roots: Floats) -> Floats:
-    """The cross-product of a tangent's `columns`, given the `roots` of the weights."""
-    blocks = ((columns[:, rows] * roots[rows]).T for rows in row_slices(len(roots), len(columns)))
+def weighted_product(columns: Floats, sqrt_weights: Floats) -> Floats:
+    """The cross-product of a tangent's `columns`, given the `sqrt_weights` of the weights."""
+    blocks = (
+        (columns[:, rows] * sqrt_weights[rows]).T
+        for rows in row_slices(len(sqrt_weights), len(columns))
+    )
     return cross_product(blocks, len(columns))
 
 
-class Plane:
+class Linearisation:
     """A tangent that is kept from round to round, as long as it can stand for the model.
 
     A linear model is its own tangent, so the `product` of the `columns` under new weights solves
@@ -80,15 +83,15 @@ class Plane:
         """Solve from `product`, or else from the rows, which calls for a new tangent."""
         origin, product, self.product = self.origin, self.product, None
         if product is not None and isinstance(origin, LinearSolution) and _is_precise(origin):
-            triangle, failed = lapack.dpotrf(product)
-            share = 0 if failed else lapack.dpocon(triangle / np.sqrt(product.diagonal()), 1.0)[0]
+            r_factor, failed = lapack.dpotrf(product)
+            share = 0 if failed else lapack.dpocon(r_factor / np.sqrt(product.diagonal()), 1.0)[0]
             if share * ILL_CONDITIONED > 1:
                 # The centred [X y] is the tangent times `frame`, wherever `coef` was moved to.
-                frame, centred = origin.triangle.copy(), origin.coef.copy()
+                frame, centred = origin.r_factor.copy(), origin.coef.copy()
                 centred[0] += origin.centres[:-1].dot(centred) - origin.centres[-1]
                 frame[:, -1] = frame[:, :-1].dot(centred)
                 frame[-1, -1] = self._unit
-                return solve_triangle(design_of(problem), triangle.dot(frame), origin.centres)
+                return solve_r_factor(design_of(problem), r_factor.dot(frame), origin.centres)
         self.origin = None
         return problem.solve(start)
 
@@ -96,7 +99,7 @@ class Plane:
 def _is_precise(origin: LinearSolution) -> bool:
     """Whether the tangent has every column, and nearly all the digits, of the design."""
     is_full = 0 < origin.rank == len(origin.coef)
-    return is_full and bool(origin.sizes.dot(np.abs(origin.root)).max() < ILL_CONDITIONED)
+    return is_full and bool(origin.sizes.dot(np.abs(origin.cov_factor)).max() < ILL_CONDITIONED)
 
 
 def check_cells(rows: int, parameters: int) -> None:

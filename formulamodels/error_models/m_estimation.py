@@ -128,10 +128,10 @@ def _step(
         pull, bend = (pull + own[0], bend + own[1]) if first else own
     if not len(pull):
         return pull, 0.0
-    triangle, step, failed = lapack.dposv(bend, pull)
-    pivots, length = triangle.diagonal().tolist(), math.sqrt(abs(step.dot(pull))) / scale
-    is_sound = not failed and min(pivots) > 1e-5 * max(pivots) and length < math.inf
-    return step, length if is_sound else math.inf
+    r_factor, step, failed = lapack.dposv(bend, pull)
+    pivots, length = r_factor.diagonal().tolist(), math.sqrt(abs(step.dot(pull))) / scale
+    is_trusted = not failed and min(pivots) > 1e-5 * max(pivots) and length < math.inf
+    return step, length if is_trusted else math.inf
 
 
 def resistant_moves(basis: Floats, residuals: Floats, scales: Scales) -> Floats:

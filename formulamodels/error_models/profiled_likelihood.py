@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Criterion:
+class ProfiledLikelihood:
     """Minus the log-likelihood, restricted or not, of the model's tangent plane.
 
     `columns` span the plane, and end with the residuals. That is exact for a linear model, and
@@ -59,12 +59,14 @@ class Criterion:
         """Whether all the rows bear on one parameter, so that steps are known to land well."""
         return self.is_log_linear and self.series is None
 
-    def product(self, roots: Floats | None, series: Autoregression | None) -> Floats:
+    def product(self, sqrt_weights: Floats | None, series: Autoregression | None) -> Floats:
         """The cross-product of the columns, with these roots of weights and this correlation."""
         if series is None:
-            assert roots is not None
-            return weighted_product(self.columns, roots)
-        return (self._products if roots is None else series.products(self.columns * roots))(series)
+            assert sqrt_weights is not None
+            return weighted_product(self.columns, sqrt_weights)
+        return (
+            self._products if sqrt_weights is None else series.products(self.columns * sqrt_weights)
+        )(series)
 
     @functools.cached_property
     def _products(self) -> Callable[[Autoregression], Floats]:
@@ -73,27 +75,31 @@ class Criterion:
 
     def at(self, theta: Floats) -> Point:
         """The value and its derivatives. It is infinite where they cannot be worked out."""
-        slopes, roots = self.columns[:0], None
+        slopes, sqrt_weights = self.columns[:0], None
         if self.curve is not None:
             log_sd, slopes = self.curve(theta if self.series is None else theta[:-1])
             # With sigma profiled out, a common factor changes nothing, and the Jacobian is then 1.
-            roots = np.exp(np.subtract(log_sd.sum() / len(log_sd), log_sd, out=log_sd), out=log_sd)
+            sqrt_weights = np.exp(
+                np.subtract(log_sd.sum() / len(log_sd), log_sd, out=log_sd), out=log_sd
+            )
         if self.series is None:
-            assert roots is not None
+            assert sqrt_weights is not None
             derivatives = self._regular if self.is_regular else self._independent
-            value, gradient, hessian = derivatives(roots, slopes)
+            value, gradient, hessian = derivatives(sqrt_weights, slopes)
         else:
-            value, gradient, hessian = self._correlated(self.series, theta[-1], roots, slopes)
+            value, gradient, hessian = self._correlated(
+                self.series, theta[-1], sqrt_weights, slopes
+            )
         value = value if math.isfinite(value + sum(gradient.tolist())) else math.inf
         return Point(theta, value, gradient, hessian, slopes)
 
-    def _regular(self, roots: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
+    def _regular(self, sqrt_weights: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
         """One cross-product, of the columns beside their derivatives, gives the exact Hessian."""
         (width, size), third = self.columns.shape, 0.0
         product = np.zeros((2 * width, 2 * width))
         for rows, centred in _centred(slopes, 4 * width):
             block = np.empty((2 * width, centred.size))
-            np.multiply(self.columns[:, rows], roots[rows], out=block[:width])
+            np.multiply(self.columns[:, rows], sqrt_weights[rows], out=block[:width])
             np.multiply(block[:width], centred, out=block[width:])
             product += block.dot(block.T)
             third += (block[-1] * block[-1]).dot(centred[0])
@@ -112,22 +118,22 @@ class Criterion:
         bend *= 1 + min(max(change, -0.3), 0.3) if math.isfinite(change) else 1
         return value, np.array([-pull]), np.array([[bend]])
 
-    def _independent(self, roots: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
-        value, root = self._profiled(weighted_product(self.columns, roots))
+    def _independent(self, sqrt_weights: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
+        value, root = self._profiled(weighted_product(self.columns, sqrt_weights))
         first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
         for rows, centred in _centred(slopes, len(root)):
             parts = root[:, self._counted].T @ self.columns[:, rows]
             # A row's squared standardised residual, and under REML its leverage too.
-            shares = centred * (np.einsum("ij,ij->j", parts, parts) * roots[rows] ** 2)
+            shares = centred * (np.einsum("ij,ij->j", parts, parts) * sqrt_weights[rows] ** 2)
             first += shares.sum(axis=1)
             second += shares.dot(centred.T)
-        return value, -first, 2 * second - first * first[:, None] * (2 / len(roots))
+        return value, -first, 2 * second - first * first[:, None] * (2 / len(sqrt_weights))
 
     def _correlated(
-        self, series: Autoregression, theta: float, roots: Floats | None, slopes: Floats
+        self, series: Autoregression, theta: float, sqrt_weights: Floats | None, slopes: Floats
     ) -> tuple[float, Floats, Floats]:
-        columns = self.columns if roots is None else self.columns * roots
-        products = self._products if roots is None else series.products(columns)
+        columns = self.columns if sqrt_weights is None else self.columns * sqrt_weights
+        products = self._products if sqrt_weights is None else series.products(columns)
         nearby = [series.at(theta + h) for h in (-_NUDGE, 0, _NUDGE)]
         (below, _), (value, root), (above, _) = (
             self._profiled(products(each), each.log_determinant) for each in nearby
@@ -143,12 +149,12 @@ class Criterion:
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
         """The value, and a root of twice its derivative by the cross-product."""
-        triangle, failed = lapack.dpotrf(product)
+        r_factor, failed = lapack.dpotrf(product)
         if failed:
             return math.inf, product
-        inverse, logs = lapack.dtrtri(triangle)[0], np.log(triangle.diagonal())
+        inverse, logs = lapack.dtrtri(r_factor)[0], np.log(r_factor.diagonal())
         count = self.columns.shape[1] - self.restricted * (len(product) - 1)
-        value = triangle[-1, -1] ** 2 / 2 if self.known_sd else count * logs[-1]
+        value = r_factor[-1, -1] ** 2 / 2 if self.known_sd else count * logs[-1]
         value += log_determinant / 2 + self.restricted * logs[:-1].sum()
         inverse[:, -1] *= math.sqrt(count)
         return float(value), inverse
@@ -162,11 +168,11 @@ class Criterion:
         """The lowest point that is reached from any of the starts, and whether it has settled."""
         points = [self.at(start) for start in starts]
         if len(points) > 1:
-            points = [self._minimise(point, is_heat=True)[0] for point in points]
+            points = [self._minimise(point, screening=True)[0] for point in points]
         return self._minimise(min(points, key=lambda point: point.value), roughly)
 
     def _minimise(
-        self, point: Point, roughly: bool = False, is_heat: bool = False
+        self, point: Point, roughly: bool = False, screening: bool = False
     ) -> tuple[Point, bool]:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
@@ -182,7 +188,7 @@ class Criterion:
                 left *= 4 * distance * (distance + 1) / size
             if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
-            if not _ROUGH * is_heat <= distance < math.inf:
+            if not _ROUGH * screening <= distance < math.inf:
                 break
             reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
             share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
@@ -205,7 +211,7 @@ class Criterion:
             if len(values) > 2 and _spread(point, point.theta - first.theta) > _FURTHEST:
                 break
         else:
-            if not is_heat and point.value < math.inf:
+            if not screening and point.value < math.inf:
                 raise unsettled_error()
         return point, False
 

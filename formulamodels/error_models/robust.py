@@ -16,7 +16,7 @@ from formulamodels.data.factor import Factor
 from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.error_models import m_estimation as robust
-from formulamodels.error_models.irls import Progress, Revision, reweight, tolerance
+from formulamodels.error_models.irls import Progress, Revision, irls, tolerance
 from formulamodels.error_models.linearisation import directions, tangent
 from formulamodels.errors import DataError, Error
 from formulamodels.linear.model import LinearModel
@@ -45,18 +45,22 @@ class Robust:
         """The columns of the data that it reads."""
         return []
 
-    def fit(self, problem: Problem, *anchors: Solution) -> tuple[Problem, Solution]:
-        """Estimate from the best start near any of the `anchors`, of which the first wins ties."""
-        if problem.nobs <= anchors[0].rank:
+    def fit(self, problem: Problem, *robust_starts: Solution) -> tuple[Problem, Solution]:
+        """Estimate from the best start near any of the `robust_starts`. The first wins ties."""
+        if problem.nobs <= robust_starts[0].rank:
             raise DataError("A robust fit needs more rows than coefficients.")
-        rows = _Rows(problem, anchors[0].rank)
+        rows = _Rows(problem, robust_starts[0].rank)
         if self.loss == "bisquare":
-            anchors = tuple(start for anchor in anchors for start in rows.starts_near(anchor))
-        if len(anchors) > 1 and (problem.nobs > _MANY_ROWS or anchors[0].rank > _MANY_COLUMNS):
+            robust_starts = tuple(
+                start for robust_start in robust_starts for start in rows.starts_near(robust_start)
+            )
+        if len(robust_starts) > 1 and (
+            problem.nobs > _MANY_ROWS or robust_starts[0].rank > _MANY_COLUMNS
+        ):
             # It would take too long to follow each start to its end.
-            scales = [rows.scales.mad(rows.residuals(a)[rows.counted]) for a in anchors]
-            anchors = (anchors[np.argmax(scales <= 1.01 * np.nanmin(scales))],)
-        return self._from(rows, anchors)
+            scales = [rows.scales.mad(rows.residuals(a)[rows.counted]) for a in robust_starts]
+            robust_starts = (robust_starts[np.argmax(scales <= 1.01 * np.nanmin(scales))],)
+        return self._from(rows, robust_starts)
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate the scale and the weights again, in the basin of the present estimates."""
@@ -81,7 +85,7 @@ class Robust:
         problem, loss = rows.problem, robust.huber if self.loss == "huber" else robust.bisquare
         fitted = problem.model.mean(solution.coef, problem.table)
         residuals = problem.response - fitted
-        weights, slopes = loss(residuals * (rows.roots / scale))
+        weights, slopes = loss(residuals * (rows.sqrt_weights / scale))
         slopes, count = slopes[rows.counted], problem.nobs
         # Huber's correction for small samples.
         mean = slopes.sum() / count
@@ -96,22 +100,24 @@ class _Rows:
 
     def __init__(self, problem: Problem, rank: int) -> None:
         self.problem, size = problem, len(problem.table)
-        self.roots: Any = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
-        self.counted = slice(None) if problem.nobs == size else np.flatnonzero(self.roots)
-        sizes = np.abs(problem.response * self.roots)[self.counted]
+        self.sqrt_weights: Any = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
+        self.counted = slice(None) if problem.nobs == size else np.flatnonzero(self.sqrt_weights)
+        sizes = np.abs(problem.response * self.sqrt_weights)[self.counted]
         typical = np.sort(some := sizes[:: 1 + len(sizes) // _MANY_ROWS])[len(some) // 2]
         self.scales = robust.Scales(rank, 1e-14 * (typical or sizes.mean() or 1))
 
     def residuals(self, solution: Solution) -> Floats:
         problem = self.problem
         residuals = problem.response - problem.model.mean(solution.coef, problem.table)
-        return residuals if problem.weights is None else np.nan_to_num(residuals * self.roots)
+        return (
+            residuals if problem.weights is None else np.nan_to_num(residuals * self.sqrt_weights)
+        )
 
-    def plane(self, solution: Solution) -> tuple[Floats, Floats]:
+    def linearisation(self, solution: Solution) -> tuple[Floats, Floats]:
         """The model's tangent plane, and the residuals."""
         columns = tangent(self.problem, solution)
         if self.problem.weights is not None:
-            columns = columns[:, self.counted] * self.roots[self.counted]
+            columns = columns[:, self.counted] * self.sqrt_weights[self.counted]
         return columns[:-1], columns[-1]
 
     def settle(
@@ -123,7 +129,7 @@ class _Rows:
         nothing more is needed, unless gross outliers have cost the plane its digits.
         """
         enough = tolerance(len(self.problem.table))
-        basis, residuals = self.plane(start)
+        basis, residuals = self.linearisation(start)
         found = robust.m_estimate(basis, residuals, loss, measure, None, enough)
         is_exact = found.settled and found.move @ found.move < (1e6 * found.scale) ** 2
         if is_exact and isinstance(self.problem.model, LinearModel):
@@ -133,7 +139,7 @@ class _Rows:
             nonlocal basis, residuals, found
             last = found.scale
             if solution is not start:
-                basis, residuals = self.plane(solution)
+                basis, residuals = self.linearisation(solution)
                 found = robust.m_estimate(basis, residuals, loss, measure, last, enough)
             u = (residuals - found.move @ basis) / found.scale
             weights = np.zeros(len(problem.table))
@@ -141,22 +147,22 @@ class _Rows:
             weights[self.counted] = np.maximum(loss(u)[0], 1e-12 / (1 + u * u))
             allowed = enough * last / math.sqrt(len(u)) + 10 * self.scales.floor
             progress = Progress.SETTLED if abs(found.scale - last) <= allowed else Progress.MOVING
-            return replace(problem, weights=Weights(weights * self.roots**2)), progress
+            return replace(problem, weights=Weights(weights * self.sqrt_weights**2)), progress
 
-        _, solution = reweight(self.problem, start, revise, rounds=_ROUNDS)
+        _, solution = irls(self.problem, start, revise, rounds=_ROUNDS)
         return found.scale, solution
 
-    def starts_near(self, anchor: Solution) -> list[Solution]:
-        """Starts that half of the rows cannot spoil, on the tangent plane at `anchor`."""
-        if not directions(anchor).size:  # every parameter is at a bound
-            return [anchor]
+    def starts_near(self, robust_start: Solution) -> list[Solution]:
+        """Starts that half of the rows cannot spoil, on the tangent plane at `robust_start`."""
+        if not directions(robust_start).size:  # every parameter is at a bound
+            return [robust_start]
         few, size = self, self.problem.nobs
-        if size > (most := max(_SEARCH_ROWS, 10 * anchor.rank)):
+        if size > (most := max(_SEARCH_ROWS, 10 * robust_start.rank)):
             rows = np.random.default_rng(0).choice(size, most, replace=False)
             rows = rows if isinstance(self.counted, slice) else self.counted[rows]
-            few = _Rows(self.problem.take(rows), anchor.rank)
-        moves = robust.resistant_moves(*few.plane(anchor), self.scales)
-        return [self._freed(_moved(anchor, move)) for move in moves]
+            few = _Rows(self.problem.take(rows), robust_start.rank)
+        moves = robust.resistant_moves(*few.linearisation(robust_start), self.scales)
+        return [self._freed(_moved(robust_start, move)) for move in moves]
 
     def _freed(self, start: Solution) -> Solution:
         """Move levels that sit on outliers to their medians: with many, no subset is clean."""
@@ -165,10 +171,12 @@ class _Rows:
             keys = (column.codes if isinstance(column, Factor) else column)[self.counted]
             if len(set(keys[: 3 * start.rank].tolist())) > start.rank:
                 continue  # too many values for each to have a coefficient
-            basis, residuals = self.plane(start)
-            roots = 1.0 if self.problem.weights is None else self.roots[self.counted]
-            medians = pd.Series(residuals / roots).groupby(keys).transform("median").to_numpy()
-            scale, shifts = self.scales.mad(residuals), medians * roots
+            basis, residuals = self.linearisation(start)
+            sqrt_weights = 1.0 if self.problem.weights is None else self.sqrt_weights[self.counted]
+            medians = (
+                pd.Series(residuals / sqrt_weights).groupby(keys).transform("median").to_numpy()
+            )
+            scale, shifts = self.scales.mad(residuals), medians * sqrt_weights
             move = basis @ (shifts * (np.abs(shifts) > robust.BISQUARE * scale))
             old, new = self.scales.m_scale(np.array([residuals, residuals - move @ basis]), scale)
             start = _moved(start, move) if new < old else start

@@ -12,7 +12,7 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import columns_of, evaluate, finite, freeze
 from formulamodels.data.factor import Factor, as_groups, recode
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import row_expression
 from formulamodels.data.source import Source
 from formulamodels.error_models.irls import Progress
@@ -48,15 +48,15 @@ class VarianceModel:
         source.array(self.text)
         return [self.text]
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         raise NotImplementedError
 
-    def log_sd(self, table: Table) -> Floats:
+    def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
         raise NotImplementedError
 
-    def revised(self, problem: Problem, table: Table) -> tuple[Self, Progress]:
+    def revised(self, problem: Problem, table: ModelFrame) -> tuple[Self, Progress]:
         """A better estimate from the residuals, if it is not the likelihood's to find."""
         return self, Progress.FINAL
 
@@ -79,7 +79,7 @@ class Parametric(VarianceModel):
         """How many parameters it adds to sigma."""
         return len(self.theta)
 
-    def curve(self, table: Table) -> Curve:
+    def curve(self, table: ModelFrame) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
         raise NotImplementedError
 
@@ -87,7 +87,7 @@ class Parametric(VarianceModel):
         """Where to look for the first estimate."""
         return [self.theta]
 
-    def log_sd(self, table: Table) -> Floats:
+    def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
         return self.curve(table)(self.theta)[0]
 
@@ -107,7 +107,7 @@ class OfCovariate(Parametric):
         source = fitted_header(source)
         return columns_of(row_expression(self.text, source), source)
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         node = freeze(row_expression(self.text, fitted_header(table.source)), table)
         values, count = finite(node, table), len(self.own) - (self.power is not None)
@@ -128,7 +128,7 @@ class OfCovariate(Parametric):
 class LogLinear(OfCovariate):
     """An SD whose logarithm is one parameter times a `covariate`."""
 
-    def covariate(self, table: Table) -> Floats:
+    def covariate(self, table: ModelFrame) -> Floats:
         """Its value in each row."""
         return finite(self.node, table)
 
@@ -142,7 +142,7 @@ class LogLinear(OfCovariate):
         slope += pulls.sum() / (2 * pulls.dot(values))
         return [np.array([slope]) if abs(slope) * np.abs(values).max() < 4 else self.theta]
 
-    def curve(self, table: Table) -> Curve:
+    def curve(self, table: ModelFrame) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
         values, held = self.covariate(table), self.power
         return lambda theta: ((theta[0] if held is None else held) * values, values[None])
@@ -154,7 +154,7 @@ class Power(LogLinear):
     def __str__(self) -> str:
         return f"SD proportional to |{self.text}|^power"
 
-    def covariate(self, table: Table) -> Floats:
+    def covariate(self, table: ModelFrame) -> Floats:
         """The logarithm of |v|."""
         sizes = np.ones(len(table)) if self.power == 0 else np.abs(finite(self.node, table))
         if sizes.min(initial=1) == 0:
@@ -187,7 +187,7 @@ class ConstPower(OfCovariate):
     def __str__(self) -> str:
         return f"SD proportional to const + |{self.text}|^power"
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         learnt = super().learn(table)
         return replace(learnt, unit=float(np.abs(evaluate(learnt.node, table)).mean()))
@@ -196,7 +196,7 @@ class ConstPower(OfCovariate):
         """The likelihood can have a peak for a rising SD, and another for a falling one."""
         return list(np.array([[0.0, 1.0], [-3.0, 0.5], [0.0, -1.0]])[:, : self.count])
 
-    def curve(self, table: Table) -> Curve:
+    def curve(self, table: ModelFrame) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
         sizes = np.abs(finite(self.node, table)) / self.unit
         logs = np.maximum(np.log(sizes), -1e100)  # finite, so that zero times it is zero
@@ -231,7 +231,7 @@ class ByGroup(Parametric):
     def __str__(self) -> str:
         return f"SD ratio for each level of {self.text}"
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         groups = as_groups(self.text, table.columns[self.text], _MOST_LEVELS)
         check_cells(len(table), len(groups.levels))
@@ -243,7 +243,7 @@ class ByGroup(Parametric):
         theta = np.zeros(len(groups.levels) - 1)
         return replace(self, levels=groups[[0]], first=int(groups.codes[0]), theta=theta)
 
-    def curve(self, table: Table) -> Curve:
+    def curve(self, table: ModelFrame) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
         assert self.levels is not None
         codes = recode(self.text, table.columns[self.text], self.levels).codes
@@ -259,9 +259,9 @@ class ByGroup(Parametric):
         return dict(zip(self.levels.labels, ratios, strict=True))
 
 
-def with_fitted(table: Table, fitted: Floats) -> Table:
+def with_fitted(table: ModelFrame, fitted: Floats) -> ModelFrame:
     """The table that a variance model reads."""
-    return Table(table.source, {**table.columns, FITTED: fitted}, table.kept)
+    return ModelFrame(table.source, {**table.columns, FITTED: fitted}, table.kept)
 
 
 def fitted_header(source: Source) -> Source:

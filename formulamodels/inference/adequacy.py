@@ -11,7 +11,7 @@ import pandas as pd
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.polynomials import count_distinct, learn_recurrence
 from formulamodels.errors import DataError, FitError, quoted
 from formulamodels.formula.tree import Node
@@ -61,10 +61,10 @@ def _added_effects(problem: Problem, solution: Solution, columns: Floats) -> Flo
     """The last column's coordinate along what the model leaves of each other column."""
 
     def make(rows: slice | Ints) -> Floats:
-        basis = project(problem.model, solution.coef, problem.table.take(rows), solution.root)
+        basis = project(problem.model, solution.coef, problem.table.take(rows), solution.cov_factor)
         return np.hstack([basis, columns[rows]])
 
-    rank, width = solution.root.shape[1], len(solution.coef) + columns.shape[1]
+    rank, width = solution.cov_factor.shape[1], len(solution.coef) + columns.shape[1]
     along = sum(block[:, :rank].T @ block[:, rank:] for block in problem.blocks(make, width))
     squares, products = np.zeros((2, columns.shape[1]))
     for block in problem.blocks(make, width):
@@ -105,7 +105,7 @@ def lack_of_fit(problem: Problem, solution: Solution, residuals: Floats) -> Hypo
     return f_test("Lack of fit, against pure error", chi_square, df_lack, df_pure)
 
 
-def _settings(table: Table, names: tuple[str, ...]) -> Ints:
+def _settings(table: ModelFrame, names: tuple[str, ...]) -> Ints:
     """Number the different combinations of values in the named columns."""
     settings = np.zeros(len(table), np.int64)
     for column in map(table.columns.__getitem__, names):

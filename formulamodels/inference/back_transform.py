@@ -13,7 +13,7 @@ from scipy import special
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import as_numbers
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.polynomials import condensed, count_distinct
 from formulamodels.errors import FormulaError
 from formulamodels.formula.printer import as_written
@@ -56,8 +56,8 @@ class Inverse:
 
     left: Node
     response: str
-    fitted: Table
-    table: Table
+    fitted: ModelFrame
+    table: ModelFrame
 
     def __call__(self, values: Floats) -> Floats:
         """The response at which the left side has these values."""
@@ -138,7 +138,7 @@ class Inverse:
         )
 
 
-def inverse_of(problem: Problem, table: Table) -> Inverse:
+def inverse_of(problem: Problem, table: ModelFrame) -> Inverse:
     """Solve for the left side's first column that is no predictor. The others come from `table`."""
     names = list(names_in(problem.left))
     own = [name for name in names if name not in problem.model.variables] or names
@@ -147,7 +147,7 @@ def inverse_of(problem: Problem, table: Table) -> Inverse:
     if table is not problem.table:
         others = [name for name in names if name != own[0]]
         columns = {x: as_numbers(x, table.source.column(x))[table.positions] for x in others}
-        table = Table(table.source, dict(columns), table.kept)
+        table = ModelFrame(table.source, dict(columns), table.kept)
     return Inverse(problem.left, own[0], problem.table, table)
 
 

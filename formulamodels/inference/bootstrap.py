@@ -37,8 +37,8 @@ def bootstrap(
     used = np.flatnonzero(weights)
     # Residuals are smaller than errors, by the share of the rows that the fit has used up.
     residuals = (problem.response - fitted)[used] * np.sqrt(len(used) / (len(used) - solution.rank))
-    roots = np.sqrt(weights[used])
-    pool = residuals * roots
+    sqrt_weights = np.sqrt(weights[used])
+    pool = residuals * sqrt_weights
     # A robust fit has centred its residuals in its own sense, and outliers would shift their mean.
     pool = pool if isinstance(problem.reweighting, Robust) else pool - np.mean(pool)
     pool = pool / np.std(pool) if problem.known_sd else pool
@@ -49,7 +49,7 @@ def bootstrap(
             cells = used[picks] + size * np.arange(draws)[:, None]
             counts = np.bincount(cells.ravel(), minlength=draws * size).reshape(draws, size)
             return refit_each(problem, solution, Draws(counts.astype(np.float64), are_counts=True))
-        noise = residuals * (2 * picks - 1) if kind == "wild" else pool[picks] / roots
+        noise = residuals * (2 * picks - 1) if kind == "wild" else pool[picks] / sqrt_weights
         responses = np.tile(problem.response, (draws, 1))
         responses[:, used if len(used) < size else slice(None)] = fitted[used] + noise
         return refit_each(problem, solution, Draws(responses, are_counts=False))

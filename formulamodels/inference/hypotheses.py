@@ -61,24 +61,24 @@ def f_test(title: str, chi_square: Any, count: int, df_resid: float) -> Hypothes
     return HypothesisTest(title, float(chi_square / count), (count, int(df_resid)), p_value)
 
 
-def wald(values: Floats, root: Floats) -> float:
+def wald(values: Floats, cov_factor: Floats) -> float:
     """The chi-square of estimates against zero, or NaN if their covariance is singular."""
-    sizes = lengths(root)
+    sizes = lengths(cov_factor)
     if not (np.isfinite(sizes) & (sizes > 0)).all():
         return math.nan
-    scores, _, rank, _ = np.linalg.lstsq(root / sizes[:, None], values / sizes, _REDUNDANT)
+    scores, _, rank, _ = np.linalg.lstsq(cov_factor / sizes[:, None], values / sizes, _REDUNDANT)
     return float(scores @ scores) if rank == len(values) else math.nan
 
 
 class Estimates(NamedTuple):
     """Coefficients, a root of their covariance, and the `constants` that may stand beside them.
 
-    For fits by group, `coef` and `root` have a first axis of groups.
+    For fits by group, `coef` and `cov_factor` have a first axis of groups.
     """
 
     names: Sequence[str]
     coef: Floats
-    root: Floats
+    cov_factor: Floats
     constants: Mapping[str, Number]
 
     def read(self, text: str) -> Node:
@@ -95,11 +95,11 @@ class Estimates(NamedTuple):
         places = {_bare(name): place for place, name in enumerate(self.names)}
         estimates = dict(zip(places, self.coef.T, strict=True))
         values = np.empty((*self.coef.shape[:-1], len(nodes)))
-        spread = np.zeros((*values.shape, self.root.shape[-1]))
+        spread = np.zeros((*values.shape, self.cov_factor.shape[-1]))
         for i, node in enumerate(nodes):
             values[..., i], gradient = value_and_gradient(node, estimates)
             for name, given in gradient.items():
-                slope, row = np.asarray(given)[..., None], self.root[..., places[name], :]
+                slope, row = np.asarray(given)[..., None], self.cov_factor[..., places[name], :]
                 spread[..., i, :] += np.where(slope == 0, 0, slope * row)
         return values, spread
 
@@ -111,7 +111,7 @@ def wald_test(equations: Sequence[str], estimates: Estimates, df: float) -> Hypo
         first, *others = map(estimates.read, _sides(estimates.with_backticks(text)))
         nodes += [Call("+", (first, Call("-", (other,)))) for other in others] or [first]
     values, spread = estimates.linearise(nodes)
-    rows, used = zip(estimates.names, estimates.root, strict=True), names_in(*nodes)
+    rows, used = zip(estimates.names, estimates.cov_factor, strict=True), names_in(*nodes)
     if lacking := [name for name, row in rows if _bare(name) in used and np.isnan(row).any()]:
         raise FitError(f"There is no standard error for {quoted(lacking)}, so there is no test.")
     if not (np.isfinite(values).all() and np.isfinite(spread).all()):

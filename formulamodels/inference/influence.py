@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.absorption import absorption
 from formulamodels.errors import FitError
-from formulamodels.linalg.qr import cross_product, fold, safe_triangle
+from formulamodels.linalg.qr import cholesky_r_factor, cross_product, qr_update
 from formulamodels.linear.model import LinearModel
 from formulamodels.problem import Model, Problem, Solution, row_slices
 
@@ -27,16 +27,18 @@ class Sandwich(NamedTuple):
     middle: Floats
 
 
-def project(model: Model, coef: Floats, table: Table, root: Floats) -> Floats:
-    """The model's gradient times `root`, without the coefficients that have no standard error."""
-    estimated = ~np.isnan(root).any(axis=1)
+def project(model: Model, coef: Floats, table: ModelFrame, cov_factor: Floats) -> Floats:
+    """The gradient times `cov_factor`, without the coefficients that have no standard error."""
+    estimated = ~np.isnan(cov_factor).any(axis=1)
     if isinstance(model, LinearModel) and (absorbed := absorption(model.design)):
-        root = root if estimated.all() else np.nan_to_num(root)
-        product = absorbed.mean(root, table)
-        product += absorbed.rest.block(table) @ root[absorbed.others(len(root))]
+        cov_factor = cov_factor if estimated.all() else np.nan_to_num(cov_factor)
+        product = absorbed.mean(cov_factor, table)
+        product += absorbed.rest.block(table) @ cov_factor[absorbed.others(len(cov_factor))]
         return product
     gradient = model.gradient(coef, table)
-    return gradient @ root if estimated.all() else gradient[:, estimated] @ root[estimated]
+    return (
+        gradient @ cov_factor if estimated.all() else gradient[:, estimated] @ cov_factor[estimated]
+    )
 
 
 def weighted(problem: Problem, values: Floats) -> Floats:
@@ -57,7 +59,7 @@ def influence(
     problem: Problem, solution: Solution, residuals: Floats, scale: float
 ) -> dict[str, Floats]:
     """Standardised residuals, leverages and Cook's distances, under broom's names."""
-    free = np.count_nonzero(~np.isnan(solution.root).any(axis=1))  # not those on a bound
+    free = np.count_nonzero(~np.isnan(solution.cov_factor).any(axis=1))  # not those on a bound
     return influence_of(problem, leverage(problem, solution), residuals, scale, int(free))
 
 
@@ -91,7 +93,7 @@ def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str)
         raise FitError("A sandwich covariance needs independent errors, and these are correlated.")
     if problem.nobs == solution.rank:
         raise FitError("A sandwich covariance needs more rows than coefficients.")
-    errors, width = weighted(problem, residuals), solution.root.shape[1]
+    errors, width = weighted(problem, residuals), solution.cov_factor.shape[1]
     if kind == "HC1":
         errors = errors * np.sqrt(problem.nobs / (problem.nobs - solution.rank))
 
@@ -110,15 +112,15 @@ def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str)
             basis *= sizes[:, None]
             yield basis
 
-    triangle = safe_triangle(cross_product(scores(), width)) if width else None
-    return Sandwich(kind, (fold(scores(), width) if triangle is None else triangle).T)
+    r_factor = cholesky_r_factor(cross_product(scores(), width)) if width else None
+    return Sandwich(kind, (qr_update(scores(), width) if r_factor is None else r_factor).T)
 
 
 def _bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats]]:
     """Yield the rows of an orthonormal basis of the weighted gradient, a block at a time."""
 
     def make(rows: slice | Ints) -> Floats:
-        return project(problem.model, solution.coef, problem.table.take(rows), solution.root)
+        return project(problem.model, solution.coef, problem.table.take(rows), solution.cov_factor)
 
     width = len(solution.coef)
     return zip(row_slices(len(problem.table), width), problem.blocks(make, width), strict=True)

@@ -14,7 +14,7 @@ from formulamodels.arrays import Floats
 from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import as_numbers
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import DataError, FitError, FormulaError, quoted, suggestion
 from formulamodels.formula.tree import names_in
 from formulamodels.inference.prediction import Uncertainty, curve_stderr, noise
@@ -72,7 +72,7 @@ class _Curve:
     others: dict[str, Any]
     replicates: int
 
-    def rows(self, x: Floats, readings: Floats | None = None) -> Table:
+    def rows(self, x: Floats, readings: Floats | None = None) -> ModelFrame:
         new = self.others | {self.variable: x}
         if readings is not None:  # the weights may be worked out from the response
             new = dict.fromkeys(names_in(self.problem.left), readings) | new
@@ -82,7 +82,7 @@ class _Curve:
         return self.problem.model.mean(self.coef, self.rows(x))
 
     def curve_stderr(self, x: Floats) -> Floats:
-        return curve_stderr(self.problem, self.coef, self.uncertainty.root, self.rows(x))
+        return curve_stderr(self.problem, self.coef, self.uncertainty.cov_factor, self.rows(x))
 
     def invert(
         self, targets: Floats, readings: Floats, weights: Floats | None, sd: Floats | None
@@ -204,5 +204,5 @@ def _on_model_scale(problem: Problem, values: Floats) -> Floats:
     names = list(names_in(problem.left))
     if problem.left is None or len(names) != 1:
         raise FitError("Inverse prediction needs a left side that reads just one column.")
-    table = Table(problem.table.source, {names[0]: values}, range(len(values)))
+    table = ModelFrame(problem.table.source, {names[0]: values}, range(len(values)))
     return evaluate(problem.left, table)

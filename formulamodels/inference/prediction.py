@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import PerRow, checked_weights, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.error_models.covariance import Covariance
@@ -25,7 +25,7 @@ from formulamodels.problem import Problem, row_slices
 class Uncertainty(NamedTuple):
     """The covariance's root, the SD of an error with weight 1, and the interval's reach in SDs."""
 
-    root: Floats
+    cov_factor: Floats
     scale: float
     reach: float
 
@@ -54,13 +54,13 @@ class Request(NamedTuple):
             )
 
 
-def rows_to_predict(problem: Problem, new: Any) -> Table:
+def rows_to_predict(problem: Problem, new: Any) -> ModelFrame:
     """The new rows that have all that the model reads, or else the rows of the fit."""
     return problem.table if new is None else problem.table.read_alike(new, problem.model.variables)
 
 
 def predict(
-    problem: Problem, coef: Floats, uncertainty: Uncertainty, table: Table, request: Request
+    problem: Problem, coef: Floats, uncertainty: Uncertainty, table: ModelFrame, request: Request
 ) -> pd.Series[float] | pd.DataFrame:
     """The model's values in some rows, with the interval and on the scale that are asked for."""
     interval, weights, sd, back_transform = request
@@ -68,7 +68,7 @@ def predict(
     own = noise(problem, coef, table, uncertainty.scale, weights, sd) if request.needs_noise else 0
     ends = [mean]
     if interval is not None:
-        spread = curve_stderr(problem, coef, uncertainty.root, table)
+        spread = curve_stderr(problem, coef, uncertainty.cov_factor, table)
         if interval == "prediction":
             spread = np.hypot(spread, own)
         ends += [mean - uncertainty.reach * spread, mean + uncertainty.reach * spread]
@@ -80,11 +80,11 @@ def predict(
     return pd.DataFrame(dict(zip(["fit", "lower", "upper"], map(table.spread, ends), strict=True)))
 
 
-def curve_stderr(problem: Problem, coef: Floats, root: Floats, table: Table) -> Floats:
+def curve_stderr(problem: Problem, coef: Floats, cov_factor: Floats, table: ModelFrame) -> Floats:
     """The standard error of the model's value in each row, by the delta method."""
     stderr = np.full(len(table), np.nan)
-    for rows in [] if np.isnan(root).all() else row_slices(len(table), len(coef)):
-        product = project(problem.model, coef, table.take(rows), root)
+    for rows in [] if np.isnan(cov_factor).all() else row_slices(len(table), len(coef)):
+        product = project(problem.model, coef, table.take(rows), cov_factor)
         stderr[rows] = np.sqrt(np.einsum("ij,ij->i", product, product))
     return stderr
 
@@ -92,7 +92,7 @@ def curve_stderr(problem: Problem, coef: Floats, root: Floats, table: Table) -> 
 def _transformed_back(
     problem: Problem,
     coef: Floats,
-    table: Table,
+    table: ModelFrame,
     ends: list[Floats],
     sizes: Floats | float | None,
     interval: str | None,
@@ -113,7 +113,7 @@ def _transformed_back(
 def noise(
     problem: Problem,
     coef: Floats,
-    table: Table,
+    table: ModelFrame,
     scale: float,
     weights: PerRow | None,
     sd: PerRow | None,
@@ -145,7 +145,7 @@ def noise(
     return scale / np.sqrt(rows.spread(values).to_numpy()[table.positions])
 
 
-def _modelled_sd(problem: Problem, scheme: Covariance, coef: Floats, table: Table) -> Floats:
+def _modelled_sd(problem: Problem, scheme: Covariance, coef: Floats, table: ModelFrame) -> Floats:
     """What the variance model says of new rows: NaN where a column that it reads is missing."""
     needed = replace(scheme, correlation=None).columns(problem.table.source)
     if lacking := [name for name in needed if name not in table.source.positions]:

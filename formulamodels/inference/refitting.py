@@ -14,7 +14,7 @@ from formulamodels.data.sample import Weights
 from formulamodels.error_models.robust import Robust
 from formulamodels.errors import Error
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.nonlinear.residuals import LARGE, Objective, is_sound
+from formulamodels.nonlinear.residuals import LARGE, Residuals, has_converged
 from formulamodels.problem import Problem, Solution, row_slices
 
 
@@ -35,7 +35,7 @@ def refit_each(problem: Problem, solution: Solution, draws: Draws) -> Floats:
         draws = draws._replace(values=draws.values * problem.weights.values)
     if scheme is None and isinstance(model, NonlinearModel):
         objective = model.objective(problem)
-        if objective.is_plain and objective.size < LARGE and not model.breaks:
+        if objective.is_plain and objective.size < LARGE and not model.breakpoints:
             return _in_compiled_loop(model, objective, solution, draws)
     elif scheme is None and not draws.are_counts:
         return _by_projection(problem, solution, draws.values)
@@ -63,17 +63,17 @@ def _or_nan(refit: Callable[[Floats], Solution], draw: Floats, solution: Solutio
 
 def _by_projection(problem: Problem, solution: Solution, responses: Floats) -> Floats:
     """A linear fit moves with its response by (XᵀWX)⁻¹XᵀW, so it needs no new factorisation."""
-    root, changes = np.nan_to_num(solution.root), responses - problem.response
+    cov_factor, changes = np.nan_to_num(solution.cov_factor), responses - problem.response
     changes *= 1.0 if problem.weights is None else problem.weights.values
-    scores = np.zeros((len(responses), root.shape[1]))
-    for rows in row_slices(len(problem.table), len(root)):
-        basis = problem.model.gradient(solution.coef, problem.table.take(rows)) @ root
+    scores = np.zeros((len(responses), cov_factor.shape[1]))
+    for rows in row_slices(len(problem.table), len(cov_factor)):
+        basis = problem.model.gradient(solution.coef, problem.table.take(rows)) @ cov_factor
         scores += changes[:, rows] @ basis
-    return solution.coef + scores @ root.T
+    return solution.coef + scores @ cov_factor.T
 
 
 def _in_compiled_loop(
-    model: NonlinearModel, objective: Objective, solution: Solution, draws: Draws
+    model: NonlinearModel, objective: Residuals, solution: Solution, draws: Draws
 ) -> Floats:
     """Lay the draws end to end, as the groups of one table."""
     (count, size), row = draws.values.shape, objective.tape.inputs + draws.are_counts
@@ -83,5 +83,5 @@ def _in_compiled_loop(
     spans = size * (np.arange(count)[:, None] + [0, 1])
     stacked = replace(objective, data=data.reshape(len(data), -1))
     starts = np.tile(model.point(solution.coef), (count, 1))
-    points, _, progress = stacked.descend_each(starts, model.settings, spans)
-    return np.where(is_sound(progress)[:, None], points[:, model.layout.places], np.nan)
+    points, _, progress = stacked.minimise_batch(starts, model.settings, spans)
+    return np.where(has_converged(progress)[:, None], points[:, model.layout.places], np.nan)

@@ -44,15 +44,15 @@ def column_norms(matrix: Floats) -> Floats:
     return norms
 
 
-def eliminate(triangle: Floats, removed: Floats | float = 0.0) -> Elimination:
+def eliminate(r_factor: Floats, removed: Floats | float = 0.0) -> Elimination:
     """Keep each column of X that is independent of those before it, as R does.
 
     `removed` is the norm of what centring took from each column, whose rounding it did not take.
     """
-    norms = column_norms(triangle)[:-1]
+    norms = column_norms(r_factor)[:-1]
     sizes = norms + removed
     if len(norms):
-        inverse, singular = lapack.dtrtri(triangle[:-1, :-1])
+        inverse, singular = lapack.dtrtri(r_factor[:-1, :-1])
         magnitudes = np.abs(inverse)
         condition = np.dot(norms, magnitudes).max()
         if (
@@ -60,10 +60,10 @@ def eliminate(triangle: Floats, removed: Floats | float = 0.0) -> Elimination:
             and condition < 1 / ALIASED
             and np.dot(sizes, magnitudes).max() < 1 / ROUNDING
         ):
-            kept, effects, rss = np.arange(len(norms)), triangle[:-1, -1], triangle[-1, -1] ** 2
+            kept, effects, rss = np.arange(len(norms)), r_factor[:-1, -1], r_factor[-1, -1] ** 2
             coef = np.dot(inverse, effects)
             return Elimination(kept, coef, inverse, effects, float(rss), sizes, condition)
-    return _eliminate_in_turn(np.array(triangle, order="C"), norms, sizes)
+    return _eliminate_in_turn(np.array(r_factor, order="C"), norms, sizes)
 
 
 def _eliminate_in_turn(rows: Floats, norms: Floats, sizes: Floats) -> Elimination:

@@ -15,14 +15,14 @@ _NARROW = 6  # up to here BLAS takes each pair's dot product sooner than all at 
 _PANEL = 32  # columns that LAPACK reflects at a time
 
 
-def fold(blocks: Iterable[Floats], width: int) -> Floats:
+def qr_update(blocks: Iterable[Floats], width: int) -> Floats:
     """Reduce blocks with `width` columns to a square triangle. Triangles are blocks too."""
-    triangle = np.zeros((width, width), order="F")
+    r_factor = np.zeros((width, width), order="F")
     panel = min(width, _PANEL, max(4, width // 4))
     for block in blocks:
         if block.size:
-            triangle = lapack.dtpqrt(0, panel, triangle, block, overwrite_a=True)[0]
-    return triangle
+            r_factor = lapack.dtpqrt(0, panel, r_factor, block, overwrite_a=True)[0]
+    return r_factor
 
 
 def cross_product(blocks: Iterable[Floats], width: int) -> Floats:
@@ -36,13 +36,13 @@ def cross_product(blocks: Iterable[Floats], width: int) -> Floats:
     return total
 
 
-def safe_triangle(product: Floats) -> Floats | None:
+def cholesky_r_factor(product: Floats) -> Floats | None:
     """The triangle of a cross-product, or None if too many digits were lost in forming it."""
     norms = np.sqrt(product.diagonal())
     if not ((norms > 1e-140) & (norms < np.inf)).all():
         return None
     scaled = product / norms / norms[:, None]
-    triangle, failed = lapack.dpotrf(scaled)
-    if failed or lapack.dpocon(triangle, 1.0)[0] * SAFE_CONDITION < 1:
+    r_factor, failed = lapack.dpotrf(scaled)
+    if failed or lapack.dpocon(r_factor, 1.0)[0] * SAFE_CONDITION < 1:
         return None
-    return np.asarray(triangle * norms)
+    return np.asarray(r_factor * norms)

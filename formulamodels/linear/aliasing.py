@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from formulamodels.arrays import Bools
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design
 from formulamodels.linalg.elimination import ROUNDING, column_norms
 from formulamodels.linear.model import LinearSolution
@@ -14,14 +14,14 @@ from formulamodels.problem import row_slices
 _AGREEMENT = 1e-7  # how nearly a new row must keep the relation between aliased columns
 
 
-def estimable(design: Design, solution: LinearSolution, table: Table, nobs: int) -> Bools:
+def estimable(design: Design, solution: LinearSolution, table: ModelFrame, nobs: int) -> Bools:
     """Which rows' predictions do not depend on which of the aliased columns were dropped."""
-    aliased, triangle = np.isnan(solution.coef), solution.triangle[:, :-1]
-    norms = column_norms(triangle)
-    scaled = triangle[:, ~aliased] / norms[~aliased]
+    aliased, r_factor = np.isnan(solution.coef), solution.r_factor[:, :-1]
+    norms = column_norms(r_factor)
+    scaled = r_factor[:, ~aliased] / norms[~aliased]
     # Each column of `relations` is a combination of the centred columns that the fit saw as zero.
     relations = np.eye(design.width)[:, aliased]
-    slopes = np.linalg.lstsq(scaled, triangle[:, aliased], rcond=0)[0]
+    slopes = np.linalg.lstsq(scaled, r_factor[:, aliased], rcond=0)[0]
     relations[~aliased] = -slopes / norms[~aliased, None]
     slack = (_AGREEMENT * norms + ROUNDING * solution.sizes) / np.sqrt(nobs) @ np.abs(relations)
     keeps = np.empty(len(table), bool)

@@ -14,7 +14,7 @@ from formulamodels.errors import FitError, quoted
 from formulamodels.inference.distributions import f_p_value
 from formulamodels.inference.hypotheses import wald
 from formulamodels.linalg.elimination import eliminate
-from formulamodels.linalg.qr import fold
+from formulamodels.linalg.qr import qr_update
 from formulamodels.linear.fit import LinearFit
 from formulamodels.linear.model import LinearModel, LinearSolution
 from formulamodels.results.fit import ratio
@@ -42,10 +42,12 @@ def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
     df, sum_sq = np.array([len(e) for e in effects]), np.array([e @ e for e in effects])
     statistic = sum_sq / df / fit._scale**2
     if fit._sandwich and kind == 1:
-        roots = _in_turn(design, solution, fit._sandwich.middle)
-        statistic = np.array([wald(*pair) for pair in zip(effects, roots, strict=True)]) / df
+        cov_factors = _in_turn(design, solution, fit._sandwich.middle)
+        statistic = np.array([wald(*pair) for pair in zip(effects, cov_factors, strict=True)]) / df
     elif fit._sandwich:
-        statistic = np.array(list(_robust_chi_squares(design, solution.coef, fit._root, kind))) / df
+        statistic = (
+            np.array(list(_robust_chi_squares(design, solution.coef, fit._cov_factor, kind))) / df
+        )
     columns = {
         "df": np.append(df, fit.df_resid).astype(int),
         "sum_sq": np.append(sum_sq, solution.rss),
@@ -82,15 +84,17 @@ def _in_turn(design: Design, solution: LinearSolution, rows: Floats) -> Iterator
 def _dropped_effects(design: Design, solution: LinearSolution, kind: int) -> Iterator[Floats]:
     """Dropping coefficients loses the part of the effects that their rows of the root span."""
     for own, containing in _hierarchy(design, kind):
-        basis = np.linalg.qr(solution.root[np.append(containing, own)].T)[0]
+        basis = np.linalg.qr(solution.cov_factor[np.append(containing, own)].T)[0]
         yield solution.effects @ basis[:, -len(own) :]
 
 
-def _robust_chi_squares(design: Design, coef: Floats, root: Floats, kind: int) -> Iterator[float]:
+def _robust_chi_squares(
+    design: Design, coef: Floats, cov_factor: Floats, kind: int
+) -> Iterator[float]:
     """What each term adds to the Wald statistic of the terms that contain it, as in R's car."""
     for own, containing in _hierarchy(design, kind):
         both = np.append(containing, own)
-        yield wald(coef[both], root[both]) - wald(coef[containing], root[containing])
+        yield wald(coef[both], cov_factor[both]) - wald(coef[containing], cov_factor[containing])
 
 
 def _refitted_effects(design: Design, solution: LinearSolution) -> Iterator[Floats]:
@@ -98,8 +102,8 @@ def _refitted_effects(design: Design, solution: LinearSolution) -> Iterator[Floa
     for own, containing in _hierarchy(design, 2):
         others = np.setdiff1d(np.arange(design.width), np.append(own, containing))
         order = np.append(others, own)
-        triangle = fold([solution.triangle[:, np.append(order, -1)]], len(order) + 1)
-        solved = eliminate(triangle, solution.sizes[order])
+        r_factor = qr_update([solution.r_factor[:, np.append(order, -1)]], len(order) + 1)
+        solved = eliminate(r_factor, solution.sizes[order])
         yield solved.effects[solved.kept >= len(others)]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
-from formulamodels.data.model_frame import Table, read_table
+from formulamodels.data.model_frame import ModelFrame, read_model_frame
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import Source, snapshot
@@ -26,8 +26,8 @@ from formulamodels.linear.fit import LinearFit
 from formulamodels.linear.model import LinearModel, LinearSolution, design_of, linear_problem
 from formulamodels.linear.partitioned import product_of, read_linear, solve_product
 from formulamodels.problem import Problem
-from formulamodels.results.fit import Recipe, recipe
-from formulamodels.results.partitioned import PartitionedLinearFit, dask_recipe
+from formulamodels.results.fit import FitSpec, fit_spec
+from formulamodels.results.partitioned import PartitionedLinearFit, dask_spec
 
 MAX_MATRIX_CELLS = 2_000_000_000  # 16 GB
 
@@ -77,10 +77,10 @@ def lm(
     if is_dask(data):
         options |= {"contrasts": contrasts, "loss": loss}
         rows, product = read_linear(formula, data, options, product_of)
-        call = dask_recipe(lm, formula, data, options)
+        call = dask_spec(lm, formula, data, options)
         return PartitionedLinearFit(call, rows, solve_product(rows, product))
     source = snapshot(data)
-    call = recipe(lm, formula, source, contrasts=contrasts, loss=loss, **options)
+    call = fit_spec(lm, formula, source, contrasts=contrasts, loss=loss, **options)
     if scheme := read_reweighting(weights, sd, None, loss, isinstance(weights, Parametric)):
         return _reweighted(call, _problem_for(scheme, call), scheme)
     problem = linear_problem(formula, source, contrasts=contrasts, **options)
@@ -148,7 +148,7 @@ def gls(
     if is_known and len(given) > 1:
         raise FormulaError(f"`{given[0]}` says all about the errors, so leave out `{given[1]}`.")
     others = {"method": method, "subset": subset, "contrasts": contrasts}
-    call = recipe(gls, formula, snapshot(data), **errors, **others)
+    call = fit_spec(gls, formula, snapshot(data), **errors, **others)
     scheme = read_reweighting(weights, sd, correlation, loss, method == "REML")
     scheme = scheme or Covariance(None, None, method == "REML")
     problem = _problem_for(scheme, call)
@@ -157,7 +157,7 @@ def gls(
     return _reweighted(call, problem, scheme)
 
 
-def _problem_for(scheme: Covariance | Robust, call: Recipe) -> Problem:
+def _problem_for(scheme: Covariance | Robust, call: FitSpec) -> Problem:
     """Read the rows that are also complete in the columns that the errors' model reads."""
     _, formula, source, options = call
     shared = {name: options[name] for name in ("sd", "contrasts")}
@@ -169,17 +169,19 @@ def _problem_for(scheme: Covariance | Robust, call: Recipe) -> Problem:
     problem = linear_problem(formula, source, subset=_mask(source, own.table), **shared)
     rows = problem.table
     more = (
-        own.table if len(rows) == len(own.table) else read_table(source, names, _mask(source, rows))
+        own.table
+        if len(rows) == len(own.table)
+        else read_model_frame(source, names, _mask(source, rows))
     )
     table = replace(rows, columns=more.columns | rows.columns)
     return replace(problem, table=table, missing=own.missing + problem.missing)
 
 
-def _mask(source: Source, table: Table) -> Any:
+def _mask(source: Source, table: ModelFrame) -> Any:
     return None if table.is_whole() else np.bincount(table.positions, None, len(source.index)) > 0
 
 
-def _reweighted(call: Recipe, problem: Problem, scheme: Covariance | Robust) -> LinearFit:
+def _reweighted(call: FitSpec, problem: Problem, scheme: Covariance | Robust) -> LinearFit:
     problem, solution = scheme.fit(problem, problem.solve())
     assert isinstance(solution, LinearSolution)
     return LinearFit(call, problem, solution)

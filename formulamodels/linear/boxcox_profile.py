@@ -25,15 +25,15 @@ class Powers:
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
         self.basis, logs = tangent(problem, solution)[:-1], np.log(problem.response)
-        self.roots, self.is_weighted = np.ones(len(logs)), problem.weights is not None
+        self.sqrt_weights, self.is_weighted = np.ones(len(logs)), problem.weights is not None
         if problem.weights is not None:
             counted = problem.weights.values > 0
-            self.roots, logs = np.sqrt(problem.weights.values[counted]), logs[counted]
-            self.basis = self.basis[:, counted] * self.roots
+            self.sqrt_weights, logs = np.sqrt(problem.weights.values[counted]), logs[counted]
+            self.basis = self.basis[:, counted] * self.sqrt_weights
         self.centre = float(logs.sum()) / len(logs)
         self.logs = logs - self.centre
-        ones = self._left(self.roots)
-        self.has_constant = bool(ones @ ones < 1e-14 * (self.roots @ self.roots))
+        ones = self._left(self.sqrt_weights)
+        self.has_constant = bool(ones @ ones < 1e-14 * (self.sqrt_weights @ self.sqrt_weights))
         self.limit = float(_LARGEST_LOG / np.abs(self.logs).max())
 
     def _left(self, values: Floats) -> Floats:
@@ -43,7 +43,7 @@ class Powers:
     def _transformed(self, lam: float) -> Floats:
         """The transformed response times `lam`, which must not be zero."""
         values = np.expm1(lam * self.logs)
-        return values * self.roots if self.is_weighted else values
+        return values * self.sqrt_weights if self.is_weighted else values
 
     def rss(self, lam: float) -> float:
         """The residual sum of squares."""
@@ -54,13 +54,13 @@ class Powers:
         """The log-likelihood of the response itself."""
         count = len(self.logs)
         misfit = count * (np.log(2 * math.pi * self.rss(lam) / count) + 1) / 2
-        return float(np.log(self.roots).sum() - count * self.centre - misfit)
+        return float(np.log(self.sqrt_weights).sum() - count * self.centre - misfit)
 
     def unexplained(self, lam: float) -> float:
         """One less R squared."""
-        values, roots = self._transformed(lam or _TINY), self.roots
+        values, sqrt_weights = self._transformed(lam or _TINY), self.sqrt_weights
         if self.has_constant:
-            values -= roots * (roots @ values / (roots @ roots))
+            values -= sqrt_weights * (sqrt_weights @ values / (sqrt_weights @ sqrt_weights))
         residuals = self._left(values)
         return float(residuals @ residuals / (values @ values))
 

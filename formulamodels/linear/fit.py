@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.polynomials import Polynomial
 from formulamodels.design.spec import Design, is_named
@@ -20,10 +20,10 @@ from formulamodels.formula.tree import Name, Node, names_in
 from formulamodels.inference.hypotheses import HypothesisTest, f_test, wald
 from formulamodels.inference.influence import weighted
 from formulamodels.linalg.elimination import column_norms
-from formulamodels.linalg.qr import fold
+from formulamodels.linalg.qr import qr_update
 from formulamodels.linear.aliasing import estimable
 from formulamodels.linear.model import LinearSolution, design_of
-from formulamodels.results.fit import Recipe, ratio
+from formulamodels.results.fit import FitSpec, ratio
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Grid, Summary, aligned
 
@@ -97,11 +97,14 @@ class LinearFit(LeastSquaresFit):
         if self._aliased:
             raise FitError(f"The inflation is infinite: {quoted(self._aliased)} is aliased.")
         # Without the intercept's row, the triangle is that of the columns less their means.
-        triangle, factors = self._solution.triangle[self._design.intercept :], {}
+        r_factor, factors = self._solution.r_factor[self._design.intercept :], {}
         for term in self._design.terms:
-            norms = column_norms(triangle[:, term.columns])
-            own, root = triangle[:, term.columns] / norms, self._solution.root[term.columns].T
-            diagonals = [fold([m], len(norms)).diagonal() for m in (own, root * norms)]
+            norms = column_norms(r_factor[:, term.columns])
+            own, cov_factor = (
+                r_factor[:, term.columns] / norms,
+                self._solution.cov_factor[term.columns].T,
+            )
+            diagonals = [qr_update([m], len(norms)).diagonal() for m in (own, cov_factor * norms)]
             factors[term.label] = np.prod(diagonals[0] * diagonals[1]) ** 2
         return pd.Series(factors, name="vif", dtype=float)
 
@@ -167,7 +170,7 @@ class LinearFit(LeastSquaresFit):
             if name in scales
         }
 
-    def _predictable(self, table: Table) -> Table:
+    def _predictable(self, table: ModelFrame) -> ModelFrame:
         """Refuse rows where a term is undefined, and leave out those that the fit cannot tell."""
         self._design.check_defined(table)
         if not self._aliased:
@@ -181,15 +184,15 @@ class LinearFit(LeastSquaresFit):
         return table if known.all() else table.take(known)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
-        return carried_options(self._recipe, formula)
+        return carried_options(self._spec, formula)
 
 
-def carried_options(recipe: Recipe, formula: str) -> dict[str, Any]:
+def carried_options(fit_spec: FitSpec, formula: str) -> dict[str, Any]:
     """A fit's options, without the contrasts of factors that a new formula does not have."""
-    options = recipe.options
-    if not options.get("contrasts") or formula == recipe.formula:
+    options = fit_spec.options
+    if not options.get("contrasts") or formula == fit_spec.formula:
         return options
-    used = plan_formula(formula, recipe.source).used
+    used = plan_formula(formula, fit_spec.source).used
     contrasts = options["contrasts"].items()
     kept = {name: coding for name, coding in contrasts if any(is_named(v, name) for v in used)}
     return {**options, "contrasts": kept}

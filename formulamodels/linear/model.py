@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.design.absorption import absorption
@@ -27,7 +27,7 @@ from formulamodels.linalg.elimination import (
     refine,
     residual_sums,
 )
-from formulamodels.linalg.qr import fold, safe_triangle
+from formulamodels.linalg.qr import cholesky_r_factor, qr_update
 from formulamodels.linear.reduction import (
     centred_blocks,
     centred_product,
@@ -46,14 +46,14 @@ ILL_CONDITIONED = 1e3
 
 @record
 class LinearSolution(Solution):
-    """A solution that keeps the `triangle` of the centred `[X y]`, for analyses of variance.
+    """A solution that keeps the `r_factor` of the centred `[X y]`, for analyses of variance.
 
     `effects` has a value for each column, NaN if it is aliased. Their squares are the sequential
     sums of squares. `sizes` are the columns' lengths before centring.
     """
 
     effects: Floats
-    triangle: Floats
+    r_factor: Floats
     centres: Floats
     sizes: Floats
 
@@ -74,7 +74,7 @@ class LinearModel:
         """The columns that it reads."""
         return self.design.variables
 
-    def mean(self, coef: Floats, table: Table) -> Floats:
+    def mean(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value in each row."""
         design, coef, mean = self.design, np.where(np.isnan(coef), 0, coef), np.zeros(len(table))
         if absorbed := absorption(design):
@@ -84,7 +84,7 @@ class LinearModel:
             mean[rows] += design.block(table.take(rows)) @ coef
         return mean + design.offset(table) if design.offsets else mean
 
-    def gradient(self, coef: Floats, table: Table) -> Floats:
+    def gradient(self, coef: Floats, table: ModelFrame) -> Floats:
         """The design matrix."""
         return self.design.block(table)
 
@@ -100,13 +100,13 @@ class LinearModel:
             whole = design_rows(design, problem, slice(0, size))
             centres = find_centres(design, problem, whole.__getitem__)
             blocks = problem.blocks(lambda rows: whole[rows] - centres, len(centres))
-            return _refined(design, problem, fold(blocks, len(centres)), centres)
+            return _refined(design, problem, qr_update(blocks, len(centres)), centres)
         centres = find_centres(design, problem, functools.partial(design_rows, design, problem))
-        triangle = safe_triangle(centred_product(design, problem, centres))
-        if triangle is not None:
-            return solve_triangle(design, triangle, centres)
-        triangle = fold(centred_blocks(design, problem, centres), len(centres))
-        return _refined(design, problem, triangle, centres)
+        r_factor = cholesky_r_factor(centred_product(design, problem, centres))
+        if r_factor is not None:
+            return solve_r_factor(design, r_factor, centres)
+        r_factor = qr_update(centred_blocks(design, problem, centres), len(centres))
+        return _refined(design, problem, r_factor, centres)
 
 
 def linear_problem(
@@ -135,14 +135,14 @@ def design_of(problem: Problem) -> Design:
     return problem.model.design
 
 
-def solve_triangle(
-    design: Design, triangle: Floats, centres: Floats, sums: ResidualSums | None = None
+def solve_r_factor(
+    design: Design, r_factor: Floats, centres: Floats, sums: ResidualSums | None = None
 ) -> LinearSolution:
     """Solve from the triangle of the centred `[X y]`. `sums` refine an ill-conditioned one."""
-    solved = _eliminated(design, triangle, centres)
+    solved = _eliminated(design, r_factor, centres)
     if sums is not None and solved.condition > ILL_CONDITIONED:
         solved = refine(solved, sums)
-    return _solution(design, triangle, centres, solved)
+    return _solution(design, r_factor, centres, solved)
 
 
 def precise_sums(design: Design, problem: Problem, centres: Floats, weights: Any) -> Any:
@@ -151,37 +151,37 @@ def precise_sums(design: Design, problem: Problem, centres: Floats, weights: Any
     return residual_sums(centred_blocks(design, problem, centres, dtype), weights)
 
 
-def _refined(design: Design, problem: Problem, triangle: Floats, centres: Floats) -> LinearSolution:
+def _refined(design: Design, problem: Problem, r_factor: Floats, centres: Floats) -> LinearSolution:
     sums = functools.partial(precise_sums, design, problem, centres)
-    return solve_triangle(design, triangle, centres, sums)
+    return solve_r_factor(design, r_factor, centres, sums)
 
 
-def _eliminated(design: Design, triangle: Floats, centres: Floats) -> Elimination:
-    norms = column_norms(triangle)
+def _eliminated(design: Design, r_factor: Floats, centres: Floats) -> Elimination:
+    norms = column_norms(r_factor)
     if not (norms.max() < np.inf and norms[-1] < _LARGEST_RESPONSE):
         name = [*design.names, "the response"][np.append(np.isfinite(norms[:-1]), False).argmin()]
         raise DataError(f"The values of `{name}` overflow. Rescale the columns that it is made of.")
-    return eliminate(triangle, np.abs(centres[:-1] * triangle[0, 0]))
+    return eliminate(r_factor, np.abs(centres[:-1] * r_factor[0, 0]))
 
 
 def _solution(
-    design: Design, triangle: Floats, centres: Floats, solved: Elimination
+    design: Design, r_factor: Floats, centres: Floats, solved: Elimination
 ) -> LinearSolution:
     """Undo the centring, and give the aliased columns their NaN."""
     kept = solved.kept
-    coef, root, effects = solved.coef.astype(np.float64), solved.inverse, solved.effects
+    coef, cov_factor, effects = solved.coef.astype(np.float64), solved.inverse, solved.effects
     if design.intercept:
-        used, root = centres[kept], root.copy(order="K")
+        used, cov_factor = centres[kept], cov_factor.copy(order="K")
         coef[0] = solved.coef[0] + (centres[-1] - np.dot(used, solved.coef))
-        root[0] -= np.dot(used, root)
+        cov_factor[0] -= np.dot(used, cov_factor)
     if not math.isfinite(sum(coef.tolist())):
         raise DataError("The coefficients overflow. Rescale the response, or the smallest columns.")
     if len(kept) < design.width:
-        coef, root, effects = (
-            _spread(values, kept, design.width) for values in (coef, root, effects)
+        coef, cov_factor, effects = (
+            _spread(values, kept, design.width) for values in (coef, cov_factor, effects)
         )
     return LinearSolution(
-        coef, root, solved.rss, len(kept), effects, triangle, centres, solved.sizes
+        coef, cov_factor, solved.rss, len(kept), effects, r_factor, centres, solved.sizes
     )
 
 

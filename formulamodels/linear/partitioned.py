@@ -12,7 +12,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import freeze
-from formulamodels.data.model_frame import Table, read_table
+from formulamodels.data.model_frame import ModelFrame, read_model_frame
 from formulamodels.data.partitions import refusal
 from formulamodels.data.scan import learn_variables, summarised
 from formulamodels.design.plan import Plan, plan_formula
@@ -22,14 +22,14 @@ from formulamodels.design.splines import Spline
 from formulamodels.design.variables import Categorical, Variable, is_logical
 from formulamodels.errors import DataError
 from formulamodels.formula.tree import names_in
-from formulamodels.linalg.qr import fold, safe_triangle
+from formulamodels.linalg.qr import cholesky_r_factor, qr_update
 from formulamodels.linear.model import (
     LinearModel,
     LinearSolution,
     check_width,
     design_of,
     precise_sums,
-    solve_triangle,
+    solve_r_factor,
 )
 from formulamodels.linear.reduction import (
     centred_blocks,
@@ -60,12 +60,12 @@ def read_linear(
     learners = _learners(plan, labelled)
     used = [x for i in (*plan.derived, *plan.terms.offsets) for x in plan.variables[i].inputs]
     reader, summaries = summarised(frame, reader, [left, *used])
-    blank = replace(read_table(header, reader.columns), summaries=summaries)
+    blank = replace(read_model_frame(header, reader.columns), summaries=summaries)
 
-    def frozen(surveyed: Reader) -> PartitionedProblem:
+    def frozen(scanned: Reader) -> PartitionedProblem:
         like, known = blank, dict[int, Variable]()
         if learners or labelled:
-            seen, known = learn_variables(frame, surveyed, summaries, learners)
+            seen, known = learn_variables(frame, scanned, summaries, learners)
             like = replace(blank, columns=blank.columns | seen.take(slice(0)).columns)
         check_width(design := learn_design(plan, like, options.get("contrasts"), known))
         if reader.weights is not None:
@@ -103,7 +103,7 @@ def _learners(plan: Plan, labelled: list[str]) -> dict[int, Variable]:
     return learners
 
 
-def _check_terms(design: Design, table: Table) -> dict[str, Ints]:
+def _check_terms(design: Design, table: ModelFrame) -> dict[str, Ints]:
     """Refuse rows in which a term is undefined, and count those of each factor's levels."""
     design.check_defined(table)
     parts = [part for term in design.terms for part in term.parts]
@@ -139,29 +139,29 @@ def product_of(problem: Problem) -> Product:
 
 
 @dataclass(frozen=True)
-class Triangle:
+class RFactor:
     """A triangle that adds up by folding."""
 
     values: Floats
 
-    def __add__(self, other: Triangle) -> Triangle:
-        return Triangle(fold([self.values, other.values], len(self.values)))
+    def __add__(self, other: RFactor) -> RFactor:
+        return RFactor(qr_update([self.values, other.values], len(self.values)))
 
 
 def _solve_again(problem: PartitionedProblem) -> LinearSolution:
-    return solve_product(problem, problem.add_up(product_of))
+    return solve_product(problem, problem.map_reduce(product_of))
 
 
 def solve_product(problem: PartitionedProblem, product: Product) -> LinearSolution:
     """Solve, with more passes only where the cross-product has lost too many digits."""
     design, centres = design_of(problem), product.centres
-    if (triangle := safe_triangle(product.values)) is not None:
-        return solve_triangle(design, triangle, centres)
+    if (r_factor := cholesky_r_factor(product.values)) is not None:
+        return solve_r_factor(design, r_factor, centres)
 
-    def folded(part: Problem) -> Triangle:
-        return Triangle(fold(centred_blocks(design, part, centres), len(centres)))
+    def folded(part: Problem) -> RFactor:
+        return RFactor(qr_update(centred_blocks(design, part, centres), len(centres)))
 
     def sums(weights: Floats) -> Any:
-        return problem.add_up(lambda part: precise_sums(design, part, centres, weights))
+        return problem.map_reduce(lambda part: precise_sums(design, part, centres, weights))
 
-    return solve_triangle(design, problem.add_up(folded).values, centres, sums)
+    return solve_r_factor(design, problem.map_reduce(folded).values, centres, sums)

@@ -98,7 +98,7 @@ def _transformed_fit(plain: LinearFit, powers: Powers, lam: float) -> LinearFit:
         digits = 1 if powers.has_constant else 8
         left = Call("/", (left, Number(float(f"{math.exp(powers.centre):.{digits}g}"))))
     formula = show_formula(Formula(Call("boxcox", (left, Number(lam))), tree.right))
-    return lm(formula, plain._recipe.source, **plain._recipe.options)
+    return lm(formula, plain._spec.source, **plain._spec.options)
 
 
 def stabilize(variance: str, response: str = "y") -> Any:

@@ -33,8 +33,8 @@ from formulamodels.nonlinear.multistart.best_fit import MAX_ITER, best_fit
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
 from formulamodels.nonlinear.robust_starts import robust_fit
 from formulamodels.nonlinear.roles import Roles, assign_roles
-from formulamodels.results.fit import Recipe, recipe
-from formulamodels.results.partitioned import PartitionedNonlinearFit, dask_recipe
+from formulamodels.results.fit import FitSpec, fit_spec
+from formulamodels.results.partitioned import PartitionedNonlinearFit, dask_spec
 from formulamodels.rows import header_of, partitioned_problem, reader_for
 
 _USUAL = Settings(MAX_ITER)
@@ -128,7 +128,7 @@ def nls(
     dtype: float64
     """
     source = header_of(data) if (is_partitioned := is_dask(data)) else snapshot(data)
-    call = recipe(
+    call = fit_spec(
         nls,
         formula,
         source,
@@ -151,7 +151,7 @@ def nls(
     given, held = by_name("start", start), by_name("fixed", fixed)
     roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
     if is_partitioned:
-        return _checked(_in_passes(dask_recipe(nls, formula, data, call.options), roles, settings))
+        return _checked(_in_passes(dask_spec(nls, formula, data, call.options), roles, settings))
     scheme = read_reweighting(weights, sd, correlation, loss)
     columns = roles.columns if scheme is None else (*roles.columns, *scheme.columns(source))
     sample = read_sample(source, columns, subset, fixed_weights(weights), sd)
@@ -163,14 +163,14 @@ def nls(
         problem, solution, outcome = robust_fit(scheme, problem, model, point, search, watch)
     else:
         outcome = best_fit(problem, model, point, search, watch)
-        solution = model.solution(outcome.descent)
+        solution = model.solution(outcome.result)
         if scheme is not None and outcome.error is None:
             problem, solution = scheme.fit(problem, solution)
-            outcome = outcome._replace(rival=None)
+            outcome = outcome._replace(alternative=None)
     return _checked(NonlinearFit(call, problem, solution, outcome))
 
 
-def _in_passes(call: Recipe, roles: Roles, settings: Settings) -> NonlinearFit:
+def _in_passes(call: FitSpec, roles: Roles, settings: Settings) -> NonlinearFit:
     """Fit a Dask frame: search on a sample of it, and finish on all its rows."""
     options = call.options
     start, bounds, held = (by_name(name, options[name]) for name in ("start", "bounds", "fixed"))
@@ -181,7 +181,7 @@ def _in_passes(call: Recipe, roles: Roles, settings: Settings) -> NonlinearFit:
     passes = Passes(partitioned_problem(frame, reader, model, pilot.left, pilot.table), model)
     watch = functools.partial(_print_iteration, model) if options["trace"] else None
     outcome = passes.best_fit(pilot, read_start(model, start), options["search"], watch)
-    solution = model.solution(outcome.descent)
+    solution = model.solution(outcome.result)
     return PartitionedNonlinearFit(call, passes.problem, solution, outcome, passes.total)
 
 

@@ -6,33 +6,33 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.nonlinear.kernels.layout import Settings, Stop
-from formulamodels.nonlinear.residuals import Descent, Objective, allows_shortcuts
+from formulamodels.nonlinear.residuals import LMResult, Residuals, allows_shortcuts
 
 _WELL_CONDITIONED = 1e3  # past this inflation, a crawl is along a valley and BFGS does not help
 
 
-def hastened(objective: Objective, descent: Descent, settings: Settings) -> Descent:
+def bfgs_finish(objective: Residuals, result: LMResult, settings: Settings) -> LMResult:
     """Go on from a descent that ran out of iterations, by BFGS, if that reaches an optimum.
 
     J'J leaves out the model's own curvature times the residuals, which BFGS learns as it goes.
     """
-    progress = descent.progress
+    progress = result.progress
     crawls = progress["stop"] == Stop.EXHAUSTED and progress["inflation"] <= _WELL_CONDITIONED
     if not (crawls and allows_shortcuts(settings)):
-        return descent
+        return result
     from scipy.optimize import minimize
 
-    axes = np.nan_to_num(descent.root) * np.sqrt(descent.rss)  # along which J'J is the identity
+    axes = np.nan_to_num(result.cov_factor) * np.sqrt(result.rss)  # along which J'J is the identity
 
     def point_at(step: Floats) -> Floats:
-        return np.asarray(np.clip(descent.point + axes @ step, *objective.bounds))
+        return np.asarray(np.clip(result.point + axes @ step, *objective.bounds))
 
     def share_and_slope(step: Floats) -> tuple[float, Floats]:
-        triangle = objective.triangle(point_at(step))
-        products = triangle[:, -1] @ triangle / descent.rss
+        r_factor = objective.r_factor(point_at(step))
+        products = r_factor[:, -1] @ r_factor / result.rss
         return np.nan_to_num(products[-1], nan=np.inf), -2 * products[:-1] @ axes
 
     origin = np.zeros(len(axes))
     step = minimize(share_and_slope, origin, jac=True, options={"gtol": 1e-10, "maxiter": 100}).x
-    finished = objective.descend(point_at(step), settings)
-    return finished if finished.sound and finished.rss <= descent.rss else descent
+    finished = objective.minimise(point_at(step), settings)
+    return finished if finished.converged and finished.rss <= result.rss else result

@@ -7,62 +7,62 @@ from collections.abc import Sequence
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.nonlinear.bfgs_finish import hastened
+from formulamodels.nonlinear.bfgs_finish import bfgs_finish
 from formulamodels.nonlinear.kernels.layout import Settings, Stop
-from formulamodels.nonlinear.residuals import Descent, Objective
+from formulamodels.nonlinear.residuals import LMResult, Residuals
 
 _GRID = np.linspace(-1, 1, 17)
 
 
 def settled(
-    objective: Objective, start: Floats, settings: Settings, breaks: Sequence[int]
-) -> Descent:
+    objective: Residuals, start: Floats, settings: Settings, breakpoints: Sequence[int]
+) -> LMResult:
     """Descend, and where that ends on a kink or a jump, finish without the derivatives there."""
-    descent = objective.descend(start, settings)
-    return settle(objective, descent, settings, breaks)
+    result = objective.minimise(start, settings)
+    return settle(objective, result, settings, breakpoints)
 
 
 def settle(
-    objective: Objective, descent: Descent, settings: Settings, breaks: Sequence[int]
-) -> Descent:
-    """Finish a descent that crawls, or that the parameters at the places `breaks` have stopped."""
-    descent = hastened(objective, descent, settings)
-    if not breaks or descent.sound or descent.progress["stop"] == Stop.UNDEFINED:
-        return descent
-    point = descent.point
-    for place in breaks:
-        point = _scan(objective.holding(list(breaks), point), point, place, objective.bounds)
-    held = objective.holding(list(breaks), point).descend(point, settings)
-    if not held.sound:
-        return descent
+    objective: Residuals, result: LMResult, settings: Settings, breakpoints: Sequence[int]
+) -> LMResult:
+    """Finish a fit that converges slowly, or that the `breakpoints` have stopped."""
+    result = bfgs_finish(objective, result, settings)
+    if not breakpoints or result.converged or result.progress["stop"] == Stop.UNDEFINED:
+        return result
+    point = result.point
+    for place in breakpoints:
+        point = _scan(objective.holding(list(breakpoints), point), point, place, objective.bounds)
+    held = objective.holding(list(breakpoints), point).minimise(point, settings)
+    if not held.converged:
+        return result
     # At a kink the derivative from one side gives standard errors. At a jump there is none.
-    slopes = np.abs(objective.triangle(held.point)).max(axis=0)
-    jumps = [place for place in breaks if slopes[place] == 0]
+    slopes = np.abs(objective.r_factor(held.point)).max(axis=0)
+    jumps = [place for place in breakpoints if slopes[place] == 0]
     if not all(_matters(objective, held, place) for place in jumps):
-        return objective.descend(held.point, settings)  # which shows that the break is idle
-    at_rest = objective.holding(jumps, held.point).descend(held.point, Settings(0))
+        return objective.minimise(held.point, settings)  # which shows that the break is idle
+    at_rest = objective.holding(jumps, held.point).minimise(held.point, Settings(0))
     held.progress["inflation"] = at_rest.progress["inflation"]
-    return Descent(held.point, at_rest.root, held.progress)
+    return LMResult(held.point, at_rest.cov_factor, held.progress)
 
 
-def _rss_along(held: Objective, point: Floats, place: int, values: Floats) -> Floats:
+def _rss_along(held: Residuals, point: Floats, place: int, values: Floats) -> Floats:
     """The least sum of squares with one parameter at each of these values."""
     points, bounds = np.tile(point, (len(values), 1)), np.tile(held.bounds, (len(values), 1, 1))
     points[:, place], bounds[:, :, place] = values, values[:, None]
-    settings = Settings(8, projecting=True, rough=1e-12)
+    settings = Settings(8, varpro=True, ftol=1e-12)
     if held.is_plain:
-        return np.array(held.descend_each(points, settings, bounds=bounds).progress["rss"])
-    return np.array([held.holding(place, each).descend(each, settings).rss for each in points])
+        return np.array(held.minimise_batch(points, settings, bounds=bounds).progress["rss"])
+    return np.array([held.holding(place, each).minimise(each, settings).rss for each in points])
 
 
-def _reach(objective: Objective, value: float) -> float:
+def _reach(objective: Residuals, value: float) -> float:
     """The span of the input among whose values this one lies, or else its own size."""
     inputs = objective.data[: objective.tape.inputs]
     spans = [np.ptp(row) for row in inputs if row.min() <= value <= row.max()]
     return float(max(filter(np.isfinite, spans), default=abs(value)))
 
 
-def _scan(held: Objective, point: Floats, place: int, bounds: Floats) -> Floats:
+def _scan(held: Residuals, point: Floats, place: int, bounds: Floats) -> Floats:
     """Zoom in on the best value of one parameter, or on the middle of a stretch of equal ones."""
     point, width = point.copy(), _reach(held, point[place]) / 4
     for _ in range(14):
@@ -76,9 +76,9 @@ def _scan(held: Objective, point: Floats, place: int, bounds: Floats) -> Floats:
     return point
 
 
-def _matters(objective: Objective, descent: Descent, place: int) -> bool:
+def _matters(objective: Residuals, result: LMResult, place: int) -> bool:
     """Whether the fit gets worse on both sides of a parameter that has no derivative."""
-    value = descent.point[place]
+    value = result.point[place]
     values = value + _reach(objective, value) * np.array([-1.0, 1.0])
-    rss = _rss_along(objective, descent.point, place, values)
-    return bool((rss > descent.rss * (1 + 1e-9)).all())
+    rss = _rss_along(objective, result.point, place, values)
+    return bool((rss > result.rss * (1 + 1e-9)).all())

@@ -14,7 +14,7 @@ from formulamodels.nonlinear.arguments import by_name, constants_of
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome
 from formulamodels.nonlinear.profile import profile_ends
-from formulamodels.nonlinear.residuals import Objective
+from formulamodels.nonlinear.residuals import Residuals
 from formulamodels.nonlinear.roles import base_name, outline, own_functions
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
@@ -38,12 +38,12 @@ class NonlinearFit(LeastSquaresFit):
     @property
     def fixed(self) -> dict[str, Any]:
         """The values that were held with `fixed=`. They are not among the coefficients."""
-        return dict(by_name("fixed", self._recipe.options["fixed"]))
+        return dict(by_name("fixed", self._spec.options["fixed"]))
 
     @property
     def iterations(self) -> int:
         """The steps that the last descent took."""
-        return int(self._outcome.descent.progress["iterations"])
+        return int(self._outcome.result.progress["iterations"])
 
     def summary(self) -> Summary:
         """The estimates and statistics in R's layout: text when printed, HTML in a notebook.
@@ -77,7 +77,7 @@ class NonlinearFit(LeastSquaresFit):
             if required:
                 raise FitError("A profile needs a plain least-squares optimum. Use method='wald'.")
             return None
-        model, best = self._model, self._outcome.descent
+        model, best = self._model, self._outcome.result
         if not self._scale > 1e-13 * best.progress["response_norm"]:
             return None  # an exact fit: its profile is rounding error
         objective, places = self._objective(), model.layout.places.tolist()
@@ -90,7 +90,7 @@ class NonlinearFit(LeastSquaresFit):
             )
         return ends
 
-    def _objective(self) -> Objective:
+    def _objective(self) -> Residuals:
         return self._model.objective(self._problem)
 
     def _roles_note(self) -> str:
@@ -105,13 +105,13 @@ class NonlinearFit(LeastSquaresFit):
     def _estimate_notes(self) -> list[str]:
         model, outcome, notes = self._model, self._outcome, []
         lower, upper = model.bounds[:, model.layout.places]
-        lost = np.isnan(self._solution.root).any(axis=1)
+        lost = np.isnan(self._solution.cov_factor).any(axis=1)
         for j in np.flatnonzero(lost):
             side = {lower[j]: "lower", upper[j]: "upper"}.get(self._estimates[j])
             reason = f"is at its {side} bound" if side else "has no derivative there"
             notes.append(f"{model.names[j]} {reason}, so it has no standard error.")
-        if outcome.rival is not None:
-            pairs = zip(model.names, outcome.rival[model.layout.places], strict=True)
+        if outcome.alternative is not None:
+            pairs = zip(model.names, outcome.alternative[model.layout.places], strict=True)
             values = listing((f"{name} = {value:.4g}" for name, value in pairs), 12)
             notes.append(f"A tied solution fits equally well: {values}. `start` chooses.")
         if outcome.error is not None:
@@ -122,7 +122,7 @@ class NonlinearFit(LeastSquaresFit):
 
     def _options_for(self, formula: str) -> dict[str, Any]:
         """Forget what was said of parameters that the new formula does not have."""
-        options = dict(self._recipe.options)
+        options = dict(self._spec.options)
         if formula != self.formula:
             _, names = outline(formula, own_functions(options["functions"]))
             for argument in ("start", "bounds", "fixed"):

@@ -12,13 +12,13 @@ from formulamodels.arrays import Floats, Ints, as_matrix
 from formulamodels.autodiff.tape import input_name
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor, recode
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import ConvergenceError
 from formulamodels.formula.tree import Node
-from formulamodels.linalg.qr import fold
+from formulamodels.linalg.qr import qr_update
 from formulamodels.nonlinear.breakpoints import settled
 from formulamodels.nonlinear.kernels.layout import Settings
-from formulamodels.nonlinear.residuals import Cells, Descent, Objective, split_cells
+from formulamodels.nonlinear.residuals import Cells, LMResult, Residuals, split_cells
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.nonlinear.structure import value_of
 from formulamodels.problem import Problem, Solution
@@ -70,24 +70,24 @@ class NonlinearModel:
         point[self.layout.places] = coef
         return point
 
-    def mean(self, coef: Floats, table: Table) -> Floats:
+    def mean(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value in each row."""
         objective, rows = self._arrange(table, [])
         mean = np.empty(len(table))
         mean[rows] = objective.evaluate(self.point(coef))[0]
         return mean
 
-    def mean_by_row(self, coef: Floats, table: Table) -> Floats:
+    def mean_by_row(self, coef: Floats, table: ModelFrame) -> Floats:
         """The value of a model without groups, where each row has its own row of `coef`."""
         values = dict(zip(self.names, coef.T, strict=True))
         return self.part_by_row(self.roles.program.skeleton, values, table)
 
-    def part_by_row(self, part: Node, values: dict[str, Floats], table: Table) -> Floats:
+    def part_by_row(self, part: Node, values: dict[str, Floats], table: ModelFrame) -> Floats:
         """Work out part of the skeleton with NumPy, given the parameters' values in each row."""
         inputs = {input_name(j): evaluate(node, table) for j, node in enumerate(self.inputs)}
         return np.broadcast_to(value_of(part, values | inputs), len(table))
 
-    def gradient(self, coef: Floats, table: Table) -> Floats:
+    def gradient(self, coef: Floats, table: ModelFrame) -> Floats:
         """The derivatives of `mean`, rows by coefficients."""
         return self._jacobian(self.point(coef), table)[:, self.layout.places]
 
@@ -107,24 +107,28 @@ class NonlinearModel:
     def solve(self, problem: Problem, start: Floats | None = None) -> Solution:
         """Minimise the sum of squares in the basin of `start`."""
         assert start is not None, "the first solution comes from `best_fit`"
-        descent = settled(self.objective(problem), self.point(start), self.settings, self.breaks)
-        if not descent.sound:
+        result = settled(
+            self.objective(problem), self.point(start), self.settings, self.breakpoints
+        )
+        if not result.converged:
             raise ConvergenceError("A refit from the estimates did not converge.")
-        return self.solution(descent)
+        return self.solution(result)
 
-    def solution(self, descent: Descent) -> Solution:
+    def solution(self, result: LMResult) -> Solution:
         """The coefficients of a descent, in the order of `names`."""
-        (names, places, labels, _), (point, root, _) = self.layout, descent
+        (names, places, labels, _), (point, cov_factor, _) = self.layout, result
         if names != labels:
-            point, root = point[places], root[places]
-        return Solution(point, root, descent.rss, len(names))
+            point, cov_factor = point[places], cov_factor[places]
+        return Solution(point, cov_factor, result.rss, len(names))
 
     @property
-    def breaks(self) -> list[int]:
+    def breakpoints(self) -> list[int]:
         """The places of the parameters that move a kink or a jump."""
         program = self.roles.program
-        pairs = zip(program.parameters, self.layout.slots, strict=True) if program.breaks else ()
-        return [place for name, slots in pairs if name in program.breaks for place in slots]
+        pairs = (
+            zip(program.parameters, self.layout.slots, strict=True) if program.breakpoints else ()
+        )
+        return [place for name, slots in pairs if name in program.breakpoints for place in slots]
 
     @property
     def linear(self) -> list[int]:
@@ -132,7 +136,7 @@ class NonlinearModel:
         linear = self.layout.slots[: self.roles.program.tape.linear]
         return [place for slots in linear for place in slots]
 
-    def objective(self, problem: Problem) -> Objective:
+    def objective(self, problem: Problem) -> Residuals:
         """The problem, as the solver takes it."""
         weights = problem.weights
         extra = (
@@ -141,24 +145,24 @@ class NonlinearModel:
         objective, _ = self._arrange(problem.table, extra)
         if problem.whitening is None:
             return objective
-        return replace(objective, folder=functools.partial(self._whitened_triangle, problem))
+        return replace(objective, r_factor_at=functools.partial(self._whitened_r_factor, problem))
 
-    def _arrange(self, table: Table, extra: list[Floats]) -> tuple[Objective, Ints | slice]:
+    def _arrange(self, table: ModelFrame, extra: list[Floats]) -> tuple[Residuals, Ints | slice]:
         """Stack the inputs, in the order of rows that puts those with like parameters together."""
         tape = self.roles.program.tape
         columns = [evaluate(node, table) for node in self.inputs] + extra
         data = as_matrix(columns) if columns else np.empty((0, len(table)))
         if not self.levels or not len(table):
-            return Objective(tape, data, self.bounds), slice(None)
+            return Residuals(tape, data, self.bounds), slice(None)
         places = self.places_by_row(table)
         rows = np.lexsort([self._codes(table, column) for column in self.levels])
         places = places[rows]
         firsts = np.flatnonzero(np.diff(places, axis=0, prepend=-1).any(axis=1))
         spans = np.column_stack([firsts, [*firsts[1:], len(rows)]])
         cells = split_cells(Cells(spans, places[firsts]))
-        return Objective(tape, data.take(rows, axis=1), self.bounds, cells), rows
+        return Residuals(tape, data.take(rows, axis=1), self.bounds, cells), rows
 
-    def places_by_row(self, table: Table) -> Ints:
+    def places_by_row(self, table: ModelFrame) -> Ints:
         """For each row, the place in the point of each of the tape's parameters."""
         places = np.empty((len(table), len(self.layout.slots)), dtype=np.int64)
         for j, name in enumerate(self.roles.program.parameters):
@@ -166,10 +170,10 @@ class NonlinearModel:
             places[:, j] = self.layout.slots[j][self._codes(table, column) if column else 0]
         return places
 
-    def _codes(self, table: Table, column: str) -> Ints:
+    def _codes(self, table: ModelFrame, column: str) -> Ints:
         return recode(column, table.columns[column], self.levels[column]).codes
 
-    def _jacobian(self, point: Floats, table: Table) -> Floats:
+    def _jacobian(self, point: Floats, table: ModelFrame) -> Floats:
         """The derivatives by all of the point, and in one more column the model's value."""
         objective, rows = self._arrange(table, [])
         outputs = np.empty((len(self.layout.slots) + 1, len(table)))
@@ -181,10 +185,10 @@ class NonlinearModel:
         jacobian[:, -1] = outputs[0]
         return jacobian
 
-    def _whitened_triangle(self, problem: Problem, point: Floats) -> Floats:
+    def _whitened_r_factor(self, problem: Problem, point: Floats) -> Floats:
         def block(rows: slice | Ints) -> Floats:
             block = self._jacobian(point, problem.table.take(rows))
             block[:, -1] = problem.response[rows] - block[:, -1]
             return block
 
-        return fold(problem.blocks(block, len(point) + 1), len(point) + 1)
+        return qr_update(problem.blocks(block, len(point) + 1), len(point) + 1)

@@ -13,20 +13,20 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import freeze
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import concatenated, refusal
 from formulamodels.data.sample import Sample, Weights
-from formulamodels.data.scan import summarised, survey
+from formulamodels.data.scan import scan, summarised
 from formulamodels.errors import ConvergenceError, FitError, FitWarning, quoted, warn
 from formulamodels.formula.tree import Name, substitute
 from formulamodels.linalg.moments import Moments
-from formulamodels.linear.partitioned import Triangle
+from formulamodels.linear.partitioned import RFactor
 from formulamodels.nonlinear.arguments import constants_of
 from formulamodels.nonlinear.kernels.layout import Stop
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
 from formulamodels.nonlinear.multistart.diagnosis import diagnose
-from formulamodels.nonlinear.residuals import Descent, Objective, Watcher
+from formulamodels.nonlinear.residuals import LMResult, Residuals, Watcher
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.problem import Problem
 from formulamodels.rows import (
@@ -52,7 +52,7 @@ def draw_sample(
     groups, header = [*map(Name, roles.groups.values())], header_of(frame)
     # Where a model is undefined, it is most likely so at an end of some column.
     ends = [Name(name) for name in roles.variables if is_numeric(header, name)]
-    seen = survey(frame, reader, summaries, groups, ends, functools.partial(_spread_rows, most))
+    seen = scan(frame, reader, summaries, groups, ends, functools.partial(_spread_rows, most))
     parts, counts = seen.found
     shares = np.concatenate(counts)
     if is_thinned := shares.max() > 1:
@@ -70,7 +70,7 @@ def draw_sample(
     return reader, Sample(table, weights)
 
 
-def _spread_rows(most: int, table: Table) -> tuple[list[Any], list[Floats]]:
+def _spread_rows(most: int, table: ModelFrame) -> tuple[list[Any], list[Floats]]:
     """At most so many of a partition's rows, and how many rows each stands for."""
     rows = np.arange(min(len(table), most))
     if len(table) > most:  # the golden ratio keeps them out of step with any period
@@ -86,26 +86,26 @@ class Passes:
         self.problem, self.model = problem, model
         self.total = math.nan  # the response's sum of squares about its mean
 
-    def triangle(self, point: Floats) -> Floats:
+    def r_factor(self, point: Floats) -> Floats:
         """One pass."""
         model = self.model
 
-        def step(part: Problem) -> Triangle:
-            return Triangle(model.objective(part).triangle(point))
+        def step(part: Problem) -> RFactor:
+            return RFactor(model.objective(part).r_factor(point))
 
         if self.problem.nobs:
-            return np.asarray(self.problem.add_up(step).values)
-        self.problem, (triangle, response) = self.problem.first_pass(
+            return np.asarray(self.problem.map_reduce(step).values)
+        self.problem, (r_factor, response) = self.problem.first_pass(
             lambda part: (step(part), _response_moments(part))
         )
         self.total = float(response.products[0, 0])
-        return np.asarray(triangle.values)
+        return np.asarray(r_factor.values)
 
-    def objective(self, near: Descent) -> Objective:
+    def objective(self, near: LMResult) -> Residuals:
         """The sum of squares of all the rows. Its own one row has the response's size, no more."""
         tape = self.model.roles.program.tape
         size = np.full((tape.inputs + 1, 1), near.progress["response_norm"])
-        return Objective(tape, size, self.model.bounds, folder=self.triangle)
+        return Residuals(tape, size, self.model.bounds, r_factor_at=self.r_factor)
 
     def best_fit(
         self, sample: Problem, start: Floats, search: bool | None, watch: Watcher | None
@@ -117,44 +117,44 @@ class Passes:
             pilot = best_fit(sample, model, start, search)
         for warning in caught:
             warn(f"{where}{warning.message}")
-        if pilot.error is not None and not math.isfinite(pilot.descent.rss):
+        if pilot.error is not None and not math.isfinite(pilot.result.rss):
             raise pilot.error
-        best = self._descend(pilot.descent, pilot.descent.point, watch)
-        if not best.sound:
+        best = self._minimise(pilot.result, pilot.result.point, watch)
+        if not best.converged:
             error = self._diagnosed(sample, best) if pilot.error is None else pilot.error
             if error is pilot.error and len(sample.table) < self.problem.nobs:
                 error.args = (f"{where}{error} A few passes over all the rows did no better.",)
             return Outcome(best, pilot.searched, error=error)
-        if pilot.rival is not None:
-            rival = self._descend(pilot.descent, pilot.rival, None)
-            if rival.sound and math.isclose(rival.rss, best.rss, rel_tol=1e-9):
-                return Outcome(best, pilot.searched, rival.point)
+        if pilot.alternative is not None:
+            alternative = self._minimise(pilot.result, pilot.alternative, None)
+            if alternative.converged and math.isclose(alternative.rss, best.rss, rel_tol=1e-9):
+                return Outcome(best, pilot.searched, alternative.point)
         return Outcome(best, pilot.searched)
 
-    def _descend(self, pilot: Descent, start: Floats, watch: Watcher | None) -> Descent:
+    def _minimise(self, pilot: LMResult, start: Floats, watch: Watcher | None) -> LMResult:
         settings = self.model.settings
-        if not pilot.sound:
+        if not pilot.converged:
             settings = settings._replace(max_iter=min(settings.max_iter, DOUBTFUL_PASSES))
-        return self.objective(pilot).descend(start, settings, watch)
+        return self.objective(pilot).minimise(start, settings, watch)
 
-    def _diagnosed(self, sample: Problem, best: Descent) -> FitError:
+    def _diagnosed(self, sample: Problem, best: LMResult) -> FitError:
         """Say why all the rows have no optimum where the sample has one."""
         model, nowhere = self.model, np.empty((0, len(best.point)))
         if best.progress["stop"] == Stop.UNDEFINED:
 
             def complain(part: Problem) -> None:
-                if not np.isfinite((objective := model.objective(part)).triangle(best.point)).all():
+                if not np.isfinite((objective := model.objective(part)).r_factor(best.point)).all():
                     raise diagnose(part, model, objective, best, nowhere)
 
-            self.problem.add_up(complain)
+            self.problem.map_reduce(complain)
             return ConvergenceError("The sum of squares overflows. Rescale the response.")
-        if model.breaks:
-            names = quoted(model.layout.labels[place] for place in model.breaks)
+        if model.breakpoints:
+            names = quoted(model.layout.labels[place] for place in model.breakpoints)
             raise refusal(
                 f"estimating {names}, where the model has a jump or ends on a kink,",
                 "Estimate it on a sample, and hold it with `fixed=`.",
             )
-        objective = replace(model.objective(sample), folder=self.triangle)
+        objective = replace(model.objective(sample), r_factor_at=self.r_factor)
         return diagnose(sample, model, objective, best, nowhere)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.nonlinear.kernels.layout import Settings, Stop
-from formulamodels.nonlinear.residuals import Cells, Descent, Objective
+from formulamodels.nonlinear.residuals import Cells, LMResult, Residuals
 from formulamodels.parallel import with_progress
 
 _TOLERANCE = 1e-8  # on the profile t statistic
@@ -21,7 +21,7 @@ _FAR = 1e3  # standard errors: out here a flat profile stays flat, and a cliff i
 _OPEN = 1e9  # standard errors from the estimate: a profile that is still low there stays so
 
 
-class Sounding(NamedTuple):
+class ProfilePoint(NamedTuple):
     """A point on a profile: the held value, the profile t statistic, and the refit."""
 
     value: float
@@ -38,30 +38,32 @@ class Goal(NamedTuple):
 
 
 # Asks for a refit from a start, is sent its sounding, and returns the interval's end.
-Walk = Generator[Floats, Sounding, float]
+Walk = Generator[Floats, ProfilePoint, float]
 
 
 def profile_ends(
-    objective: Objective, best: Descent, places: list[int], scale: float, reach: float
-) -> tuple[Floats, Descent | None]:
+    objective: Residuals, best: LMResult, places: list[int], scale: float, reach: float
+) -> tuple[Floats, LMResult | None]:
     """Where the profile t statistic of each of `places` is `reach`, and any better point met.
 
     All the walks take their next step together, in one call of the compiled loop.
     """
-    if (cells := objective.cells) and objective.folder is None and _share_nothing(cells):
+    if (cells := objective.cells) and objective.r_factor_at is None and _share_nothing(cells):
         return _ends_by_cell(objective, best, places, scale, reach)
-    root = best.root
-    if np.isnan(root).any():  # a parameter at its bound has a profile too, and needs a first step
+    cov_factor = best.cov_factor
+    if np.isnan(
+        cov_factor
+    ).any():  # a parameter at its bound has a profile too, and needs a first step
         held = objective.bounds[0] == objective.bounds[1]
         unbounded = replace(
             objective, bounds=np.where(held, objective.bounds, [[-np.inf], [np.inf]])
         )
-        root = np.nan_to_num(unbounded.descend(best.point, Settings(0)).root)
+        cov_factor = np.nan_to_num(unbounded.minimise(best.point, Settings(0)).cov_factor)
     ends, better = np.empty((len(places), 2)), None
     goal = Goal(reach, _TOLERANCE + _ROUGH * best.rss / scale**2)
     walks = {
         (row, side): _walk(
-            best.point, root * scale, place, objective.bounds[side, place], side, goal
+            best.point, cov_factor * scale, place, objective.bounds[side, place], side, goal
         )
         for row, place in enumerate(places)
         for side in (0, 1)
@@ -76,8 +78,8 @@ def profile_ends(
                 better = refit
             try:
                 tau, converged = math.sqrt(max(rise, 0)), refit.progress["stop"] == Stop.CONVERGED
-                sounding = Sounding(float(start[place]), tau, refit.point, converged)
-                starts[key] = walks[key].send(sounding)
+                reached = ProfilePoint(float(start[place]), tau, refit.point, converged)
+                starts[key] = walks[key].send(reached)
             except StopIteration as stop:
                 ends[key] = stop.value
                 del starts[key]
@@ -89,42 +91,50 @@ def _share_nothing(cells: Cells) -> bool:
 
 
 def _ends_by_cell(
-    objective: Objective, best: Descent, places: list[int], scale: float, reach: float
-) -> tuple[Floats, Descent | None]:
+    objective: Residuals, best: LMResult, places: list[int], scale: float, reach: float
+) -> tuple[Floats, LMResult | None]:
     """Where groups share no parameter, a profile needs only its own group's rows."""
     assert objective.cells is not None
     ends, point = np.empty((len(best.point), 2)), best.point.copy()
     for cell, columns in with_progress(enumerate(objective.cells.columns), None, "profile"):
         rows = objective.cell(cell)
         own = np.flatnonzero(np.isin(columns, places))
-        fit = rows.descend(point[columns], Settings(0))
+        fit = rows.minimise(point[columns], Settings(0))
         ends[columns[own]], better = profile_ends(rows, fit, own.tolist(), scale, reach)
         point[columns] = point[columns] if better is None else better.point
     is_better = (point != best.point).any()
-    return ends[places], objective.descend(point, Settings(0)) if is_better else None
+    return ends[places], objective.minimise(point, Settings(0)) if is_better else None
 
 
-def _refit(objective: Objective, starts: Floats, held: list[int]) -> list[Descent]:
-    settings, jobs = Settings(100, projecting=True, rough=_ROUGH), np.arange(len(starts))
+def _refit(objective: Residuals, starts: Floats, held: list[int]) -> list[LMResult]:
+    settings, jobs = Settings(100, varpro=True, ftol=_ROUGH), np.arange(len(starts))
     if not objective.is_plain:
         each = (
-            objective.holding(j, start).descend(start, settings)
+            objective.holding(j, start).minimise(start, settings)
             for j, start in zip(held, starts, strict=True)
         )
         return list(with_progress(each, len(held), "profile"))
     bounds = objective.bounds[None].repeat(len(starts), axis=0)
     bounds[jobs, :, held] = starts[jobs, held, None]
-    return list(map(objective.descend_each(starts, settings, bounds=bounds).one, range(len(jobs))))
+    return list(
+        map(objective.minimise_batch(starts, settings, bounds=bounds).one, range(len(jobs)))
+    )
 
 
-def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, goal: Goal) -> Walk:
+def _walk(
+    best: Floats, cov_factor: Floats, place: int, bound: float, side: int, goal: Goal
+) -> Walk:
     """Step away from the estimate until the profile passes its goal, and then close in on it."""
     reach, tolerance = goal
-    estimate, way, stderr = float(best[place]), 2 * side - 1, math.hypot(*root[place].tolist())
+    estimate, way, stderr = (
+        float(best[place]),
+        2 * side - 1,
+        math.hypot(*cov_factor[place].tolist()),
+    )
     usable = 0 < stderr < math.inf
     unit = stderr if usable else abs(estimate) / 100 or 1.0
-    trace = root @ (root[place] / unit) / unit if usable else np.zeros(len(best))
-    inner = last = Sounding(estimate, 0.0, best)
+    trace = cov_factor @ (cov_factor[place] / unit) / unit if usable else np.zeros(len(best))
+    inner = last = ProfilePoint(estimate, 0.0, best)
     outer, value, retries = None, estimate + way * 0.7 * reach * unit, _RETRIES
     for _ in range(200):
         # Much changes at zero, and on its far side lie other models, so approach it by steps.
@@ -135,7 +145,7 @@ def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, goal:
         starts = [np.where(ahead * np.sign(inner.point) > 0, ahead, inner.point), inner.point, best]
         # A refit may stray, or stick where another parameter has run off. After a cliff, it did.
         trusted = 1.5 * reach if retries == _RETRIES else reach
-        here = yield from _sound(starts, place, value, reach, trusted)
+        here = yield from _profile_point(starts, place, value, reach, trusted)
         if abs(here.tau - reach) < tolerance or (here.tau < reach and value == bound):
             return value
         distance = abs(value - estimate) / unit
@@ -156,25 +166,25 @@ def _walk(best: Floats, root: Floats, place: int, bound: float, side: int, goal:
     return inner.value
 
 
-def _sound(
+def _profile_point(
     starts: list[Floats], place: int, value: float, reach: float, trusted: float
-) -> Generator[Floats, Sounding, Sounding]:
+) -> Generator[Floats, ProfilePoint, ProfilePoint]:
     """Refit from each start in turn, until one stays below `reach` or converges below `trusted`."""
-    soundings = []
+    points = []
     for start in starts:
         here = yield np.where(np.arange(len(start)) == place, value, start)
-        soundings.append(here)
+        points.append(here)
         if here.tau <= reach or (here.converged and here.tau <= trusted):
             break
-    return min(soundings, key=lambda sounding: sounding.tau)
+    return min(points, key=lambda reached: reached.tau)
 
 
 def _next_value(
     estimate: float,
-    inner: Sounding,
-    outer: Sounding | None,
-    last: Sounding,
-    here: Sounding,
+    inner: ProfilePoint,
+    outer: ProfilePoint | None,
+    last: ProfilePoint,
+    here: ProfilePoint,
     reach: float,
 ) -> float:
     """The secant's guess, if it is within the bracket or a fair stride beyond the last point."""

@@ -34,11 +34,11 @@ def _kernels() -> ModuleType:
     return entries
 
 
-class Descent(NamedTuple):
+class LMResult(NamedTuple):
     """Where an iteration ended: the parameters, R⁻¹ there, and the `PROGRESS` record."""
 
     point: Floats
-    root: Floats
+    cov_factor: Floats
     progress: Any
 
     @property
@@ -47,30 +47,30 @@ class Descent(NamedTuple):
         return float(self.progress["rss"])
 
     @property
-    def sound(self) -> bool:
+    def converged(self) -> bool:
         """Whether this is an optimum at which the parameters can be told apart."""
-        return bool(is_sound(self.progress))
+        return bool(has_converged(self.progress))
 
 
-class Descents(NamedTuple):
-    """Many `Descent`s, stacked. Rough ones have no `roots`."""
+class LMResults(NamedTuple):
+    """Many `LMResult`s, stacked. Rough ones have no `cov_factors`."""
 
     points: Floats
-    roots: Floats
+    cov_factors: Floats
     progress: Any
 
-    def one(self, job: int) -> Descent:
+    def one(self, job: int) -> LMResult:
         """One of them."""
-        return Descent(self.points[job], self.roots[job], self.progress[job])
+        return LMResult(self.points[job], self.cov_factors[job], self.progress[job])
 
-    def put(self, jobs: int | Ints, descents: Descent | Descents) -> None:
+    def put(self, jobs: int | Ints, results: LMResult | LMResults) -> None:
         """Replace one of them, or several."""
-        for array, values in zip(self, descents, strict=True):
+        for array, values in zip(self, results, strict=True):
             array[jobs] = values
 
 
-def is_sound(progress: Any) -> Any:
-    """`Descent.sound`, for one record or an array of them."""
+def has_converged(progress: Any) -> Any:
+    """`LMResult.converged`, for one record or an array of them."""
     return (progress["stop"] == Stop.CONVERGED.value) & (progress["inflation"] < MOST_INFLATION)
 
 
@@ -87,11 +87,11 @@ class Cells(NamedTuple):
 
 
 @record
-class Objective:
+class Residuals:
     """A sum of squares, as the kernels take it.
 
     The rows of `data` are the tape's inputs, the response and any roots of weights. `bounds` is a
-    row of lower and a row of upper ends; a parameter is held by making them equal. A `folder`
+    row of lower and a row of upper ends; a parameter is held by making them equal. A `r_factor_at`
     stands in for the kernel's own fold where the rows need more than weights.
     """
 
@@ -99,7 +99,7 @@ class Objective:
     data: Floats
     bounds: Floats
     cells: Cells | None = None
-    folder: Callable[[Floats], Floats] | None = None
+    r_factor_at: Callable[[Floats], Floats] | None = None
 
     @property
     def size(self) -> int:
@@ -108,25 +108,25 @@ class Objective:
 
     @property
     def is_plain(self) -> bool:
-        """Whether the compiled loop can minimise it: no parameters by group and no `folder`."""
-        return self.cells is None and self.folder is None
+        """Whether the compiled loop can minimise it: there are no `cells` or `r_factor_at`."""
+        return self.cells is None and self.r_factor_at is None
 
-    def holding(self, held: Any, point: Floats) -> Objective:
+    def holding(self, held: Any, point: Floats) -> Residuals:
         """The same, with the `held` parameters kept at their values in `point`."""
         bounds = self.bounds.copy()
         bounds[:, held] = point[held]
         return replace(self, bounds=bounds)
 
-    def thinned(self, size: int) -> Objective:
+    def subsample(self, size: int) -> Residuals:
         """A plain objective on at most `size` rows, spread over all of them."""
         data = self.data if self.size <= size else self.data.take(_spread(size, self.size), axis=1)
-        return Objective(self.tape, data, self.bounds)
+        return Residuals(self.tape, data, self.bounds)
 
-    def within(self, span: Ints) -> Objective:
+    def within(self, span: Ints) -> Residuals:
         """A plain objective on one run of rows."""
-        return Objective(self.tape, self.data[:, span[0] : span[1]].copy(), self.bounds)
+        return Residuals(self.tape, self.data[:, span[0] : span[1]].copy(), self.bounds)
 
-    def cell(self, place: int) -> Objective:
+    def cell(self, place: int) -> Residuals:
         """A plain objective on the rows of one of the `cells`, with its own parameters' bounds."""
         assert self.cells is not None
         spans, columns = self.cells
@@ -139,24 +139,24 @@ class Objective:
         _kernels().evaluate(self.tape, self.data, spans, point[columns], out)
         return out
 
-    def triangle(self, point: Floats) -> Floats:
+    def r_factor(self, point: Floats) -> Floats:
         """The triangle of [J r]. Threads share the rows out in a way that they do not affect."""
-        if self.folder is not None:
-            return self.folder(point)
+        if self.r_factor_at is not None:
+            return self.r_factor_at(point)
         spans, columns = self.cells or _one_cell(self.size, len(point))
         width = columns.shape[1] + 1
-        triangles, points = np.empty((len(spans), width, width)), point[columns]
+        r_factors, points = np.empty((len(spans), width, width)), point[columns]
 
-        def fold(jobs: slice) -> None:
-            _kernels().fold(self.tape, self.data, spans[jobs], points[jobs], triangles[jobs])
+        def qr_update(jobs: slice) -> None:
+            _kernels().qr_update(self.tape, self.data, spans[jobs], points[jobs], r_factors[jobs])
 
         rows = min(max(LARGE, self.size // (2 * thread_count())), _PIECE)
-        _share_out(fold, len(spans), math.ceil(rows * len(spans) / self.size))
+        _share_out(qr_update, len(spans), math.ceil(rows * len(spans) / self.size))
         whole = np.zeros((len(point) + 1, len(point) + 1))
-        _kernels().merge(triangles, columns, whole)
+        _kernels().merge(r_factors, columns, whole)
         return whole
 
-    def descend(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> Descent:
+    def minimise(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> LMResult:
         """Iterate from `start`. `watch` is told the sum of squares and point of each iteration."""
         size, is_plain = self.size, self.is_plain
         compiled = is_plain and size < LARGE and watch is None
@@ -164,81 +164,88 @@ class Objective:
         doubt = not is_plain
         if is_plain and (is_long or not compiled):
             # A few rows get most of the way, so that few passes over all of them remain.
-            few = self.thinned(min(size // 12 if compiled else size, _PILOT_ROWS))
+            few = self.subsample(min(size // 12 if compiled else size, _PILOT_ROWS))
             pilot = few._in_compiled_loop(start, settings)
             doubt = pilot.progress["doubt"]
-            if pilot.sound and watch is None and allows_shortcuts(settings):
+            if pilot.converged and watch is None and allows_shortcuts(settings):
                 start = pilot.point
         if compiled:
-            descent = self._in_compiled_loop(start, settings)
+            result = self._in_compiled_loop(start, settings)
         else:
             response = self.data[self.tape.inputs :, :: max(1, size // _PILOT_ROWS)].prod(axis=0)
             norm = math.sqrt(np.mean(response**2) * size)
-            descent = _drive(self.triangle, start, self.bounds, settings, norm, watch)
-            doubt = doubt or not descent.sound
+            result = _drive(self.r_factor, start, self.bounds, settings, norm, watch)
+            doubt = doubt or not result.converged
         if doubt:
-            descent.progress["doubt"] = True
-        return descent
+            result.progress["doubt"] = True
+        return result
 
-    def _in_compiled_loop(self, start: Floats, settings: Settings) -> Descent:
+    def _in_compiled_loop(self, start: Floats, settings: Settings) -> LMResult:
         points, progress = start[None].copy(), np.empty(1, PROGRESS)
-        roots, spans = np.empty((1, len(start), len(start))), _one_span(self.data.shape[1])
+        cov_factors, spans = np.empty((1, len(start), len(start))), _one_span(self.data.shape[1])
         _kernels().minimise(
-            self.tape[:], self.data, spans, points, self.bounds[None], settings[:], progress, roots
+            self.tape[:],
+            self.data,
+            spans,
+            points,
+            self.bounds[None],
+            settings[:],
+            progress,
+            cov_factors,
         )
-        return Descent(points[0], roots[0], progress[0])
+        return LMResult(points[0], cov_factors[0], progress[0])
 
-    def descend_each(
+    def minimise_batch(
         self,
         starts: Floats,
         settings: Settings,
         spans: Ints | None = None,
         bounds: Floats | None = None,
         label: str | None = None,
-    ) -> Descents:
+    ) -> LMResults:
         """Iterate from each row of `starts` in the compiled loop, on threads.
 
         Each job may have its own span of rows, and its own bounds.
         """
         points, (jobs, width) = np.array(starts, order="C"), starts.shape
         progress = np.zeros(jobs, PROGRESS)
-        roots = np.full((jobs, 0, 0) if settings.rough else (jobs, width, width), np.nan)
+        cov_factors = np.full((jobs, 0, 0) if settings.ftol else (jobs, width, width), np.nan)
         each_span = _one_span(self.size) if spans is None else spans
         each_bounds = self.bounds[None] if bounds is None else bounds
 
         def minimise(part: slice) -> None:
             own = [each if len(each) == 1 else each[part] for each in (each_span, each_bounds)]
-            results = (settings[:], progress[part], roots[part])
+            results = (settings[:], progress[part], cov_factors[part])
             _kernels().minimise(self.tape[:], self.data, own[0], points[part], own[1], *results)
 
         rows = 32 + self.size // max(len(each_span), 1)
         work = rows * min(1 + settings.max_iter, 10) * (1 + len(self.tape.code) // 16)
         _share_out(minimise, jobs, _PIECE // work, label)
-        return Descents(points, roots, progress)
+        return LMResults(points, cov_factors, progress)
 
 
 def _drive(
-    triangle_at: Callable[[Floats], Floats],
+    r_factor_at: Callable[[Floats], Floats],
     start: Floats,
     bounds: Floats,
     settings: Settings,
     response_norm: float,
     watch: Watcher | None = None,
-) -> Descent:
+) -> LMResult:
     """Iterate turn by turn, on whatever gives the triangle of [J r] at a point."""
     from formulamodels.nonlinear.kernels.damped_step import new_state
     from formulamodels.nonlinear.kernels.levenberg_marquardt import begin
 
     state, progress = new_state(len(start)), np.zeros(1, PROGRESS)
-    parameters, own, root = state.parameters, progress[0], np.full((len(start),) * 2, np.nan)
+    parameters, own, cov_factor = state.parameters, progress[0], np.full((len(start),) * 2, np.nan)
     begin(parameters, own, start, bounds)
     own["response_norm"] = response_norm
     while own["stop"] == Stop.RUNNING:
-        before, triangle = own["iterations"], triangle_at(parameters["trial"].copy())
-        _kernels().advance(state, progress, settings, np.array(triangle, order="C"), root)
+        before, r_factor = own["iterations"], r_factor_at(parameters["trial"].copy())
+        _kernels().advance(state, progress, settings, np.array(r_factor, order="C"), cov_factor)
         if watch is not None and own["iterations"] > before:
             watch(own["rss"], parameters["value"])
-    return Descent(parameters["value"].copy(), root, own)
+    return LMResult(parameters["value"].copy(), cov_factor, own)
 
 
 def split_cells(cells: Cells) -> Cells:

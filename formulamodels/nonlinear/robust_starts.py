@@ -39,10 +39,10 @@ def robust_fit(
     few = problem.take(rows)
     if first.error is None and not search:
         with contextlib.suppress(Error):
-            fitted, solution = scheme.fit(problem, model.solution(first.descent))
+            fitted, solution = scheme.fit(problem, model.solution(first.result))
             assert isinstance(fitted.reweighting, Robust)
             if _is_convincing(few, solution, fitted.reweighting.scale):
-                return fitted, solution, first._replace(rival=None)
+                return fitted, solution, first._replace(alternative=None)
     for count in sorted({3, max(3, min(len(rows) // (2 * len(model.names)), 25)) | 1}):
         if len(rows) < 3 or not model.variables:
             break
@@ -52,16 +52,16 @@ def robust_fit(
         if search is not False:
             outcomes.append(best_fit(smooth, model, start * np.nan if is_full else start, True))
     # Descents that end in one place have one sum of squares.
-    sound = {f"{o.descent.rss:.8g}": o for o in outcomes[::-1] if o.error is None}
-    distinct = [o for o in outcomes if o is sound.get(f"{o.descent.rss:.8g}")]
+    converged = {f"{o.result.rss:.8g}": o for o in outcomes[::-1] if o.error is None}
+    distinct = [o for o in outcomes if o is converged.get(f"{o.result.rss:.8g}")]
     try:
         if distinct:
-            anchors = [model.solution(outcome.descent) for outcome in distinct]
-            return (*scheme.fit(problem, *anchors), distinct[0]._replace(rival=None))
+            robust_starts = [model.solution(outcome.result) for outcome in distinct]
+            return (*scheme.fit(problem, *robust_starts), distinct[0]._replace(alternative=None))
     except Error:
         if first.error is None:
             raise
-    return problem, model.solution(first.descent), first
+    return problem, model.solution(first.result), first
 
 
 def _few_rows(problem: Problem) -> Ints:
@@ -77,9 +77,9 @@ def _is_convincing(problem: Problem, solution: Solution, scale: float) -> bool:
     response, model = problem.response, problem.model
     if len(response) < 20 or not model.variables:
         return False
-    roots = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
-    spread = np.median(np.abs(response - np.median(response)) * roots)
-    residuals = (response - model.mean(solution.coef, problem.table)) * roots
+    sqrt_weights = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
+    spread = np.median(np.abs(response - np.median(response)) * sqrt_weights)
+    residuals = (response - model.mean(solution.coef, problem.table)) * sqrt_weights
     shared, whole = _running_medians(problem, np.array([residuals, residuals**2]), 5)
     return bool(scale < spread and shared @ shared < _PATTERN * whole.sum())
 

@@ -32,7 +32,7 @@ class Structure:
         for node in reversed(list(walk(self.skeleton))):
             self._names[id(node)] = self._split(node)
         written = [name for name in names_in(self.skeleton) if name in self._parameters]
-        self.curved = [name for name in written if name not in self.linear]
+        self.nonlinear = [name for name in written if name not in self.linear]
         calls = [node for node in walk(self.skeleton) if isinstance(node, Call)]
         self.angles = [call.arguments[0] for call in calls if call.function in PERIODIC]
         self._angles = frozenset(self.angles)
@@ -66,8 +66,8 @@ class Structure:
             under = [self.parameters_in(term) for term in terms_of(call)]
             uses = Counter(name for names in under for name in names)
             for names in under:
-                own = [n for n in self.curved if n in names and uses[n] == 1]
-                found += [tuple(own), tuple(n for n in self.curved if n in names)]
+                own = [n for n in self.nonlinear if n in names and uses[n] == 1]
+                found += [tuple(own), tuple(n for n in self.nonlinear if n in names)]
         return [names for names in dict.fromkeys(found) if names]
 
     @functools.cached_property
@@ -79,7 +79,7 @@ class Structure:
         uses = Counter(name for term in self.terms for name in term)
         amplitudes: dict[tuple[str, ...], set[str]] = {}
         for term in self.terms:
-            if shape := tuple(n for n in self.curved if n in term and uses[n] <= 2):
+            if shape := tuple(n for n in self.nonlinear if n in term and uses[n] <= 2):
                 amplitudes.setdefault(shape, set()).update(term & self.linear)
         places = self.parameters.index
         return [Part(shape, sorted(map(places, own))) for shape, own in amplitudes.items() if own]

@@ -24,8 +24,8 @@ from formulamodels.penalised.selection import (
     solve_ridge,
 )
 from formulamodels.problem import Problem
-from formulamodels.results.fit import Recipe, recipe
-from formulamodels.results.partitioned import PartitionedPathFit, PartitionedRidgeFit, dask_recipe
+from formulamodels.results.fit import FitSpec, fit_spec
+from formulamodels.results.partitioned import PartitionedPathFit, PartitionedRidgeFit, dask_spec
 
 Lambda = str | float | Iterable[float]
 
@@ -211,17 +211,17 @@ def _fit_path(
 
 def _read(
     function: Callable[..., Any], formula: str, data: Any, own: dict[str, Any], options: Options
-) -> tuple[Recipe, Problem, HeldRows | PartitionedRows]:
+) -> tuple[FitSpec, Problem, HeldRows | PartitionedRows]:
     """Refuse an option that does not exist, and read the rows."""
     check_options(options, function, Options)
     others: dict[str, Any] = {name: v for name, v in options.items() if name != "unpenalized"}
     if is_dask(data):
         checked_lam(own["lam"], PATH_RULES if "folds" in own else RIDGE_RULES)  # before any pass
         rows = read_rows(formula, data, own | others)
-        return dask_recipe(function, formula, data, {**own, **options}), rows.problem, rows
+        return dask_spec(function, formula, data, {**own, **options}), rows.problem, rows
     problem = linear_problem(formula, data, **others)
     if isinstance(folds := own.get("folds"), str) and folds in problem.model.variables:
         warn(f"The column of folds is a predictor too. To leave it out, write y ~ . - {folds}.")
     labels = fold_labels(problem, own["folds"], own["seed"]) if "folds" in own else None
-    call = recipe(function, formula, problem.table.source, **own, **options)
+    call = fit_spec(function, formula, problem.table.source, **own, **options)
     return call, problem, HeldRows(problem, labels)

@@ -67,26 +67,29 @@ def _solve(
     """Newton's method, with BFGS updates of an `inverse` Hessian that serves several lambdas."""
     assert problem.response is not None
     columns, response = problem.matrix, problem.response
-    pull = columns @ residuals
-    coef, give = penalty.respond(lam, pull)
+    neg_gradient = columns @ residuals
+    coef, give = penalty.respond(lam, neg_gradient)
     while np.abs(coef) @ np.sqrt(problem.squares) > 1e3 * len(response) * problem.spread:
-        residuals, pull = 0.9 * residuals, 0.9 * pull  # near gamma 1 a guess can overshoot vastly
-        coef, give = penalty.respond(lam, pull)
+        residuals, neg_gradient = (
+            0.9 * residuals,
+            0.9 * neg_gradient,
+        )  # near gamma 1 a guess can overshoot vastly
+        coef, give = penalty.respond(lam, neg_gradient)
     gradient = residuals + coef @ columns - response
     for count in range(1, MOST_STEPS):
-        noise = 8 * EPSILON * (give * np.abs(pull)) @ np.sqrt(problem.squares)
+        noise = 8 * EPSILON * (give * np.abs(neg_gradient)) @ np.sqrt(problem.squares)
         if np.linalg.norm(gradient) <= max(tolerance, float(noise)):
             return coef, residuals, inverse
         if inverse is None or count % STEPS_PER_HESSIAN == 0:
             inverse = np.asarray(np.linalg.inv(_hessian(columns, give)), np.float64)
         step = -inverse @ gradient
-        along, descent = columns @ step, -step @ gradient
+        along, result = columns @ step, -step @ gradient
         for _ in range(60):
-            coef, give = penalty.respond(lam, pull + along)
-            if step @ (residuals + step - response) + along @ coef <= descent / 2:
+            coef, give = penalty.respond(lam, neg_gradient + along)
+            if step @ (residuals + step - response) + along @ coef <= result / 2:
                 break
-            step, along, descent = step / 2, along / 2, descent / 2
-        residuals, pull, before = residuals + step, pull + along, gradient
+            step, along, result = step / 2, along / 2, result / 2
+        residuals, neg_gradient, before = residuals + step, neg_gradient + along, gradient
         gradient = residuals + coef @ columns - response
         inverse = _bfgs(inverse, step, gradient - before)
     return None
@@ -118,18 +121,18 @@ def _follow_coefficients(
         for _ in range(MOST_STEPS):
             residuals = response - coef @ columns
             secant = lam * gamma / 2 * np.abs(coef) ** (gamma - 2)
-            force = columns @ residuals - secant * coef
-            if (np.abs(force) <= tolerance * norms).all():
+            kkt_residual = columns @ residuals - secant * coef
+            if (np.abs(kkt_residual) <= tolerance * norms).all():
                 yield coef
                 break
             floor = 1e-6 * secant.mean() + 1e-10 * problem.squares + 1e-300
             give = (norms > 0) / np.maximum((gamma - 1) * secant, floor)
-            change = np.linalg.solve(_hessian(columns, give), (give * force) @ columns)
-            step = give * (force - columns @ change)
+            change = np.linalg.solve(_hessian(columns, give), (give * kkt_residual) @ columns)
+            step = give * (kkt_residual - columns @ change)
             change = step @ columns
             for _ in range(60):
                 slope = lam * gamma / 2 * np.abs(coef + step) ** (gamma - 2) * (coef + step)
-                if step @ slope - change @ (residuals - change) <= step @ force / 2:
+                if step @ slope - change @ (residuals - change) <= step @ kkt_residual / 2:
                     break
                 step, change = step / 2, change / 2
             coef = coef + step

@@ -26,7 +26,7 @@ from formulamodels.penalised import summary as penalised_summary
 from formulamodels.penalised.arguments import still_exempt
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.penalties import Penalty
-from formulamodels.penalised.selection import Observations, Shrunk, solve_along_path
+from formulamodels.penalised.selection import Observations, PenalisedSolution, solve_along_path
 from formulamodels.results.fit import Fit, ratio
 from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.summary import Summary
@@ -42,7 +42,7 @@ class PenalisedFit(Fit):
     """A linear fit whose coefficients are shrunk by a penalty."""
 
     _rows: Observations
-    _shrunk: Shrunk
+    _penalised: PenalisedSolution
 
     @property
     @abstractmethod
@@ -55,17 +55,17 @@ class PenalisedFit(Fit):
 
     @property
     def _estimates(self) -> Floats:
-        return self._shrunk.coef
+        return self._penalised.coef
 
     @property
     def lam(self) -> float:
         """The weight of the penalty, as given or chosen."""
-        return self._shrunk.lam
+        return self._penalised.lam
 
     @property
     def edf(self) -> float:
         """The effective degrees of freedom, the intercept's included."""
-        return float(self._shrunk.edf)
+        return float(self._penalised.edf)
 
     @property
     def selected(self) -> list[str]:
@@ -76,7 +76,7 @@ class PenalisedFit(Fit):
     @property
     def at_edge(self) -> str | None:
         """`"lower"` or `"upper"` if the error was least at that end of the range of lambda."""
-        curve = self._shrunk.curve
+        curve = self._penalised.curve
         if curve is None or len(curve.lams) == 1:
             return None
         return {0: "upper", len(curve.lams) - 1: "lower"}.get(curve.best)
@@ -197,10 +197,10 @@ class PenalisedFit(Fit):
         return plot_penalised(self, ax, which)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
-        options = carried_options(self._recipe, formula)
+        options = carried_options(self._spec, formula)
         if formula == self.formula or options.get("unpenalized") is None:
             return options
-        plan, design = plan_formula(formula, self._recipe.source), design_of(self._problem)
+        plan, design = plan_formula(formula, self._spec.source), design_of(self._problem)
         return options | {"unpenalized": still_exempt(options["unpenalized"], design, plan)}
 
 
@@ -218,7 +218,7 @@ class PathFit(PenalisedFit):
     @cached_property
     @quiet
     def _validated(self) -> tuple[Curve, Path]:
-        shrunk, path = self._shrunk, self._known_path
+        shrunk, path = self._penalised, self._known_path
         if path is None:
             shrunk, path = solve_along_path(self._rows, shrunk.layout, self._penalty, "cv")
         assert shrunk.curve is not None
@@ -234,4 +234,4 @@ class PathFit(PenalisedFit):
 
     def summary(self) -> Summary:
         """The objective, how lambda was chosen, and the estimates that are not zero."""
-        return penalised_summary.summarise(self, self._penalty, folds=self._shrunk.folds)
+        return penalised_summary.summarise(self, self._penalty, folds=self._penalised.folds)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.partitions import add_up, is_dask, merged, refusal
+from formulamodels.data.partitions import is_dask, map_reduce, merged, refusal
 from formulamodels.linalg.moments import Moments, Root, Rows
-from formulamodels.linalg.qr import fold
+from formulamodels.linalg.qr import qr_update
 from formulamodels.linear.model import design_of
-from formulamodels.linear.partitioned import Triangle, read_linear
+from formulamodels.linear.partitioned import RFactor, read_linear
 from formulamodels.linear.reduction import design_rows
 from formulamodels.penalised import ridge
 from formulamodels.penalised.arguments import (
@@ -85,9 +85,9 @@ class PartitionedRows:
     def _rescaled(self, moments: Moments) -> Moments:
         return Moments(moments.weight * self._scale, moments.mean, moments.products * self._scale)
 
-    def _add_up(self, step: Callable[[Rows], Any]) -> Any:
+    def _map_reduce(self, step: Callable[[Rows], Any]) -> Any:
         scale = self._scale
-        return self.problem.add_up(lambda part: reduce(merged, map(step, _blocks(part, scale))))
+        return self.problem.map_reduce(lambda part: reduce(merged, map(step, _blocks(part, scale))))
 
     def reduced(self, layout: Layout) -> Reduced:
         """The problem as a Gram matrix."""
@@ -99,16 +99,16 @@ class PartitionedRows:
         if (spectrum := spectrum_of_products(self.reduced(layout), *sizes)) is not None:
             return spectrum
 
-        def triangle(rows: Rows) -> Triangle:
+        def r_factor(rows: Rows) -> RFactor:
             centred = (rows.columns - mean[:, None]) * np.sqrt(rows.each_weight)
-            return Triangle(fold([centred.T], len(mean)))
+            return RFactor(qr_update([centred.T], len(mean)))
 
-        root = Root(len(self), mean, self._add_up(triangle).values.T)
+        root = Root(len(self), mean, self._map_reduce(r_factor).values.T)
         return spectrum_of_columns(reduce_root(root, layout), *sizes)
 
     def leave_one_out(self, spectrum: Spectrum, lams: Floats) -> Curve:
         """One pass."""
-        sums = self._add_up(lambda rows: ridge.leave_one_out_total(spectrum, rows, lams))
+        sums = self._map_reduce(lambda rows: ridge.leave_one_out_total(spectrum, rows, lams))
         return ridge.curve_of_sums(lams, sums)
 
     def split(self, layout: Layout) -> Folds:
@@ -129,7 +129,7 @@ class PartitionedRows:
             return _moments_by_fold(problem, labels, names)
 
         frame = self.problem.needed(folds) if isinstance(folds, str) else self.problem.needed()
-        parts = add_up(frame, by_fold)
+        parts = map_reduce(frame, by_fold)
         _check_folds(len(parts), width, size)
         check_several(parts)
         return folds_of_moments([self._rescaled(part) for part in parts.values()], layout)
@@ -140,7 +140,7 @@ class PartitionedRows:
         rss = contrast @ products @ contrast + weight * (contrast @ mean) ** 2
         if rss > _EXACT_SHARE * (contrast**2 @ products.diagonal()):
             return float(rss)
-        total = self._add_up(lambda rows: (contrast @ rows.columns) ** 2 @ rows.each_weight)
+        total = self._map_reduce(lambda rows: (contrast @ rows.columns) ** 2 @ rows.each_weight)
         return float(total / self._scale)
 
 

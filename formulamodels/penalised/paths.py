@@ -108,8 +108,8 @@ def _screened_path(
             trial = Path(working, _solve_among(problem, working, penalty, batch, coef, tolerance))
             if not np.isfinite(trial.coef).all():
                 return [trial]
-            pulls = problem.cross - problem.times(trial)
-            violated = np.abs(pulls) > limits + tolerance * norms
+            neg_gradients = problem.cross - problem.times(trial)
+            violated = np.abs(neg_gradients) > limits + tolerance * norms
             violated[:, working] = False
             good = int(np.append(violated.any(axis=1), True).argmax())
             if good:
@@ -117,13 +117,15 @@ def _screened_path(
             if good or penalty.convex:  # a convex fit may start from anywhere
                 coef[working] = trial.coef[max(good - 1, 0)]
             if good < len(batch):
-                demand = (violated[good:] * np.abs(pulls[good:]) / limits[good:]).max(axis=0)
+                demand = (violated[good:] * np.abs(neg_gradients[good:]) / limits[good:]).max(
+                    axis=0
+                )
             elif len(batch) > 1:  # pulls are close to linear in lambda
                 ahead = lams[min(first + 2 * BATCH, len(lams)) - 1]
-                slope = (pulls[-1] - pulls[0]) / (batch[-1] - batch[0])
-                expected = pulls[-1] + slope * (ahead - batch[-1])
+                slope = (neg_gradients[-1] - neg_gradients[0]) / (batch[-1] - batch[0])
+                expected = neg_gradients[-1] + slope * (ahead - batch[-1])
             else:
-                expected = pulls[-1]
+                expected = neg_gradients[-1]
             batch, limits = batch[good:], limits[good:]
     return pieces
 

@@ -38,7 +38,7 @@ class RidgeFit(PenalisedFit):
     @cached_property
     @quiet
     def _curve(self) -> Curve:
-        return self._shrunk.curve or ridge_curve(self._spectrum, self._rows, "loocv")
+        return self._penalised.curve or ridge_curve(self._spectrum, self._rows, "loocv")
 
     def _path(self) -> Floats:
         return self._spectrum.coef(self._curve.lams / self.nobs)
@@ -57,23 +57,25 @@ class RidgeFit(PenalisedFit):
         variance = self._spectrum.error_variance(self.lam / self.nobs)
         return math.sqrt(self._mean_weight) * math.sqrt(variance)
 
-    def _root(self, sigma: float | None = None) -> Floats:
+    def _cov_factor(self, sigma: float | None = None) -> Floats:
         """The covariance is this times its transpose."""
         if sigma is None:
             sigma = 1.0 if self._problem.known_sd else self.sigma
-        root = self._spectrum.covariance_root(self.lam / self.nobs)
-        return root * (sigma / math.sqrt(self._mean_weight))
+        cov_factor = self._spectrum.covariance_root(self.lam / self.nobs)
+        return cov_factor * (sigma / math.sqrt(self._mean_weight))
 
     def _leverage(self) -> Floats:
         spectrum, total = self._spectrum, self.nobs * self._mean_weight
-        root = spectrum.loadings((spectrum.values**2 + self.lam / self.nobs) ** -0.5).T
-        solution = Solution(self._estimates, root / math.sqrt(total), self.rss, root.shape[1])
+        cov_factor = spectrum.loadings((spectrum.values**2 + self.lam / self.nobs) ** -0.5).T
+        solution = Solution(
+            self._estimates, cov_factor / math.sqrt(total), self.rss, cov_factor.shape[1]
+        )
         return leverage(self._problem, solution)
 
     @property
     def stderr(self) -> pd.Series[float]:
         """The estimates' SDs about their own expectations. They leave out the `bias`."""
-        return self._by_name(np.linalg.norm(self._root(), axis=1))
+        return self._by_name(np.linalg.norm(self._cov_factor(), axis=1))
 
     @property
     def vcov(self) -> pd.DataFrame:
@@ -84,8 +86,8 @@ class RidgeFit(PenalisedFit):
                 f"`vcov` is given for at most {MAX_COEFFICIENTS:,} coefficients, and there are "
                 f"{len(names):,}. `stderr` has the root of its diagonal."
             )
-        root = self._root()
-        return pd.DataFrame(root @ root.T, index=names, columns=names)
+        cov_factor = self._cov_factor()
+        return pd.DataFrame(cov_factor @ cov_factor.T, index=names, columns=names)
 
     def bias(self, beta: Any = None) -> pd.Series[float]:
         """The expected estimates less the true coefficients: -lam (X'X + lam I)⁻¹ beta.
@@ -121,7 +123,7 @@ class RidgeFit(PenalisedFit):
         """
         if sigma is not None and not (is_number(sigma) and sigma >= 0):
             raise FormulaError(f"`sigma` must be a number, zero or more, not {sigma!r}.")
-        return float(np.sum(self._root(sigma) ** 2) + np.sum(self.bias(beta).to_numpy() ** 2))
+        return float(np.sum(self._cov_factor(sigma) ** 2) + np.sum(self.bias(beta).to_numpy() ** 2))
 
     def _in_order(self, beta: Any) -> Floats:
         names = self._problem.model.names

@@ -37,7 +37,7 @@ RIDGE_RULES, PATH_RULES = ("loocv", "gcv", "hkb"), ("cv", "1se")
 
 
 @dataclass(frozen=True)
-class Shrunk:
+class PenalisedSolution:
     """The coefficients at one lambda, with the `rule` that chose it, and that rule's `curve`.
 
     Both are None if lambda was given, and the curve is None for a rule that needs none.
@@ -102,7 +102,7 @@ class HeldRows:
         return ridge.leave_one_out(spectrum, rows, lams)
 
 
-def solve_ridge(rows: Observations, layout: Layout, lam: Any) -> tuple[Shrunk, Spectrum]:
+def solve_ridge(rows: Observations, layout: Layout, lam: Any) -> tuple[PenalisedSolution, Spectrum]:
     """Minimise RSS + lam Σb², at a given `lam` or by a rule."""
     lam = checked_lam(lam, RIDGE_RULES)
     with one_blas_thread():
@@ -117,7 +117,7 @@ def solve_ridge(rows: Observations, layout: Layout, lam: Any) -> tuple[Shrunk, S
             lam = float(curve.lams[curve.best])
         scaled = np.array([lam / len(rows)])
         coef, edf = spectrum.coef(scaled)[0], len(rows) - float(spectrum.residual_df(scaled)[0])
-    return Shrunk(lam, coef, edf, layout, rule, curve), spectrum
+    return PenalisedSolution(lam, coef, edf, layout, rule, curve), spectrum
 
 
 def ridge_curve(spectrum: Spectrum, rows: Observations, lam: str | Floats) -> Curve:
@@ -139,7 +139,7 @@ def ridge_curve(spectrum: Spectrum, rows: Observations, lam: str | Floats) -> Cu
 
 def solve_along_path(
     rows: Observations, layout: Layout, penalty: Penalty, lam: Any
-) -> tuple[Shrunk, Path | None]:
+) -> tuple[PenalisedSolution, Path | None]:
     """Solve at a given `lam`; or cross-validate, and then give the whole path as well."""
     lam = checked_lam(lam, PATH_RULES)
     if isinstance(lam, float) and lam == 0:
@@ -169,7 +169,7 @@ def solve_along_path(
         edf = degrees_of_freedom(penalty, reduced, lam, chosen.dense(len(reduced.cross))[0])
         full = None if curve is None else reduced.recovery.expand(path)
         coef = reduced.recovery.expand(chosen).dense(len(layout.penalised))[0]
-    return Shrunk(lam, coef, edf, layout, rule, curve, count), full
+    return PenalisedSolution(lam, coef, edf, layout, rule, curve, count), full
 
 
 def _grid(penalty: Penalty, reduced: Reduced, rows: Observations, layout: Layout) -> Floats:

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from formulamodels.arrays import EPSILON, Floats
 from formulamodels.linalg.moments import BLOCK_CELLS, Path
-from formulamodels.linalg.qr import fold
+from formulamodels.linalg.qr import qr_update
 from formulamodels.parallel import thread_map
 from formulamodels.penalised.reduction import Recovery, Reduced
 
@@ -160,8 +160,8 @@ def spectrum_of_columns(problem: Reduced, width: int, nobs: int) -> Spectrum:
     matrix, response, norms = problem.matrix[live].T, problem.response, problem.squares[live] ** 0.5
     if len(response) > len(live) + 1:
         both, height = np.column_stack([matrix, response]), max(4 * len(live), 4096)
-        triangle = fold(np.split(both, range(height, len(both), height)), len(live) + 1)
-        matrix, response = triangle[:, :-1], triangle[:, -1]
+        r_factor = qr_update(np.split(both, range(height, len(both), height)), len(live) + 1)
+        matrix, response = r_factor[:, :-1], r_factor[:, -1]
     if len(live) and len(matrix) >= len(live) and norms.max() > GRADED * norms.min():
         # Jacobi's method gets small singular values right whatever the columns' units.
         values, left, right, scaling, *_ = lapack.dgejsv(matrix, joba=0, jobr=0)

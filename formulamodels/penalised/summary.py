@@ -64,7 +64,7 @@ def summarise(
 
 
 def _scale_notes(fit: PenalisedFit) -> Iterator[str]:
-    layout, design = fit._shrunk.layout, design_of(fit._problem)
+    layout, design = fit._penalised.layout, design_of(fit._problem)
     if layout.standardize:
         yield "  with b on standardised columns; the estimates below are in the data's units"
     if fit._problem.weights is not None:
@@ -74,8 +74,8 @@ def _scale_notes(fit: PenalisedFit) -> Iterator[str]:
 
 
 def _choice_notes(fit: PenalisedFit, folds: int) -> Iterator[str]:
-    yield f"lam = {fit.lam:.4g}, {_RULES[fit._shrunk.rule].format(folds)}"
-    if (curve := fit._shrunk.curve) is not None:
+    yield f"lam = {fit.lam:.4g}, {_RULES[fit._penalised.rule].format(folds)}"
+    if (curve := fit._penalised.curve) is not None:
         place = int(np.argmax(curve.lams == fit.lam))
         spread = "" if curve.std_error is None else f" (SE {curve.std_error[place]:.2g})"
         yield f"Estimated mean squared error of prediction: {curve.error[place]:.4g}{spread}"

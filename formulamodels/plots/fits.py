@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.data.factor import Factor, all_numerals, as_factor, as_numbers, label_of
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.variables import Categorical
 from formulamodels.errors import FitError, FormulaError, listing, quoted, suggestion
 from formulamodels.formula.printer import as_written
@@ -118,17 +118,17 @@ class View:
                     codes, names = crossed.codes, [*names, factor.name]
         return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)], names
 
-    def _band(self, table: Table) -> tuple[Floats, Floats]:
+    def _band(self, table: ModelFrame) -> tuple[Floats, Floats]:
         fit = self.fit
         assert isinstance(fit, LeastSquaresFit)
-        stderr = curve_stderr(fit._problem, fit._estimates, fit._root, table)
+        stderr = curve_stderr(fit._problem, fit._estimates, fit._cov_factor, table)
         curve = fit._problem.model.mean(fit._estimates, table)
         if isinstance(fit, LinearFit) and fit._aliased:
             curve[~estimable(fit._design, fit._solution, table, fit.nobs)] = np.nan
         return curve, critical_t(0.95, fit._df) * stderr
 
 
-def _predictors(problem: Problem, table: Table) -> Iterator[Predictor]:
+def _predictors(problem: Problem, table: ModelFrame) -> Iterator[Predictor]:
     """Numbers are levels if the model groups by them, or if a column among others has just two."""
     model, grouped = problem.model, _grouping_columns(problem)
     for name in model.variables:

@@ -14,7 +14,7 @@ from formulamodels.error_models.robust import Robust
 from formulamodels.error_models.whitening import Autoregression
 from formulamodels.errors import FitError, listing
 from formulamodels.inference.distributions import normal_loglik
-from formulamodels.linalg.qr import fold
+from formulamodels.linalg.qr import qr_update
 from formulamodels.problem import Solution
 from formulamodels.results.fit import Fit, ratio
 
@@ -119,7 +119,7 @@ class ErrorsFit(Fit):
         """
         if self._robust:
             return self._robust.scale
-        by_ml = self._recipe.options.get("method") == "ML"
+        by_ml = self._spec.options.get("method") == "ML"
         return math.sqrt(ratio(self.rss, self.nobs if by_ml else self.df_resid))
 
     @property
@@ -131,10 +131,10 @@ class ErrorsFit(Fit):
     def _loglik(self, restricted: bool) -> float:
         self._refuse_if_robust("A likelihood", "Use `test` to compare it with a smaller model.")
         problem, n = self._problem, self.df_resid if restricted else self.nobs
-        jacobian, root = self._log_weights, self._solution.root
+        jacobian, cov_factor = self._log_weights, self._solution.cov_factor
         jacobian -= 0.0 if problem.whitening is None else problem.whitening.log_determinant
         if restricted:  # a linear fit's root is triangular
-            jacobian += 2 * np.log(np.abs(root[~np.isnan(self._estimates)].diagonal())).sum()
+            jacobian += 2 * np.log(np.abs(cov_factor[~np.isnan(self._estimates)].diagonal())).sum()
         return float(normal_loglik(self.rss, n, jacobian, problem.known_sd))
 
     @property
@@ -166,8 +166,8 @@ class ErrorsFit(Fit):
         if problem.whitening is None:
             return 1 - ratio(self.rss, self._total())
         columns = np.column_stack([np.ones(self.nobs), problem.response])
-        triangle = fold(problem.blocks(lambda rows: columns[rows].copy(), 2), 2)
-        return 1 - ratio(self.rss, triangle[1, 1] ** 2)
+        r_factor = qr_update(problem.blocks(lambda rows: columns[rows].copy(), 2), 2)
+        return 1 - ratio(self.rss, r_factor[1, 1] ** 2)
 
     @property
     def adj_r2(self) -> float:

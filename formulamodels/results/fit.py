@@ -35,7 +35,7 @@ _IMMUTABLE = {type(None), str, bool, int, float}
 Kind = TypeVar("Kind", bound="Fit")
 
 
-class Recipe(NamedTuple):
+class FitSpec(NamedTuple):
     """The call that made a fit, kept so that `update` can make it again."""
 
     function: Callable[..., Any]
@@ -44,12 +44,12 @@ class Recipe(NamedTuple):
     options: dict[str, Any]
 
 
-def recipe(function: Callable[..., Any], formula: str, source: Source, **options: Any) -> Recipe:
+def fit_spec(function: Callable[..., Any], formula: str, source: Source, **options: Any) -> FitSpec:
     """Record a call, with copies of those arguments that the caller could change later."""
     for name, value in options.items():
         if value is not None and type(value) not in _IMMUTABLE:
             options[name] = _copied(value)
-    return Recipe(function, formula, source, options)
+    return FitSpec(function, formula, source, options)
 
 
 def _copied(value: Any) -> Any:
@@ -63,7 +63,7 @@ def _copied(value: Any) -> Any:
 class Fit(ABC):
     """A fitted model. It is immutable: each member gives a new object, which is the caller's."""
 
-    _recipe: Recipe
+    _spec: FitSpec
     _problem: Problem
 
     @property
@@ -83,7 +83,7 @@ class Fit(ABC):
     @property
     def formula(self) -> str:
         """The formula, as it was given."""
-        return self._recipe.formula
+        return self._spec.formula
 
     @property
     def coef(self) -> pd.Series[float]:
@@ -183,7 +183,7 @@ class Fit(ABC):
         >>> fit.update(subset="Time < 7").nobs
         5
         """
-        function, old, source, _ = self._recipe
+        function, old, source, _ = self._spec
         if "options" not in inspect.get_annotations(function):  # else it checks them itself
             check_options(options, function)
         formula = old if formula is None else updated(old, formula)
@@ -200,7 +200,7 @@ class Fit(ABC):
 
     def _options_for(self, formula: str) -> dict[str, Any]:
         """The options that carry over to a refit with this formula."""
-        return self._recipe.options
+        return self._spec.options
 
     @functools.cached_property
     @quiet

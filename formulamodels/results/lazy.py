@@ -71,7 +71,7 @@ def checked_in_partitions(first: Problem, second: Problem, aspects: int) -> bool
     if not any(isinstance(problem, PartitionedProblem) for problem in (first, second)):
         return False
     one, other = (
-        p.add_up(_marks) if isinstance(p, PartitionedProblem) else _marks(p)
+        p.map_reduce(_marks) if isinstance(p, PartitionedProblem) else _marks(p)
         for p in (first, second)
     )
     for place in np.flatnonzero(one != other):

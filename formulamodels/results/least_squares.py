@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, lengths, quiet
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.errors import check_choice
@@ -36,15 +36,25 @@ class LeastSquaresFit(ErrorsFit):
     _sandwich: Sandwich | None = field(default=None, kw_only=True)
 
     @property
-    def _root(self) -> Floats:
+    def _cov_factor(self) -> Floats:
         """The covariance is this times its transpose."""
-        root = self._solution.root
-        return root * self._scale if self._sandwich is None else root @ self._sandwich.middle
+        cov_factor = self._solution.cov_factor
+        return (
+            cov_factor * self._scale
+            if self._sandwich is None
+            else cov_factor @ self._sandwich.middle
+        )
 
     @property
     def _stderr(self) -> Floats:
-        root, scale = (self._root, 1.0) if self._sandwich else (self._solution.root, self._scale)
-        return lengths(root, scale=scale) if root.size else np.full(len(root), np.nan)
+        cov_factor, scale = (
+            (self._cov_factor, 1.0) if self._sandwich else (self._solution.cov_factor, self._scale)
+        )
+        return (
+            lengths(cov_factor, scale=scale)
+            if cov_factor.size
+            else np.full(len(cov_factor), np.nan)
+        )
 
     @property
     def stderr(self) -> pd.Series[float]:
@@ -55,8 +65,10 @@ class LeastSquaresFit(ErrorsFit):
     @quiet
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the estimates."""
-        root, names = self._root, list(self._problem.model.names)
-        return pd.DataFrame(root @ root.T if root.size else np.nan, index=names, columns=names)
+        cov_factor, names = self._cov_factor, list(self._problem.model.names)
+        return pd.DataFrame(
+            cov_factor @ cov_factor.T if cov_factor.size else np.nan, index=names, columns=names
+        )
 
     @quiet
     def tidy(self) -> pd.DataFrame:
@@ -173,7 +185,7 @@ class LeastSquaresFit(ErrorsFit):
         )
 
     def _uncertainty(self, level: float) -> prediction.Uncertainty:
-        return prediction.Uncertainty(self._root, self._noise, critical_t(level, self._df))
+        return prediction.Uncertainty(self._cov_factor, self._noise, critical_t(level, self._df))
 
     def _profile_interval(self, reach: float, required: bool) -> Floats | None:
         """The ends where the profile t statistic is `reach`, or None if they are Wald's."""
@@ -298,7 +310,7 @@ class LeastSquaresFit(ErrorsFit):
 
     def _named_estimates(self) -> hypotheses.Estimates:
         names = self._problem.model.names
-        return hypotheses.Estimates(names, self._estimates, self._root, self._constants)
+        return hypotheses.Estimates(names, self._estimates, self._cov_factor, self._constants)
 
     @property
     def _constants(self) -> dict[str, Number]:
@@ -365,7 +377,7 @@ class LeastSquaresFit(ErrorsFit):
         columns, names = self._problem.table.columns, self._problem.model.variables
         return {name: Name(name) for name in names if isinstance(columns[name], np.ndarray)}
 
-    def _predictable(self, table: Table) -> Table:
+    def _predictable(self, table: ModelFrame) -> ModelFrame:
         """Those of the new rows that the fit can predict."""
         return table
 

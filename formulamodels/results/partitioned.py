@@ -17,27 +17,27 @@ from formulamodels.errors import FitError, check_choice
 from formulamodels.inference.influence import SANDWICHES, Sandwich, sandwich
 from formulamodels.linear.fit import LinearFit
 from formulamodels.linear.model import design_of
-from formulamodels.linear.partitioned import Triangle
+from formulamodels.linear.partitioned import RFactor
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.partitioned import Passes
-from formulamodels.nonlinear.residuals import Objective
+from formulamodels.nonlinear.residuals import Residuals
 from formulamodels.penalised.fit import PathFit, PenalisedFit
 from formulamodels.penalised.partitioned import PartitionedRows
 from formulamodels.penalised.ridge_fit import RidgeFit
 from formulamodels.problem import Problem
-from formulamodels.results.fit import Fit, Recipe, ratio, recipe
+from formulamodels.results.fit import Fit, FitSpec, fit_spec, ratio
 from formulamodels.results.lazy import mapped, spread_over, with_row_options
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Grid
 from formulamodels.rows import PartitionedProblem, header_of
 
 
-def dask_recipe(
+def dask_spec(
     function: Callable[..., Any], formula: str, frame: Any, options: Mapping[str, Any]
-) -> Recipe:
+) -> FitSpec:
     """Record a call on a Dask frame. Its source has the header and the frame, and no rows."""
     source = replace(header_of(frame), frame=frame.copy(), index=ELSEWHERE, fetch=_empty_column)
-    return recipe(function, formula, source, **options)
+    return fit_spec(function, formula, source, **options)
 
 
 def _empty_column(frame: Any, position: int) -> Any:
@@ -86,11 +86,11 @@ class _Partitioned(Fit):
 
     def update(self, formula: str | None = None, **options: Any) -> Self:
         """Fit again, with another formula, other `data` or other options."""
-        return super().update(formula, **{"data": self._recipe.source.frame, **options})
+        return super().update(formula, **{"data": self._spec.source.frame, **options})
 
     def _portable(self) -> Self:
-        call = self._recipe._replace(source=self._problem.table.source, options={})
-        return replace(self, _recipe=call, _problem=self._problem.portable())
+        call = self._spec._replace(source=self._problem.table.source, options={})
+        return replace(self, _spec=call, _problem=self._problem.portable())
 
 
 class _LeastSquares(_Partitioned, LeastSquaresFit):
@@ -111,12 +111,14 @@ class _LeastSquares(_Partitioned, LeastSquaresFit):
             raise FitError("A sandwich covariance needs more rows than coefficients.")
         solution = replace(self._solution, rank=0)  # HC1's factor is not the partitions' to apply
 
-        def step(part: Problem) -> Triangle:
+        def step(part: Problem) -> RFactor:
             residuals = part.response - part.model.mean(solution.coef, part.table)
-            return Triangle(sandwich(part, solution, residuals, kind).middle.T)
+            return RFactor(sandwich(part, solution, residuals, kind).middle.T)
 
         factor = math.sqrt(self.nobs / self.df_resid) if kind == "HC1" else 1.0
-        return replace(self, _sandwich=Sandwich(kind, factor * self._problem.add_up(step).values.T))
+        return replace(
+            self, _sandwich=Sandwich(kind, factor * self._problem.map_reduce(step).values.T)
+        )
 
 
 class PartitionedLinearFit(_LeastSquares, LinearFit):
@@ -136,8 +138,8 @@ class PartitionedNonlinearFit(_LeastSquares, NonlinearFit):
     def _total(self, centred: bool = True) -> float:
         return self._sum_of_squares
 
-    def _objective(self) -> Objective:
-        return Passes(self._problem, self._model).objective(self._outcome.descent)
+    def _objective(self) -> Residuals:
+        return Passes(self._problem, self._model).objective(self._outcome.result)
 
 
 class _Penalised(_Partitioned, PenalisedFit):

@@ -11,7 +11,7 @@ from formulamodels.formula.expansion import expand
 from formulamodels.formula.functions import ROUNDINGS, ROWWISE
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import Call, Name
-from formulamodels.nonlinear.residuals import Objective
+from formulamodels.nonlinear.residuals import Residuals
 from formulamodels.nonlinear.structure import value_of
 
 PRECISE = {
@@ -63,7 +63,7 @@ def on_tape(text, x, **parameters):
     x = np.array(x, float, ndmin=1)
     with np.errstate(all="ignore"):
         data = np.array([value_of(node, {"x": x}) + 0 * np.ones(len(x)) for node in program.inputs])
-    objective = Objective(program.tape, data.reshape(-1, len(x)), np.empty((2, 0)))
+    objective = Residuals(program.tape, data.reshape(-1, len(x)), np.empty((2, 0)))
     point = np.array([parameters[name] for name in program.parameters], float)
     outputs = objective.evaluate(point, len(point) + 1)
     return outputs[[0, *(1 + program.parameters.index(name) for name in parameters)]]

@@ -174,8 +174,8 @@ def test_summaries_of_partitions_give_the_same_fits_as_the_rows():
     assert_allclose(reduce_moments(rows.moments(), layout).matrix, merged.whole.matrix, atol=1e-13)
 
     root = rows.root()
-    triangle = Root(root.weight, root.mean, np.linalg.qr(root.columns.T, mode="r").T)
-    spectrum = spectrum_of_columns(reduce_root(triangle, layout), 13, 90)
+    r_factor = Root(root.weight, root.mean, np.linalg.qr(root.columns.T, mode="r").T)
+    spectrum = spectrum_of_columns(reduce_root(r_factor, layout), 13, 90)
     sums = functools.partial(ridge.leave_one_out_total, spectrum, lams=lams)
     assert_allclose(
         ridge.curve_of_sums(lams, sum(sums(rows.take(cut)) for cut in cuts)).error,

@@ -34,7 +34,7 @@ from formulamodels.nonlinear.by_group.partitioned import fit_in_partitions
 from formulamodels.nonlinear.by_group.tables import Groups, Stacked, one_by_one, stacked
 from formulamodels.nonlinear.multistart.best_fit import check_start
 from formulamodels.nonlinear.roles import Roles, assign_roles, outline, own_functions
-from formulamodels.results.fit import Recipe, recipe
+from formulamodels.results.fit import FitSpec, fit_spec
 from formulamodels.rows import header_of, reader_for, with_series
 
 
@@ -112,13 +112,13 @@ def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, A
     return fit_in_partitions(call, by, frame, reader, _fit_all)
 
 
-def _call_for_each(formula: str, source: Source, options: dict[str, Any]) -> Recipe:
+def _call_for_each(formula: str, source: Source, options: dict[str, Any]) -> FitSpec:
     """A group's call. It names its parameters, so that doubts about them are raised just once."""
-    call = recipe(nls, formula, source, **options | {"subset": None})
+    call = fit_spec(nls, formula, source, **options | {"subset": None})
     return call._replace(options=call.options | {"parameters": list(_roles(call).parameters)})
 
 
-def _roles(call: Recipe) -> Roles:
+def _roles(call: FitSpec) -> Roles:
     _, formula, source, options = call
     start, fixed = (by_name(name, options[name]) for name in ("start", "fixed"))
     declared = declared_names(start, options["parameters"], fixed)
@@ -159,16 +159,16 @@ def _fit_all(groups: Groups) -> Stacked:
     }
     if not len(spans):
         return one_by_one(groups)
-    descents, reasons = fit_groups(problem, model, spans, first, options["search"])
+    results, reasons = fit_groups(problem, model, spans, first, options["search"])
     places = np.flatnonzero(fitted)
     failures |= {int(places[job]): reason for job, reason in reasons.items()}
-    return stacked(problem, model, descents, places, counts, np.sort(codes), failures)
+    return stacked(problem, model, results, places, counts, np.sort(codes), failures)
 
 
-def _is_plain(call: Recipe, roles: Roles) -> bool:
+def _is_plain(call: FitSpec, roles: Roles) -> bool:
     """Whether one frozen model serves all groups, and least squares is all there is to do."""
     _, formula, source, options = call
-    if roles.groups or roles.program.breaks or options["trace"]:
+    if roles.groups or roles.program.breakpoints or options["trace"]:
         return False
     if read_reweighting(*(options[name] for name in ("weights", "sd", "correlation", "loss"))):
         return False

@@ -15,8 +15,8 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import best_fit
 from formulamodels.nonlinear.multistart.global_fit import RUNNING_OFF, is_vaguely_negative
 from formulamodels.nonlinear.multistart.group_starts import best_in_each, untied
-from formulamodels.nonlinear.multistart.search import SAME, Search
-from formulamodels.nonlinear.residuals import Descents, Objective, is_sound
+from formulamodels.nonlinear.multistart.search import SAME, Multistart
+from formulamodels.nonlinear.residuals import LMResults, Residuals, has_converged
 from formulamodels.nonlinear.structure import structure_of
 from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem
@@ -27,7 +27,7 @@ _FEW = 8  # of so few groups, those in doubt are simply searched alone
 
 def fit_groups(
     problem: Problem, model: NonlinearModel, spans: Ints, start: Floats, search: bool | None
-) -> tuple[Descents, dict[int, str]]:
+) -> tuple[LMResults, dict[int, str]]:
     """Fit each span of the problem's rows, and give the reasons of those that fail."""
     batch = _Batch(problem, model, spans, start)
     fits, alone = batch.together(search)
@@ -40,7 +40,7 @@ def fit_groups(
         except Error as raised:
             error = raised
         if error is None:
-            fits.put(group, outcome.descent)
+            fits.put(group, outcome.result)
         else:
             failures[group] = str(error)
     return fits, failures
@@ -57,16 +57,16 @@ class _Batch:
         if not self.given:
             self.seeds = find_seeds(self.search_of(self.objective), self.searches, spans, start)
 
-    def search_of(self, rows: Objective) -> Search:
-        return Search(self.model.roles.program, rows, self.model.settings.max_iter)
+    def search_of(self, rows: Residuals) -> Multistart:
+        return Multistart(self.model.roles.program, rows, self.model.settings.max_iter)
 
-    def together(self, search: bool | None) -> tuple[Descents, Bools]:
+    def together(self, search: bool | None) -> tuple[LMResults, Bools]:
         """The fits from common starts, and which groups must still be fitted alone."""
         fits = self.from_basins()
         if search is not None:
-            return fits, ~is_sound(fits.progress) | search
+            return fits, ~has_converged(fits.progress) | search
         doubtful, structure = fits.progress["doubt"] > 0, self.searches[0].structure
-        if structure.angles or len(structure.curved) > 3:  # too many optima for a common stock
+        if structure.angles or len(structure.nonlinear) > 3:  # too many optima for a common stock
             doubtful |= fits.progress["unexplained"] > 3 * self.seeds.unexplained
         elif len(self.spans) > _FEW and doubtful.any():
             doubtful[doubtful] = ~self.try_again(fits, np.flatnonzero(doubtful))
@@ -74,46 +74,46 @@ class _Batch:
         self.untie(fits, ~doubtful)
         return fits, doubtful
 
-    def from_basins(self) -> Descents:
+    def from_basins(self) -> LMResults:
         """Each group's best fit from the starts that all share."""
         settings = self.model.settings
-        settings = settings if self.given else settings._replace(projecting=True, halving=False)
+        settings = settings if self.given else settings._replace(varpro=True, halving=False)
         starts = (np.tile(point, (len(self.spans), 1)) for point in self.seeds.basins)
         each = (
-            self.objective.descend_each(s, settings, self.spans, label="fitting") for s in starts
+            self.objective.minimise_batch(s, settings, self.spans, label="fitting") for s in starts
         )
         fits = next(each)
         for others in each:
             is_lower = others.progress["rss"] * (1 + SAME) < fits.progress["rss"]
-            better = np.flatnonzero(is_lower & is_sound(others.progress))
-            fits.put(better, Descents(*(array[better] for array in others)))
+            better = np.flatnonzero(is_lower & has_converged(others.progress))
+            fits.put(better, LMResults(*(array[better] for array in others)))
         return fits
 
-    def try_again(self, fits: Descents, groups: Ints) -> Bools:
+    def try_again(self, fits: LMResults, groups: Ints) -> Bools:
         """Improve some fits from a stock of candidates. Tells which several starts agree on."""
-        count = 16 * len(self.searches[0].structure.curved) ** 2 + 1
+        count = 16 * len(self.searches[0].structure.nonlinear) ** 2 + 1
         stock = np.concatenate([search.draw({})[:count] for search in self.searches])
         spans, own = self.spans[groups], fits.progress[groups]
         points, rss, agreeing = best_in_each(self.objective, spans, None, self.seeds.optima, stock)
         margin = rss / self.freedom[groups] if self.given else SAME * rss
-        better = ~is_sound(own) | (own["rss"] - rss > margin)
+        better = ~has_converged(own) | (own["rss"] - rss > margin)
         self.refit(fits, groups[better], points[better])
         now = fits.progress[groups]
-        return np.asarray(is_sound(now) & ((agreeing > 1) | (now["doubt"] == 0)))
+        return np.asarray(has_converged(now) & ((agreeing > 1) | (now["doubt"] == 0)))
 
-    def past_infinity(self, fits: Descents, settled: Bools) -> Bools:
+    def past_infinity(self, fits: LMResults, settled: Bools) -> Bools:
         """Which fits have a vague negative shift that runs off if it is made positive."""
-        stderr = lengths(fits.roots) * np.sqrt(fits.progress["rss"] / self.freedom)[:, None]
+        stderr = lengths(fits.cov_factors) * np.sqrt(fits.progress["rss"] / self.freedom)[:, None]
         vague = is_vaguely_negative(fits.points, stderr, self.start) & settled[:, None]
         suspect = np.zeros(len(settled), bool)
         for place in structure_of(self.model.roles.program).shifts:
             starts = fits.points[groups := np.flatnonzero(vague[:, place])]
             starts[:, place] *= -1
-            flipped = self.objective.descend_each(starts, RUNNING_OFF, self.spans[groups])
-            suspect[groups] |= ~is_sound(flipped.progress)
+            flipped = self.objective.minimise_batch(starts, RUNNING_OFF, self.spans[groups])
+            suspect[groups] |= ~has_converged(flipped.progress)
         return suspect
 
-    def untie(self, fits: Descents, settled: Bools) -> None:
+    def untie(self, fits: LMResults, settled: Bools) -> None:
         """Move each fit that has a tied image nearer the reference to that image."""
         groups, reference = np.flatnonzero(settled), self.seeds.reference
         own = fits.points[groups]
@@ -121,6 +121,6 @@ class _Batch:
         moved = (points != own).any(axis=1)
         self.refit(fits, groups[moved], points[moved])
 
-    def refit(self, fits: Descents, groups: Ints, starts: Floats) -> None:
-        again = self.objective.descend_each(starts, self.model.settings, self.spans[groups])
+    def refit(self, fits: LMResults, groups: Ints, starts: Floats) -> None:
+        again = self.objective.minimise_batch(starts, self.model.settings, self.spans[groups])
         fits.put(groups, again)

@@ -93,12 +93,12 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
     @property
     def stderr(self) -> pd.DataFrame:
         """The standard errors, with a row for each group."""
-        return self._table(lengths(self._stacked.roots))
+        return self._table(lengths(self._stacked.cov_factors))
 
     @quiet
     def tidy(self) -> pd.DataFrame:
         """A row for each group and coefficient: `term estimate std_error statistic p_value`."""
-        coef, stderr = self._stacked.coef, lengths(self._stacked.roots)
+        coef, stderr = self._stacked.coef, lengths(self._stacked.cov_factors)
         statistic, p_value = coef / stderr, np.full(coef.shape, np.nan)
         for df in np.unique(self._stacked.df):
             p_value[self._stacked.df == df] = t_p_value(statistic[self._stacked.df == df], df)
@@ -123,7 +123,7 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         1  untreated  Vm/K    3360.0      451.0  2340.0  4379.0
         """
         stacked, fixed = self._stacked, by_name("fixed", self._groups.call.options["fixed"])
-        estimates = Estimates(stacked.names, stacked.coef, stacked.roots, constants_of(fixed))
+        estimates = Estimates(stacked.names, stacked.coef, stacked.cov_factors, constants_of(fixed))
         dfs, which = np.unique(stacked.df, return_inverse=True)
         reach = np.array([critical_t(level, df) for df in dfs])[which, None]
         return self._long(expressions, derive(expressions, estimates, reach))
@@ -193,7 +193,7 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         estimates = dict(zip(self._stacked.names, self._stacked.coef[group].tolist(), strict=True))
         fit = self._groups.fit(group, start=estimates, search=False)
         asked = {name: self._groups.call.options[name] for name in ("start", "search")}
-        return replace(fit, _recipe=fit._recipe._replace(options=fit._recipe.options | asked))
+        return replace(fit, _spec=fit._spec._replace(options=fit._spec.options | asked))
 
     def _codes_of(self, source: Source) -> Ints:
         codes, keys = group_rows(source, self._groups.by)

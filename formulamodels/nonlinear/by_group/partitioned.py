@@ -11,11 +11,11 @@ import pandas as pd
 
 from formulamodels.arrays import quiet
 from formulamodels.data.grouping import group_rows
-from formulamodels.data.model_frame import Table
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import (
     ELSEWHERE,
-    add_up,
     concatenated,
+    map_reduce,
     only,
     refusal,
     with_one_set_of_categories,
@@ -27,7 +27,7 @@ from formulamodels.nonlinear.by_group.fits import GroupFits
 from formulamodels.nonlinear.by_group.tables import Groups, Stacked, joined
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.problem import Problem
-from formulamodels.results.fit import Recipe
+from formulamodels.results.fit import FitSpec
 from formulamodels.results.lazy import mapped, spread_over
 from formulamodels.rows import Reader, no_rows
 
@@ -57,7 +57,7 @@ class PartitionedGroups(Groups):
             codes, keys = group_rows(snapshot(part := _chosen(reader, part)), by)
             return [part[np.append(keys.isin(key), False)[codes]]]
 
-        table = concatenated(add_up(self.frame, rows))
+        table = concatenated(map_reduce(self.frame, rows))
         fit: NonlinearFit = self.call.function(
             self.call.formula, table, **self.call.options | changes
         )
@@ -94,7 +94,7 @@ class PartitionedGroupFits(GroupFits):
 
 
 def fit_in_partitions(
-    call: Recipe, by: list[str], frame: Any, reader: Reader, fit_all: Callable[[Groups], Stacked]
+    call: FitSpec, by: list[str], frame: Any, reader: Reader, fit_all: Callable[[Groups], Stacked]
 ) -> PartitionedGroupFits:
     """Shuffle the rows so that each group lies in one partition, and `fit_all` in each."""
     frame, bare = only(frame, {*by, *reader.needed}), call._replace(source=None)  # type: ignore[arg-type]
@@ -116,7 +116,7 @@ def fit_in_partitions(
     together = with_one_set_of_categories(frame)
     together = together.map_partitions(quiet(numbered), meta=numbered(together._meta))
     together = together.repartition(npartitions=_PIECES * frame.npartitions)
-    shares = add_up(together.shuffle(list(only(frame._meta, by).columns)), fit)
+    shares = map_reduce(together.shuffle(list(only(frame._meta, by).columns)), fit)
     if shares is None:
         raise no_rows()
     places, keys = group_rows(snapshot(concatenated([share.examples for share in shares])), by)
@@ -138,6 +138,6 @@ def _chosen(reader: Reader, part: Any) -> Any:
 
 def _without_rows(estimates: Stacked) -> Stacked:
     if (problem := estimates.problem) is not None:
-        table = Table(ELSEWHERE, {}, ELSEWHERE)
+        table = ModelFrame(ELSEWHERE, {}, ELSEWHERE)
         problem = Problem(problem.model, table, problem.left, ELSEWHERE)
     return replace(estimates, problem=problem, fits={})

@@ -11,9 +11,9 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.nonlinear.kernels.layout import Settings, Stop
 from formulamodels.nonlinear.multistart.group_starts import reference_of
-from formulamodels.nonlinear.multistart.search import SAME, Search
-from formulamodels.nonlinear.multistart.symmetries import Ties
-from formulamodels.nonlinear.residuals import Objective, is_sound
+from formulamodels.nonlinear.multistart.search import SAME, Multistart
+from formulamodels.nonlinear.multistart.symmetries import Symmetries
+from formulamodels.nonlinear.residuals import Residuals, has_converged
 
 _TRIED = 32  # groups in which other optima are tried, to see if all should be fitted from them too
 _CLOSE = 4.0  # error variances: a basin that comes this close here may win in another group
@@ -32,25 +32,29 @@ class Seeds(NamedTuple):
     unexplained: float = math.inf
 
 
-def find_seeds(pooled: Search, groups: Sequence[Search], spans: Ints, start: Floats) -> Seeds:
+def find_seeds(
+    pooled: Multistart, groups: Sequence[Multistart], spans: Ints, start: Floats
+) -> Seeds:
     """Search the pooled rows and a few groups. Ties go the way of the pooled fit."""
     found = {search: search.run(start) for search in [pooled, *groups]}
-    best = {search: each.points[0] for search, each in found.items() if each.one(0).sound}
+    best = {search: each.points[0] for search, each in found.items() if each.one(0).converged}
     best = best or {search: each.points[0] for search, each in found.items()}
     first = next(iter(best))
-    reference = reference_of(pooled.whole, start, Ties(first, start).preferred(best[first]))
-    optima = np.array([Ties(search, reference).preferred(point) for search, point in best.items()])
-    others = [each.points[is_sound(each.progress)][:3] for each in found.values()]
+    reference = reference_of(pooled.whole, start, Symmetries(first, start).preferred(best[first]))
+    optima = np.array(
+        [Symmetries(search, reference).preferred(point) for search, point in best.items()]
+    )
+    others = [each.points[has_converged(each.progress)][:3] for each in found.values()]
     tried = spans[:: len(spans) // _TRIED + 1]
     basins = _close_basins(pooled.whole, tried, np.vstack([optima[0], *others]))
     unexplained = max(found[search].progress["unexplained"][0] for search in groups)
     return Seeds(reference, basins, optima, unexplained)
 
 
-def _close_basins(objective: Objective, spans: Ints, starts: Floats) -> Floats:
+def _close_basins(objective: Residuals, spans: Ints, starts: Floats) -> Floats:
     """The first start, and one for each other basin that comes close to the best in some span."""
     jobs, rows = starts.repeat(len(spans), axis=0), np.tile(spans, (len(starts), 1))
-    fits = objective.descend_each(jobs, Settings(50, projecting=True, rough=1e-10), rows)
+    fits = objective.minimise_batch(jobs, Settings(50, varpro=True, ftol=1e-10), rows)
     progress = fits.progress.reshape(len(starts), -1)
     rss = np.where(progress["stop"] == Stop.CONVERGED, progress["rss"], np.inf)
     freedom = np.maximum(np.diff(spans).ravel() - starts.shape[1], 1)

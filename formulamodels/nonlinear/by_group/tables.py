@@ -16,17 +16,17 @@ from formulamodels.errors import DataError, Error, FitError
 from formulamodels.inference.distributions import normal_loglik
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.nonlinear.residuals import Descents
+from formulamodels.nonlinear.residuals import LMResults
 from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem
-from formulamodels.results.fit import Recipe
+from formulamodels.results.fit import FitSpec
 
 
 @dataclass(frozen=True, eq=False)
 class Groups:
     """A call of `nls`, and the group of each row of its table, or -1."""
 
-    call: Recipe
+    call: FitSpec
     by: list[str]
     codes: Ints
     keys: pd.Index[Any]
@@ -65,7 +65,7 @@ class Stacked:
 
     names: tuple[str, ...]
     coef: Floats
-    roots: Floats
+    cov_factors: Floats
     df: Floats
     statistics: dict[str, Floats]
     failures: dict[int, str]
@@ -76,7 +76,7 @@ class Stacked:
 def stacked(
     problem: Problem,
     model: NonlinearModel,
-    descents: Descents,
+    results: LMResults,
     places: Ints,
     nobs: Ints,
     codes: Ints,
@@ -91,12 +91,12 @@ def stacked(
         return full
 
     order, known, weights = model.layout.places, problem.known_sd, problem.weights
-    rss, df = spread(descents.progress["rss"]), nobs - len(order)
+    rss, df = spread(results.progress["rss"]), nobs - len(order)
     sigma = np.sqrt(rss / np.where(df > 0, df, np.nan))
     logs = 0.0 if weights is None else np.log(np.where(weights.values > 0, weights.values, 1))
     log_weights = 0.0 if weights is None else np.bincount(codes, logs, len(nobs))
     loglik = normal_loglik(rss, nobs, log_weights, known)
-    unexplained, count = spread(descents.progress["unexplained"]), len(order) + (not known)
+    unexplained, count = spread(results.progress["unexplained"]), len(order) + (not known)
     statistics = {
         "r2": 1 - unexplained,
         "adj_r2": 1 - unexplained * (nobs - 1) / df,
@@ -108,9 +108,9 @@ def stacked(
         "df_resid": np.maximum(df, 0),
         "nobs": nobs,
     }
-    roots = spread(descents.roots[:, order]) * (1.0 if known else sigma[:, None, None])
-    coef, tests_df = spread(descents.points[:, order]), np.where(known, np.inf, df)
-    return Stacked(model.names, coef, roots, tests_df, statistics, failures, problem)
+    cov_factors = spread(results.cov_factors[:, order]) * (1.0 if known else sigma[:, None, None])
+    coef, tests_df = spread(results.points[:, order]), np.where(known, np.inf, df)
+    return Stacked(model.names, coef, cov_factors, tests_df, statistics, failures, problem)
 
 
 def one_by_one(groups: Groups) -> Stacked:
@@ -133,23 +133,30 @@ def _alone(fit: NonlinearFit | Error) -> Stacked:
         return Stacked((), *nothing, {}, {0: str(fit)})
     names, statistics = fit._problem.model.names, fit.glance()
     columns = dict(zip(statistics.columns, statistics.to_numpy(float).T, strict=True))
-    return Stacked(names, fit._estimates[None], fit._root[None], np.array([fit._df]), columns, {})
+    return Stacked(
+        names, fit._estimates[None], fit._cov_factor[None], np.array([fit._df]), columns, {}
+    )
 
 
 def joined(parts: Sequence[Stacked], places: Ints) -> Stacked:
     """Stack parts that may have other coefficients than each other, each group in its place."""
     names = tuple(dict.fromkeys(name for part in parts for name in part.names))
-    count, width = len(places), max(part.roots.shape[2] for part in parts)
-    coef, roots = np.full((count, len(names)), np.nan), np.full((count, len(names), width), np.nan)
+    count, width = len(places), max(part.cov_factors.shape[2] for part in parts)
+    coef, cov_factors = (
+        np.full((count, len(names)), np.nan),
+        np.full((count, len(names), width), np.nan),
+    )
     df, failures = np.empty(count), dict[int, str]()
     statistics = defaultdict[str, Floats](lambda: np.full(count, np.nan))
     for part in parts:
         own, places = places[: len(part.coef)], places[len(part.coef) :]
         cells = np.ix_(own, np.array([names.index(name) for name in part.names], np.int64))
         coef[cells], df[own] = part.coef, part.df
-        roots[cells] = np.pad(part.roots, [(0, 0), (0, 0), (0, width - part.roots.shape[2])])
+        cov_factors[cells] = np.pad(
+            part.cov_factors, [(0, 0), (0, 0), (0, width - part.cov_factors.shape[2])]
+        )
         for name, values in part.statistics.items():
             statistics[name][own] = values
         failures |= {int(own[group]): reason for group, reason in part.failures.items()}
     problem = next((part.problem for part in parts if part.problem is not None), None)
-    return Stacked(names, coef, roots, df, dict(statistics), failures, problem)
+    return Stacked(names, coef, cov_factors, df, dict(statistics), failures, problem)

@@ -21,12 +21,12 @@ _TINY = 1e-305  # the reciprocal of anything smaller may overflow
 class State(NamedTuple):
     """An iteration's arrays.
 
-    `triangle` is that of [J r] at the parameters' values. `damped` is the same after scaling and
+    `r_factor` is that of [J r] at the parameters' values. `damped` is the same after scaling and
     damping, with one more row as spare room.
     """
 
     parameters: Any
-    triangle: Floats
+    r_factor: Floats
     damped: Floats
 
 
@@ -44,7 +44,7 @@ def hold_at_bounds(state: State) -> None:
         parameter, downhill = state.parameters[j], 0.0
         low, high = parameter.value <= parameter.lower, parameter.value >= parameter.upper
         for i in range(j + 1 if low | high else 0):
-            downhill += state.triangle[i, j] * state.triangle[i, -1]
+            downhill += state.r_factor[i, j] * state.r_factor[i, -1]
         parameter.held = (low & (downhill <= 0)) | (high & (downhill >= 0))
         parameter.step = 0.0
 
@@ -55,20 +55,20 @@ def solve(state: State, damping: float) -> bool:
 
     Tells whether the columns of the free parameters were independent.
     """
-    parameters, triangle, damped = state
+    parameters, r_factor, damped = state
     size, spare, independent = len(parameters), damped[-1], True
     for i in range(size + 1):
-        damped[i, size], spare[i] = triangle[i, size], 0.0
+        damped[i, size], spare[i] = r_factor[i, size], 0.0
     for j in range(size):
         parameter = parameters[j]
-        scale = 0.0 if _is_empty(parameter) else 1 / parameter.norm
+        reciprocal = 0.0 if _is_empty(parameter) else 1 / parameter.norm
         given = parameter.step if parameter.held else 0.0
         for i in range(j + 1):
-            damped[i, j] = triangle[i, j] * scale
-            damped[i, size] -= triangle[i, j] * given
+            damped[i, j] = r_factor[i, j] * reciprocal
+            damped[i, size] -= r_factor[i, j] * given
     for j in range(size):
         parameter = parameters[j]
-        weight = math.sqrt(damping) * parameter.metric
+        weight = math.sqrt(damping) * parameter.scale
         if _is_empty(parameter) | ((abs(damped[j, j]) < _DEPENDENT) & (weight == 0)):
             for i in range(j + 1):
                 damped[i, j] = 0.0
@@ -95,7 +95,7 @@ def step_length(parameters: Any) -> float:
     """The step's length in the metric."""
     total = 0.0
     for j in range(len(parameters)):
-        total += (parameters[j].metric * parameters[j].step) ** 2
+        total += (parameters[j].scale * parameters[j].step) ** 2
     return math.sqrt(total)
 
 
@@ -109,8 +109,8 @@ def damp_to(state: State, radius: float) -> float:
             break
         for j in range(len(slope)):
             parameter = state.parameters[j]
-            pull = parameter.metric * parameter.step / length
-            slope[j] = 0.0 if pull == 0 else pull * parameter.metric / parameter.norm
+            pull = parameter.scale * parameter.step / length
+            slope[j] = 0.0 if pull == 0 else pull * parameter.scale / parameter.norm
         forward_substitute(state.damped, slope)
         damping += (length / radius - 1) / dot(slope, slope)
         solve(state, damping)
@@ -138,16 +138,16 @@ def meets_bound(parameters: Any) -> bool:
 @kernel
 def foresee(state: State) -> tuple[float, float]:
     """The fall in the linearised model's sum of squares after the step, and what is left."""
-    parameters, triangle, _ = state
+    parameters, r_factor, _ = state
     size = len(parameters)
-    fall, left = 0.0, triangle[size, size] ** 2
+    actual_reduction, left = 0.0, r_factor[size, size] ** 2
     for i in range(size):
         moved = 0.0
         for j in range(i, size):
-            moved += triangle[i, j] * parameters[j].step
-        fall += moved * (2 * triangle[i, size] - moved)
-        left += (triangle[i, size] - moved) ** 2
-    return fall, left
+            moved += r_factor[i, j] * parameters[j].step
+        actual_reduction += moved * (2 * r_factor[i, size] - moved)
+        left += (r_factor[i, size] - moved) ** 2
+    return actual_reduction, left
 
 
 @pasted
@@ -157,42 +157,42 @@ def solve_within_bounds(state: State) -> float:
     A parameter that meets a bound on the way may belong off it, once the others have met theirs.
     So the point and its residuals move on, for as long as one is held and there is more to gain.
     """
-    parameters, triangle, _ = state
+    parameters, r_factor, _ = state
     for turn in range(2 * len(parameters) + 1):
         solve(state, 0.0)
         while meets_bound(parameters):
             solve(state, 0.0)
-        (fall, left), any_held = foresee(state), False
+        (actual_reduction, left), any_held = foresee(state), False
         for j in range(len(parameters)):
             parameter = parameters[j]
             any_held |= (parameter.held != 0) & (parameter.lower < parameter.upper)
             parameter.value = parameter.trial
             for i in range(j + 1):
-                triangle[i, -1] -= triangle[i, j] * parameter.step
-        if not any_held or (turn > 0 and not abs(fall) > _DEPENDENT * left):
+                r_factor[i, -1] -= r_factor[i, j] * parameter.step
+        if not any_held or (turn > 0 and not abs(actual_reduction) > _DEPENDENT * left):
             break
         hold_at_bounds(state)
     return left
 
 
 @pasted
-def invert(state: State, root: Floats) -> float:
-    """Set `root` to R⁻¹, with NaN for parameters at a bound or with no derivative.
+def invert(state: State, cov_factor: Floats) -> float:
+    """Set `cov_factor` to R⁻¹, with NaN for parameters at a bound or with no derivative.
 
     Gives the largest factor by which collinearity inflates a standard error.
     """
-    for j in range(len(root)):
+    for j in range(len(cov_factor)):
         parameter = state.parameters[j]
         parameter.held = (parameter.value <= parameter.lower) | (parameter.value >= parameter.upper)
         parameter.step = 0.0
     inflation = 1.0 if solve(state, 0.0) else math.inf
-    for j in range(len(root)):
-        parameter, row = state.parameters[j], root[j]
+    for j in range(len(cov_factor)):
+        parameter, row = state.parameters[j], cov_factor[j]
         for k in range(len(row)):
             row[k] = j == k
         forward_substitute(state.damped, row)
         inflation = max(inflation, math.sqrt(dot(row, row)))
-        scale = math.nan if _is_empty(parameter) else 1 / parameter.norm
+        reciprocal = math.nan if _is_empty(parameter) else 1 / parameter.norm
         for k in range(len(row)):
-            row[k] *= scale
+            row[k] *= reciprocal
     return inflation

@@ -13,11 +13,11 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.jit import entry, pasted
-from formulamodels.nonlinear.kernels import levenberg_marquardt as iteration
+from formulamodels.nonlinear.kernels import levenberg_marquardt
 from formulamodels.nonlinear.kernels.damped_step import State, new_state, solve_within_bounds
 from formulamodels.nonlinear.kernels.interpreter import BLOCK, STRIDE, copy, run
 from formulamodels.nonlinear.kernels.layout import PARAMETER, PROGRESS, Settings, Stop, Tape
-from formulamodels.nonlinear.kernels.qr import column_norm, fold_rows, rotate_in
+from formulamodels.nonlinear.kernels.qr import column_norm, qr_update_rows, rotate_in
 from formulamodels.nonlinear.kernels.residual_checks import (
     has_strayed,
     is_misfit,
@@ -54,40 +54,40 @@ def evaluate(tape: Tape, data: Floats, spans: Ints, points: Floats, out: Floats)
 
 
 @entry((*_JOBS, _STACK))
-def fold(tape: Tape, data: Floats, spans: Ints, points: Floats, triangles: Floats) -> None:
+def qr_update(tape: Tape, data: Floats, spans: Ints, points: Floats, r_factors: Floats) -> None:
     """Set each job's triangle of [J r]."""
     registers = np.empty((tape.registers, STRIDE))
     for job in range(len(points)):
-        fold_rows(
+        qr_update_rows(
             tape,
             points[job],
             data,
             (spans[job, 0], spans[job, 1]),
             registers,
-            triangles[job],
+            r_factors[job],
             registers[0, :0],
         )
 
 
 @entry((_STACK, _INTS, _MATRIX))
-def merge(triangles: Floats, columns: Ints, whole: Floats) -> None:
+def merge(r_factors: Floats, columns: Ints, whole: Floats) -> None:
     """Fold small triangles into `whole`, where job i's parameters have the columns `columns[i]`."""
     row, size = np.empty((1, len(whole)))[0], columns.shape[1]
     row[:] = 0.0
-    for job in range(len(triangles)):
+    for job in range(len(r_factors)):
         for i in range(size + 1):
             for j in range(i, size):
-                row[columns[job, j]] = triangles[job, i, j]
-            row[-1] = triangles[job, i, size]
+                row[columns[job, j]] = r_factors[job, i, j]
+            row[-1] = r_factors[job, i, size]
             rotate_in(row, _ZERO, whole)
 
 
 @entry((_STATE, _PROGRESS, _SETTINGS, _MATRIX, _MATRIX))
 def advance(
-    state: State, progress: Any, settings: Settings, triangle: Floats, root: Floats
+    state: State, progress: Any, settings: Settings, r_factor: Floats, cov_factor: Floats
 ) -> None:
     """Take one turn of the iteration, for a caller that folds the rows itself."""
-    iteration.advance(state, progress[0], settings, _ZERO, triangle, root)
+    levenberg_marquardt.advance(state, progress[0], settings, _ZERO, r_factor, cov_factor)
 
 
 @entry((_fields(_TAPE), *_JOBS[1:], _STACK, _fields(_SETTINGS), _PROGRESS, _STACK))
@@ -99,28 +99,33 @@ def minimise(
     bounds: Floats,
     settings_fields: Any,
     outcomes: Any,
-    roots: Floats,
+    cov_factors: Floats,
 ) -> None:
-    """Move each job's point to a minimum. One row of `spans`, `bounds` or `roots` may serve all.
+    """Minimise each job. One row of `spans`, `bounds` or `cov_factors` may serve all.
 
-    Unless the fits are rough, set each one's R⁻¹ in `roots`, and look for signs of a poor fit.
+    Unless the fits are rough, set each one's R⁻¹ in `cov_factors`, and look for signs of a poor
+    fit.
     """
     tape, settings = Tape(*tape_fields), Settings(*settings_fields)
-    size, solved = points.shape[1], tape.linear if settings.projecting else 0
+    size, solved = points.shape[1], tape.linear if settings.varpro else 0
     state, linear = new_state(size), new_state(solved)
     registers = np.empty((tape.registers, STRIDE))
-    triangle, bins = np.empty((size + 1, size + 1)), np.empty((_MOST_BINS, 3))
+    r_factor, bins = np.empty((size + 1, size + 1)), np.empty((_MOST_BINS, 3))
     longest = 0
-    for job in range(len(spans) if settings.rough == 0 else 0):
+    for job in range(len(spans) if settings.ftol == 0 else 0):
         longest = max(longest, spans[job, 1] - spans[job, 0])
     room = np.empty((1, longest))[0]
     for job in range(len(points)):
-        progress, point, root = outcomes[job], points[job], roots[job % len(roots)]
+        progress, point, cov_factor = (
+            outcomes[job],
+            points[job],
+            cov_factors[job % len(cov_factors)],
+        )
         span = (spans[job % len(spans), 0], spans[job % len(spans), 1])
         residuals = room[: span[1] - span[0]]
         squares, centred = response_squares(data, tape.inputs, span[0], span[1])
         progress.response_norm = math.sqrt(squares)
-        iteration.begin(state.parameters, progress, point, bounds[job % len(bounds)])
+        levenberg_marquardt.begin(state.parameters, progress, point, bounds[job % len(bounds)])
         while progress.stop == Stop.RUNNING:
             for j in range(size):
                 point[j] = state.parameters[j].trial
@@ -128,15 +133,15 @@ def minimise(
             if solved and settings.max_iter == 0:
                 progress.stop, progress.rss = Stop.EXHAUSTED.value, rss
                 break
-            triangle[size, size] = math.inf
+            r_factor[size, size] = math.inf
             if rss <= 1.001 * progress.rss:
-                fold_rows(tape, point, data, span, registers, triangle, residuals)
-            iteration.advance(state, progress, settings, solved, triangle, root)
+                qr_update_rows(tape, point, data, span, registers, r_factor, residuals)
+            levenberg_marquardt.advance(state, progress, settings, solved, r_factor, cov_factor)
         else:
             for j in range(size):
                 point[j] = state.parameters[j].value
         progress.unexplained, pattern = progress.rss / centred, 0.0
-        if settings.rough == 0 and progress.stop != Stop.UNDEFINED:
+        if settings.ftol == 0 and progress.stop != Stop.UNDEFINED:
             for j in range(tape.inputs):
                 pattern = max(pattern, pattern_along(data[j, span[0] : span[1]], residuals, bins))
         progress.misfit = is_misfit(progress, pattern, span[1] - span[0])
@@ -156,12 +161,12 @@ def _project(
     """Solve for the trial point's linear parameters, and give its sum of squares."""
     for j in range(len(linear.parameters)):
         point[j] = 0.0
-    fold_rows(tape, point, data, span, registers, linear.triangle, registers[0, :0])
+    qr_update_rows(tape, point, data, span, registers, linear.r_factor, registers[0, :0])
     for j in range(len(linear.parameters)):
         parameter = linear.parameters[j]
         parameter.lower, parameter.upper = state.parameters[j].lower, state.parameters[j].upper
-        parameter.value, parameter.metric, parameter.held = 0.0, 0.0, False
-        parameter.norm = column_norm(linear.triangle, j)
+        parameter.value, parameter.scale, parameter.held = 0.0, 0.0, False
+        parameter.norm = column_norm(linear.r_factor, j)
     rss = solve_within_bounds(linear)
     for j in range(len(linear.parameters)):
         point[j] = state.parameters[j].trial = linear.parameters[j].trial

@@ -86,15 +86,15 @@ class Stop(IntEnum):
 class Settings(NamedTuple):
     """How to iterate.
 
-    With `halving`, steps are Gauss-Newton's, halved until they go downhill. With `projecting`,
-    the linear parameters are solved for at each point. A `rough` fit stops once a step promises
+    With `halving`, steps are Gauss-Newton's, halved until they go downhill. With `varpro`,
+    the linear parameters are solved for at each point. A `ftol` fit stops once a step promises
     less than that share of the sum of squares; with 0 it goes on to all the digits there are.
     """
 
     max_iter: int
     halving: bool = False
-    projecting: bool = False
-    rough: float = 0.0
+    varpro: bool = False
+    ftol: float = 0.0
 
 
 # What is known of a fit, during the iteration and after it.
@@ -105,7 +105,7 @@ PROGRESS = np.dtype(
         ("rejections", np.int64),  # of trial points since the last iteration
         ("rss", np.float64),
         ("gain", np.float64),  # the fall in `rss` that a full Gauss-Newton step promises
-        ("promise", np.float64),  # the fall that the trial step promises
+        ("predicted_reduction", np.float64),  # the fall that the trial step promises
         ("length", np.float64),  # of the trial step
         ("radius", np.float64),  # of the region where the linearised model is trusted
         ("change", np.float64),  # the largest relative change in the last Gauss-Newton step
@@ -127,7 +127,7 @@ PARAMETER = np.dtype(
         ("lower", np.float64),
         ("upper", np.float64),
         ("norm", np.float64),  # of its column of J
-        ("metric", np.float64),  # in which steps are measured: `norm`, with a memory of larger ones
+        ("scale", np.float64),  # in which steps are measured: `norm`, with a memory of larger ones
         ("step", np.float64),
         ("held", np.int64),  # whether its step is given, and not solved for
     ]

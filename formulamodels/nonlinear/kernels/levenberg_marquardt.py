@@ -45,26 +45,31 @@ def begin(parameters: Any, progress: Any, start: Floats, bounds: Floats) -> None
 
 @kernel
 def advance(
-    state: State, progress: Any, settings: Settings, solved: int, triangle: Floats, root: Floats
+    state: State,
+    progress: Any,
+    settings: Settings,
+    solved: int,
+    r_factor: Floats,
+    cov_factor: Floats,
 ) -> None:
-    """Judge the trial point by its triangle, and set the next one, or else `root`, to R⁻¹.
+    """Judge the trial point by its triangle, and set the next one, or else `cov_factor`, to R⁻¹.
 
     The first `solved` parameters are never damped.
     """
-    rss, gain_before = column_norm(triangle, len(triangle) - 1) ** 2, progress.gain
+    rss, gain_before = column_norm(r_factor, len(r_factor) - 1) ** 2, progress.gain
     for j in range(len(state.parameters)):
-        rss = rss if math.isfinite(column_norm(triangle, j)) else math.inf
+        rss = rss if math.isfinite(column_norm(r_factor, j)) else math.inf
     if progress.iterations < 0 and not math.isfinite(rss):
         progress.stop = Stop.UNDEFINED.value
         return
     # Where the sum of squares is flat to rounding, Gauss-Newton steps still add digits.
-    finishing = progress.iterations >= 0 and progress.gain <= _blur(progress)
-    accepted = rss < progress.rss + (_blur(progress) if finishing else 0.0)
-    fall = progress.rss - rss
+    finishing = progress.iterations >= 0 and progress.gain <= _rss_noise(progress)
+    accepted = rss < progress.rss + (_rss_noise(progress) if finishing else 0.0)
+    actual_reduction = progress.rss - rss
     if accepted:
-        _move(state, progress, solved, triangle, rss)
+        _move(state, progress, solved, r_factor, rss)
     progress.rejections = 0 if accepted else progress.rejections + 1
-    _resize_region(state.parameters, progress, settings, fall)
+    _resize_region(state.parameters, progress, settings, actual_reduction)
     for attempt in range(_MOST_REJECTIONS):
         hold_at_bounds(state)
         solve(state, 0.0)
@@ -79,38 +84,40 @@ def advance(
             break
     else:
         progress.stop = _verdict(progress)
-    if progress.stop != Stop.RUNNING and settings.rough == 0:
-        progress.inflation = invert(state, root)
+    if progress.stop != Stop.RUNNING and settings.ftol == 0:
+        progress.inflation = invert(state, cov_factor)
 
 
 @kernel
-def _resize_region(parameters: Any, progress: Any, settings: Settings, fall: float) -> None:
-    """Trust the linearised model as far as the last `fall` agreed with its promise."""
-    agreement = fall / progress.promise
+def _resize_region(
+    parameters: Any, progress: Any, settings: Settings, actual_reduction: float
+) -> None:
+    """Trust the linearised model as far as the last `actual_reduction` agreed with its promise."""
+    gain_ratio = actual_reduction / progress.predicted_reduction
     if settings.halving:
-        progress.radius = math.inf if fall > 0 else progress.length / 2
-    elif fall == math.inf:  # at the start: as far as the parameters are from zero
+        progress.radius = math.inf if actual_reduction > 0 else progress.length / 2
+    elif actual_reduction == math.inf:  # at the start: as far as the parameters are from zero
         extent = progress.rss
         for j in range(len(parameters)):
-            extent += (parameters[j].metric * parameters[j].value) ** 2
+            extent += (parameters[j].scale * parameters[j].value) ** 2
         progress.radius = math.sqrt(extent)
-    elif not agreement > 0.25:
-        progress.radius = (0.5 if agreement > 0 else 0.3) * progress.length
-    elif agreement > 0.75:
+    elif not gain_ratio > 0.25:
+        progress.radius = (0.5 if gain_ratio > 0 else 0.3) * progress.length
+    elif gain_ratio > 0.75:
         progress.radius = max(progress.radius, 2.5 * progress.length)
 
 
 @kernel
-def _move(state: State, progress: Any, solved: int, triangle: Floats, rss: float) -> None:
+def _move(state: State, progress: Any, solved: int, r_factor: Floats, rss: float) -> None:
     """Make the trial point the current one."""
-    for i in range(len(triangle)):
-        copy(triangle[i], state.triangle[i])
+    for i in range(len(r_factor)):
+        copy(r_factor[i], state.r_factor[i])
     first, magnitude = progress.iterations < 0, progress.response_norm + math.sqrt(rss)
     for j in range(len(state.parameters)):
         parameter = state.parameters[j]
-        parameter.value, parameter.norm = parameter.trial, column_norm(triangle, j)
-        remembered = 0.0 if first else _MEMORY * parameter.metric
-        parameter.metric = 0.0 if j < solved else max(parameter.norm, remembered)
+        parameter.value, parameter.norm = parameter.trial, column_norm(r_factor, j)
+        remembered = 0.0 if first else _MEMORY * parameter.scale
+        parameter.scale = 0.0 if j < solved else max(parameter.norm, remembered)
         magnitude += abs(parameter.norm * parameter.value)
     progress.rss, progress.noise = rss, EPSILON * magnitude
     progress.iterations += 1
@@ -133,37 +140,37 @@ def _test_convergence(state: State, progress: Any, settings: Settings) -> None:
         for j in range(len(parameters)):
             parameters[j].value = parameters[j].trial
         progress.stop, progress.rss = Stop.CONVERGED.value, progress.rss - progress.gain
-    elif progress.gain <= settings.rough * progress.rss:
+    elif progress.gain <= settings.ftol * progress.rss:
         progress.stop = Stop.CONVERGED.value
     elif progress.iterations >= settings.max_iter:
-        settled = (progress.gain <= _blur(progress)) & (_verdict(progress) == Stop.CONVERGED)
+        settled = (progress.gain <= _rss_noise(progress)) & (_verdict(progress) == Stop.CONVERGED)
         progress.stop = Stop.CONVERGED.value if settled else Stop.EXHAUSTED.value
 
 
 @pasted
 def _propose(state: State, progress: Any, settings: Settings) -> bool:
     """Shorten the Gauss-Newton step to the trusted radius, and tell if it is worth trying."""
-    parameters, blur, damping = state.parameters, _blur(progress), 0.0
-    if progress.gain > blur and not settings.halving:
+    parameters, rss_noise, damping = state.parameters, _rss_noise(progress), 0.0
+    if progress.gain > rss_noise and not settings.halving:
         damping = damp_to(state, progress.radius)
-    elif progress.gain > blur:
+    elif progress.gain > rss_noise:
         share = min(1.0, progress.radius / step_length(parameters))
         for j in range(len(parameters)):
             parameters[j].step *= share
     progress.length = step_length(parameters)
     while meets_bound(parameters):
         solve(state, damping)
-    progress.promise = foresee(state)[0]
-    if progress.gain <= blur or progress.promise > blur / 64:
+    progress.predicted_reduction = foresee(state)[0]
+    if progress.gain <= rss_noise or progress.predicted_reduction > rss_noise / 64:
         return True
     progress.radius = 0.3 * progress.length  # a bound may have turned the step uphill
-    if not progress.promise < 0:  # or it has become too short to tell
+    if not progress.predicted_reduction < 0:  # or it has become too short to tell
         progress.stop = _verdict(progress)
     return bool(progress.stop != Stop.RUNNING)
 
 
 @kernel
-def _blur(progress: Any) -> float:
+def _rss_noise(progress: Any) -> float:
     """The least change in the sum of squares that is surely not rounding error."""
     return float(16 * progress.noise * (math.sqrt(progress.rss) + progress.noise))
 

@@ -28,21 +28,21 @@ def clear(matrix: Floats) -> None:
 
 
 @kernel
-def column_norm(triangle: Floats, column: int) -> float:
+def column_norm(r_factor: Floats, column: int) -> float:
     """The length of a column, even where its square would overflow."""
     total = 0.0
     for i in range(column + 1):
-        total += triangle[i, column] ** 2
+        total += r_factor[i, column] ** 2
     if 1 / _SAFE < total < _SAFE:
         return math.sqrt(total)
     total = 0.0
     for i in range(column + 1):
-        total = math.hypot(total, triangle[i, column])
+        total = math.hypot(total, r_factor[i, column])
     return total
 
 
 @kernel
-def fold_rows(
+def qr_update_rows(
     tape: Tape,
     point: Floats,
     data: Floats,
@@ -65,20 +65,20 @@ def fold_rows(
         for i in range(size):
             residuals[i] = response[i] - value[i]
         if len(data) > tape.inputs + 1:
-            roots = data[tape.inputs + 1, row:]
+            sqrt_weights = data[tape.inputs + 1, row:]
             for j in range(width):
                 column = block[j]
                 for i in range(size):
-                    column[i] = chain(roots[i], column[i])
+                    column[i] = chain(sqrt_weights[i], column[i])
         copy(residuals, kept[row - span[0] :][:size])
         _reflect(block, size, out)
 
 
 @summing_kernel
-def _reflect(block: Floats, size: int, triangle: Floats) -> None:
+def _reflect(block: Floats, size: int, r_factor: Floats) -> None:
     """Absorb a block, stored by columns, with one Householder reflection for each."""
-    for j in range(len(triangle)):
-        column, corner, unit = block[j, :size], triangle[j, j], 1.0
+    for j in range(len(r_factor)):
+        column, corner, unit = block[j, :size], r_factor[j, j], 1.0
         total = corner * corner + dot(column, column)
         if (total < 1 / _SAFE) | (total > _SAFE):
             unit = _shrink(column, abs(corner))
@@ -88,11 +88,11 @@ def _reflect(block: Floats, size: int, triangle: Floats) -> None:
             total = corner * corner + dot(column, column)
         diagonal = -math.copysign(math.sqrt(total), corner)
         head = corner - diagonal
-        triangle[j, j] = diagonal * unit
-        for k in range(j + 1, len(triangle)):
+        r_factor[j, j] = diagonal * unit
+        for k in range(j + 1, len(r_factor)):
             other = block[k, :size]
-            share = (head * triangle[j, k] + dot(column, other)) / (diagonal * head)
-            triangle[j, k] += share * head
+            share = (head * r_factor[j, k] + dot(column, other)) / (diagonal * head)
+            r_factor[j, k] += share * head
             for i in range(size):
                 other[i] += share * column[i]
 
@@ -109,26 +109,26 @@ def _shrink(column: Floats, largest: float) -> float:
 
 
 @kernel
-def rotate_in(row: Floats, first: int, triangle: Floats) -> None:
+def rotate_in(row: Floats, first: int, r_factor: Floats) -> None:
     """Absorb one row, zero before `first`, by Givens rotations. Its zeros cost nothing."""
     for j in range(first, len(row)):
         if row[j] == 0:
             continue
-        radius = math.sqrt(triangle[j, j] ** 2 + row[j] ** 2)
+        radius = math.sqrt(r_factor[j, j] ** 2 + row[j] ** 2)
         if not 1 / _SAFE < radius * radius < _SAFE:
-            radius = math.hypot(triangle[j, j], row[j])
-        cosine, sine = triangle[j, j] / radius, row[j] / radius
+            radius = math.hypot(r_factor[j, j], row[j])
+        cosine, sine = r_factor[j, j] / radius, row[j] / radius
         for k in range(j, len(row)):
-            above, below = triangle[j, k], row[k]
-            triangle[j, k], row[k] = cosine * above + sine * below, cosine * below - sine * above
+            above, below = r_factor[j, k], row[k]
+            r_factor[j, k], row[k] = cosine * above + sine * below, cosine * below - sine * above
         row[j] = 0.0
 
 
 @kernel
-def forward_substitute(triangle: Floats, vector: Floats) -> None:
+def forward_substitute(r_factor: Floats, vector: Floats) -> None:
     """Overwrite `vector` with the solution of Rᵀ·x = `vector`."""
     for j in range(len(vector)):
         if vector[j] != 0:
-            vector[j] /= triangle[j, j]
+            vector[j] /= r_factor[j, j]
             for k in range(j + 1, len(vector)):
-                vector[k] -= triangle[j, k] * vector[j]
+                vector[k] -= r_factor[j, k] * vector[j]

@@ -45,10 +45,10 @@ def has_strayed(parameters: Any, progress: Any, linear: int) -> bool:
 def response_squares(data: Floats, response: int, first: int, last: int) -> tuple[float, float]:
     """The response's weighted sum of squares, about zero and about its mean."""
     values, weighted = data[response, first:last], len(data) > response + 1
-    roots = data[-1, first:last]
+    sqrt_weights = data[-1, first:last]
     mass = total = squares = 0.0
     for i in range(len(values)):
-        weight, deviation = roots[i] ** 2 if weighted else 1.0, values[i] - values[0]
+        weight, deviation = sqrt_weights[i] ** 2 if weighted else 1.0, values[i] - values[0]
         mass, total = mass + weight, total + weight * deviation
         squares += weight * deviation * deviation
     centred = max(squares - total * total / mass, 0.0)

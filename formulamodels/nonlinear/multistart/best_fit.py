@@ -13,9 +13,9 @@ from formulamodels.nonlinear.breakpoints import settle
 from formulamodels.nonlinear.kernels.layout import Stop
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.domain import check_range
+from formulamodels.nonlinear.multistart.global_fit import GlobalFit
 from formulamodels.nonlinear.multistart.global_fit import Outcome as Outcome
-from formulamodels.nonlinear.multistart.global_fit import Quest
-from formulamodels.nonlinear.residuals import Descent, Objective, Watcher
+from formulamodels.nonlinear.residuals import LMResult, Residuals, Watcher
 from formulamodels.nonlinear.structure import structure_of, value_of
 from formulamodels.problem import Problem
 
@@ -38,10 +38,10 @@ def best_fit(
     """
     objective, own = model.objective(problem), None
     if not math.isnan(sum(start.tolist())):
-        own = objective.descend(start, model.settings, watch)
+        own = objective.minimise(start, model.settings, watch)
         if own.progress["iterations"] > _LONG_WAY and _has_pole(model, objective, own.point):
             own.progress["doubt"] = True
-        if search is None and not own.progress["doubt"] and not model.roles.program.breaks:
+        if search is None and not own.progress["doubt"] and not model.roles.program.breakpoints:
             return Outcome(own)
         if own.progress["stop"] == Stop.EXHAUSTED and model.settings.max_iter < MAX_ITER:
             search = search or False  # the user asked for no more work than this
@@ -50,9 +50,9 @@ def best_fit(
     else:
         check_start(model, start, search)
     check_range(problem)
-    if search is False and own is not None and own.sound:
+    if search is False and own is not None and own.converged:
         return Outcome(own)
-    return Quest(problem, model, objective, start, reference).outcome(own, search, watch)
+    return GlobalFit(problem, model, objective, start, reference).outcome(own, search, watch)
 
 
 def check_start(model: NonlinearModel, start: Floats, search: bool | None) -> None:
@@ -62,22 +62,24 @@ def check_start(model: NonlinearModel, start: Floats, search: bool | None) -> No
         raise FormulaError(f"With `search=False`, `start` must give {names} a value.")
 
 
-def _has_pole(model: NonlinearModel, objective: Objective, point: Floats) -> bool:
+def _has_pole(model: NonlinearModel, objective: Residuals, point: Floats) -> bool:
     """Whether a divisor changes sign among the rows. Rational models have many such optima."""
     if model.levels:
         return False
-    structure, inputs = structure_of(model.roles.program), objective.thinned(_POLE_ROWS).data
+    structure, inputs = structure_of(model.roles.program), objective.subsample(_POLE_ROWS).data
     values = {input_name(j): row for j, row in enumerate(inputs)}
     values |= dict(zip(structure.parameters, point, strict=True))
     divisors = (value_of(divisor, values) for divisor in structure.divisors)
     return any(np.min(divisor) < 0 < np.max(divisor) for divisor in divisors)
 
 
-def _persevere(objective: Objective, model: NonlinearModel, own: Descent, start: Floats) -> Descent:
+def _persevere(
+    objective: Residuals, model: NonlinearModel, own: LMResult, start: Floats
+) -> LMResult:
     """If plain steps failed, try again with the linear parameters solved for at each step."""
     settings = model.settings
-    if not own.sound and not settings.halving and objective.is_plain and objective.tape.linear:
-        again = objective.descend(start, settings._replace(projecting=True))
+    if not own.converged and not settings.halving and objective.is_plain and objective.tape.linear:
+        again = objective.minimise(start, settings._replace(varpro=True))
         again.progress["doubt"] = True
-        own = again if again.sound and again.rss <= own.rss * (1 + 1e-9) else own
-    return settle(objective, own, settings, model.breaks)
+        own = again if again.converged and again.rss <= own.rss * (1 + 1e-9) else own
+    return settle(objective, own, settings, model.breakpoints)

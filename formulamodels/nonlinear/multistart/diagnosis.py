@@ -18,7 +18,7 @@ from formulamodels.errors import (
 from formulamodels.nonlinear.kernels.layout import Settings, Stop
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.domain import centring, undefined
-from formulamodels.nonlinear.residuals import FEW_ITERATIONS, MOST_INFLATION, Descent, Objective
+from formulamodels.nonlinear.residuals import FEW_ITERATIONS, MOST_INFLATION, LMResult, Residuals
 from formulamodels.problem import Problem
 
 _EXTREME = 1e200
@@ -32,8 +32,8 @@ _INVOLVED = 1e-3  # a parameter's least share in a direction that the data does 
 def diagnose(
     problem: Problem,
     model: NonlinearModel,
-    objective: Objective,
-    best: Descent,
+    objective: Residuals,
+    best: LMResult,
     usual: Floats,
     premise: str = "",
     searched: bool = False,
@@ -48,7 +48,7 @@ def diagnose(
         )
     labels = np.array(model.layout.labels, dtype=object)
     free = objective.bounds[0] < objective.bounds[1]
-    free[model.breaks] = False
+    free[model.breakpoints] = False
     extreme = (best.point != 0) & (np.abs(np.log(np.abs(best.point))) > np.log(_EXTREME))
     if extreme.any() and (advice := centring(problem, model)):
         large = np.abs(best.point[extreme]).max() > 1
@@ -56,18 +56,18 @@ def diagnose(
         return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
     if error := _silenced(model, objective, best, free):
         return error
-    triangles = [objective.triangle(point) for point in usual]
+    r_factors = [objective.r_factor(point) for point in usual]
     for _ in range(2):  # the second time, so that what makes up for each is among them too
-        for triangle in triangles:
-            free = _involved(_blind_directions(triangle, free)) if free.any() else free
-    if triangles and free.any():
+        for r_factor in r_factors:
+            free = _involved(_blind_directions(r_factor, free)) if free.any() else free
+    if r_factors and free.any():
         return _unidentifiable(problem, model, list(labels[free]), "on any data like this")
     if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < FEW_ITERATIONS:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
             "`max_iter`, or give a better `start`."
         )
-    is_beaten = any(np.sum(triangle[:, -1] ** 2) < best.rss * _BEATEN for triangle in triangles)
+    is_beaten = any(np.sum(r_factor[:, -1] ** 2) < best.rss * _BEATEN for r_factor in r_factors)
     if is_beaten and not searched:
         return ConvergenceError(
             f"The fit from `start` came to a halt with a sum of squares of {best.rss:.6g}, though "
@@ -78,12 +78,12 @@ def diagnose(
 
 
 def _silenced(
-    model: NonlinearModel, objective: Objective, best: Descent, free: Bools
+    model: NonlinearModel, objective: Residuals, best: LMResult, free: Bools
 ) -> FitError | None:
     """Blame a bound that holds an amplitude at zero, if that leaves other parameters idle."""
     labels, point = np.array(model.layout.labels, dtype=object), best.point
     pinned = [j for j in model.linear if free[j] and point[j] == 0 and 0 in model.bounds[:, j]]
-    idle = free & ~objective.triangle(point)[:, :-1].any(axis=0) if pinned else free & False
+    idle = free & ~objective.r_factor(point)[:, :-1].any(axis=0) if pinned else free & False
     if not idle.any():
         return None
     return IdentifiabilityError(
@@ -96,17 +96,17 @@ def _silenced(
 def _degenerate(
     problem: Problem,
     model: NonlinearModel,
-    objective: Objective,
-    best: Descent,
+    objective: Residuals,
+    best: LMResult,
     usual: Floats,
     verdict: str,
 ) -> FitError:
     """Blame the parameters that the data says nothing of at the best point."""
     labels, point = np.array(model.layout.labels, dtype=object), best.point
     free = (model.bounds[0] < point) & (point < model.bounds[1])
-    triangle = objective.triangle(point)
-    blind = _blind_directions(triangle, free)
-    stderr = lengths(best.root) * np.sqrt(best.rss / problem.nobs)
+    r_factor = objective.r_factor(point)
+    blind = _blind_directions(r_factor, free)
+    stderr = lengths(best.cov_factor) * np.sqrt(best.rss / problem.nobs)
     loose = free & (_involved(blind) | ~(stderr < 3 * np.abs(point)))
     growth = np.abs(point) / np.median(np.abs(usual), axis=0) if len(usual) else np.ones(len(point))
     # So far out, rounding error in the model may stop a fit that still looks well determined.
@@ -142,7 +142,7 @@ def _degenerate(
         for which, verb, where in ways
         if which.any()
     )
-    determined = "" if (erratic & off).any() else _determined(labels, best, triangle, loose, off)
+    determined = "" if (erratic & off).any() else _determined(labels, best, r_factor, loose, off)
     return ConvergenceError(
         f"{verdict}: the sum of squares keeps falling as {moves}{determined}. Use the "
         "simpler model that this tends to, add data where the curve bends, or hold a parameter "
@@ -150,11 +150,11 @@ def _degenerate(
     )
 
 
-def _pulled(objective: Objective, point: Floats, place: int, divisor: float) -> Descent:
+def _pulled(objective: Residuals, point: Floats, place: int, divisor: float) -> LMResult:
     """The fit with one parameter held at a fraction of its value."""
     back = point.copy()
     back[place] /= divisor
-    return objective.holding(place, back).descend(back, Settings(50, projecting=True))
+    return objective.holding(place, back).minimise(back, Settings(50, varpro=True))
 
 
 def _meeting(model: NonlinearModel, point: Floats, among: Bools) -> Bools:
@@ -164,12 +164,12 @@ def _meeting(model: NonlinearModel, point: Floats, among: Bools) -> Bools:
     return np.asarray(np.isclose(values[:, None], values, rtol=1e-3, atol=0).sum(axis=1) > 1)
 
 
-def _stalled(labels: Floats, objective: Objective, best: Descent, loose: Bools) -> FitError:
+def _stalled(labels: Floats, objective: Residuals, best: LMResult, loose: Bools) -> FitError:
     """Blame the edge of the model's domain, if the fit has come up against it."""
     for place, factor in itertools.product(range(min(len(labels), 32)), [1 - 1e-6, 1 + 1e-6]):
         nudged = best.point.copy()
         nudged[place] *= factor
-        if not np.isfinite(objective.triangle(np.clip(nudged, *objective.bounds))).all():
+        if not np.isfinite(objective.r_factor(np.clip(nudged, *objective.bounds))).all():
             return ConvergenceError(
                 f"There is no best fit: the sum of squares keeps falling up to {labels[place]} = "
                 f"{best.point[place]:.6g}, past which the model is undefined in some row. Keep it "
@@ -182,13 +182,13 @@ def _stalled(labels: Floats, objective: Objective, best: Descent, loose: Bools) 
     )
 
 
-def _determined(labels: Floats, best: Descent, triangle: Floats, loose: Bools, off: Bools) -> str:
+def _determined(labels: Floats, best: LMResult, r_factor: Floats, loose: Bools, off: Bools) -> str:
     """Name what the data does fix: a ratio, product, sum or difference, and other parameters."""
     point = best.point
     known = {labels[j]: point[j] for j in np.flatnonzero(~loose)}
     if off.sum() == 2:
         i, j = sorted(np.flatnonzero(off))
-        first, second = triangle[:, i], triangle[:, j]
+        first, second = r_factor[:, i], r_factor[:, j]
         trade = -(first @ second) / (second @ second)  # the change in j that makes up for one in i
         a, b, relative = point[i], point[j], trade * point[i] / point[j]
         forms = [("+", -trade, a + b), ("-", trade, a - b)]
@@ -203,9 +203,9 @@ def _determined(labels: Floats, best: Descent, triangle: Floats, loose: Bools, o
     return f", and only {listing(known)} {verb} determined ({listing(values)})" if known else ""
 
 
-def _blind_directions(triangle: Floats, free: Bools) -> Floats:
+def _blind_directions(r_factor: Floats, free: Bools) -> Floats:
     """In rows, the directions in which the free parameters can move with no effect."""
-    columns = np.nan_to_num(triangle[:-1, :-1][:, free], posinf=0, neginf=0)
+    columns = np.nan_to_num(r_factor[:-1, :-1][:, free], posinf=0, neginf=0)
     norms = lengths(columns, axis=0)
     _, values, directions = np.linalg.svd(columns / np.where(norms > 1e-305, norms, 1))
     blind = np.zeros((np.count_nonzero(values < 10 / MOST_INFLATION), len(free)))
@@ -223,7 +223,7 @@ def _unidentifiable(
     names = [name for name in model.names if name in labels]
     if len(names) == 1:
         cause = f"The data says nothing of {quoted(names)}: it has no effect {where}."
-        if model.layout.labels.index(names[0]) in model.breaks:
+        if model.layout.labels.index(names[0]) in model.breakpoints:
             cause += " The data may show no break."
     else:
         cause = (

@@ -7,23 +7,23 @@ import numpy as np
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.nonlinear.multistart.search import SCORING, Search
-from formulamodels.nonlinear.multistart.symmetries import Ties
-from formulamodels.nonlinear.residuals import Descents, Objective
+from formulamodels.nonlinear.multistart.search import SCORING, Multistart
+from formulamodels.nonlinear.multistart.symmetries import Symmetries
+from formulamodels.nonlinear.residuals import LMResults, Residuals
 from formulamodels.parallel import with_progress
 
 _SEARCHED_CELLS = 4
 _AT_ONCE = 512  # spans, each with the whole stock
 
 
-def pooled(model: NonlinearModel, objective: Objective, start: Floats) -> tuple[Objective, Floats]:
+def pooled(model: NonlinearModel, objective: Residuals, start: Floats) -> tuple[Residuals, Floats]:
     """The plain objective in which all groups share each parameter, and a start for it."""
     slots = model.layout.slots
     lower, upper = objective.bounds
     bounds = np.array([[lower[each].min(), upper[each].max()] for each in slots]).T.copy()
     given = [start[each][~np.isnan(start[each])] for each in slots]
     hint = np.array([np.median(values) if len(values) else np.nan for values in given])
-    return Objective(objective.tape, objective.data, bounds), hint
+    return Residuals(objective.tape, objective.data, bounds), hint
 
 
 def spread(model: NonlinearModel, points: Floats) -> Floats:
@@ -35,7 +35,7 @@ def spread(model: NonlinearModel, points: Floats) -> Floats:
 
 
 def grouped_starts(
-    model: NonlinearModel, objective: Objective, search: Search, common: Floats
+    model: NonlinearModel, objective: Residuals, search: Multistart, common: Floats
 ) -> list[Floats]:
     """Starts for a fit by groups, given the pooled fit `common`.
 
@@ -49,9 +49,9 @@ def grouped_starts(
     for span in spans[large[:: len(large) // _SEARCHED_CELLS + 1]]:
         rows = plain.within(span)
         if len(rows.data) == plain.tape.inputs + 1 or rows.data[-1].any():
-            alone = Search(program, rows, search.max_iter)
+            alone = Multistart(program, rows, search.max_iter)
             best = alone.run(np.full(len(common), np.nan)).one(0)
-            seeds += [Ties(alone, common).preferred(best.point)] if best.sound else []
+            seeds += [Symmetries(alone, common).preferred(best.point)] if best.converged else []
     shared, starts, stock = _is_shared(model), [], search.draw({})[:64]
     for seed in seeds if shared.any() else seeds[:1]:
         bounds = objective.bounds[:, columns].transpose(1, 0, 2).copy()
@@ -65,19 +65,19 @@ def grouped_starts(
 
 
 def with_misses_searched(
-    model: NonlinearModel, objective: Objective, search: Search, point: Floats
+    model: NonlinearModel, objective: Residuals, search: Multistart, point: Floats
 ) -> Floats:
     """The point, with a search of their own for the groups that it fits badly, the worst first."""
     assert objective.cells is not None
     program, (spans, columns), point = model.roles.program, objective.cells, point.copy()
     shared, failures = _is_shared(model), 0
-    now = search.whole.descend_each(point[columns], Settings(0), spans).progress
+    now = search.whole.minimise_batch(point[columns], Settings(0), spans).progress
     worst_first = np.argsort(-now["rss"] / np.diff(spans).ravel())
     for cell in worst_first[now["misfit"][worst_first] > 0].tolist():
         own = point[columns[cell]]
         rows = objective.cell(cell).holding(shared, own)
-        found = Search(program, rows, search.max_iter).run(np.where(shared, own, np.nan))
-        best = rows.descend(found.points[0], Settings(0))
+        found = Multistart(program, rows, search.max_iter).run(np.where(shared, own, np.nan))
+        best = rows.minimise(found.points[0], Settings(0))
         if best.rss < now["rss"][cell] * (1 - 1e-3):
             point[columns[cell]] = best.point
         elif (failures := failures + 1) == _SEARCHED_CELLS:
@@ -89,19 +89,19 @@ def _is_shared(model: NonlinearModel) -> Bools:
     return np.array([name not in model.roles.groups for name in model.roles.program.parameters])
 
 
-def reference_of(plain: Objective, start: Floats, common: Floats) -> Floats:
+def reference_of(plain: Residuals, start: Floats, common: Floats) -> Floats:
     """What the groups' ties should be near: the start, or else the shape of the pooled fit."""
     shape = np.where(np.arange(len(common)) < plain.tape.linear, np.nan, common)
     return np.where(np.isnan(start), shape, start)
 
 
 def untied(
-    model: NonlinearModel, plain: Objective, spans: Ints, points: Floats, reference: Floats
+    model: NonlinearModel, plain: Residuals, spans: Ints, points: Floats, reference: Floats
 ) -> Floats:
     """Each span's point, or else its tied image that is nearest the `reference`."""
 
-    def ties_in(run: int) -> Ties:
-        return Ties(Search(model.roles.program, plain.within(spans[run]), 1), reference)
+    def ties_in(run: int) -> Symmetries:
+        return Symmetries(Multistart(model.roles.program, plain.within(spans[run]), 1), reference)
 
     points = points.copy()
     if len(points):
@@ -112,7 +112,7 @@ def untied(
 
 
 def best_in_each(
-    plain: Objective, spans: Ints, bounds: Floats | None, seeds: Floats, stock: Floats
+    plain: Residuals, spans: Ints, bounds: Floats | None, seeds: Floats, stock: Floats
 ) -> tuple[Floats, Floats, Ints]:
     """Fit each span of rows from the `seeds`, and from the best of a `stock` of candidates.
 
@@ -120,11 +120,11 @@ def best_in_each(
     many of the starts reached that.
     """
 
-    def from_each(starts: Floats, runs: slice, settings: Settings) -> Descents:
+    def from_each(starts: Floats, runs: slice, settings: Settings) -> LMResults:
         count = starts.shape[1]
         own = None if bounds is None else bounds[runs].repeat(count, axis=0)
         jobs = starts.reshape(-1, starts.shape[2])
-        return plain.descend_each(jobs, settings, spans[runs].repeat(count, axis=0), own)
+        return plain.minimise_batch(jobs, settings, spans[runs].repeat(count, axis=0), own)
 
     def best_of(runs: slice) -> tuple[Floats, Floats, Ints]:
         count = len(spans[runs])
@@ -132,7 +132,7 @@ def best_in_each(
         order = np.argsort(scores.reshape(count, -1), axis=1)
         picks = stock[order.take([0, 1, 3, 7], axis=1, mode="clip")]
         starts = np.concatenate([np.tile(seeds, (count, 1, 1)), picks], axis=1)
-        fits = from_each(starts, runs, Settings(30, projecting=True, rough=1e-7))
+        fits = from_each(starts, runs, Settings(30, varpro=True, ftol=1e-7))
         rss = fits.progress["rss"].reshape(count, -1)
         reached = rss <= rss.min(axis=1, keepdims=True) * (1 + 1e-5)
         points = fits.points.reshape(starts.shape)[np.arange(count), reached.argmax(axis=1)]

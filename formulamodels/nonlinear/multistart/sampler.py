@@ -21,7 +21,7 @@ INVERSES: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-class Wish(NamedTuple):
+class ScaleTarget(NamedTuple):
     """What a node should come to, for each candidate.
 
     `size` is its value at `rows[0]`, less its value at `rows[1]` where it is a `change`. Unless
@@ -34,9 +34,9 @@ class Wish(NamedTuple):
     signed: Bools
     level: Floats | None = None
 
-    def of(self, size: Floats) -> Wish:
+    def of(self, size: Floats) -> ScaleTarget:
         """The same wish, for a part that must come to `size`."""
-        return Wish(self.rows, size, self.change, self.signed)
+        return ScaleTarget(self.rows, size, self.change, self.signed)
 
     def measure(self, values: Floats) -> Floats:
         """What the wish looks at: the value in its first row, or the change from its second."""
@@ -44,7 +44,7 @@ class Wish(NamedTuple):
         return np.asarray(np.where(changed, values[0] - values[1], values[0]))
 
 
-class Draft:
+class StartSampler:
     """Begins with the `known` values. `shape` counts the candidates and the rows of `inputs`."""
 
     def __init__(
@@ -77,10 +77,12 @@ class Draft:
         """1 or -1."""
         return np.where(self.coin(negative), -1.0, 1.0)
 
-    def about_one(self, lowest: float = -1.0, highest: float = 1.0, change: float = 0.0) -> Wish:
+    def about_one(
+        self, lowest: float = -1.0, highest: float = 1.0, change: float = 0.0
+    ) -> ScaleTarget:
         """A wish for a pure number, or with the chance `change` for such a change across rows."""
         size = self.signs() * self.spread(lowest, highest)
-        return Wish(self.any_rows(), size, self.coin(change), np.zeros(self.count, bool))
+        return ScaleTarget(self.any_rows(), size, self.coin(change), np.zeros(self.count, bool))
 
     def is_open(self, node: Node) -> bool:
         """Whether it has a parameter with no value yet."""

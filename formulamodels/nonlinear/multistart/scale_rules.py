@@ -16,7 +16,7 @@ import numpy as np
 from formulamodels.arrays import Bools, Floats
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.tree import Call, Name, Node, Number
-from formulamodels.nonlinear.multistart.sampler import INVERSES, Draft, Wish
+from formulamodels.nonlinear.multistart.sampler import INVERSES, ScaleTarget, StartSampler
 from formulamodels.nonlinear.structure import PERIODIC, factors_of, negated, terms_of
 
 # How often a shift of a predictor falls among its values, and beyond them. Otherwise it is merely
@@ -24,7 +24,7 @@ from formulamodels.nonlinear.structure import PERIODIC, factors_of, negated, ter
 _ANYWHERE, _NO_ZERO, _INSIDE = (0.7, 0.15), (0.1, 0.4), (1.0, 0.0)
 
 
-class Sampler(Draft):
+class RuleSampler(StartSampler):
     """Draws one batch of candidates, by the rules."""
 
     def draw(self, response: Floats, frequencies: Callable[[str], Floats]) -> Floats:
@@ -33,75 +33,79 @@ class Sampler(Draft):
         # A parameter that is both a factor and inside another may take its scale from either.
         self.outside_in = self.random.random() < 0.4
         rows, always = self.any_rows(), np.ones(self.count, bool)
-        wish = Wish(rows, response[rows[0]], ~always, always, response[rows[0]])
-        self.visit(self.structure.skeleton, wish if response.any() else None, _ANYWHERE)
+        target = ScaleTarget(rows, response[rows[0]], ~always, always, response[rows[0]])
+        self.visit(self.structure.skeleton, target if response.any() else None, _ANYWHERE)
         columns = [self.values[name] for name in self.structure.parameters]
         return np.column_stack([np.broadcast_to(column, self.count) for column in columns])
 
-    def visit(self, node: Node, wish: Wish | None, places: tuple[float, float]) -> None:
+    def visit(self, node: Node, target: ScaleTarget | None, places: tuple[float, float]) -> None:
         """Give a value to each parameter under the node that has none."""
         if not self.is_open(node):
             return
         if isinstance(node, Name):
-            wish = wish or self.about_one()
-            positive = ~wish.signed & self.coin(0.6)
-            self.values[node.name] = np.where(positive, np.abs(wish.size), wish.size)
+            target = target or self.about_one()
+            positive = ~target.signed & self.coin(0.6)
+            self.values[node.name] = np.where(positive, np.abs(target.size), target.size)
             return
         assert isinstance(node, Call)
         function, (first, *others) = node.function, node.arguments
         if (exponent := self.exponent_of(node)) is not None:
-            self.exponential(exponent, wish if self.is_free(node) else None)
+            self.exponential(exponent, target if self.is_free(node) else None)
         elif function == "+":
-            self.sum(terms_of(node), wish, places)
+            self.sum(terms_of(node), target, places)
         elif function == "-":
-            level = None if wish is None or wish.level is None else -wish.level
-            self.visit(first, wish and wish.of(-wish.size)._replace(level=level), places)
+            level = None if target is None or target.level is None else -target.level
+            self.visit(first, target and target.of(-target.size)._replace(level=level), places)
         elif function in ("*", "/"):
-            self.product(factors_of(node), wish, places)
+            self.product(factors_of(node), target, places)
         elif function == "^":
-            self.power(node, wish)
+            self.power(node, target)
         elif function in PERIODIC:
             self.visit(first, self.angle(first), _INSIDE)
         elif function == "ifelse":
             self.visit(first, None, _INSIDE)
             for branch in others:
-                self.visit(branch, wish, places)
+                self.visit(branch, target, places)
         elif function in ("pmin", "pmax") or (function in LOGICAL and others):
-            if wish is not None and self.is_free(node):
-                self.visit(first, wish, places)
+            if target is not None and self.is_free(node):
+                self.visit(first, target, places)
             self.sum([*terms_of(first), *map(negated, terms_of(others[0]))], None, _INSIDE)
         elif function in INVERSES:
-            inner = wish and wish.of(INVERSES[function](wish.size)) if self.is_free(node) else None
+            inner = (
+                target and target.of(INVERSES[function](target.size))
+                if self.is_free(node)
+                else None
+            )
             self.visit(first, inner, _ANYWHERE if function == "abs" else _NO_ZERO)
         else:
             for argument in node.arguments:
                 self.visit(argument, self.about_one(-1.0, 1.5, change=0.6), _ANYWHERE)
 
-    def exponential(self, exponent: Node, wish: Wish | None) -> None:
+    def exponential(self, exponent: Node, target: ScaleTarget | None) -> None:
         """Let the exponent change by about 1, around the level that gives the wish."""
         natural = self.about_one(-1.2, 1.8, change=0.6)
-        if wish is None:
+        if target is None:
             steady = not self.structure.varies(exponent)
             self.visit(exponent, self.about_one(-1.0, 0.5) if steady else natural, _ANYWHERE)
             return
-        level, always = np.log(np.abs(wish.size)), np.ones(self.count, bool)
+        level, always = np.log(np.abs(target.size)), np.ones(self.count, bool)
         if self.structure.varies(exponent):
-            self.visit(exponent, natural._replace(rows=wish.rows, level=level), _ANYWHERE)
+            self.visit(exponent, natural._replace(rows=target.rows, level=level), _ANYWHERE)
         else:
-            self.visit(exponent, Wish(wish.rows, level, ~always, always, level), _ANYWHERE)
+            self.visit(exponent, ScaleTarget(target.rows, level, ~always, always, level), _ANYWHERE)
 
-    def angle(self, argument: Node) -> Wish:
+    def angle(self, argument: Node) -> ScaleTarget:
         """Wish for a frequency that the data shows, and any phase."""
         rows, always = self.any_rows(), np.ones(self.count, bool)
         phase = self.random.uniform(-np.pi, np.pi, self.count)
         if not (axes := sorted(self.structure.inputs_in(argument))):
-            return Wish(rows, phase, ~always, always, phase)
+            return ScaleTarget(rows, phase, ~always, always, phase)
         axis = axes[self.random.integers(len(axes))]
         frequency = self.random.choice(self.frequencies(axis), self.count)
         distance = self.inputs[axis][rows[0]] - self.inputs[axis][rows[1]]
-        return Wish(rows, frequency * distance, always, always, phase)
+        return ScaleTarget(rows, frequency * distance, always, always, phase)
 
-    def power(self, node: Call, wish: Wish | None) -> None:
+    def power(self, node: Call, target: ScaleTarget | None) -> None:
         """Draw the exponent, and then the base that gives the wish."""
         base, exponent = node.arguments
         if self.is_rate(node):
@@ -120,15 +124,18 @@ class Sampler(Draft):
                 natural = natural.of(np.where(usable, steep, natural.size))
             self.visit(exponent, natural, _NO_ZERO)
         inner = None
-        if wish is not None and self.is_free(base):
-            inner = wish.of(np.abs(wish.size) ** (1 / self.at(exponent, wish.rows)[0]))
+        if target is not None and self.is_free(base):
+            inner = target.of(np.abs(target.size) ** (1 / self.at(exponent, target.rows)[0]))
         elif self.is_free(base):
             inner = self.about_one(-0.5, 0.5)
         is_whole = isinstance(exponent, Number) and exponent.value > 0 and exponent.value % 1 == 0
         self.visit(base, inner, _ANYWHERE if is_whole else _NO_ZERO)
 
     def product(
-        self, factors: list[tuple[Node, int]], wish: Wish | None, places: tuple[float, float]
+        self,
+        factors: list[tuple[Node, int]],
+        target: ScaleTarget | None,
+        places: tuple[float, float],
     ) -> None:
         """Draw the factors that have a scale of their own, and let one other carry the wish."""
         for factor, sign in factors if self.outside_in else ():
@@ -136,22 +143,22 @@ class Sampler(Draft):
                 self.structure.parameters_in(factor) <= self.structure.parameters_in(f)
                 for f, _ in factors
             )
-            if wish is not None and isinstance(factor, Name) and uses > 1:
-                self.visit(factor, wish.of((wish.size * self.spread(0, 0.5)) ** sign), places)
+            if target is not None and isinstance(factor, Name) and uses > 1:
+                self.visit(factor, target.of((target.size * self.spread(0, 0.5)) ** sign), places)
         while open_factors := [pair for pair in factors if self.is_open(pair[0])]:
             factor, sign = min(open_factors, key=lambda pair: self.turn(pair[0]))
             where = places if sign > 0 else _NO_ZERO
-            if wish is None or not (len(open_factors) == 1 and self.is_free(factor)):
-                alone = wish is not None and len(factors) == 1
-                self.visit(factor, wish if alone else None, where)
+            if target is None or not (len(open_factors) == 1 and self.is_free(factor)):
+                alone = target is not None and len(factors) == 1
+                self.visit(factor, target if alone else None, where)
                 continue
-            rest = np.ones(wish.rows.shape)
+            rest = np.ones(target.rows.shape)
             for other, power in factors:
-                rest = rest if other is factor else rest * self.at(other, wish.rows) ** power
+                rest = rest if other is factor else rest * self.at(other, target.rows) ** power
             steady = not self.structure.varies(factor)
-            inner = wish.of((wish.size / (wish.measure(rest) if steady else rest[0])) ** sign)
-            if wish.level is not None and sign > 0 and not steady:
-                inner = inner._replace(level=wish.level / rest[0])
+            inner = target.of((target.size / (target.measure(rest) if steady else rest[0])) ** sign)
+            if target.level is not None and sign > 0 and not steady:
+                inner = inner._replace(level=target.level / rest[0])
             self.visit(factor, inner, where)
 
     def turn(self, node: Node) -> tuple[float, ...]:
@@ -160,7 +167,9 @@ class Sampler(Draft):
         keys = self.is_free(node), linear, not self.structure.varies(node)
         return *keys, not self.structure.has_angle(node), self.random.random()
 
-    def sum(self, terms: list[Node], wish: Wish | None, places: tuple[float, float]) -> None:
+    def sum(
+        self, terms: list[Node], target: ScaleTarget | None, places: tuple[float, float]
+    ) -> None:
         """Make each free term like the terms before it, or like the wish."""
         while open_terms := [term for term in terms if self.is_open(term)]:
             term = min(open_terms, key=self.turn)
@@ -171,35 +180,40 @@ class Sampler(Draft):
             elif not known:
                 # Constants add nothing to a change, so a term that alone varies makes all of it.
                 alone = sum(map(self.structure.varies, open_terms)) <= 1
-                whole = last or (wish is not None and wish.change & alone)
-                own = wish and wish.of(wish.size * np.where(whole, 1, self.spread(-0.7, 0.3)))
+                whole = last or (target is not None and target.change & alone)
+                own = target and target.of(target.size * np.where(whole, 1, self.spread(-0.7, 0.3)))
                 self.visit(term, own, places)
             else:
                 rest = known[0] if len(known) == 1 else Call("+", tuple(known))
-                self.visit(term, self.beside(term, rest, wish, last, places), places)
+                self.visit(term, self.beside(term, rest, target, last, places), places)
 
     def beside(
-        self, term: Node, rest: Node, wish: Wish | None, last: bool, places: tuple[float, float]
-    ) -> Wish:
+        self,
+        term: Node,
+        rest: Node,
+        target: ScaleTarget | None,
+        last: bool,
+        places: tuple[float, float],
+    ) -> ScaleTarget:
         """The wish for a term that is added to `rest`."""
         steady = not self.structure.varies(term)
         own = self.about_one(-1.5, 1.5, change=0.0 if steady else 0.25)
-        rows = own.rows if wish is None else wish.rows
+        rows = own.rows if target is None else target.rows
         values = self.at(rest, rows)
         size, change, signed = own.size * values[0], own.change, own.signed
         if steady and self.structure.varies(rest):
             shift, signed = self.shift(rest, values, places)
             size = np.where(signed, shift, size)
-        if wish is None:
-            return Wish(rows, size, change, signed)
-        if steady and wish.level is not None and last:
-            use, wanted = self.coin(0.9), wish.level - values[0]
+        if target is None:
+            return ScaleTarget(rows, size, change, signed)
+        if steady and target.level is not None and last:
+            use, wanted = self.coin(0.9), target.level - values[0]
         elif steady:
-            use, wanted = self.coin(0.5) & (~wish.change | (size == 0)), wish.size - values[0]
+            use, wanted = self.coin(0.5) & (~target.change | (size == 0)), target.size - values[0]
         else:
-            use, wanted = self.coin(0.6), wish.size * self.spread(-0.7, 0.3) * self.signs(0.3)
-        size, signed = np.where(use, wanted, size), np.where(use, wish.signed | steady, signed)
-        return Wish(rows, size, np.where(use, wish.change & (not steady), change), signed)
+            use, wanted = self.coin(0.6), target.size * self.spread(-0.7, 0.3) * self.signs(0.3)
+        size, signed = np.where(use, wanted, size), np.where(use, target.signed | steady, signed)
+        return ScaleTarget(rows, size, np.where(use, target.change & (not steady), change), signed)
 
     def shift(
         self, rest: Node, values: Floats, places: tuple[float, float]

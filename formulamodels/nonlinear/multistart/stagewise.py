@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.nonlinear.residuals import Descent
+from formulamodels.nonlinear.residuals import LMResult
 from formulamodels.nonlinear.structure import Part
 from formulamodels.parallel import with_progress
 
 if TYPE_CHECKING:
-    from formulamodels.nonlinear.multistart.search import Search
+    from formulamodels.nonlinear.multistart.search import Multistart
 
 _SHORT_FITS = 4  # for each part that is placed
 _STRETCHES = 3
@@ -27,7 +27,7 @@ _TRIES = 2  # with each sign
 _GAIN = 1e-3  # a smaller share of the sum of squares is no gain
 
 
-def assembled(search: Search, given: Mapping[str, float]) -> Iterator[Floats]:
+def stagewise(search: Multistart, given: Mapping[str, float]) -> Iterator[Floats]:
     """Points near the optimum: with all parts upward, with all downward, and with either sign.
 
     Parts of one sign cannot cancel each other, which is how most wrong fits come about.
@@ -42,7 +42,7 @@ def assembled(search: Search, given: Mapping[str, float]) -> Iterator[Floats]:
             yield _mended(search, _built(search, given, bounds), bounds).point
 
 
-def _built(search: Search, given: Mapping[str, float], bounds: Floats) -> Descent:
+def _built(search: Multistart, given: Mapping[str, float], bounds: Floats) -> LMResult:
     """Place each part in turn, with the later ones held at nothing."""
     parts = search.structure.parts
     point: Floats | None = None
@@ -54,7 +54,7 @@ def _built(search: Search, given: Mapping[str, float], bounds: Floats) -> Descen
     return best
 
 
-def _mended(search: Search, best: Descent, bounds: Floats) -> Descent:
+def _mended(search: Multistart, best: LMResult, bounds: Floats) -> LMResult:
     """Draw the parts that are least missed anew, for as long as that helps."""
     parts, failures = search.structure.parts, 0
     without = np.array([_without([part], bounds) for part in parts])
@@ -68,7 +68,7 @@ def _mended(search: Search, best: Descent, bounds: Floats) -> Descent:
     return best
 
 
-def _all_but(search: Search, part: Part, point: Floats) -> dict[str, float]:
+def _all_but(search: Multistart, part: Part, point: Floats) -> dict[str, float]:
     """The values of the other parts, their amplitudes too, which would take long to draw."""
     pairs = enumerate(zip(search.structure.parameters, point, strict=True))
     return {n: value for j, (n, value) in pairs if j not in part.amplitudes and n not in part.shape}
@@ -80,7 +80,7 @@ def _without(parts: list[Part], bounds: Floats) -> Floats:
     return held
 
 
-def _batch(search: Search, known: Mapping[str, float], point: Floats | None) -> Floats:
+def _batch(search: Multistart, known: Mapping[str, float], point: Floats | None) -> Floats:
     """Candidates for one part: some on the scale of all the rows, most where the fit is poor.
 
     A peak among many is narrow, and only a stretch of rows that is as narrow suggests its width.
@@ -98,7 +98,7 @@ def _batch(search: Search, known: Mapping[str, float], point: Floats | None) -> 
     return np.concatenate([batch[: len(batch) // len(batches)] for batch in batches])
 
 
-def _best_of(search: Search, batch: Floats, bounds: Floats) -> Descent:
+def _best_of(search: Multistart, batch: Floats, bounds: Floats) -> LMResult:
     fits = search.short_fits([batch], _SHORT_FITS, bounds[None])
     # The far tail of a huge peak may fit a little better, but no step can be taken from there.
     wild = np.abs(fits.points).max(axis=1) > _WILD * np.abs(fits.points).max(axis=1).min()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats
-from formulamodels.nonlinear.residuals import Objective
+from formulamodels.nonlinear.residuals import Residuals
 
 _FEW = 0.01  # of the rows
 _LIGHTEST = 0.05  # weight; with less, the noise in other rows would outweigh a narrow feature
@@ -13,7 +13,7 @@ _WILD = 36  # times the mean square: six standard deviations
 _USUAL_SHARE = 0.12  # of the sum of squares that the worst few hold; 0.085 with normal errors
 
 
-def rare_rows(rows: Objective, sample: Objective) -> Bools:
+def rare_rows(rows: Residuals, sample: Residuals) -> Bools:
     """Where an input or the response is far from the sample's bulk, as a rare dose is."""
     rare = np.zeros(rows.size, bool)
     for values, sampled in zip(rows.data[: rows.tape.inputs + 1], sample.data, strict=False):
@@ -22,16 +22,16 @@ def rare_rows(rows: Objective, sample: Objective) -> Bools:
     return rare
 
 
-def worst_rows(rows: Objective, point: Floats) -> list[Bools]:
+def worst_rows(rows: Residuals, point: Floats) -> list[Bools]:
     """The rows that a point misses wildly, and the few that it fits worst if they stand out."""
-    response, *roots = rows.data[rows.tape.inputs :]
-    squares = np.prod([response - rows.evaluate(point)[0], *roots], axis=0) ** 2
+    response, *sqrt_weights = rows.data[rows.tape.inputs :]
+    squares = np.prod([response - rows.evaluate(point)[0], *sqrt_weights], axis=0) ** 2
     worst = squares > np.quantile(squares[:: 1 + rows.size // 20_000], 1 - _FEW)
     worst &= squares[worst].sum() > _USUAL_SHARE * squares.sum()
     return [stratum for stratum in (squares > _WILD * squares.mean(), worst) if stratum.any()]
 
 
-def stratified(rows: Objective, strata: list[Bools], size: int) -> Objective:
+def stratified(rows: Residuals, strata: list[Bools], size: int) -> Residuals:
     """At most `size` rows, up to a fifth of them from each of the `strata`.
 
     Weights make up for the uneven chances, so that the sum of squares stays near proportion.
@@ -45,4 +45,4 @@ def stratified(rows: Objective, strata: list[Bools], size: int) -> Objective:
             data[-1] *= np.sqrt(max(count / taken * size / rows.size, _LIGHTEST))
             samples.append(data)
             rest[members], left = False, left - taken
-    return Objective(rows.tape, np.ascontiguousarray(np.hstack(samples)), rows.bounds)
+    return Residuals(rows.tape, np.ascontiguousarray(np.hstack(samples)), rows.bounds)

@@ -10,32 +10,32 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats
 from formulamodels.nonlinear.kernels.layout import Settings
-from formulamodels.nonlinear.multistart.search import Search
+from formulamodels.nonlinear.multistart.search import Multistart
 
 _MOST_PAIRED = 8  # curved parameters; of more, only those of one term are paired
 _MOST_PAIRS = 64
 
 
-class Ties:
+class Symmetries:
     """The images of a fit that are just as good. `start` is NaN where the user gave no value."""
 
-    def __init__(self, search: Search, start: Floats) -> None:
+    def __init__(self, search: Multistart, start: Floats) -> None:
         self.search, self.structure, self.start = search, search.structure, start
         self.places = {name: place for place, name in enumerate(self.structure.parameters)}
-        curved = [] if search.is_too_large else self.structure.curved
-        self.curved = [self.places[name] for name in curved]
+        nonlinear = [] if search.is_too_large else self.structure.nonlinear
+        self.nonlinear = [self.places[name] for name in nonlinear]
         self.pairs = [
             (self.places[first], self.places[second])
-            for first, second in itertools.combinations(curved, 2)
-            if len(curved) <= _MOST_PAIRED or self.structure.in_one_term(first, second)
+            for first, second in itertools.combinations(nonlinear, 2)
+            if len(nonlinear) <= _MOST_PAIRED or self.structure.in_one_term(first, second)
         ][:_MOST_PAIRS]
 
     def preferred(self, point: Floats) -> Floats:
         """The tie nearest the start, or else the one that a person would write."""
-        if not self.curved:
+        if not self.nonlinear:
             return point
         rank = functools.partial(self.rank, phases=self.phases(point))
-        for _ in range(4 * len(self.curved)):
+        for _ in range(4 * len(self.nonlinear)):
             moves = [*self.reflections(point), *self.turns(point), *self.exchanges(point)]
             best = min([point, *self.tied(point, moves)], key=rank)
             if best is point:  # swaps are dear, and so wait for the other moves
@@ -51,7 +51,7 @@ class Ties:
         images = [*self.tied(point, moves), *self.tied(point, self.swaps(point), 12)]
         return np.reshape(images[:4], (-1, len(point)))
 
-    def rival(self, point: Floats) -> Floats | None:
+    def alternative(self, point: Floats) -> Floats | None:
         """A tie that means something else: two parameters of one term have changed places."""
         names = self.structure.parameters
         for (i, j), swapped in zip(self.pairs, self.swaps(point), strict=True):
@@ -63,9 +63,9 @@ class Ties:
 
     def astray(self, example: Floats, points: Floats) -> Bools:
         """Which points may have a tie nearer the start, if they have those of an `example`."""
-        curved, start = self.curved, self.start
+        nonlinear, start = self.nonlinear, self.start
         found = np.zeros(len(points), bool)
-        if not curved:
+        if not nonlinear:
             return found
         for place, half_turn in self.phases(example).items():
             found |= np.abs(points[:, place] - start[place]) > half_turn / 2
@@ -74,7 +74,7 @@ class Ties:
         for move in [*self.reflections(marks), *self.exchanges(marks), *self.swaps(marks)]:
             order, signs = np.abs(move).astype(int) - 1, np.sign(move)
             apart = [
-                np.abs(each - start)[:, curved] / (np.abs(each) + np.abs(start))[:, curved]
+                np.abs(each - start)[:, nonlinear] / (np.abs(each) + np.abs(start))[:, nonlinear]
                 for each in (points, points[:, order] * signs)
             ]
             nearer = np.nansum(apart[1] ** 2, axis=1) < np.nansum(apart[0] ** 2, axis=1)
@@ -95,15 +95,15 @@ class Ties:
             moved = np.tile(points[: len(moves)] != point, (2, 1))
             held = np.where(moved[:, None], points[:, None], objective.bounds)
             held = np.clip(held, *objective.bounds)
-        settings = Settings(iterations, projecting=True, rough=1e-12)
-        tried = objective.descend_each(points, settings, bounds=held)
+        settings = Settings(iterations, varpro=True, ftol=1e-12)
+        tried = objective.minimise_batch(points, settings, bounds=held)
         after, before = np.split(tried.progress["rss"], [len(moves)])
         same = np.abs(after - before) <= 1e-7 * before + self.search.floor
         return list(tried.points[: len(moves)][same])
 
     def reflections(self, point: Floats) -> Iterator[Floats]:
         """One sign changed, or two."""
-        for places in [*([place] for place in self.curved), *map(list, self.pairs)]:
+        for places in [*([place] for place in self.nonlinear), *map(list, self.pairs)]:
             yield _with(point, places, -point[places])
 
     def swaps(self, point: Floats) -> list[Floats]:
@@ -145,7 +145,7 @@ class Ties:
         Last, components go from left to right, and from the largest rate to the smallest.
         """
         names, locations = self.structure.parameters, self.structure.locations
-        shapes = [j for j in self.curved if j not in phases]
+        shapes = [j for j in self.nonlinear if j not in phases]
         keys = [
             self.distance(point, phases),
             sum(point[j] < 0 for j in shapes if names[j] not in locations),

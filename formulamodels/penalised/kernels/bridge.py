@@ -30,9 +30,11 @@ NEWTON_ACCURACY = 0.05  # the curvature changes over a step, so solving more exa
 
 
 @kernel
-def _coordinate_minimum(square: float, pull: float, lam: float, gamma: float, near: float) -> float:
+def _coordinate_minimum(
+    square: float, neg_gradient: float, lam: float, gamma: float, near: float
+) -> float:
     """The b that minimises `square b²/2 - pull b + lam |b|^gamma`, looked for from `near`."""
-    size, lowest = abs(pull), 0.0
+    size, lowest = abs(neg_gradient), 0.0
     if gamma < 1:
         # The minimum jumps from zero to `lowest` (Marjanovic and Solo, 2012). A tie goes to zero.
         lowest = (2 * lam * (1 - gamma) / square) ** (1 / (2 - gamma))
@@ -52,7 +54,7 @@ def _coordinate_minimum(square: float, pull: float, lam: float, gamma: float, ne
         log_b = min(log_b - change, highest)
         if abs(change) < 1e-8:
             break
-    return math.copysign(math.exp(log_b), pull)
+    return math.copysign(math.exp(log_b), neg_gradient)
 
 
 @kernel
@@ -66,17 +68,17 @@ def _sweep(problem: Quadratic, lam: float, gamma: float) -> float:
     for j in range(len(coef)):
         square = problem.gram[j, j]
         if coef[j] != 0 or (gamma > 1 and square > 0):
-            pull = problem.pull[j] + square * coef[j]
-            best = _coordinate_minimum(square, pull, lam, gamma, coef[j])
+            neg_gradient = problem.neg_gradient[j] + square * coef[j]
+            best = _coordinate_minimum(square, neg_gradient, lam, gamma, coef[j])
             largest = max(largest, _move(problem, j, best))
     while gamma < 1:
         entering, value, most = -1, 0.0, 0.0
         for j in range(len(coef)):
-            square, pull = problem.gram[j, j], problem.pull[j]
+            square, neg_gradient = problem.gram[j, j], problem.neg_gradient[j]
             # The gain is less than it would be with no penalty.
-            if coef[j] == 0 and pull * pull > 2 * square * most and square > 0:
-                best = _coordinate_minimum(square, pull, lam, gamma, coef[j])
-                gain = best * (pull - square * best / 2) - lam * abs(best) ** gamma
+            if coef[j] == 0 and neg_gradient * neg_gradient > 2 * square * most and square > 0:
+                best = _coordinate_minimum(square, neg_gradient, lam, gamma, coef[j])
+                gain = best * (neg_gradient - square * best / 2) - lam * abs(best) ** gamma
                 if gain > most * (1 + TIE):
                     entering, value, most = j, best, gain
         if entering < 0:
@@ -89,7 +91,7 @@ def _sweep(problem: Quadratic, lam: float, gamma: float) -> float:
 def _move(problem: Quadratic, column: int, value: float) -> float:
     """Set one coefficient, and return how far it moved in standard units."""
     change, problem.coef[column] = value - problem.coef[column], value
-    add_multiple(problem.pull, -change, problem.gram[column], len(problem.coef))
+    add_multiple(problem.neg_gradient, -change, problem.gram[column], len(problem.coef))
     return math.fabs(change) * math.sqrt(problem.gram[column, column])
 
 
@@ -98,7 +100,7 @@ def _enlist(
     problem: Quadratic, factor: Factor, size: int, lam: float, gamma: float, slopes: Floats
 ) -> int:
     """Make the factor's members the coefficients that can move, and set the force on each."""
-    coef, members, waiting = problem.coef, factor.members, problem.step
+    coef, active_set, waiting = problem.coef, factor.active_set, problem.step
     for j in range(len(coef)):
         waiting[j] = 0.0
         if coef[j] != 0:
@@ -107,25 +109,25 @@ def _enlist(
             if gamma >= 2 or problem.curvature[j] < STIFFEST * problem.gram[j, j]:
                 waiting[j] = 1.0
     for i in range(size - 1, -1, -1):
-        if waiting[members[i]] == 0:
+        if waiting[active_set[i]] == 0:
             size = remove(factor, size, i)
         else:
-            waiting[members[i]] = 0.0
+            waiting[active_set[i]] = 0.0
     stop = size
     for j in range(len(coef)):
         if waiting[j] != 0:
-            members[stop] = j
+            active_set[stop] = j
             factor.shift[j] = max(problem.curvature[j], SOFTEST * problem.gram[j, j])
             stop += 1
     size = extend(factor, problem.gram, size, stop, stop)
     for i in range(size):
-        problem.force[i] = problem.pull[members[i]] - slopes[members[i]]
+        problem.kkt_residual[i] = problem.neg_gradient[active_set[i]] - slopes[active_set[i]]
     return size
 
 
 @kernel
 def _advance(
-    problem: Quadratic, members: Ints, size: int, lam: float, gamma: float, change: Floats
+    problem: Quadratic, active_set: Ints, size: int, lam: float, gamma: float, change: Floats
 ) -> bool:
     """Take as much of the step as lowers the objective.
 
@@ -136,23 +138,25 @@ def _advance(
         change[j] = 0.0
     length, blocking, gain, bend, penalty = 1.0, -1, 0.0, 0.0, 0.0
     for i in range(size):
-        j = members[i]
+        j = active_set[i]
         add_multiple(change, step[i], problem.gram[j], count)
         if gamma < 1 and 0 < -coef[j] / step[i] < length:
             length, blocking = -coef[j] / step[i], i
     for i in range(size):
-        gain += step[i] * problem.pull[members[i]]
-        bend += step[i] * change[members[i]]
-        penalty += lam * abs(coef[members[i]]) ** gamma
+        gain += step[i] * problem.neg_gradient[active_set[i]]
+        bend += step[i] * change[active_set[i]]
+        penalty += lam * abs(coef[active_set[i]]) ** gamma
     for _ in range(40):
         objective = length * (length * bend / 2 - gain)
         for i in range(size):
             if i != blocking:
-                objective += lam * abs(coef[members[i]] + length * step[i]) ** gamma
+                objective += lam * abs(coef[active_set[i]] + length * step[i]) ** gamma
         if objective <= penalty * (1 + (size + 4) * EPSILON):
             for i in range(size):
-                coef[members[i]] = 0.0 if i == blocking else coef[members[i]] + length * step[i]
-            add_multiple(problem.pull, -length, change, count)
+                coef[active_set[i]] = (
+                    0.0 if i == blocking else coef[active_set[i]] + length * step[i]
+                )
+            add_multiple(problem.neg_gradient, -length, change, count)
             return blocking >= 0
         length, blocking = length / 2, -1
     return False
@@ -168,13 +172,13 @@ def bridge_path(
     path: Floats,
     coef: Floats,
     lower: Floats,
-    members: Ints,
+    active_set: Ints,
     vectors: Floats,
     counts: Ints,
 ) -> bool:
     """Fill a row of `path` for each lambda, going on from `coef`. Return whether all settled."""
     problem = Quadratic(gram, cross, coef, vectors[0], vectors[1], vectors[2], vectors[3])
-    factor = Factor(lower, members, vectors[4], vectors[7:])
+    factor = Factor(lower, active_set, vectors[4], vectors[7:])
     size, wasted = counts[0], counts[1]
     for index in range(len(lams)):
         lam, attainable = lams[index], refresh(problem, tolerance)
@@ -182,10 +186,12 @@ def bridge_path(
             if gamma > 1 and worth_renewing(size, wasted):
                 size, wasted = 0, 0
             size = _enlist(problem, factor, size, lam, gamma, vectors[5])
-            force, step = problem.force, problem.step
-            wasted += newton_step(factor, size, problem.curvature, force, step, NEWTON_ACCURACY)
+            kkt_residual, step = problem.kkt_residual, problem.step
+            wasted += newton_step(
+                factor, size, problem.curvature, kkt_residual, step, NEWTON_ACCURACY
+            )
             # A sweep straight after a step that was cut short would only bring the column back.
-            cut_short = _advance(problem, members, size, lam, gamma, vectors[6])
+            cut_short = _advance(problem, active_set, size, lam, gamma, vectors[6])
             if not cut_short and _sweep(problem, lam, gamma) <= attainable:
                 break
         else:

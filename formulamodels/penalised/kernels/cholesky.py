@@ -22,7 +22,7 @@ class Factor(NamedTuple):
     """The factor's storage. Only its first `size` rows and members are in use."""
 
     lower: Floats
-    members: Ints  # the column behind each row
+    active_set: Ints  # the column behind each row
     shift: Floats  # by column
     scratch: Floats  # four rows, for `newton_step`
 
@@ -66,12 +66,12 @@ def extend(factor: Factor, gram: Floats, size: int, stop: int, needed: int) -> i
 
     Those from position `needed` on are passed over if they depend on the columns before them.
     """
-    lower, members = factor.lower, factor.members
+    lower, active_set = factor.lower, factor.active_set
     for first in range(size, stop, BLOCK):
         count, known = min(BLOCK, stop - first), size
         for new in range(count):
             for old in range(known):
-                lower[known + new, old] = gram[members[first + new], members[old]]
+                lower[known + new, old] = gram[active_set[first + new], active_set[old]]
         fours = known + count - count % 4
         for old in range(known):
             for new in range(known, fours, 4):
@@ -80,17 +80,17 @@ def extend(factor: Factor, gram: Floats, size: int, stop: int, needed: int) -> i
                 lower[new, old] -= dot(lower[old], lower[new], old)
                 lower[new, old] /= lower[old, old]
         for new in range(count):
-            column, row = members[first + new], lower[size]
+            column, row = active_set[first + new], lower[size]
             for old in range(known):
                 row[old] = lower[known + new, old]
             for old in range(known, size):
-                row[old] = gram[column, members[old]] - dot(lower[old], row, old)
+                row[old] = gram[column, active_set[old]] - dot(lower[old], row, old)
                 row[old] /= lower[old, old]
             diagonal = gram[column, column] + factor.shift[column]
             pivot = diagonal - dot(row, row, size)
             if first + new < needed or pivot > DEPENDENT * diagonal:
                 row[size] = math.sqrt(max(pivot, SMALLEST_PIVOT * diagonal))
-                members[size] = column
+                active_set[size] = column
                 size += 1
     return size
 
@@ -109,19 +109,24 @@ def remove(factor: Factor, size: int, position: int) -> int:
             carried = cosines[j] * source[j + 1] - sines[j] * carried
         target[i] = math.sqrt(carried * carried + source[i + 1] * source[i + 1])
         cosines[i], sines[i] = carried / target[i], source[i + 1] / target[i]
-        factor.members[i] = factor.members[i + 1]
+        factor.active_set[i] = factor.active_set[i + 1]
     return size - 1
 
 
 @kernel
 def newton_step(
-    factor: Factor, size: int, curvature: Floats, force: Floats, step: Floats, accuracy: float
+    factor: Factor,
+    size: int,
+    curvature: Floats,
+    kkt_residual: Floats,
+    step: Floats,
+    accuracy: float,
 ) -> int:
     """Solve `(gram + diag(curvature)) step = force` on the members; count the iterations.
 
-    `curvature` is by column, `force` and `step` by member. Conjugate gradients stop once the
+    `curvature` is by column, `kkt_residual` and `step` by member. Conjugate gradients stop once the
     force has shrunk by `accuracy`, or where the matrix proves indefinite; `step` goes downhill
-    either way. The force that is left stays in `force`.
+    either way. The force that is left stays in `kkt_residual`.
     """
     lower, solved, direction = factor.lower, factor.scratch[0], factor.scratch[1]
     factored, product = factor.scratch[2], factor.scratch[3]  # two matrices times `direction`
@@ -130,7 +135,7 @@ def newton_step(
     previous, goal = 1.0, 0.0
     for iteration in range(MOST_GRADIENT_STEPS):
         for i in range(size):
-            solved[i] = (force[i] - dot(lower[i], solved, i)) / lower[i, i]
+            solved[i] = (kkt_residual[i] - dot(lower[i], solved, i)) / lower[i, i]
         energy = dot(solved, solved, size)
         if energy <= goal:
             return iteration
@@ -140,15 +145,15 @@ def newton_step(
             add_multiple(solved, -solved[i], lower[i], i)
         drift = 0.0
         for i in range(size):
-            column = factor.members[i]
+            column = factor.active_set[i]
             direction[i] = solved[i] + energy / previous * direction[i]
-            factored[i] = force[i] + energy / previous * factored[i]
+            factored[i] = kkt_residual[i] + energy / previous * factored[i]
             product[i] = factored[i] + (curvature[column] - factor.shift[column]) * direction[i]
             drift += abs(curvature[column] - factor.shift[column])
         bend = dot(direction, product, size)
         length = energy / bend if bend > 0 else FAR
         add_multiple(step, length, direction, size)
-        add_multiple(force, -length, product, size)
+        add_multiple(kkt_residual, -length, product, size)
         if bend <= 0 or drift == 0 or accuracy >= 1:
             return iteration + 1
         previous = energy

@@ -29,36 +29,38 @@ MOST_ENTERING = 16  # of many correlated candidates, few would stay
 
 @kernel
 def _nominate(
-    problem: Quadratic, members: Ints, size: int, signs: Floats, l1: float, tolerance: float
+    problem: Quadratic, active_set: Ints, size: int, signs: Floats, l1: float, tolerance: float
 ) -> int:
     """List after the members the columns that most want to leave zero; return the list's end."""
     stop, excess = size, problem.step
     for j in range(len(signs)):
-        if problem.coef[j] != 0 or abs(problem.pull[j]) <= l1:
+        if problem.coef[j] != 0 or abs(problem.neg_gradient[j]) <= l1:
             continue
-        amount = (abs(problem.pull[j]) - l1) / math.sqrt(problem.gram[j, j])
+        amount = (abs(problem.neg_gradient[j]) - l1) / math.sqrt(problem.gram[j, j])
         if amount <= tolerance:
             continue
-        signs[j] = math.copysign(1.0, problem.pull[j])
+        signs[j] = math.copysign(1.0, problem.neg_gradient[j])
         place, end = stop, size + MOST_ENTERING
         while place > size and amount > excess[place - 1] * (1 + TIE):
             if place < end:
-                members[place], excess[place] = members[place - 1], excess[place - 1]
+                active_set[place], excess[place] = active_set[place - 1], excess[place - 1]
             place -= 1
         if place < end:
-            members[place], excess[place] = j, amount
+            active_set[place], excess[place] = j, amount
             stop = min(stop + 1, end)
     return stop
 
 
 @kernel
-def _imbalance(problem: Quadratic, members: Ints, size: int, signs: Floats, l1: float) -> float:
+def _imbalance(problem: Quadratic, active_set: Ints, size: int, signs: Floats, l1: float) -> float:
     """Set the force on each member, and return the largest in standard units."""
     largest = 0.0
     for i in range(size):
-        j = members[i]
-        problem.force[i] = problem.pull[j] - l1 * signs[j] - problem.curvature[j] * problem.coef[j]
-        largest = max(largest, abs(problem.force[i]) / math.sqrt(problem.gram[j, j]))
+        j = active_set[i]
+        problem.kkt_residual[i] = (
+            problem.neg_gradient[j] - l1 * signs[j] - problem.curvature[j] * problem.coef[j]
+        )
+        largest = max(largest, abs(problem.kkt_residual[i]) / math.sqrt(problem.gram[j, j]))
     return largest
 
 
@@ -70,28 +72,35 @@ def _descend(
 
     Returns the new size, and the iterations that a fresh factor would have saved.
     """
-    coef, force, step, members = problem.coef, problem.force, problem.step, factor.members
+    coef, kkt_residual, step, active_set = (
+        problem.coef,
+        problem.kkt_residual,
+        problem.step,
+        factor.active_set,
+    )
     wasted = 0
     while True:
         for i in range(size):
-            before[i] = force[i]
-        wasted += max(newton_step(factor, size, problem.curvature, force, step, accuracy) - 1, 0)
+            before[i] = kkt_residual[i]
+        wasted += max(
+            newton_step(factor, size, problem.curvature, kkt_residual, step, accuracy) - 1, 0
+        )
         length, blocking = 1.0, -1
         for i in range(size):
-            j = members[i]
+            j = active_set[i]
             if step[i] * signs[j] < 0 and -coef[j] / step[i] <= length:
                 length, blocking = -coef[j] / step[i], i
         for i in range(size):
-            coef[members[i]] += length * step[i]
-            force[i] = before[i] + length * (force[i] - before[i])
+            coef[active_set[i]] += length * step[i]
+            kkt_residual[i] = before[i] + length * (kkt_residual[i] - before[i])
         for i in range(size - 1, -1, -1):
-            j = members[i]
+            j = active_set[i]
             crossed = coef[j] * signs[j] <= 0 and (blocking < 0 or step[i] * signs[j] < 0)
             if crossed or i == blocking:
                 coef[j] = 0.0
                 size = remove(factor, size, i)
                 for later in range(i, size):
-                    force[later] = force[later + 1]
+                    kkt_residual[later] = kkt_residual[later + 1]
         if blocking < 0:
             return size, wasted
 
@@ -106,7 +115,7 @@ def elastic_net_path(
     path: Floats,
     coef: Floats,
     lower: Floats,
-    members: Ints,
+    active_set: Ints,
     vectors: Floats,
     counts: Ints,
 ) -> bool:
@@ -115,13 +124,13 @@ def elastic_net_path(
     The penalty is `lam * (alpha |b| + (1 - alpha) b²/2)`.
     """
     problem = Quadratic(gram, cross, coef, vectors[0], vectors[1], vectors[2], vectors[3])
-    factor, signs = Factor(lower, members, vectors[4], vectors[7:]), vectors[5]
+    factor, signs = Factor(lower, active_set, vectors[4], vectors[7:]), vectors[5]
     size, wasted = counts[0], counts[1]
     stop = size
     if size == 0:  # a warm start comes without a factor
         for j in range(len(coef)):
             if coef[j] != 0:
-                members[stop], signs[j] = j, math.copysign(1.0, coef[j])
+                active_set[stop], signs[j] = j, math.copysign(1.0, coef[j])
                 stop += 1
     attainable = refresh(problem, tolerance)
     for index in range(len(lams)):
@@ -133,13 +142,13 @@ def elastic_net_path(
             if worth_renewing(size, wasted):
                 size, wasted = 0, 0
             for i in range(size, stop):
-                factor.shift[members[i]] = l2
+                factor.shift[active_set[i]] = l2
             size = extend(factor, gram, size, stop, needed)
-            _imbalance(problem, members, size, signs, l1)
+            _imbalance(problem, active_set, size, signs, l1)
             size, iterations = _descend(problem, factor, size, signs, accuracy, vectors[6])
             attainable = refresh(problem, tolerance)
-            stop, needed = _nominate(problem, members, size, signs, l1, attainable), size + 1
-            imbalance = _imbalance(problem, members, size, signs, l1)
+            stop, needed = _nominate(problem, active_set, size, signs, l1, attainable), size + 1
+            imbalance = _imbalance(problem, active_set, size, signs, l1)
             if stop == size and imbalance <= attainable:
                 break
             accuracy = 1.0 if stop > size else 0.1 * attainable / imbalance

@@ -24,9 +24,9 @@ class Quadratic(NamedTuple):
     gram: Floats
     cross: Floats
     coef: Floats
-    pull: Floats  # c - Gb: each column's covariance with the residuals
+    neg_gradient: Floats  # c - Gb: each column's covariance with the residuals
     curvature: Floats  # of the penalty
-    force: Floats  # by member: the pull less the penalty's slope
+    kkt_residual: Floats  # by member: the pull less the penalty's slope
     step: Floats  # by member
 
 
@@ -35,9 +35,9 @@ def refresh(problem: Quadratic, tolerance: float) -> float:
     """Work out the pull afresh. Return the tolerance, raised to what rounding allows."""
     count, magnitude = len(problem.coef), 0.0
     for j in range(count):
-        problem.pull[j] = problem.cross[j]
+        problem.neg_gradient[j] = problem.cross[j]
     for j in range(count):
         if problem.coef[j] != 0:
-            add_multiple(problem.pull, -problem.coef[j], problem.gram[j], count)
+            add_multiple(problem.neg_gradient, -problem.coef[j], problem.gram[j], count)
             magnitude += abs(problem.coef[j]) * math.sqrt(problem.gram[j, j])
     return max(tolerance, 8 * EPSILON * magnitude)
