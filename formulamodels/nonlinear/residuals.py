@@ -111,6 +111,45 @@ class Residuals:
         """Whether the compiled loop can minimise it: there are no `cells` or `r_factor_at`."""
         return self.cells is None and self.r_factor_at is None
 
+    @property
+    def inputs(self) -> int:
+        """How many rows of `data` come before the response."""
+        return self.tape.inputs
+
+    @property
+    def linear(self) -> int:
+        """How many of the first parameters enter the model linearly."""
+        return self.tape.linear
+
+    @property
+    def cost(self) -> int:
+        """About how many operations the value and derivatives in one row take."""
+        return len(self.tape.code)
+
+    def with_data(self, data: Floats, bounds: Floats | None = None) -> Residuals:
+        """The same model on other rows, which are independent and share all parameters."""
+        return Residuals(self.tape, data, self.bounds if bounds is None else bounds)
+
+    def reduced_by(self, r_factor_at: Callable[[Floats], Floats]) -> Residuals:
+        """The same, with the R factor at a point coming from elsewhere."""
+        return replace(self, r_factor_at=r_factor_at)
+
+    def residuals(self, point: Floats) -> Floats:
+        """The weighted residual in each row."""
+        response, *sqrt_weights = self.data[self.inputs :]
+        residuals: Floats = response - self.evaluate(point)[0]
+        for factor in sqrt_weights:
+            residuals = np.where(factor == 0, 0.0, factor * residuals)
+        return residuals
+
+    def evaluate_at(self, point: Floats) -> LMResult:
+        """The sum of squares, covariance and signs of misfit at a point, with no step taken."""
+        return self.minimise(point, Settings(0))
+
+    def evaluate_at_each(self, points: Floats, spans: Ints | None = None) -> LMResults:
+        """`evaluate_at` for each row of `points`, as `minimise_batch` takes them."""
+        return self.minimise_batch(points, Settings(0), spans)
+
     def holding(self, held: Any, point: Floats) -> Residuals:
         """The same, with the `held` parameters kept at their values in `point`."""
         bounds = self.bounds.copy()
