@@ -103,9 +103,14 @@ class Passes:
 
     def objective(self, near: LMResult) -> Residuals:
         """The sum of squares of all the rows. Its own one row has the response's size, no more."""
-        tape = self.model.roles.program.tape
-        size = np.full((tape.inputs + 1, 1), near.progress["response_norm"])
-        return Residuals(tape, size, self.model.bounds, r_factor_at=self.r_factor)
+        model = self.model
+        size = np.full((len(model.inputs) + 1, 1), near.progress["response_norm"])
+        # The kind of residuals is all that is taken from a table with no rows.
+        nothing = np.empty(0)
+        columns = dict.fromkeys(model.variables, nothing) | model.levels
+        table = replace(self.problem.table, columns=columns, kept=range(0))
+        kind = model.objective(Problem(model, table, None, nothing))
+        return kind.with_data(size).reduced_by(self.r_factor)
 
     def best_fit(
         self, sample: Problem, start: Floats, search: bool | None, watch: Watcher | None
@@ -119,23 +124,27 @@ class Passes:
             warn(f"{where}{warning.message}")
         if pilot.error is not None and not math.isfinite(pilot.result.rss):
             raise pilot.error
-        best = self._minimise(pilot.result, pilot.result.point, watch)
+        best = self._minimise(sample, pilot.result, pilot.result.point, watch)
         if not best.converged:
             error = self._diagnosed(sample, best) if pilot.error is None else pilot.error
             if error is pilot.error and len(sample.table) < self.problem.nobs:
                 error.args = (f"{where}{error} A few passes over all the rows did no better.",)
             return Outcome(best, pilot.searched, error=error)
         if pilot.alternative is not None:
-            alternative = self._minimise(pilot.result, pilot.alternative, None)
+            alternative = self._minimise(sample, pilot.result, pilot.alternative, None)
             if alternative.converged and math.isclose(alternative.rss, best.rss, rel_tol=1e-9):
                 return Outcome(best, pilot.searched, alternative.point)
         return Outcome(best, pilot.searched)
 
-    def _minimise(self, pilot: LMResult, start: Floats, watch: Watcher | None) -> LMResult:
+    def _minimise(
+        self, sample: Problem, pilot: LMResult, start: Floats, watch: Watcher | None
+    ) -> LMResult:
         settings = self.model.settings
         if not pilot.converged:
             settings = settings._replace(max_iter=min(settings.max_iter, DOUBTFUL_PASSES))
-        return self.objective(pilot).minimise(start, settings, watch)
+        return (
+            self.model.objective(sample).reduced_by(self.r_factor).minimise(start, settings, watch)
+        )
 
     def _diagnosed(self, sample: Problem, best: LMResult) -> FitError:
         """Say why all the rows have no optimum where the sample has one."""
@@ -154,7 +163,7 @@ class Passes:
                 f"estimating {names}, where the model has a jump or ends on a kink,",
                 "Estimate it on a sample, and hold it with `fixed=`.",
             )
-        objective = replace(model.objective(sample), r_factor_at=self.r_factor)
+        objective = model.objective(sample).reduced_by(self.r_factor)
         return diagnose(sample, model, objective, best, nowhere)
 
 

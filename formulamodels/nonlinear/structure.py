@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from formulamodels.arrays import Floats
 from formulamodels.autodiff.tape import Program
 from formulamodels.formula.functions import ROWWISE
 from formulamodels.formula.tree import Call, Name, Node, Number, names_in, walk
@@ -21,13 +24,23 @@ class Part(NamedTuple):
     amplitudes: list[int]
 
 
-class Structure:
-    """A program's skeleton, with the parameters and inputs under each node."""
+# Draws candidates, in rows, that keep the known values: for a model with no tree to read.
+Sampler = Callable[[Any, Mapping[str, float], np.random.Generator], Floats]
 
-    def __init__(self, program: Program) -> None:
-        self.skeleton, self.parameters = program.skeleton, program.parameters
+
+class Structure:
+    """A model's skeleton, with the parameters and inputs under each node.
+
+    The first `linear` of the `parameters` enter linearly. A `sampler` draws start values in place
+    of the scale rules, and is given the `Residuals` first.
+    """
+
+    def __init__(
+        self, skeleton: Node, parameters: Sequence[str], linear: int, sampler: Sampler | None = None
+    ) -> None:
+        self.skeleton, self.parameters, self.sampler = skeleton, tuple(parameters), sampler
         self._parameters = frozenset(self.parameters)
-        self.linear = frozenset(program.parameters[: program.tape.linear])
+        self.linear = frozenset(self.parameters[:linear])
         self._names: dict[int, tuple[frozenset[str], frozenset[str]]] = {}
         for node in reversed(list(walk(self.skeleton))):
             self._names[id(node)] = self._split(node)
@@ -47,6 +60,13 @@ class Structure:
         self.shifts = sorted(map(self.parameters.index, self.locations - self.linear))
         self.divisors = [c.arguments[1] for c in calls if c.function == "/" and self.varies(c)]
         self.terms = [self.parameters_in(term) for term in terms_of(self.skeleton)]
+
+    @classmethod
+    def opaque(
+        cls, parameters: Sequence[str], linear: int = 0, sampler: Sampler | None = None
+    ) -> Structure:
+        """The structure of a model with no closed form, such as a differential equation."""
+        return cls(Call("opaque", tuple(map(Name, parameters))), parameters, linear, sampler)
 
     def _split(self, node: Node) -> tuple[frozenset[str], frozenset[str]]:
         """The parameters and the inputs under a node."""
@@ -110,7 +130,10 @@ class Structure:
         return terms[0] if len(terms) == 1 else Call("+", terms)
 
 
-structure_of = functools.lru_cache(maxsize=64)(Structure)
+@functools.lru_cache(maxsize=64)
+def structure_of(program: Program) -> Structure:
+    """The structure of a compiled right side."""
+    return Structure(program.skeleton, program.parameters, program.tape.linear)
 
 
 def negated(node: Node) -> Node:

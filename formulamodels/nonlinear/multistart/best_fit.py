@@ -78,7 +78,7 @@ def _persevere(
 ) -> LMResult:
     """If plain steps failed, try again with the linear parameters solved for at each step."""
     settings = model.settings
-    if not own.converged and not settings.halving and objective.is_plain and objective.tape.linear:
+    if not own.converged and not settings.halving and objective.is_plain and objective.linear:
         again = objective.minimise(start, settings._replace(varpro=True))
         again.progress["doubt"] = True
         own = again if again.converged and again.rss <= own.rss * (1 + 1e-9) else own

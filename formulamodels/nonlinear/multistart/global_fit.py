@@ -104,9 +104,9 @@ class GlobalFit:
         # Only the compiled loop looks at the residuals, so it is run here, with no steps.
         cells, rows = self.objective.cells, self.search
         if cells is None:
-            signs = rows.objective.minimise_batch(own.point[None], Settings(0))
+            signs = rows.objective.evaluate_at_each(own.point[None])
         else:
-            signs = rows.whole.minimise_batch(own.point[cells.columns], Settings(0), cells.spans)
+            signs = rows.whole.evaluate_at_each(own.point[cells.columns], cells.spans)
         return bool(signs.progress["misfit"].any())
 
     def without_noise(self, exact: LMResult) -> LMResult:
@@ -115,7 +115,7 @@ class GlobalFit:
         idle = [j for j in self.model.linear if abs(sizes[j]) < ROUNDING * exact.progress["noise"]]
         point = exact.point.copy()
         point[idle] = 0
-        zeroed = self.objective.minimise(point, Settings(0))
+        zeroed = self.objective.evaluate_at(point)
         return zeroed if idle and zeroed.progress["inflation"] > MOST_INFLATION else exact
 
     def polish(self, point: Floats) -> LMResult:

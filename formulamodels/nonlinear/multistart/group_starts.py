@@ -23,7 +23,7 @@ def pooled(model: NonlinearModel, objective: Residuals, start: Floats) -> tuple[
     bounds = np.array([[lower[each].min(), upper[each].max()] for each in slots]).T.copy()
     given = [start[each][~np.isnan(start[each])] for each in slots]
     hint = np.array([np.median(values) if len(values) else np.nan for values in given])
-    return Residuals(objective.tape, objective.data, bounds), hint
+    return objective.with_data(objective.data, bounds), hint
 
 
 def spread(model: NonlinearModel, points: Floats) -> Floats:
@@ -48,7 +48,7 @@ def grouped_starts(
     large = np.flatnonzero(spans[:, 1] - spans[:, 0] > len(common))
     for span in spans[large[:: len(large) // _SEARCHED_CELLS + 1]]:
         rows = plain.within(span)
-        if len(rows.data) == plain.tape.inputs + 1 or rows.data[-1].any():
+        if len(rows.data) == plain.inputs + 1 or rows.data[-1].any():
             alone = Multistart(program, rows, search.max_iter)
             best = alone.run(np.full(len(common), np.nan)).one(0)
             seeds += [Symmetries(alone, common).preferred(best.point)] if best.converged else []
@@ -71,13 +71,13 @@ def with_misses_searched(
     assert objective.cells is not None
     program, (spans, columns), point = model.roles.program, objective.cells, point.copy()
     shared, failures = _is_shared(model), 0
-    now = search.whole.minimise_batch(point[columns], Settings(0), spans).progress
+    now = search.whole.evaluate_at_each(point[columns], spans).progress
     worst_first = np.argsort(-now["rss"] / np.diff(spans).ravel())
     for cell in worst_first[now["misfit"][worst_first] > 0].tolist():
         own = point[columns[cell]]
         rows = objective.cell(cell).holding(shared, own)
         found = Multistart(program, rows, search.max_iter).run(np.where(shared, own, np.nan))
-        best = rows.minimise(found.points[0], Settings(0))
+        best = rows.evaluate_at(found.points[0])
         if best.rss < now["rss"][cell] * (1 - 1e-3):
             point[columns[cell]] = best.point
         elif (failures := failures + 1) == _SEARCHED_CELLS:
@@ -91,7 +91,7 @@ def _is_shared(model: NonlinearModel) -> Bools:
 
 def reference_of(plain: Residuals, start: Floats, common: Floats) -> Floats:
     """What the groups' ties should be near: the start, or else the shape of the pooled fit."""
-    shape = np.where(np.arange(len(common)) < plain.tape.linear, np.nan, common)
+    shape = np.where(np.arange(len(common)) < plain.linear, np.nan, common)
     return np.where(np.isnan(start), shape, start)
 
 

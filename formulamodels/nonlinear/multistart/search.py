@@ -46,7 +46,7 @@ class Multistart:
 
     def use(self, sample: Residuals) -> None:
         """Search on these rows from now on."""
-        self.objective, data, count = sample, sample.data, sample.tape.inputs
+        self.objective, data, count = sample, sample.data, sample.inputs
         # Rows are drawn from a sorted copy, so that their order in the table does not matter.
         counted = data[:, data[-1] > 0] if len(data) > count + 1 else data
         counted = counted[:, np.lexsort(counted[::-1])]
@@ -132,7 +132,7 @@ class Multistart:
         """Iterate from each point, and count the work: a clock would make results differ."""
         results = self.objective.minimise_batch(points, settings, bounds=bounds)
         steps = int(results.progress["iterations"].clip(0).sum()) + len(points) // 8
-        each_row = len(self.objective.tape.code) + points.shape[1] ** 2
+        each_row = self.objective.cost + points.shape[1] ** 2
         self.work += steps * self.objective.size * each_row
         return results
 
@@ -169,7 +169,7 @@ class Multistart:
     def frequencies(self, axis: str, residual_of: Floats | None) -> Floats:
         """Frequencies along an input, in the response or in what a fit leaves of it."""
         rows = self.whole.subsample(_MOST_ROWS)
-        signal = rows.data[rows.tape.inputs]
+        signal = rows.data[rows.inputs]
         if residual_of is not None and self.random.random() < 0.7:
             signal = signal - rows.evaluate(residual_of)[0]
         return likely_frequencies(rows.data[list(self.inputs).index(axis)], signal)
