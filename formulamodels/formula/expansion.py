@@ -7,13 +7,21 @@ An expanded tree has no brackets, keywords, synonyms or own functions. It calls 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from formulamodels.arrays import quiet
 from formulamodels.errors import FormulaError, listing, suggestion
-from formulamodels.formula.functions import DEFINED, OPERATORS, ROWWISE, SIGNATURES, SYNONYMS
+from formulamodels.formula.functions import (
+    DEFINED,
+    NAMED_CONSTANTS,
+    OPERATORS,
+    ROWWISE,
+    SIGNATURES,
+    SYNONYMS,
+)
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import (
     Call,
@@ -23,10 +31,14 @@ from formulamodels.formula.tree import (
     Place,
     Text,
     check_depth,
+    names_in,
+    rewrite,
     substitute,
+    walk,
 )
 
 MAX_EXPANSION = 20_000  # parts that the calls of own functions may grow to, all together
+_OPERATOR_SYNONYMS = {"||": "|", "%": "%%", "//": "%/%"}
 _BY_PANDAS = " Make that column with pandas."
 _HINTS = {
     "ln": " Did you mean `log`?",
@@ -49,14 +61,54 @@ class _Signature(NamedTuple):
     text: str
 
 
-def expand(node: Node, functions: Mapping[str, str] | None = None) -> Node:
-    """Write out an expression as plain arithmetic, given the user's own `functions`."""
+def expand(node: Node, functions: Mapping[str, str] | None = None, has_time: bool = False) -> Node:
+    """Write out an expression as plain arithmetic, given the user's own `functions`.
+
+    In a model that `has_time`, `previous(column)` and `linear(column)` are left as they are.
+    """
     own = _signatures((functions or {}).items())
-    return _Expander(own).expand(node, 0)
+    return _Expander(own, has_time).expand(node, 0)
+
+
+def with_constants(node: Node, taken: Container[str]) -> Node:
+    """Read names such as `pi` as numbers, unless they are `taken` by a column or a parameter."""
+
+    def rule(part: Node) -> Node | None:
+        if isinstance(part, Name) and part.name in NAMED_CONSTANTS and part.name not in taken:
+            return Number(NAMED_CONSTANTS[part.name], part.place, part.name)
+        return None
+
+    return rewrite(node, rule)
+
+
+def check_powers_of_e(node: Node, columns: Container[str], declared: Container[str]) -> None:
+    """Refuse `e^(-t)` and `exp^(-t)`, which would fit a parameter where `exp(-t)` was meant."""
+    for part in walk(node):
+        match part:
+            case Call("^", (Name("e" | "exp" as base), exponent)):
+                is_guessed = base not in columns and base not in declared
+                if is_guessed and any(name in columns for name in names_in(exponent)):
+                    raise part.place.error(
+                        f"`{base}` would be fitted as a parameter here. For the exponential "
+                        f"function, write exp(...). If `{base}` is a parameter, name it in "
+                        "`start` or `parameters`."
+                    )
 
 
 def bind(call: Call, names: Sequence[str]) -> dict[str, Node]:
-    """Match a call's arguments to `names` as R does: by keyword, and then by position."""
+    """Match a call's arguments to `names` as R does: by keyword, and then by position.
+
+    `NULL` or `None` stands for an argument that is not given, except as the first.
+    """
+    bound = _bind_all(call, names)
+    return {key: value for key, value in bound.items() if key == names[0] or not _is_null(value)}
+
+
+def _is_null(node: Node) -> bool:
+    return isinstance(node, Name) and str(node.place) in ("NULL", "None")
+
+
+def _bind_all(call: Call, names: Sequence[str]) -> dict[str, Node]:
     bound: dict[str, Node] = {}
     positional = []
     for argument in call.arguments:
@@ -109,8 +161,9 @@ def _built_in() -> dict[str, list[_Signature]]:
 
 
 class _Expander:
-    def __init__(self, own: dict[str, list[_Signature]]) -> None:
+    def __init__(self, own: dict[str, list[_Signature]], has_time: bool = False) -> None:
         self.own = own
+        self.has_time = has_time
         self.inside: list[str] = []
         self.grown = 0
 
@@ -121,10 +174,15 @@ class _Expander:
         match node:
             case Call("(", (inner,)):
                 return self.expand(inner, depth + 1)
-            case Call("[", (Name(), Name())):
+            case Call("[", (parameter, *groups)):
+                columns = [column for group in groups for column in _crossed(group)]
+                return Call("[", (parameter, *columns), node.place)
+            case Call("previous" | "linear" as rule, (Name(),)) if (
+                self.has_time and rule not in self.own
+            ):
                 return node
-            case Call("["):
-                raise node.place.error("Square brackets hold the name of one column of groups.")
+            case Call(operator, operands) if operator in _OPERATOR_SYNONYMS:
+                return self.expand(Call(_OPERATOR_SYNONYMS[operator], operands, node.place), depth)
             case Call(":"):
                 raise node.place.error("`:` is for terms of linear formulas. Multiply with `*`.")
             case Call("%in%", (value, Call("c", choices))) if choices:
@@ -180,14 +238,26 @@ class _Expander:
         return result
 
 
+def _crossed(groups: Node) -> list[Node]:
+    """The columns in the square brackets of `a[g:h]`."""
+    if isinstance(groups, Call) and groups.function == ":":
+        return [column for part in groups.arguments for column in _crossed(part)]
+    if not isinstance(groups, Name):
+        raise groups.place.error("Square brackets hold columns of groups, as in a[g] or a[g:h].")
+    return [groups]
+
+
 def _matching(call: Call, signatures: list[_Signature]) -> tuple[_Signature, dict[str, Node]]:
-    for signature in signatures:
+    for binder, signature in itertools.product([bind, _bind_all], signatures):
         try:
-            bound = bind(call, signature.arguments)
+            bound = binder(call, signature.arguments)
         except FormulaError:
             continue
-        if len(bound) == len(signature.arguments):
-            return signature, bound
+        for shorter in signatures:  # the signature itself, or one without the arguments left out
+            if bound.keys() == set(shorter.arguments) and (
+                shorter is signature or len(call.arguments) == len(signature.arguments)
+            ):
+                return shorter, bound
     forms = " or ".join(signature.text for signature in signatures)
     raise call.place.error(f"`{call.function}` is called as {forms}.")
 

@@ -138,6 +138,13 @@ DEFINED = {
     "SSweibull(x, Asym, Drop, lrc, pwr)": "Asym - Drop*exp(-exp(lrc)*x^pwr)",
 }
 
+# Numbers with a name. A column or a declared parameter of the same name hides them.
+NAMED_CONSTANTS = {
+    **dict.fromkeys(["pi", "π", "math.pi", "numpy.pi"], np.pi),
+    **dict.fromkeys(["math.e", "numpy.e"], np.e),
+    **dict.fromkeys(["Inf", "np.inf", "math.inf", "numpy.inf"], np.inf),
+}
+
 # NumPy's and SciPy's spellings.
 SYNONYMS = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},

@@ -3,18 +3,48 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from formulamodels.formula.parser import CONSTANTS, NAME, PRECEDENCE
-from formulamodels.formula.tree import Call, Formula, Name, Node, Number, Text
+from formulamodels.formula.tree import (
+    Call,
+    Derivative,
+    Formula,
+    Increment,
+    Initial,
+    Name,
+    Node,
+    Number,
+    Statement,
+    Text,
+)
 
 _PLAIN_NAME = re.compile(rf"(?!\.[0-9]){NAME}")
-_UNSPACED = {"/", "^", ":"}
+_UNSPACED = {"/", "^", ":", "%%", "%/%"}
 _TIGHTEST = max(PRECEDENCE.values()) + 1
 
 
 def show_formula(formula: Formula) -> str:
     """Write a formula so that it parses back to the same tree."""
     return f"{'' if formula.left is None else show(formula.left) + ' '}~ {show(formula.right)}"
+
+
+def show_statements(statements: Iterable[Statement]) -> str:
+    """Write the statements of a nonlinear formula on one line."""
+    return "; ".join(map(_statement, statements))
+
+
+def _statement(statement: Statement) -> str:
+    match statement:
+        case Formula():
+            return show_formula(statement)
+        case Derivative(name, right):
+            return f"{show(name)}' = {show(right)}"
+        case Initial(name, right, time):
+            return f"{show(name)}({show(time)}) = {show(right)}"
+        case Increment(name, right):
+            return f"{show(name)} += {show(right)}"
+    return f"{show(statement.name)} = {show(statement.right)}"
 
 
 def show(node: Node) -> str:
@@ -28,8 +58,10 @@ def show(node: Node) -> str:
             return name if _PLAIN_NAME.fullmatch(name) and name not in CONSTANTS else f"`{name}`"
         case Call("(", (inner,)):
             return f"({show(inner)})"
-        case Call("[", (name_node, group)):
-            return f"{show(name_node)}[{show(group)}]"
+        case Call("[", (parameter, *groups)):
+            return f"{show(parameter)}[{':'.join(map(show, groups))}]"
+        case Call("1i", (size,)):
+            return f"{show(size)}i"
         case Call("=", (keyword, argument)):
             return f"{show(keyword)} = {show(argument)}"
         case Call("+", (first, *others)):
@@ -41,7 +73,7 @@ def show(node: Node) -> str:
             least = PRECEDENCE["-"] if rightwards else level + 1
             between = operator if operator in _UNSPACED else f" {operator} "
             return _operand(left, level + rightwards) + between + _operand(right, least)
-    return f"{node.function}({', '.join(map(show, node.arguments))})"
+    return f"{node.function.removesuffix('()')}({', '.join(map(show, node.arguments))})"
 
 
 def show_number(value: float) -> str:

@@ -31,11 +31,15 @@ class Place(NamedTuple):
         """An error that shows the formula, with carets under this stretch."""
         if not self.text:
             return FormulaError(message)
-        first, last = max(0, self.start - _SHOWN), self.start + _SHOWN
-        before = "..." * (first > 0) + self.text[first : self.start]
-        line = before + self.text[self.start : last] + "..." * (last < len(self.text))
-        line = "".join(letter if letter.isprintable() else " " for letter in line)
-        carets = "^" * min(max(self.end - self.start, 1), _SHOWN)
+        begin = self.text.rfind("\n", 0, self.start) + 1
+        before = self.text[begin : self.start].lstrip()
+        after = self.text[self.start :].partition("\n")[0].rstrip()
+        carets = "^" * max(min(self.end - self.start, len(after), _SHOWN), 1)
+        if len(before) > _SHOWN:
+            before = "..." + before[-_SHOWN:]
+        if len(after) > _SHOWN:
+            after = after[:_SHOWN] + "..."
+        line = "".join(letter if letter.isprintable() else " " for letter in before + after)
         return FormulaError(f"{message}\n    {line}\n    {' ' * len(before)}{carets}")
 
 
@@ -73,7 +77,8 @@ class Call:
 
     `+` takes any number of arguments, so that long sums stay shallow, and `-` takes one:
     `a - b + c` is `+(a, -(b), c)`. Brackets are the call `(`, `a[g]` is the call `[`, and the
-    argument `raw = TRUE` is the call `=`.
+    argument `raw = TRUE` is the call `=`. The list `[1, 2]` is the call `c`, and `2i` is the call
+    `1i` of the number 2.
     """
 
     function: str
@@ -100,6 +105,42 @@ class Formula:
 
     left: Node | None
     right: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """`name = right`: a name for a part of the model."""
+
+    name: Name
+    right: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Derivative:
+    """`name' = right`: a state, and its derivative by time."""
+
+    name: Name
+    right: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Initial:
+    """`name(time) = right`: a state's initial value."""
+
+    name: Name
+    right: Node
+    time: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Increment:
+    """`name += right`: an amount, such as a dose, that is added to a state."""
+
+    name: Name
+    right: Node
+
+
+Statement: TypeAlias = Formula | Part | Derivative | Initial | Increment
 
 
 def check_depth(depth: int, place: Place) -> None:
