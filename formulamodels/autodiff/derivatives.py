@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from formulamodels.autodiff.graph import Graph, smooth_function
-from formulamodels.nonlinear.kernels.layout import Op
+from formulamodels.autodiff.instructions import Op
 
 
 def parameters_under(graph: Graph) -> list[frozenset[int]]:

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from formulamodels.autodiff.instructions import Op
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import Call, Name, Node, Number
-from formulamodels.nonlinear.kernels.layout import Op
 
 LEAVES = (Op.PARAMETER, Op.CONSTANT, Op.INPUT)
 _LARGEST_PRODUCT = 32  # whole powers up to this are multiplied out

@@ -10,10 +10,10 @@ import numpy as np
 
 from formulamodels.autodiff.derivatives import breakpoint_parameters, gradient, linear_parameters
 from formulamodels.autodiff.graph import LEAVES, Graph
-from formulamodels.formula.expansion import constant_value
+from formulamodels.autodiff.instructions import Op, Tape
+from formulamodels.formula.evaluation import constant_value
 from formulamodels.formula.functions import ROUNDINGS, SUMMARIES
 from formulamodels.formula.tree import Call, Name, Node, Number, Text
-from formulamodels.nonlinear.kernels.layout import Op, Tape
 
 MAX_INSTRUCTIONS = 50_000  # each may have a register of 2 kB
 

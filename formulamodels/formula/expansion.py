@@ -12,13 +12,12 @@ import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from formulamodels.arrays import quiet
 from formulamodels.errors import FormulaError, listing, suggestion
+from formulamodels.formula.evaluation import constant_value as constant_value
 from formulamodels.formula.functions import (
     DEFINED,
     NAMED_CONSTANTS,
     OPERATORS,
-    ROWWISE,
     SIGNATURES,
     SYNONYMS,
 )
@@ -126,21 +125,6 @@ def _bind_all(call: Call, names: Sequence[str]) -> dict[str, Node]:
     if len(positional) > len(free):
         raise call.place.error(f"Too many arguments: `{call.function}` takes {listing(names)}.")
     return bound | dict(zip(free, positional, strict=False))
-
-
-@quiet
-def constant_value(node: Node) -> float | None:
-    """The value of an expanded expression of numbers alone, or None if it has a name."""
-    if isinstance(node, Number):
-        return node.value
-    if not isinstance(node, Call) or node.function not in ROWWISE:
-        return None
-    values = []
-    for argument in node.arguments:
-        if (value := constant_value(argument)) is None:
-            return None
-        values.append(value)
-    return float(ROWWISE[node.function](*values))
 
 
 def _signatures(definitions: Iterable[tuple[str, str | None]]) -> dict[str, list[_Signature]]:

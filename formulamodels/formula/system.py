@@ -84,6 +84,7 @@ def _outline(formula: str | tuple[Statement, ...], functions: Functions) -> Syst
     statements = parse_statements(formula) if isinstance(formula, str) else formula
     defined = _definitions(statements)
     state_names = [name for name, s in defined.items() if isinstance(s, Derivative)]
+    time = _initial_time(statements, state_names)
     expanded = functools.partial(expand, functions=dict(functions), has_time=bool(state_names))
     parts: dict[str, Node] = {}
     for name, statement in defined.items():
@@ -92,7 +93,7 @@ def _outline(formula: str | tuple[Statement, ...], functions: Functions) -> Syst
             for other, use in names_in(right).items():
                 if isinstance(defined.get(other), Part) and other not in parts:
                     raise use.place.error(
-                        f"`{other}` is used before it is defined. A part can use only earlier parts."
+                        f"`{other}` is not defined yet. A part can use only earlier parts."
                     )
             parts[name] = _with_parts(right, parts)
 
@@ -105,7 +106,6 @@ def _outline(formula: str | tuple[Statement, ...], functions: Functions) -> Syst
         if isinstance(s, Formula)
     )
     _check_responses(responses)
-    time = _initial_time(statements, state_names)
     states = tuple(_state(name, statements, written_out) for name in state_names)
     initial_time = time and written_out(time)
     rights = [response.right for response in responses] + [initial_time]

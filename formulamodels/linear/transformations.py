@@ -28,12 +28,12 @@ from formulamodels.formula.expansion import expand
 from formulamodels.formula.functions import OPERATORS
 from formulamodels.formula.parser import parse_expression, parse_formula
 from formulamodels.formula.printer import as_written, show, show_formula
+from formulamodels.formula.system import outline, own_functions
 from formulamodels.formula.tree import Call, Formula, Name, Number, names_in
 from formulamodels.linear.api import lm
 from formulamodels.linear.boxcox import BoxCox
 from formulamodels.linear.boxcox_profile import Powers
 from formulamodels.linear.fit import LinearFit
-from formulamodels.nonlinear.roles import outline, own_functions
 
 _LOST = math.log(1e-5)  # y^lambda - 1 has lost five digits when the power is this small
 
@@ -204,8 +204,10 @@ def linearize(
     """
     from formulamodels.symbolic.linearising import linear_form, symbolic
 
-    parse_formula(formula)
-    tree, names = outline(formula, own_functions(functions))
+    system = outline(formula, own_functions(functions))
+    if system.states or len(system.responses) > 1:
+        raise FormulaError("`linearize` takes one response, and no differential equation.")
+    tree, names = system.responses[0], system.names
     if tree.left is None or not isinstance(variables, Iterable):
         raise FormulaError('Give a response and variables: linearize("y ~ a*x^b", ["x"]).')
     variables = [variables] if isinstance(variables, str) else list(map(str, variables))

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from formulamodels.data.expressions import with_pi
 from formulamodels.errors import FormulaError, suggestion
-from formulamodels.formula.parser import parse_expression, parse_formula
-from formulamodels.nonlinear.roles import outline, own_functions
+from formulamodels.formula.expansion import with_constants
+from formulamodels.formula.system import outline, own_functions
 
 
 def jacobian(
@@ -37,15 +36,16 @@ def jacobian(
     """
     from formulamodels.symbolic.expressions import derivative
 
-    (parse_formula if "~" in str(formula) else parse_expression)(formula)
-    expanded, names = outline(
-        formula if "~" in formula else f"~{formula}", own_functions(functions)
-    )
+    is_right_side = isinstance(formula, str) and "~" not in formula
+    system = outline(f"~{formula}" if is_right_side else formula, own_functions(functions))
+    if system.states or len(system.responses) > 1:
+        raise FormulaError("`jacobian` takes one response, and no differential equation.")
+    names = system.names
     wanted = [parameters] if isinstance(parameters, str) else list(parameters)
     for name in wanted:
         if name not in names:
             raise FormulaError(f"`{name}` is not in the formula.{suggestion(str(name), names)}")
-    right = with_pi(expanded.right, wanted)
+    right = with_constants(system.responses[0].right, wanted)
     try:
         return {name: derivative(right, name) for name in wanted}
     except FormulaError:

@@ -7,12 +7,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from formulamodels.autodiff.tape import compile_model
+from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.functions import ROUNDINGS, ROWWISE
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import Call, Name
-from formulamodels.nonlinear.residuals import Residuals
-from formulamodels.nonlinear.structure import value_of
+from formulamodels.nonlinear.kernels import entries
 
 PRECISE = {
     "+": lambda *terms: sum(terms),
@@ -63,9 +63,9 @@ def on_tape(text, x, **parameters):
     x = np.array(x, float, ndmin=1)
     with np.errstate(all="ignore"):
         data = np.array([value_of(node, {"x": x}) + 0 * np.ones(len(x)) for node in program.inputs])
-    objective = Residuals(program.tape, data.reshape(-1, len(x)), np.empty((2, 0)))
-    point = np.array([parameters[name] for name in program.parameters], float)
-    outputs = objective.evaluate(point, len(point) + 1)
+    point = np.array([[parameters[name] for name in program.parameters]], float)
+    outputs, spans = np.empty((len(parameters) + 1, len(x))), np.array([[0, len(x)]])
+    entries.evaluate(program.tape, data.reshape(-1, len(x)), spans, point, outputs)
     return outputs[[0, *(1 + program.parameters.index(name) for name in parameters)]]
 
 

@@ -2,15 +2,21 @@
 
 import math
 
+import numba
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
+from formulamodels.autodiff.instructions import Op, Tape
 from formulamodels.jit import inlined, kernel
 from formulamodels.nonlinear.kernels.elementary import LARGEST_ANGLE, digamma, exp, log, sine
-from formulamodels.nonlinear.kernels.layout import Op, Tape
 
 BLOCK = 256  # rows at a time: the registers of a usual model then stay in the first-level cache
 STRIDE = BLOCK + 8  # between registers: with a power of two they would compete for its lines
+
+_INT = numba.int64
+TAPE_TYPE = numba.types.NamedTuple(
+    [_INT[:, ::1], numba.float64[::1], _INT[::1], _INT, _INT, _INT, _INT], Tape
+)
 
 
 @kernel
