@@ -40,7 +40,7 @@ def settle(
     jumps = [place for place in breakpoints if slopes[place] == 0]
     if not all(_matters(objective, held, place) for place in jumps):
         return objective.minimise(held.point, settings)  # which shows that the break is idle
-    at_rest = objective.holding(jumps, held.point).minimise(held.point, Settings(0))
+    at_rest = objective.holding(jumps, held.point).evaluate_at(held.point)
     held.progress["inflation"] = at_rest.progress["inflation"]
     return LMResult(held.point, at_rest.cov_factor, held.progress)
 
@@ -50,14 +50,12 @@ def _rss_along(held: Residuals, point: Floats, place: int, values: Floats) -> Fl
     points, bounds = np.tile(point, (len(values), 1)), np.tile(held.bounds, (len(values), 1, 1))
     points[:, place], bounds[:, :, place] = values, values[:, None]
     settings = Settings(8, varpro=True, ftol=1e-12)
-    if held.is_plain:
-        return np.array(held.minimise_batch(points, settings, bounds=bounds).progress["rss"])
-    return np.array([held.holding(place, each).minimise(each, settings).rss for each in points])
+    return np.array(held.minimise_batch(points, settings, bounds=bounds).progress["rss"])
 
 
 def _reach(objective: Residuals, value: float) -> float:
     """The span of the input among whose values this one lies, or else its own size."""
-    inputs = objective.data[: objective.tape.inputs]
+    inputs = objective.data[: objective.inputs]
     spans = [np.ptp(row) for row in inputs if row.min() <= value <= row.max()]
     return float(max(filter(np.isfinite, spans), default=abs(value)))
 

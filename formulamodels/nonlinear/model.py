@@ -20,7 +20,8 @@ from formulamodels.nonlinear.breakpoints import settled
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.residuals import Cells, LMResult, Residuals, split_cells
 from formulamodels.nonlinear.roles import Roles
-from formulamodels.nonlinear.structure import value_of
+from formulamodels.nonlinear.structure import Structure, structure_of, value_of
+from formulamodels.nonlinear.tape_residuals import TapeResiduals
 from formulamodels.problem import Problem, Solution
 
 
@@ -63,6 +64,11 @@ class NonlinearModel:
     def variables(self) -> tuple[str, ...]:
         """The columns that the model reads."""
         return self.roles.variables
+
+    @property
+    def structure(self) -> Structure:
+        """What the multistart knows of the model's form."""
+        return structure_of(self.roles.program)
 
     def point(self, coef: Floats) -> Floats:
         """The solver's point for these coefficients."""
@@ -147,20 +153,23 @@ class NonlinearModel:
             return objective
         return replace(objective, r_factor_at=functools.partial(self._whitened_r_factor, problem))
 
+    def residuals_of(self, data: Floats, cells: Cells | None = None) -> Residuals:
+        """The model on these rows. The rows of `data` begin with the `inputs`."""
+        return TapeResiduals(data, self.bounds, cells, tape=self.roles.program.tape)
+
     def _arrange(self, table: ModelFrame, extra: list[Floats]) -> tuple[Residuals, Ints | slice]:
         """Stack the inputs, in the order of rows that puts those with like parameters together."""
-        tape = self.roles.program.tape
         columns = [evaluate(node, table) for node in self.inputs] + extra
         data = as_matrix(columns) if columns else np.empty((0, len(table)))
         if not self.levels or not len(table):
-            return Residuals(tape, data, self.bounds), slice(None)
+            return self.residuals_of(data), slice(None)
         places = self.places_by_row(table)
         rows = np.lexsort([self._codes(table, column) for column in self.levels])
         places = places[rows]
         firsts = np.flatnonzero(np.diff(places, axis=0, prepend=-1).any(axis=1))
         spans = np.column_stack([firsts, [*firsts[1:], len(rows)]])
         cells = split_cells(Cells(spans, places[firsts]))
-        return Residuals(tape, data.take(rows, axis=1), self.bounds, cells), rows
+        return self.residuals_of(data.take(rows, axis=1), cells), rows
 
     def places_by_row(self, table: ModelFrame) -> Ints:
         """For each row, the place in the point of each of the tape's parameters."""

@@ -58,7 +58,7 @@ def profile_ends(
         unbounded = replace(
             objective, bounds=np.where(held, objective.bounds, [[-np.inf], [np.inf]])
         )
-        cov_factor = np.nan_to_num(unbounded.minimise(best.point, Settings(0)).cov_factor)
+        cov_factor = np.nan_to_num(unbounded.evaluate_at(best.point).cov_factor)
     ends, better = np.empty((len(places), 2)), None
     goal = Goal(reach, _TOLERANCE + _ROUGH * best.rss / scale**2)
     walks = {
@@ -99,11 +99,11 @@ def _ends_by_cell(
     for cell, columns in with_progress(enumerate(objective.cells.columns), None, "profile"):
         rows = objective.cell(cell)
         own = np.flatnonzero(np.isin(columns, places))
-        fit = rows.minimise(point[columns], Settings(0))
+        fit = rows.evaluate_at(point[columns])
         ends[columns[own]], better = profile_ends(rows, fit, own.tolist(), scale, reach)
         point[columns] = point[columns] if better is None else better.point
     is_better = (point != best.point).any()
-    return ends[places], objective.minimise(point, Settings(0)) if is_better else None
+    return ends[places], objective.evaluate_at(point) if is_better else None
 
 
 def _refit(objective: Residuals, starts: Floats, held: list[int]) -> list[LMResult]:

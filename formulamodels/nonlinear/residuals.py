@@ -1,37 +1,34 @@
-"""Minimise a tape's sum of squares: in the compiled loop, or turn by turn over any fold."""
+"""A nonlinear sum of squares, as the solver, the multistart and the profiles see it.
+
+A kind of model, such as a tape or a differential equation, says how to evaluate itself. Weights,
+groups, subsamples and minimisation are written here, once for all kinds.
+"""
 
 from __future__ import annotations
 
+import abc
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from types import ModuleType
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
-from formulamodels.nonlinear.kernels.layout import PROGRESS, Settings, Stop, Tape
-from formulamodels.parallel import thread_count, thread_map
-from formulamodels.records import record
+from formulamodels.arrays import EPSILON, Floats, Ints
+from formulamodels.nonlinear.driver import Batch, kernels
+from formulamodels.nonlinear.driver import Watcher as Watcher
+from formulamodels.nonlinear.kernels.layout import PATTERN_BINS, REGISTER_LENGTH, Settings, Stop
+from formulamodels.parallel import thread_count, thread_map, with_progress
 
 # Past this, rounding error in the Jacobian is a fair part of what tells its columns apart.
 MOST_INFLATION = 1e11
 LARGE = 1 << 15  # rows from which one fit is worth several threads
-_PILOT_ROWS = 4096
-_WORTH_A_PILOT = 50_000  # rows times instructions
-FEW_ITERATIONS = 50  # a limit below this is the caller's, and is to be kept to
-_PIECE = 1 << 19  # rows times jobs times iterations that a thread does at a go: some milliseconds
+FEW_ITERATIONS = 50  # a limit below this is the caller's choice, and no shortcut may get round it
+PIECE = 1 << 19  # rows times jobs times iterations that a thread does at a go: some milliseconds
+_BATCH_NUMBERS = 1 << 20  # the size of the R factors or residuals of a batch: 8 MB
 
-Watcher = Callable[[float, Floats], None]
-
-
-@functools.cache
-def _kernels() -> ModuleType:
-    from formulamodels.nonlinear.kernels import entries
-
-    return entries
+_NO_STEPS = Settings(max_iter=0)
 
 
 class LMResult(NamedTuple):
@@ -53,7 +50,7 @@ class LMResult(NamedTuple):
 
 
 class LMResults(NamedTuple):
-    """Many `LMResult`s, stacked. Rough ones have no `cov_factors`."""
+    """Many `LMResult`s, stacked. Fits with an `ftol` have no `cov_factors`."""
 
     points: Floats
     cov_factors: Floats
@@ -86,20 +83,71 @@ class Cells(NamedTuple):
     columns: Ints
 
 
-@record
-class Residuals:
-    """A sum of squares, as the kernels take it.
+@dataclass(frozen=True, eq=False)
+class Residuals(abc.ABC):
+    """A model on its rows. A kind of model gives `inputs`, `linear`, `cost` and `_evaluate`.
 
-    The rows of `data` are the tape's inputs, the response and any roots of weights. `bounds` is a
-    row of lower and a row of upper ends; a parameter is held by making them equal. A `r_factor_at`
-    stands in for the kernel's own fold where the rows need more than weights.
+    `data` has a column for each observation. Its rows are the model's inputs, the response, and
+    the square roots of any weights. `bounds` is a row of lower and a row of upper ends, and a
+    parameter is held by making them equal. With `cells`, runs of rows have different parameters.
+    `r_factor_at` replaces the reduction of `data`, for rows that are correlated or not in memory.
     """
 
-    tape: Tape
     data: Floats
     bounds: Floats
     cells: Cells | None = None
     r_factor_at: Callable[[Floats], Floats] | None = None
+
+    @property
+    @abc.abstractmethod
+    def inputs(self) -> int:
+        """How many rows of `data` come before the response."""
+
+    @property
+    @abc.abstractmethod
+    def linear(self) -> int:
+        """How many of the first parameters enter the model linearly."""
+
+    @property
+    @abc.abstractmethod
+    def cost(self) -> int:
+        """About how many operations the value and derivatives in one row take."""
+
+    @property
+    def precision(self) -> float:
+        """The relative error in the model's values. Smaller changes are taken for noise."""
+        return EPSILON
+
+    @property
+    def most_inflation(self) -> float:
+        """The collinearity past which the errors of the derivatives could hide a redundancy."""
+        return MOST_INFLATION
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether `_r_factors` may run on several threads at once, and gains by it."""
+        return False
+
+    @abc.abstractmethod
+    def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
+        """Set the columns `spans[i]` of `out` to the model at `points[i]`, or NaN if undefined.
+
+        Row 0 gets the values, and any further rows get the derivatives by the first parameters.
+        """
+
+    def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+        """Set `out[i]` to the R factor of the weighted [J r] at `points[i]`, on the `spans[i]`.
+
+        J has as many columns as there is room for. A kind of model may give up on a job whose sum
+        of squares has passed `ceilings[i]`, and set `out[i, -1, -1]` to infinity.
+        """
+        width = out.shape[1]
+        values, registers = np.empty((width, self.size)), np.empty((width + 1, REGISTER_LENGTH))
+        qr_update = kernels().qr_update_values
+        for job, (first, last) in enumerate(spans.tolist()):
+            self._evaluate(points[job : job + 1], spans[job : job + 1], values)
+            own = np.ascontiguousarray(values[:, first:last])
+            qr_update(self.data, self.inputs, first, own, out[job], registers)
 
     @property
     def size(self) -> int:
@@ -108,65 +156,36 @@ class Residuals:
 
     @property
     def is_plain(self) -> bool:
-        """Whether the compiled loop can minimise it: there are no `cells` or `r_factor_at`."""
+        """Whether the rows are all in `data`, are independent, and share all the parameters."""
         return self.cells is None and self.r_factor_at is None
 
-    @property
-    def inputs(self) -> int:
-        """How many rows of `data` come before the response."""
-        return self.tape.inputs
+    def with_data(self, data: Floats, bounds: Floats | None = None) -> Self:
+        """The same model on other rows, which are plain."""
+        bounds = self.bounds if bounds is None else bounds
+        return replace(self, data=data, bounds=bounds, cells=None, r_factor_at=None)
 
-    @property
-    def linear(self) -> int:
-        """How many of the first parameters enter the model linearly."""
-        return self.tape.linear
-
-    @property
-    def cost(self) -> int:
-        """About how many operations the value and derivatives in one row take."""
-        return len(self.tape.code)
-
-    def with_data(self, data: Floats, bounds: Floats | None = None) -> Residuals:
-        """The same model on other rows, which are independent and share all parameters."""
-        return Residuals(self.tape, data, self.bounds if bounds is None else bounds)
-
-    def reduced_by(self, r_factor_at: Callable[[Floats], Floats]) -> Residuals:
+    def reduced_by(self, r_factor_at: Callable[[Floats], Floats]) -> Self:
         """The same, with the R factor at a point coming from elsewhere."""
         return replace(self, r_factor_at=r_factor_at)
 
-    def residuals(self, point: Floats) -> Floats:
-        """The weighted residual in each row."""
-        response, *sqrt_weights = self.data[self.inputs :]
-        residuals: Floats = response - self.evaluate(point)[0]
-        for factor in sqrt_weights:
-            residuals = np.where(factor == 0, 0.0, factor * residuals)
-        return residuals
-
-    def evaluate_at(self, point: Floats) -> LMResult:
-        """The sum of squares, covariance and signs of misfit at a point, with no step taken."""
-        return self.minimise(point, Settings(0))
-
-    def evaluate_at_each(self, points: Floats, spans: Ints | None = None) -> LMResults:
-        """`evaluate_at` for each row of `points`, as `minimise_batch` takes them."""
-        return self.minimise_batch(points, Settings(0), spans)
-
-    def holding(self, held: Any, point: Floats) -> Residuals:
+    def holding(self, held: Any, point: Floats) -> Self:
         """The same, with the `held` parameters kept at their values in `point`."""
         bounds = self.bounds.copy()
         bounds[:, held] = point[held]
         return replace(self, bounds=bounds)
 
-    def subsample(self, size: int) -> Residuals:
-        """A plain objective on at most `size` rows, spread over all of them."""
-        data = self.data if self.size <= size else self.data.take(_spread(size, self.size), axis=1)
-        return Residuals(self.tape, data, self.bounds)
+    def subsample(self, size: int) -> Self:
+        """At most `size` plain rows, spread over all of them."""
+        if self.size <= size:
+            return self if self.is_plain else self.with_data(self.data)
+        return self.with_data(self.data.take(_spread_rows(size, self.size), axis=1))
 
-    def within(self, span: Ints) -> Residuals:
-        """A plain objective on one run of rows."""
-        return Residuals(self.tape, self.data[:, span[0] : span[1]].copy(), self.bounds)
+    def within(self, span: Ints) -> Self:
+        """One run of rows, as plain rows."""
+        return self.with_data(self.data[:, span[0] : span[1]].copy())
 
-    def cell(self, place: int) -> Residuals:
-        """A plain objective on the rows of one of the `cells`, with its own parameters' bounds."""
+    def cell(self, place: int) -> Self:
+        """The rows of one of the `cells`, as plain rows with their own parameters' bounds."""
         assert self.cells is not None
         spans, columns = self.cells
         return replace(self.within(spans[place]), bounds=self.bounds.take(columns[place], axis=1))
@@ -175,64 +194,49 @@ class Residuals:
         """A row of the model's values, and rows of derivatives up to `outputs` rows in all."""
         spans, columns = self.cells or _one_cell(self.size, len(point))
         out = np.empty((outputs, self.size))
-        _kernels().evaluate(self.tape, self.data, spans, point[columns], out)
+        self._evaluate(point[columns], spans, out)
         return out
 
+    def residuals(self, point: Floats) -> Floats:
+        """The weighted residual in each row. The model need not be defined where weights are 0."""
+        residuals: Floats = self.data[self.inputs] - self.evaluate(point)[0]
+        if len(self.data) == self.inputs + 1:
+            return residuals
+        return np.where(self.data[-1] == 0, 0.0, self.data[-1] * residuals)
+
     def r_factor(self, point: Floats) -> Floats:
-        """The triangle of [J r]. Threads share the rows out in a way that they do not affect."""
+        """The R factor of [J r]. It does not depend on the number of threads."""
         if self.r_factor_at is not None:
             return self.r_factor_at(point)
         spans, columns = self.cells or _one_cell(self.size, len(point))
-        width = columns.shape[1] + 1
-        r_factors, points = np.empty((len(spans), width, width)), point[columns]
+        if self.is_thread_safe and self.cells is None and self.size > LARGE:
+            spans, columns = split_cells(Cells(spans, columns))
+        count, width = len(spans), columns.shape[1] + 1
+        points, r_factors = point[columns], np.empty((count, width, width))
 
-        def qr_update(jobs: slice) -> None:
-            _kernels().qr_update(self.tape, self.data, spans[jobs], points[jobs], r_factors[jobs])
+        def reduce(jobs: slice) -> None:
+            ceilings = np.full(len(spans[jobs]), np.inf)
+            self._r_factors(points[jobs], spans[jobs], ceilings, r_factors[jobs])
 
-        rows = min(max(LARGE, self.size // (2 * thread_count())), _PIECE)
-        _share_out(qr_update, len(spans), math.ceil(rows * len(spans) / self.size))
+        rows = min(max(LARGE, self.size // (2 * thread_count())), PIECE)
+        each = math.ceil(rows * count / self.size) if self.is_thread_safe else count
+        in_pieces(reduce, count, each)
         whole = np.zeros((len(point) + 1, len(point) + 1))
-        _kernels().merge(r_factors, columns, whole)
+        kernels().merge(r_factors, columns, whole, np.zeros(len(whole)))
         return whole
+
+    def evaluate_at(self, point: Floats) -> LMResult:
+        """The sum of squares, covariance and signs of misfit at a point, with no iteration."""
+        return self.minimise(point, _NO_STEPS)
+
+    def evaluate_at_each(self, points: Floats, spans: Ints | None = None) -> LMResults:
+        """`evaluate_at` for each row of `points`, as `minimise_batch` takes them."""
+        return self.minimise_batch(points, _NO_STEPS, spans)
 
     def minimise(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> LMResult:
         """Iterate from `start`. `watch` is told the sum of squares and point of each iteration."""
-        size, is_plain = self.size, self.is_plain
-        compiled = is_plain and size < LARGE and watch is None
-        is_long = size > 1000 and size * len(self.tape.code) > _WORTH_A_PILOT
-        doubt = not is_plain
-        if is_plain and (is_long or not compiled):
-            # A few rows get most of the way, so that few passes over all of them remain.
-            few = self.subsample(min(size // 12 if compiled else size, _PILOT_ROWS))
-            pilot = few._in_compiled_loop(start, settings)
-            doubt = pilot.progress["doubt"]
-            if pilot.converged and watch is None and allows_shortcuts(settings):
-                start = pilot.point
-        if compiled:
-            result = self._in_compiled_loop(start, settings)
-        else:
-            response = self.data[self.tape.inputs :, :: max(1, size // _PILOT_ROWS)].prod(axis=0)
-            norm = math.sqrt(np.mean(response**2) * size)
-            result = _drive(self.r_factor, start, self.bounds, settings, norm, watch)
-            doubt = doubt or not result.converged
-        if doubt:
-            result.progress["doubt"] = True
-        return result
-
-    def _in_compiled_loop(self, start: Floats, settings: Settings) -> LMResult:
-        points, progress = start[None].copy(), np.empty(1, PROGRESS)
-        cov_factors, spans = np.empty((1, len(start), len(start))), _one_span(self.data.shape[1])
-        _kernels().minimise(
-            self.tape[:],
-            self.data,
-            spans,
-            points,
-            self.bounds[None],
-            settings[:],
-            progress,
-            cov_factors,
-        )
-        return LMResult(points[0], cov_factors[0], progress[0])
+        jobs = (start[None], one_span(self.size), self.bounds[None])
+        return self._iterate(*jobs, settings, watch).one(0)
 
     def minimise_batch(
         self,
@@ -242,49 +246,69 @@ class Residuals:
         bounds: Floats | None = None,
         label: str | None = None,
     ) -> LMResults:
-        """Iterate from each row of `starts` in the compiled loop, on threads.
+        """Iterate from each row of `starts`. With a `label`, long work shows its progress.
 
-        Each job may have its own span of rows, and its own bounds.
+        Each job may have its own `bounds`, and if the rows are plain its own span of them.
         """
-        points, (jobs, width) = np.array(starts, order="C"), starts.shape
-        progress = np.zeros(jobs, PROGRESS)
-        cov_factors = np.full((jobs, 0, 0) if settings.ftol else (jobs, width, width), np.nan)
-        each_span = _one_span(self.size) if spans is None else spans
-        each_bounds = self.bounds[None] if bounds is None else bounds
+        count, width = starts.shape
+        spans = np.broadcast_to(one_span(self.size) if spans is None else spans, (count, 2)).copy()
+        bounds = np.broadcast_to(self.bounds if bounds is None else bounds, (count, 2, width))
+        longest = int(np.diff(spans).max(initial=0))
+        each = max(_BATCH_NUMBERS // (4 * width**2 + longest), 1)
+        parts = [slice(first, first + each) for first in range(0, max(count, 1), each)]
+        results = [
+            self._iterate(starts[part], spans[part], bounds[part].copy(), settings)
+            for part in (parts if label is None else with_progress(parts, len(parts), label))
+        ]
+        return LMResults(*map(np.concatenate, zip(*results, strict=True)))
 
-        def minimise(part: slice) -> None:
-            own = [each if len(each) == 1 else each[part] for each in (each_span, each_bounds)]
-            results = (settings[:], progress[part], cov_factors[part])
-            _kernels().minimise(self.tape[:], self.data, own[0], points[part], own[1], *results)
+    def _iterate(
+        self,
+        starts: Floats,
+        spans: Ints,
+        bounds: Floats,
+        settings: Settings,
+        watch: Watcher | None = None,
+    ) -> LMResults:
+        batch = Batch(self.data, self.inputs, spans, starts, bounds, self.precision)
+        if self.is_plain:
+            linear = self.linear if settings.varpro else 0
+            cov_factors = batch.run(self._r_factors, settings, linear, watch)
+            self._check(batch, settings)
+        else:
+            cov_factors = batch.run(self._whole_r_factors, settings, 0, watch)
+            batch.progress["doubt"] = True  # nothing has looked at the residuals
+        if self.most_inflation < MOST_INFLATION:
+            inflation = batch.progress["inflation"]
+            inflation[inflation > self.most_inflation] = np.inf
+        return LMResults(batch.points, cov_factors, batch.progress)
 
-        rows = 32 + self.size // max(len(each_span), 1)
-        work = rows * min(1 + settings.max_iter, 10) * (1 + len(self.tape.code) // 16)
-        _share_out(minimise, jobs, _PIECE // work, label)
-        return LMResults(points, cov_factors, progress)
+    def _minimise_by_passes(
+        self, start: Floats, settings: Settings, watch: Watcher | None
+    ) -> LMResult:
+        """Iterate with one call of `r_factor` for each turn, and no check of the residuals."""
+        # The response's size is needed only roughly, so a long one is measured on a sample.
+        sample = self.subsample(LARGE // 8) if self.size > LARGE else self
+        jobs = (one_span(sample.size), start[None], self.bounds[None])
+        batch = Batch(sample.data, self.inputs, *jobs, self.precision)
+        batch.progress["response_norm"] *= math.sqrt(self.size / sample.size)
+        cov_factors = batch.run(self._whole_r_factors, settings, 0, watch)
+        return LMResult(batch.points[0], cov_factors[0], batch.progress[0])
 
+    def _whole_r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+        for job, point in enumerate(points):
+            out[job] = self.r_factor(point.copy())
 
-def _drive(
-    r_factor_at: Callable[[Floats], Floats],
-    start: Floats,
-    bounds: Floats,
-    settings: Settings,
-    response_norm: float,
-    watch: Watcher | None = None,
-) -> LMResult:
-    """Iterate turn by turn, on whatever gives the triangle of [J r] at a point."""
-    from formulamodels.nonlinear.kernels.damped_step import new_state
-    from formulamodels.nonlinear.kernels.levenberg_marquardt import begin
-
-    state, progress = new_state(len(start)), np.zeros(1, PROGRESS)
-    parameters, own, cov_factor = state.parameters, progress[0], np.full((len(start),) * 2, np.nan)
-    begin(parameters, own, start, bounds)
-    own["response_norm"] = response_norm
-    while own["stop"] == Stop.RUNNING:
-        before, r_factor = own["iterations"], r_factor_at(parameters["trial"].copy())
-        _kernels().advance(state, progress, settings, np.array(r_factor, order="C"), cov_factor)
-        if watch is not None and own["iterations"] > before:
-            watch(own["rss"], parameters["value"])
-    return LMResult(parameters["value"].copy(), cov_factor, own)
+    def _check(self, batch: Batch, settings: Settings) -> None:
+        """Look for signs of a poor fit. Only full fits have their residuals looked at."""
+        spans = batch.spans
+        longest = 0 if settings.ftol else int((spans[:, 1] - spans[:, 0]).max(initial=0))
+        residuals = np.zeros((len(spans), longest))
+        for job, point in enumerate(batch.points if longest else ()):
+            rows = self if longest == self.size and len(spans) == 1 else self.within(spans[job])
+            residuals[job, : rows.size] = rows.residuals(point)
+        state = (batch.parameters, batch.progress, np.empty(PATTERN_BINS))
+        kernels().check_each(self.data, self.inputs, self.linear, spans, residuals, *state)
 
 
 def split_cells(cells: Cells) -> Cells:
@@ -297,26 +321,27 @@ def split_cells(cells: Cells) -> Cells:
 
 
 @functools.lru_cache(maxsize=64)
-def _one_span(size: int) -> Ints:
+def one_span(size: int) -> Ints:
+    """The spans of one job that has all the rows."""
     return np.array([[0, size]])
 
 
 @functools.lru_cache(maxsize=64)
 def _one_cell(size: int, width: int) -> Cells:
-    """All the rows with all the parameters, in pieces for threads."""
-    return split_cells(Cells(_one_span(size), np.arange(width)[None]))
+    return Cells(one_span(size), np.arange(width)[None])
 
 
 @functools.lru_cache(maxsize=8)
-def _spread(count: int, size: int) -> Ints:
-    """One row from each of `count` stretches, by seeded chance: a pattern could meet the data's."""
+def _spread_rows(count: int, size: int) -> Ints:
+    """A random row from each of `count` stretches: a regular grid could alias a cycle."""
     edges = np.linspace(0, size, count + 1).astype(np.int64)
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
-def _share_out(
+def in_pieces(
     work: Callable[[slice], None], jobs: int, each: int, label: str | None = None
 ) -> None:
+    """Share out `jobs` among threads, `each` at a time."""
     each = max(each, 1)
     for _ in thread_map(work, [slice(job, job + each) for job in range(0, jobs, each)], label):
         pass

@@ -1,20 +1,21 @@
-"""One damped Gauss-Newton step within bounds, from the triangle of [J r].
+"""One damped Gauss-Newton step within bounds, from the R factor of [J r].
 
-Columns are scaled to length 1, so nothing here depends on units.
+The step minimises |J·step - r|² + damping·|scale·step|², with the damping rows rotated into R as in
+Moré (1978). Bounds are met by an active set: a parameter that reaches one is held there, and the
+rest are solved for again. Columns are scaled to length 1, so nothing here depends on units.
 """
 
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from formulamodels.arrays import Floats
-from formulamodels.jit import kernel, pasted, shared
-from formulamodels.nonlinear.kernels.layout import PARAMETER
-from formulamodels.nonlinear.kernels.qr import dot, forward_substitute, rotate_in
+from formulamodels.jit import kernel, pasted
+from formulamodels.nonlinear.kernels.qr import column_norm, dot, forward_substitute, rotate_in
 
 _DEPENDENT = 1e-13  # a column this near the span of those before it is rounding error
-_MOST_DAMPING = 1e100
+_MOST_DAMPING = 1e100  # its square must not overflow
+_RADIUS_SLACK = 1.2  # a step may be this much longer than the radius
+_MOST_DAMPING_TRIES = 12  # Newton's method usually needs two or three
 _TINY = 1e-305  # the reciprocal of anything smaller may overflow
 
 
@@ -30,11 +31,11 @@ class State(NamedTuple):
     damped: Floats
 
 
-@shared
-def new_state(size: int) -> State:
-    """Make room for an iteration over `size` parameters."""
-    room = np.empty((2 * size + 3, size + 1))
-    return State(np.empty(size, PARAMETER), room[: size + 1], room[size + 1 :])
+@pasted  # a kernel may not return arrays, since it keeps no reference counts
+def state_in(parameters: Any, matrices: Floats) -> State:
+    """A state for p `parameters`, in `matrices` of 2p + 3 rows and p + 1 columns."""
+    size = len(parameters)
+    return State(parameters, matrices[: size + 1], matrices[size + 1 :])
 
 
 @kernel
@@ -43,15 +44,16 @@ def hold_at_bounds(state: State) -> None:
     for j in range(len(state.parameters)):
         parameter, downhill = state.parameters[j], 0.0
         low, high = parameter.value <= parameter.lower, parameter.value >= parameter.upper
-        for i in range(j + 1 if low | high else 0):
-            downhill += state.r_factor[i, j] * state.r_factor[i, -1]
+        if low | high:
+            for i in range(j + 1):
+                downhill += state.r_factor[i, j] * state.r_factor[i, -1]
         parameter.held = (low & (downhill <= 0)) | (high & (downhill >= 0))
         parameter.step = 0.0
 
 
 @kernel
 def solve(state: State, damping: float) -> bool:
-    """Set the free steps to minimise |J·step - r|² + damping·|metric·step|².
+    """Set the free steps to minimise |J·step - r|² + damping·|scale·step|².
 
     Tells whether the columns of the free parameters were independent.
     """
@@ -92,7 +94,7 @@ def _is_empty(parameter: Any) -> bool:
 
 @kernel
 def step_length(parameters: Any) -> float:
-    """The step's length in the metric."""
+    """The length of scale·step."""
     total = 0.0
     for j in range(len(parameters)):
         total += (parameters[j].scale * parameters[j].step) ** 2
@@ -103,14 +105,14 @@ def step_length(parameters: Any) -> float:
 def damp_to(state: State, radius: float) -> float:
     """Raise the damping from zero until the step is about `radius` long (Moré, 1978)."""
     damping, slope = 0.0, state.damped[-1, :-1]
-    for _ in range(12):
+    for _ in range(_MOST_DAMPING_TRIES):
         length = step_length(state.parameters)
-        if length <= 1.2 * radius:
+        if length <= _RADIUS_SLACK * radius:
             break
         for j in range(len(slope)):
             parameter = state.parameters[j]
-            pull = parameter.scale * parameter.step / length
-            slope[j] = 0.0 if pull == 0 else pull * parameter.scale / parameter.norm
+            direction = parameter.scale * parameter.step / length
+            slope[j] = 0.0 if direction == 0 else direction * parameter.scale / parameter.norm
         forward_substitute(state.damped, slope)
         damping += (length / radius - 1) / dot(slope, slope)
         solve(state, damping)
@@ -136,22 +138,40 @@ def meets_bound(parameters: Any) -> bool:
 
 
 @kernel
-def foresee(state: State) -> tuple[float, float]:
-    """The fall in the linearised model's sum of squares after the step, and what is left."""
+def predict_reduction(state: State) -> tuple[float, float]:
+    """How much the step lowers the linearised model's sum of squares, and what is left."""
     parameters, r_factor, _ = state
     size = len(parameters)
-    actual_reduction, left = 0.0, r_factor[size, size] ** 2
+    reduction, left = 0.0, r_factor[size, size] ** 2
     for i in range(size):
         moved = 0.0
         for j in range(i, size):
             moved += r_factor[i, j] * parameters[j].step
-        actual_reduction += moved * (2 * r_factor[i, size] - moved)
+        reduction += moved * (2 * r_factor[i, size] - moved)
         left += (r_factor[i, size] - moved) ** 2
-    return actual_reduction, left
+    return reduction, left
+
+
+@kernel
+def solve_linear(state: State, parameters: Any, point: Floats) -> float:
+    """Solve for the linear parameters of a trial point, and give its sum of squares.
+
+    `state` is for the linear parameters alone, and has their R factor with all of them at zero.
+    Their values go into `point`, and into the trial point of the whole fit's `parameters`.
+    """
+    for j in range(len(state.parameters)):
+        parameter = state.parameters[j]
+        parameter.lower, parameter.upper = parameters[j].lower, parameters[j].upper
+        parameter.value, parameter.scale, parameter.held = 0.0, 0.0, False
+        parameter.norm = column_norm(state.r_factor, j)
+    rss = _solve_within_bounds(state)
+    for j in range(len(state.parameters)):
+        point[j] = parameters[j].trial = state.parameters[j].trial
+    return rss if math.isfinite(rss) else math.inf
 
 
 @pasted
-def solve_within_bounds(state: State) -> float:
+def _solve_within_bounds(state: State) -> float:
     """Set the trial point to the linearised model's best, and give its sum of squares.
 
     A parameter that meets a bound on the way may belong off it, once the others have met theirs.
@@ -162,14 +182,15 @@ def solve_within_bounds(state: State) -> float:
         solve(state, 0.0)
         while meets_bound(parameters):
             solve(state, 0.0)
-        (actual_reduction, left), any_held = foresee(state), False
+        reduction, left = predict_reduction(state)
+        any_held = False
         for j in range(len(parameters)):
             parameter = parameters[j]
             any_held |= (parameter.held != 0) & (parameter.lower < parameter.upper)
             parameter.value = parameter.trial
             for i in range(j + 1):
                 r_factor[i, -1] -= r_factor[i, j] * parameter.step
-        if not any_held or (turn > 0 and not abs(actual_reduction) > _DEPENDENT * left):
+        if not any_held or (turn > 0 and not abs(reduction) > _DEPENDENT * left):
             break
         hold_at_bounds(state)
     return left

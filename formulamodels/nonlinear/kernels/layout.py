@@ -9,6 +9,9 @@ from formulamodels.arrays import Floats, Ints
 
 LARGEST_RESPONSE = 1e130  # and its reciprocal the smallest: squares of rounding errors must fit
 ROUNDING = 1e3  # times the `noise`: anything smaller may be rounding error alone
+CEILING = 1.001  # times the current sum of squares: a trial point above this is surely rejected
+REGISTER_LENGTH = 264  # a block of 256 rows and a gap, so that registers share no cache lines
+PATTERN_BINS = (256, 3)  # the shape of the room that `pattern_along` needs
 
 
 class Op(IntEnum):
@@ -86,9 +89,10 @@ class Stop(IntEnum):
 class Settings(NamedTuple):
     """How to iterate.
 
-    With `halving`, steps are Gauss-Newton's, halved until they go downhill. With `varpro`,
-    the linear parameters are solved for at each point. A `ftol` fit stops once a step promises
-    less than that share of the sum of squares; with 0 it goes on to all the digits there are.
+    With `halving`, steps are Gauss-Newton's, halved until they go downhill. With `varpro`, the
+    linear parameters are solved for at each point. A fit stops once a step is predicted to lower
+    the sum of squares by less than the share `ftol`. With `ftol=0` it is a full fit: it goes on to
+    all the digits there are, gives R⁻¹, and checks its residuals.
     """
 
     max_iter: int
@@ -104,17 +108,19 @@ PROGRESS = np.dtype(
         ("iterations", np.int64),
         ("rejections", np.int64),  # of trial points since the last iteration
         ("rss", np.float64),
-        ("gain", np.float64),  # the fall in `rss` that a full Gauss-Newton step promises
-        ("predicted_reduction", np.float64),  # the fall that the trial step promises
-        ("length", np.float64),  # of the trial step
-        ("radius", np.float64),  # of the region where the linearised model is trusted
+        ("best_reduction", np.float64),  # in `rss`, predicted for a full Gauss-Newton step
+        ("predicted_reduction", np.float64),  # in `rss`, for the trial step
+        ("step_length", np.float64),  # of the trial step
+        ("radius", np.float64),  # of the trust region
         ("change", np.float64),  # the largest relative change in the last Gauss-Newton step
         ("response_norm", np.float64),
+        ("total_squares", np.float64),  # of the response about its mean
+        ("precision", np.float64),  # the relative error in the model's values
         ("noise", np.float64),  # the length of the rounding error in the residuals
         ("inflation", np.float64),  # the most that collinearity multiplies a standard error by
         ("unexplained", np.float64),  # 1 - R²
         ("misfit", np.int64),  # whether the residuals are large or have a pattern
-        ("doubt", np.int64),  # whether that, or the way here, calls for a search
+        ("doubt", np.int64),  # whether that, or the way here, calls for a multistart
     ]
 )
 

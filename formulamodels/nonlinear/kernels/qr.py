@@ -1,11 +1,15 @@
-"""Fold rows into an upper triangle, and solve with it."""
+"""Update the R factor of a QR decomposition with more rows, and solve with it.
+
+Only R is kept, so memory does not grow with the rows. This is the sequential form of TSQR (Demmel,
+Grigori, Hoemmen and Langou, 2012): Householder reflections for a block, Givens rotations for a row.
+"""
 
 import math
 
 from formulamodels.arrays import Floats
+from formulamodels.autodiff.instructions import Tape
 from formulamodels.jit import kernel, summing_kernel
 from formulamodels.nonlinear.kernels.interpreter import BLOCK, chain, copy, run
-from formulamodels.nonlinear.kernels.layout import Tape
 
 _SAFE = 1e200  # a sum of squares between this and its reciprocal has lost nothing to the range
 
@@ -51,27 +55,36 @@ def qr_update_rows(
     out: Floats,
     kept: Floats,
 ) -> None:
-    """Fold rows of [J r] into the triangle `out`, with as many columns of J as it has room for.
-
-    `data` holds the tape's inputs, the response and, if there are any, the roots of the weights.
-    The residuals are copied to `kept`, as far as it has room.
-    """
-    width, value, block = len(out), registers[0], registers[1:]
-    residuals = block[width - 1]
+    """Set `out` to the R factor of a tape's [J r], with as many columns of J as it has room for."""
     clear(out)
     for row in range(span[0], span[1], BLOCK):
-        size, response = min(BLOCK, span[1] - row), data[tape.inputs, row:]
-        run(tape, point, data, span, row, width, registers)
-        for i in range(size):
-            residuals[i] = response[i] - value[i]
-        if len(data) > tape.inputs + 1:
-            sqrt_weights = data[tape.inputs + 1, row:]
-            for j in range(width):
-                column = block[j]
-                for i in range(size):
-                    column[i] = chain(sqrt_weights[i], column[i])
-        copy(residuals, kept[row - span[0] :][:size])
-        _reflect(block, size, out)
+        run(tape, point, data, span, row, len(out), registers)
+        size = min(BLOCK, span[1] - row)
+        absorb_block(data, tape.inputs, row, size, registers, out, kept[row - span[0] :])
+
+
+@kernel
+def absorb_block(
+    data: Floats, inputs: int, row: int, size: int, registers: Floats, out: Floats, kept: Floats
+) -> None:
+    """Update `out` with `size` rows of the weighted [J r], from `row` on.
+
+    The first registers hold the model's value and derivatives, and the next is spare. `data` holds
+    the inputs, the response and the square roots of any weights. The residuals are copied to
+    `kept`, as far as it has room.
+    """
+    value, block = registers[0], registers[1:]
+    response, residuals = data[inputs, row:], block[len(out) - 1]
+    for i in range(size):
+        residuals[i] = response[i] - value[i]
+    if len(data) > inputs + 1:
+        sqrt_weights = data[inputs + 1, row:]
+        for j in range(len(out)):
+            column = block[j]
+            for i in range(size):
+                column[i] = chain(sqrt_weights[i], column[i])
+    copy(residuals, kept[:size])
+    _reflect(block, size, out)
 
 
 @summing_kernel

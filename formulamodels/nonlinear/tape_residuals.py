@@ -1,0 +1,150 @@
+"""The residuals of a formula that is compiled to a tape: whole fits run in the compiled loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.autodiff.instructions import Tape
+from formulamodels.nonlinear.driver import Watcher, kernels
+from formulamodels.nonlinear.kernels.layout import (
+    PARAMETER,
+    PATTERN_BINS,
+    PROGRESS,
+    REGISTER_LENGTH,
+    Settings,
+)
+from formulamodels.nonlinear.residuals import (
+    LARGE,
+    PIECE,
+    LMResult,
+    LMResults,
+    Residuals,
+    allows_shortcuts,
+    in_pieces,
+    one_span,
+)
+
+# A pilot fit on a few rows gets most of the way, so that few passes over all of them remain. These
+# sizes are where it began to pay in the benchmarks.
+_PILOT_ROWS = 4096  # at most
+_PILOT_SHARE = 12  # one row in so many, of a table that is not LARGE
+_FEWEST_FOR_PILOT = 1000  # rows
+_WORTH_A_PILOT = 50_000  # rows times instructions
+
+# For cutting a batch into pieces of like work.
+_ROWS_OF_OVERHEAD = 32  # a job's own steps take about as long as so many rows
+_USUAL_ITERATIONS = 10
+_USUAL_INSTRUCTIONS = 16
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TapeResiduals(Residuals):
+    """The `Residuals` of a tape."""
+
+    tape: Tape
+
+    @property
+    def inputs(self) -> int:
+        """How many rows of `data` come before the response."""
+        return self.tape.inputs
+
+    @property
+    def linear(self) -> int:
+        """How many of the first parameters enter the model linearly."""
+        return self.tape.linear
+
+    @property
+    def cost(self) -> int:
+        """About how many operations the value and derivatives in one row take."""
+        return len(self.tape.code)
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """The kernels release the GIL, and share nothing."""
+        return True
+
+    def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
+        kernels().evaluate(self.tape[:], self.data, spans, points, out, self._registers())
+
+    def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+        kernels().qr_update(self.tape[:], self.data, spans, points, out, self._registers())
+
+    def minimise(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> LMResult:
+        """Iterate from `start`: in the compiled loop, or for many rows turn by turn on threads."""
+        if not self.is_plain:
+            return super().minimise(start, settings, watch)
+        size = self.size
+        is_compiled = size < LARGE and watch is None
+        if is_compiled and (size <= _FEWEST_FOR_PILOT or size * self.cost <= _WORTH_A_PILOT):
+            return self._minimise_compiled(start, settings)
+
+        few = self.subsample(min(size // _PILOT_SHARE if is_compiled else size, _PILOT_ROWS))
+        pilot = few._minimise_compiled(start, settings)
+        if pilot.converged and watch is None and allows_shortcuts(settings):
+            start = pilot.point
+        if is_compiled:
+            result = self._minimise_compiled(start, settings)
+        else:
+            result = self._minimise_by_passes(start, settings, watch)
+        result.progress["doubt"] |= pilot.progress["doubt"] | (not result.converged)
+        return result
+
+    def _minimise_compiled(self, start: Floats, settings: Settings) -> LMResult:
+        size, width = self.size, len(start)
+        points, progress = start[None].copy(), np.empty(1, PROGRESS)
+        cov_factors = np.empty((1, width, width))
+        jobs = (one_span(size), points, self.bounds[None], settings[:])
+        room = self._room(width, size, settings)
+        kernels().minimise(self.tape[:], self.data, *jobs, progress, cov_factors, room)
+        return LMResult(points[0], cov_factors[0], progress[0])
+
+    def minimise_batch(
+        self,
+        starts: Floats,
+        settings: Settings,
+        spans: Ints | None = None,
+        bounds: Floats | None = None,
+        label: str | None = None,
+    ) -> LMResults:
+        """Iterate from each row of `starts` in the compiled loop, on threads."""
+        if not self.is_plain:
+            return super().minimise_batch(starts, settings, spans, bounds, label)
+        count, width = starts.shape
+        points, progress = np.array(starts, order="C"), np.zeros(count, PROGRESS)
+        cov_factors = np.full((count, 0, 0) if settings.ftol else (count, width, width), np.nan)
+        all_spans = one_span(self.size) if spans is None else spans
+        all_bounds = self.bounds[None] if bounds is None else bounds
+
+        def minimise(part: slice) -> None:
+            own_spans = all_spans if len(all_spans) == 1 else all_spans[part]
+            own_bounds = all_bounds if len(all_bounds) == 1 else all_bounds[part]
+            longest = 0 if settings.ftol else int((own_spans[:, 1] - own_spans[:, 0]).max())
+            jobs = (own_spans, points[part], own_bounds, settings[:])
+            results = (progress[part], cov_factors[part])
+            room = self._room(width, longest, settings)
+            kernels().minimise(self.tape[:], self.data, *jobs, *results, room)
+
+        rows = _ROWS_OF_OVERHEAD + self.size // max(len(all_spans), 1)
+        iterations = min(1 + settings.max_iter, _USUAL_ITERATIONS)
+        work = rows * iterations * (1 + self.cost // _USUAL_INSTRUCTIONS)
+        in_pieces(minimise, count, PIECE // work, label)
+        return LMResults(points, cov_factors, progress)
+
+    def _registers(self) -> Floats:
+        return np.empty((self.tape.registers, REGISTER_LENGTH))
+
+    def _room(self, width: int, rows: int, settings: Settings) -> tuple[Any, ...]:
+        """The arrays that the compiled loop works in. Only full fits keep their residuals."""
+        linear = self.tape.linear if settings.varpro else 0
+        return (
+            np.empty((2, width), PARAMETER),
+            self._registers(),
+            np.empty((3 * width + 4, width + 1)),
+            np.empty((2 * linear + 3, linear + 1)),
+            np.empty(PATTERN_BINS),
+            np.empty(0 if settings.ftol else rows),
+        )
