@@ -1,9 +1,10 @@
-"""Small example tables, from R's packages `datasets`, `MASS` and `nlme`.
+"""Small example tables, from R's packages `datasets`, `MASS`, `nlme` and `lme4`.
 
 They keep R's names, columns and order of levels. R's help page for each (`?trees`) credits the
-people who collected it. `Ovary` is from nlme (Pinheiro, Bates and R Core; GPL-2 or later);
-`quine`, `wtloss` and `muscle` are from MASS (Venables and Ripley; GPL-2 or GPL-3); the others are
-from `datasets` (R Core; GPL-2 or GPL-3).
+people who collected it. `Orthodont`, `Ovary` and `Soybean` are from nlme (Pinheiro, Bates and R
+Core; GPL-2 or later); `sleepstudy` is from lme4 (Bates, Maechler, Bolker and Walker; GPL-2 or
+later); `menarche`, `muscle`, `quine` and `wtloss` are from MASS (Venables and Ripley; GPL-2 or
+GPL-3); the others are from `datasets` (R Core; GPL-2 or GPL-3).
 """
 
 from __future__ import annotations

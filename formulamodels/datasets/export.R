@@ -6,7 +6,9 @@ tables <- list(
   swiss = swiss, airquality = airquality, warpbreaks = warpbreaks, ToothGrowth = ToothGrowth,
   PlantGrowth = PlantGrowth, women = women, npk = npk,
   LakeHuron = data.frame(year = as.numeric(time(LakeHuron)), level = as.numeric(LakeHuron)),
-  Ovary = nlme::Ovary, quine = MASS::quine, wtloss = MASS::wtloss, muscle = MASS::muscle
+  Ovary = nlme::Ovary, quine = MASS::quine, wtloss = MASS::wtloss, muscle = MASS::muscle,
+  Orthodont = nlme::Orthodont, Soybean = nlme::Soybean, sleepstudy = lme4::sleepstudy,
+  menarche = MASS::menarche, faithful = faithful, InsectSprays = InsectSprays
 )
 levels_of <- list()
 for (name in names(tables)) {
