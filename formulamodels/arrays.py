@@ -28,6 +28,11 @@ def lengths(vectors: Floats, axis: int = -1, scale: float = 1.0) -> Floats:
     return result
 
 
+def ratio(numerator: float, denominator: float) -> float:
+    """Divide, giving NaN where the statistic does not exist."""
+    return numerator / denominator if denominator > 0 else math.nan
+
+
 def as_matrix(rows: list[Floats]) -> Floats:
     """Vectors as the rows of a matrix, not to be changed. Long ones that are so already stay."""
     whole = rows[0].base if len(rows[0]) > _WORTH_A_LOOK else None

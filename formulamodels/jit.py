@@ -66,10 +66,11 @@ def entry(signature: Any) -> Callable[[Function], Function]:
 def _compile(function: Callable[..., Any], signature: Any) -> Any:
     # Numba names its cache file after the function and does not notice edits to a callee in
     # another file. So the name carries a checksum of every file that it may call: those beside
-    # its own, and the kernels of the packages above it.
+    # its own, the kernels of the packages above it, and the opcodes that are compiled in.
     file = Path(inspect.getfile(function))
     folders = {file.parent, *(package / "kernels" for package in file.parents[1:3])}
     sources = sorted(source for folder in folders for source in folder.glob("*.py"))
+    sources += Path(__file__).parent.glob("autodiff/instructions.py")
     checksum = zlib.crc32(b"".join(path.read_bytes() for path in sources))
     function.__qualname__ = f"{function.__name__}_{checksum:08x}"
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

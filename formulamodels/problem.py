@@ -1,23 +1,53 @@
-"""A least-squares problem, linear or not, and its solution."""
+"""Where a model meets its rows and their errors.
+
+A `Model` gives the mean of each row, and an `ErrorModel` says how rows scatter about it. A
+`Problem` joins both to rows in memory. Intervals, tests, influence and plots are written once
+against these, whatever the method.
+"""
 
 from __future__ import annotations
 
+import enum
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, Protocol, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Bools, Floats, Ints, ratio
+from formulamodels.data.expressions import evaluate
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.data.sample import Weights
-from formulamodels.formula.tree import Node
-from formulamodels.records import record
+from formulamodels.data.sample import Weights, checked_weights
+from formulamodels.data.source import Source
+from formulamodels.formula.tree import Node, names_in
+from formulamodels.vcov import Vcov
 
 BLOCK_CELLS = 1 << 18  # 2 MB: a block stays in the processor's cache
 
 # Makes a new two-dimensional block from the chosen rows of a problem.
 BlockMaker: TypeAlias = Callable[[slice | Ints], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The coefficients that minimise a sum of squares, and their precision.
+
+    The covariance is sigma² · `cov_factor` · `cov_factor`ᵀ. The factor has a column for each of
+    the `rank` estimated directions, and a row of NaN for a coefficient with no standard error.
+    """
+
+    coef: Floats
+    cov_factor: Floats
+    rss: float
+    rank: int
+
+
+class Draws(NamedTuple):
+    """A row of `values` for each bootstrap draw: its responses, or how often it has each row."""
+
+    values: Floats
+    are_counts: bool
 
 
 class Model(Protocol):
@@ -43,93 +73,278 @@ class Model(Protocol):
     def solve(self, problem: Problem, start: Floats | None = None) -> Solution:
         """Minimise the problem's sum of squares. An iteration keeps to the basin of `start`."""
 
-
-class Whitening(Protocol):
-    """Mixes rows whose errors are correlated into rows whose errors are not."""
+    # The rest have defaults that hold for any model.
 
     @property
-    def log_determinant(self) -> float:
-        """The logarithm of the determinant of the errors' correlation matrix."""
+    def is_linear(self) -> bool:
+        """Whether `gradient` is the same at all coefficients."""
+        return False
 
-    def blocks(self, make: BlockMaker, height: int) -> Iterator[Floats]:
-        """Yield all the mixed rows, about `height` at a time, in any order."""
+    @property
+    def has_offset(self) -> bool:
+        """Whether the mean may be anything other than `gradient` times the coefficients."""
+        return True
+
+    @property
+    def grouping_columns(self) -> set[str]:
+        """The columns whose values it takes as labels, even if they are numbers."""
+        return set()
+
+    def project(self, coef: Floats, table: ModelFrame, factor: Floats) -> Floats:
+        """The gradient times `factor`, without the coefficients that have no standard error."""
+        gradient, estimated = self.gradient(coef, table), ~np.isnan(factor).any(axis=1)
+        return gradient @ factor if estimated.all() else gradient[:, estimated] @ factor[estimated]
+
+    def estimable(self, solution: Solution, table: ModelFrame, nobs: int) -> Bools:
+        """Which rows' predictions do not depend on aliased coefficients."""
+        return np.ones(len(table), bool)
+
+    def solve_product(self, origin: Solution, product: Floats, unit: float) -> Solution | None:
+        """Solve without the rows, from a `Linearisation`'s cross-product, if that is accurate."""
+        return None
+
+    def refit_batch(self, problem: Problem, solution: Solution, draws: Draws) -> Floats | None:
+        """Coefficients for all draws at once, if the model has a quicker way than one by one."""
+        return None
 
 
-class Reweighting(Protocol):
-    """How a problem's weights, correlation or robust scale were estimated from its residuals."""
+class Progress(enum.Enum):
+    """How near the weights are to those that the present coefficients call for."""
 
-    def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
-        """Estimate them again, with the coefficients, from a solution that is near."""
+    MOVING = enum.auto()
+    SETTLED = enum.auto()
+    FINAL = enum.auto()  # and other coefficients would call for the same
 
 
-@record
-class Solution:
-    """The coefficients that minimise a sum of squares, and their precision.
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """Independent normal errors, with equal or given `weights`. `error_models/` has the others.
 
-    The covariance is sigma² · `cov_factor` · `cov_factor`ᵀ. `cov_factor` has a column for each of
-    the `rank` directions that were estimated, and a row of NaN for a coefficient with no standard
-    error.
+    Weights are inverse variances: exact with `known_sd`, and otherwise up to a common factor.
+    `rule` is the expression that the user gave for them, from which new rows get theirs. The
+    likelihood is the `restricted` one if the fit is by REML.
+
+    Before a fit, an error model is a request. The one in the fitted problem also has the estimates.
     """
 
-    coef: Floats
-    cov_factor: Floats
-    rss: float
-    rank: int
+    weights: Floats | None = None
+    known_sd: bool = False
+    rule: Node | None = None
+    restricted: bool = False
+
+    # What it is.
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether its weights come from the fit, so that a refit must estimate them again."""
+        return False
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether whitening only rescales each row, and mixes none."""
+        return True
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether a likelihood, and so R squared and AIC, can judge the fit."""
+        return True
+
+    @property
+    def maximises_likelihood(self) -> bool:
+        """Whether its own estimates do, as a likelihood-ratio test needs."""
+        return True
+
+    @property
+    def count(self) -> int:
+        """How many parameters it estimates, besides the dispersion."""
+        return 0
+
+    @property
+    def parts(self) -> dict[str, tuple[str, dict[str, float]]]:
+        """A description and the estimates of its "variance" and "correlation", if it has them."""
+        return {}
+
+    # Its rows.
+
+    def columns(self, source: Source) -> list[str]:
+        """The columns that it reads, besides those of given weights."""
+        return []
+
+    def given(self, weights: Weights | None) -> Self:
+        """The same model, with the weights that the user gave."""
+        if weights is None:
+            return self
+        return replace(self, weights=weights.values, known_sd=weights.known_sd, rule=weights.rule)
+
+    def take(self, rows: slice | Ints) -> Self:
+        """The errors of some rows, if they are independent."""
+        return self if self.weights is None else replace(self, weights=self.weights[rows])
+
+    def without_rows(self) -> Self:
+        """What an `Estimate` keeps: nothing with a value for each row."""
+        return self.take(slice(0))
+
+    def whiten(self, make: BlockMaker, size: int, width: int) -> Iterator[Floats]:
+        """Yield blocks of all `size` rows, so that their errors are alike and independent."""
+        return (self.weigh(make(rows), rows) for rows in row_slices(size, width))
+
+    def weigh(self, block: Floats, rows: slice | Ints) -> Floats:
+        """Multiply a block's rows by the square roots of their weights, in place."""
+        if self.weights is not None:
+            weights = self.weights[rows]
+            block *= np.sqrt(weights)[:, None]
+            block[weights == 0] = 0  # the model need not be defined in such a row
+        return block
+
+    # Estimation.
+
+    def fit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        """Estimate it along with the coefficients, from a least-squares solution."""
+        return problem, solution
+
+    def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+        """Fit other responses or rows, in the basin of the present estimates."""
+        return problem, problem.solve(solution.coef)
+
+    def update(self, problem: Problem, solution: Solution) -> tuple[Problem, Progress]:
+        """One round of IRLS: the problem with the weights that this solution calls for."""
+        return problem, Progress.FINAL
+
+    # Statistics. None of them reads a row.
+
+    def deviance(self, solution: Solution) -> float:
+        """The misfit that the fit reports. For normal errors it is the sum of squares."""
+        return solution.rss
+
+    def dispersion(self, solution: Solution, nobs: int) -> float:
+        """The factor by which the weights give variances."""
+        return 1.0 if self.known_sd else ratio(solution.rss, nobs - solution.rank)
+
+    def sigma(self, solution: Solution, nobs: int) -> float:
+        """The residual standard error, as R prints it."""
+        return math.sqrt(ratio(solution.rss, nobs - solution.rank))
+
+    def noise(self, solution: Solution, nobs: int) -> float:
+        """The SD of an error with weight 1."""
+        return math.sqrt(self.dispersion(solution, nobs))
+
+    def loglik(self, solution: Solution, nobs: int, log_weights: float) -> float:
+        """The log-likelihood, given the sum of the logarithms of the positive weights."""
+        if self.restricted:  # a linear fit's factor is triangular
+            diagonal = solution.cov_factor[~np.isnan(solution.coef)].diagonal()
+            log_weights += 2 * np.log(np.abs(diagonal)).sum()
+            nobs -= solution.rank
+        return float(normal_loglik(solution.rss, nobs, log_weights, self.known_sd))
+
+    def plug_in_vcov(self, solution: Solution, nobs: int) -> Vcov:
+        """The covariance of the coefficients, with all weights and correlations taken as known."""
+        df = math.inf if self.known_sd else nobs - solution.rank
+        return Vcov(math.sqrt(self.dispersion(solution, nobs)), df)
+
+    def vcov(self, solution: Solution, nobs: int, collect: Callable[[], Problem]) -> Vcov:
+        """The default covariance. `collect` gives the rows, to a model that needs them."""
+        return self.plug_in_vcov(solution, nobs)
+
+    # Values for each row.
+
+    def working_residuals(self, residuals: Floats) -> Floats:
+        """The residuals that tests and influence go by."""
+        return residuals
+
+    def centred(self, errors: Floats) -> Floats:
+        """Weighted residuals, made ready to be resampled as errors."""
+        errors = errors - np.mean(errors)
+        return errors / np.std(errors) if self.known_sd else errors
+
+    def final_weights(self, size: int) -> Floats:
+        """The weight that each row had in the end."""
+        return np.ones(size) if self.weights is None else self.weights
+
+    def sd_columns(self, source: Source) -> list[str] | None:
+        """The columns that `relative_sd` reads, or None if new rows' SDs cannot be known."""
+        return None if self.rule is None else list(names_in(self.rule))
+
+    def relative_sd(self, table: ModelFrame, fitted: Floats) -> Floats:
+        """The SD of each new row's error, in units of `noise`."""
+        assert self.rule is not None
+        return 1 / np.sqrt(checked_weights(evaluate(self.rule, table), self.known_sd, table))
+
+    def notes(self, table: ModelFrame | None) -> list[str]:
+        """Lines for the summary, which may name rows of the `table` if there is one."""
+        return []
 
 
-@record
+EQUAL_ERRORS = ErrorModel()
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     """A model, its rows and their errors. Vary it with `dataclasses.replace`, and solve again.
 
     `response` is the value of the frozen left side `left`. `missing` counts the rows that were
-    left out for a missing value. `solve` holds the weights, even if a `reweighting` found them.
+    left out for a missing value.
     """
 
     model: Model
     table: ModelFrame
     left: Node | None
     response: Floats
-    weights: Weights | None = None
+    errors: ErrorModel = EQUAL_ERRORS
     missing: int = 0
-    whitening: Whitening | None = None
-    reweighting: Reweighting | None = None
 
     @property
     def nobs(self) -> int:
         """The number of rows that count: as in R, not those with zero weight."""
-        weights = self.weights
-        return len(self.response) if weights is None else int(np.count_nonzero(weights.values))
+        weights = self.errors.weights
+        return len(self.response) if weights is None else int(np.count_nonzero(weights))
 
     @property
-    def known_sd(self) -> bool:
-        """Whether the errors' size is given, and so not estimated from the residuals."""
-        return self.weights is not None and self.weights.known_sd
+    def counted(self) -> slice | Ints:
+        """The rows that count."""
+        if self.nobs == len(self.response):
+            return slice(None)
+        return np.flatnonzero(self.weights)
+
+    @property
+    def weights(self) -> Floats:
+        """Each row's weight, even if all are 1."""
+        weights = self.errors.weights
+        return np.ones(len(self.response)) if weights is None else weights
+
+    def weighted(self, values: Floats) -> Floats:
+        """Rescale residuals so that their errors are of one size."""
+        weights = self.errors.weights
+        return values if weights is None else np.where(weights > 0, values * np.sqrt(weights), 0)
+
+    def with_weights(self, weights: Floats) -> Problem:
+        """The same problem with other weights."""
+        return replace(self, errors=replace(self.errors, weights=weights))
+
+    def residuals(self, coef: Floats) -> Floats:
+        """The response less the model, not weighted."""
+        return self.response - self.model.mean(coef, self.table)
 
     def solve(self, start: Floats | None = None) -> Solution:
-        """Minimise the weighted sum of squares."""
+        """Minimise the whitened sum of squares, with the weights held as they are."""
         return self.model.solve(self, start)
 
     def take(self, rows: slice | Ints) -> Problem:
         """The problem on some of its rows, if their errors are independent."""
-        weights = self.weights and replace(self.weights, values=self.weights.values[rows])
-        return replace(
-            self, table=self.table.take(rows), response=self.response[rows], weights=weights
-        )
+        table, errors = self.table.take(rows), self.errors.take(rows)
+        return replace(self, table=table, response=self.response[rows], errors=errors)
 
     def blocks(self, make: BlockMaker, width: int) -> Iterator[Floats]:
-        """Yield the blocks that `make` gives, rescaled so that their errors are alike."""
+        """Yield the blocks that `make` gives, whitened."""
+        return self.errors.whiten(make, len(self.table), width)
 
-        def weighted(rows: slice | Ints) -> Floats:
-            block = make(rows)
-            if self.weights is not None:
-                weights = self.weights.values[rows]
-                block *= np.sqrt(weights)[:, None]
-                block[weights == 0] = 0  # the model need not be defined in such a row
-            return block
 
-        if self.whitening is not None:
-            return self.whitening.blocks(weighted, block_height(width))
-        return map(weighted, row_slices(len(self.table), width))
+def normal_loglik(rss: Any, count: Any, log_precision: Any, known_sd: bool) -> Any:
+    """The log-likelihood of `count` normal errors, whose scale is estimated unless it is known.
+
+    `log_precision` is the logarithm of the determinant of their weights.
+    """
+    misfit = rss if known_sd else count * (1 + np.log(np.divide(rss, count)))
+    return (log_precision - count * math.log(2 * math.pi) - misfit) / 2
 
 
 def block_height(width: int) -> int:

@@ -26,8 +26,7 @@ from formulamodels.data.source import Source, view
 from formulamodels.data.subset import verdicts
 from formulamodels.errors import DataError
 from formulamodels.formula.tree import Node, Number, names_in
-from formulamodels.problem import Model, Problem, Solution
-from formulamodels.records import record
+from formulamodels.problem import EQUAL_ERRORS, Model, Problem, Solution
 
 PER_ROW = ("subset", "weights", "sd")
 
@@ -130,7 +129,7 @@ class Tally:
         return Tally(*(mine + vars(other)[name] for name, mine in vars(self).items()))
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class PartitionedProblem(Problem):
     """A problem on a Dask `frame`. Its table has the levels, and refuses to give any row."""
 
@@ -167,11 +166,11 @@ class PartitionedProblem(Problem):
                 part = part.astype({name: "category"})
         table, chosen = self.reader.table(part)
         if not len(table):
-            return Problem(self.model, table, self.left, np.empty(0), None, chosen)
+            return Problem(self.model, table, self.left, np.empty(0), missing=chosen)
         table = self.table.conform(table)
         response: Floats = np.zeros(len(table)) if self.left is None else finite(self.left, table)
-        weights = self.reader.weights_of(table)
-        return Problem(self.model, table, self.left, response, weights, chosen - len(table))
+        errors = EQUAL_ERRORS.given(self.reader.weights_of(table))
+        return Problem(self.model, table, self.left, response, errors, chosen - len(table))
 
     def map_reduce(self, step: Callable[[Problem], Any]) -> Any:
         """One pass: the sum of `step` over the partitions that have rows."""
@@ -204,7 +203,9 @@ def partitioned_problem(
     }
     table = ModelFrame(replace(header_of(frame), index=ELSEWHERE), columns, ELSEWHERE)
     weights = Weights(ELSEWHERE, reader.known_sd, reader.weights) if reader.weights else None
-    return PartitionedProblem(model, table, left, ELSEWHERE, weights, frame=frame, reader=reader)
+    return PartitionedProblem(
+        model, table, left, ELSEWHERE, EQUAL_ERRORS.given(weights), frame=frame, reader=reader
+    )
 
 
 def no_rows() -> DataError:
@@ -216,7 +217,7 @@ def no_rows() -> DataError:
 
 
 def _tally(problem: Problem) -> Tally:
-    if problem.weights is None:
+    if problem.errors.weights is None:
         return Tally((problem.nobs,), problem.missing, problem.nobs)
-    weights = problem.weights.values[problem.weights.values > 0]
+    weights = problem.weights[problem.counted]
     return Tally((len(weights),), problem.missing, weights.sum(), np.log(weights).sum())

@@ -1,7 +1,5 @@
 """Limits, misspelt options, and what random formulas on awkward tables once broke."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import formulamodels as fm
-from formulamodels.data.sample import Weights
-from formulamodels.error_models.irls import Progress, irls
+from formulamodels.error_models.irls import irls
 from formulamodels.linear.model import linear_problem
+from formulamodels.problem import Progress
 from tests.support import line
 
 WIDE = {name: np.arange(3.0) for name in ["y", *(f"v{j}" for j in range(40))]}
@@ -127,9 +125,7 @@ def test_weights_that_never_settle_are_given_up():
 
     def swing(problem, solution):
         rounds.append(solution)
-        return replace(
-            problem, weights=Weights(np.arange(1.0, 7) ** (-1) ** len(rounds))
-        ), Progress.MOVING
+        return problem.with_weights(np.arange(1.0, 7) ** (-1) ** len(rounds)), Progress.MOVING
 
     problem = linear_problem("y ~ x", line())
     with pytest.raises(fm.ConvergenceError, match="did not settle"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,13 @@ from formulamodels.data.source import Source
 from formulamodels.error_models.whitening import Autoregression, Cholesky
 from formulamodels.errors import DataError
 from formulamodels.formula.tree import Number
-from formulamodels.problem import Problem
 
 _FIRST = 0.3  # the correlation of typical neighbours at which the search starts
 _LONG_GAP = 10  # units of time, past which nobody would ask whether a gap is odd or even
 
 
-def with_covariance(problem: Problem, argument: str, given: Any) -> Problem:
+def known_covariance(table: ModelFrame, argument: str, given: Any) -> tuple[Weights, Cholesky]:
     """Split a `cov` or `precision` matrix into the weights and whitening of the kept rows."""
-    table = problem.table
     matrix = _symmetric(argument, given, table.source.index)
     if argument == "precision":
         # Leaving out rows of the precision would condition on their errors, as if they were zero.
@@ -39,7 +37,8 @@ def with_covariance(problem: Problem, argument: str, given: Any) -> Problem:
     factor /= np.sqrt(variances)[:, None]
     # Only if the rows all have one variance is that of a new row known.
     rule = Number(1 / variances[0]) if np.ptp(variances) <= 1e-9 * variances[0] else None
-    return replace(problem, weights=Weights(1 / variances, rule=rule), whitening=Cholesky(factor))
+    log_determinant = 2 * float(np.log(factor.diagonal()).sum())
+    return Weights(1 / variances, rule=rule), Cholesky(factor, log_determinant)
 
 
 def _symmetric(argument: str, given: Any, index: pd.Index[Any]) -> Floats:

@@ -11,18 +11,17 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan, plan_formula
 from formulamodels.design.spec import learn_design
-from formulamodels.error_models.irls import Progress, tolerance
+from formulamodels.error_models.irls import tolerance
 from formulamodels.error_models.linearisation import directions, tangent
 from formulamodels.error_models.variance import FITTED, VarianceModel, fitted_header
 from formulamodels.errors import DataError, listing, warn
 from formulamodels.formula.tree import Name
 from formulamodels.linalg.qr import cross_product
 from formulamodels.linear.model import LinearModel
-from formulamodels.problem import Problem
+from formulamodels.problem import ErrorModel, Problem, Progress
 
 FEW_REPLICATES = 5
 _STEPS = 4  # of the Gamma regression, before the residuals are renewed
@@ -113,7 +112,7 @@ class Regression(VarianceModel):
         assert model is not None
         theta, sds = self.theta, model.mean(self.theta, table)
         if sds.min() > 0:
-            regression = Problem(model, table, None, sizes, Weights(1 / sds**2))
+            regression = Problem(model, table, None, sizes, ErrorModel(1 / sds**2))
             solved = regression.solve()
         else:  # start from SDs that are as near alike as the formula allows
             regression = Problem(model, table, None, np.full(len(sizes), sizes.mean()))

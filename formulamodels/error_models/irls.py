@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,19 +10,10 @@ import numpy as np
 
 from formulamodels.arrays import Floats, lengths
 from formulamodels.errors import ConvergenceError, DataError
-from formulamodels.linear.model import LinearModel
-from formulamodels.problem import Problem, Solution
+from formulamodels.problem import Problem, Progress, Solution
 
 _MOST_IDLE = 50  # rounds in a row in which the moves grow no shorter
 _ROUNDING = 1e-13  # of a solution, as a share of the response's length
-
-
-class Progress(enum.Enum):
-    """How near the weights are to those that the present coefficients call for."""
-
-    MOVING = enum.auto()
-    SETTLED = enum.auto()
-    FINAL = enum.auto()  # and other coefficients would call for the same
 
 
 Revision = tuple[Problem, Progress]
@@ -37,16 +27,19 @@ def tolerance(rows: int) -> float:
 def irls(
     problem: Problem,
     solution: Solution,
-    revise: Callable[[Problem, Solution], Revision],
+    update: Callable[[Problem, Solution], Revision] | None = None,
     solve: Callable[[Problem, Floats], Solution] = Problem.solve,
     rounds: int = 1000,
 ) -> tuple[Problem, Solution]:
-    """Revise the weights and solve again, in turn, until neither moves."""
+    """Update the weights and solve again, in turn, until neither moves.
+
+    By default the problem's own error model makes each update.
+    """
     share, last, shortest, idle = 1.0, None, math.inf, 0
     # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
-    most = 2.0 if isinstance(problem.model, LinearModel) else 1.0
+    most = 2.0 if problem.model.is_linear else 1.0
     for _ in range(rounds):
-        problem, progress = revise(problem, solution)
+        problem, progress = (update or problem.errors.update)(problem, solution)
         solved = solve(problem, solution.coef)
         if solved.rank < solution.rank:
             raise collapse_error(problem)
@@ -77,8 +70,8 @@ def unsettled_error() -> ConvergenceError:
 
 def _negligible(problem: Problem, solution: Solution) -> Floats:
     """For each coefficient, the largest move that does not matter."""
-    response, weights = problem.response, problem.weights
-    length = math.sqrt(response @ (response if weights is None else weights.values * response))
+    response, weights = problem.response, problem.errors.weights
+    length = math.sqrt(response @ (response if weights is None else weights * response))
     noise = tolerance(len(response)) * math.sqrt(solution.rss / len(response))
     sizes: Floats = lengths(solution.cov_factor)
     return sizes * (noise + _ROUNDING * length)
@@ -93,8 +86,7 @@ def _relaxed(share: float, last: Floats, move: Floats) -> float:
 
 def collapse_error(problem: Problem) -> DataError:
     """The refusal of weights that have run off to infinity in some rows."""
-    assert problem.weights is not None
-    logs = np.log(problem.weights.values)
+    logs = np.log(problem.weights)
     rows = problem.table.rows_where(logs >= 0.75 * logs.max() + 0.25 * np.min(logs))
     return DataError(
         f"The estimated SD falls to zero in {rows}, which the model can fit exactly. Use a "

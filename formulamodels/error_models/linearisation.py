@@ -6,18 +6,10 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats
 from formulamodels.errors import DataError
 from formulamodels.linalg.qr import cross_product
-from formulamodels.linear.model import (
-    ILL_CONDITIONED,
-    LinearModel,
-    LinearSolution,
-    design_of,
-    solve_r_factor,
-)
 from formulamodels.problem import Problem, Solution, row_slices
 
 MAX_CELLS = 200_000_000  # 1.6 GB
@@ -40,7 +32,7 @@ def tangent(problem: Problem, solution: Solution) -> Floats:
     slices = row_slices(len(table), len(moves))
     used: Any = slice(None) if moves is solution.cov_factor else moves.any(axis=1)
     # A linear model's value comes with its slopes, in the same product.
-    is_linear = isinstance(model, LinearModel) and not model.design.offsets
+    is_linear = not model.has_offset
     moves = np.concatenate([moves.T, solution.coef[None]]) if is_linear else moves.T
     for rows in slices:
         slopes = model.gradient(solution.coef, table.take(rows) if len(slices) > 1 else table).T
@@ -75,31 +67,19 @@ class Linearisation:
         """The tangent here or at an earlier solution, with residuals of length near 1."""
         if self.origin is None:
             self.origin, self._columns = solution, tangent(problem, solution)
-            self._unit = 1.0 if problem.known_sd else math.sqrt(solution.rss)
+            self._unit = 1.0 if problem.errors.known_sd else math.sqrt(solution.rss)
             self._columns[-1] /= self._unit
         return self._columns
 
     def solve(self, problem: Problem, start: Floats) -> Solution:
         """Solve from `product`, or else from the rows, which calls for a new tangent."""
         origin, product, self.product = self.origin, self.product, None
-        if product is not None and isinstance(origin, LinearSolution) and _is_precise(origin):
-            r_factor, failed = lapack.dpotrf(product)
-            share = 0 if failed else lapack.dpocon(r_factor / np.sqrt(product.diagonal()), 1.0)[0]
-            if share * ILL_CONDITIONED > 1:
-                # The centred [X y] is the tangent times `frame`, wherever `coef` was moved to.
-                frame, centred = origin.r_factor.copy(), origin.coef.copy()
-                centred[0] += origin.centres[:-1].dot(centred) - origin.centres[-1]
-                frame[:, -1] = frame[:, :-1].dot(centred)
-                frame[-1, -1] = self._unit
-                return solve_r_factor(design_of(problem), r_factor.dot(frame), origin.centres)
+        if product is not None and origin is not None:
+            solved = problem.model.solve_product(origin, product, self._unit)
+            if solved is not None:
+                return solved
         self.origin = None
         return problem.solve(start)
-
-
-def _is_precise(origin: LinearSolution) -> bool:
-    """Whether the tangent has every column, and nearly all the digits, of the design."""
-    is_full = 0 < origin.rank == len(origin.coef)
-    return is_full and bool(origin.sizes.dot(np.abs(origin.cov_factor)).max() < ILL_CONDITIONED)
 
 
 def check_cells(rows: int, parameters: int) -> None:

@@ -6,29 +6,27 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats
 from formulamodels.data.factor import Factor
-from formulamodels.data.sample import Weights
-from formulamodels.data.source import Source
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.error_models import m_estimation as robust
-from formulamodels.error_models.irls import Progress, Revision, irls, tolerance
+from formulamodels.error_models.irls import Revision, irls, tolerance
 from formulamodels.error_models.linearisation import directions, tangent
 from formulamodels.errors import DataError, Error
-from formulamodels.linear.model import LinearModel
-from formulamodels.problem import Problem, Solution
+from formulamodels.problem import ErrorModel, Problem, Progress, Solution
 
 _SEARCH_ROWS, _MANY_ROWS, _MANY_COLUMNS = 400, 5000, 100
 _ROUNDS = 80  # each solves on the tangent plane, so a fit that takes more is running off
 _STRICT = functools.partial(robust.bisquare, reach=robust.BREAKDOWN)
 
 
-@dataclass(frozen=True)
-class Robust:
+@dataclass(frozen=True, eq=False)
+class Robust(ErrorModel):
     """A `loss` that outliers cannot dominate, and after a fit the residuals' robust `scale`.
 
     The problem that it returns keeps the user's weights. The solution is that of least squares on
@@ -36,14 +34,57 @@ class Robust:
     robust estimates, and its covariance and sums of squares are the ones that hold for them.
     """
 
-    loss: str
+    loss: str = "huber"
     scale: float = math.nan
-    weights: Floats = field(default_factory=lambda: np.empty(0))
+    rss: float = math.nan  # of the residuals themselves
+    robust_weights: Floats = field(default_factory=lambda: np.empty(0))
     bounded: Floats = field(default_factory=lambda: np.empty(0))
 
-    def columns(self, source: Source) -> list[str]:
-        """The columns of the data that it reads."""
-        return []
+    @property
+    def is_estimated(self) -> bool:
+        """Whether a refit must estimate the scale and the weights again."""
+        return True
+
+    @property
+    def has_likelihood(self) -> bool:
+        """A robust loss is the logarithm of no density that the errors are taken to have."""
+        return False
+
+    def without_rows(self) -> Self:
+        """What an `Estimate` keeps."""
+        return replace(super().without_rows(), robust_weights=np.empty(0), bounded=np.empty(0))
+
+    def deviance(self, solution: Solution) -> float:
+        """The residual sum of squares, with the user's weights alone."""
+        return self.rss
+
+    def sigma(self, solution: Solution, nobs: int) -> float:
+        """The robust scale."""
+        return self.scale
+
+    def noise(self, solution: Solution, nobs: int) -> float:
+        """The robust scale."""
+        return self.scale
+
+    def working_residuals(self, residuals: Floats) -> Floats:
+        """The residuals as the loss has pulled them in."""
+        return self.bounded
+
+    def centred(self, errors: Floats) -> Floats:
+        """The fit has centred them in its own sense, and outliers would shift their mean."""
+        return errors
+
+    def final_weights(self, size: int) -> Floats:
+        """The user's weights, times those that the loss left."""
+        return super().final_weights(size) * self.robust_weights
+
+    def notes(self, table: ModelFrame | None) -> list[str]:
+        """Name the loss, and the rows that it discounts."""
+        if table is None:
+            return [f"Robust loss: {self.loss}"]
+        low = self.robust_weights < 0.5
+        rows = table.rows_where(low) if low.any() else "no row"
+        return [f"Robust loss: {self.loss}, with less than half weight in {rows}"]
 
     def fit(self, problem: Problem, *robust_starts: Solution) -> tuple[Problem, Solution]:
         """Estimate from the best start near any of the `robust_starts`. The first wins ties."""
@@ -92,31 +133,30 @@ class Robust:
         kappa = 1 + solution.rank * (slopes @ slopes / (count * mean**2) - 1) / (count - 1)
         bounded = residuals * weights * (kappa / mean)
         solution = replace(problem, response=fitted + bounded).solve(solution.coef)
-        return replace(problem, reweighting=Robust(self.loss, scale, weights, bounded)), solution
+        residuals = problem.residuals(solution.coef)
+        rss = float(residuals @ (residuals if self.weights is None else self.weights * residuals))
+        errors = replace(self, scale=scale, rss=rss, robust_weights=weights, bounded=bounded)
+        return replace(problem, errors=errors), solution
 
 
 class _Rows:
     """The rows of a problem, rescaled by the user's weights. Those with any are `counted`."""
 
     def __init__(self, problem: Problem, rank: int) -> None:
-        self.problem, size = problem, len(problem.table)
-        self.sqrt_weights: Any = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
-        self.counted = slice(None) if problem.nobs == size else np.flatnonzero(self.sqrt_weights)
+        self.problem, self.counted = problem, problem.counted
+        self.is_weighted = problem.errors.weights is not None
+        self.sqrt_weights: Any = np.sqrt(problem.weights) if self.is_weighted else 1.0
         sizes = np.abs(problem.response * self.sqrt_weights)[self.counted]
         typical = np.sort(some := sizes[:: 1 + len(sizes) // _MANY_ROWS])[len(some) // 2]
         self.scales = robust.Scales(rank, 1e-14 * (typical or sizes.mean() or 1))
 
     def residuals(self, solution: Solution) -> Floats:
-        problem = self.problem
-        residuals = problem.response - problem.model.mean(solution.coef, problem.table)
-        return (
-            residuals if problem.weights is None else np.nan_to_num(residuals * self.sqrt_weights)
-        )
+        return self.problem.weighted(self.problem.residuals(solution.coef))
 
     def linearisation(self, solution: Solution) -> tuple[Floats, Floats]:
         """The model's tangent plane, and the residuals."""
         columns = tangent(self.problem, solution)
-        if self.problem.weights is not None:
+        if self.is_weighted:
             columns = columns[:, self.counted] * self.sqrt_weights[self.counted]
         return columns[:-1], columns[-1]
 
@@ -132,7 +172,7 @@ class _Rows:
         basis, residuals = self.linearisation(start)
         found = robust.m_estimate(basis, residuals, loss, measure, None, enough)
         is_exact = found.settled and found.move @ found.move < (1e6 * found.scale) ** 2
-        if is_exact and isinstance(self.problem.model, LinearModel):
+        if is_exact and self.problem.model.is_linear:
             return found.scale, _moved(start, found.move)
 
         def revise(problem: Problem, solution: Solution) -> Revision:
@@ -147,7 +187,7 @@ class _Rows:
             weights[self.counted] = np.maximum(loss(u)[0], 1e-12 / (1 + u * u))
             allowed = enough * last / math.sqrt(len(u)) + 10 * self.scales.floor
             progress = Progress.SETTLED if abs(found.scale - last) <= allowed else Progress.MOVING
-            return replace(problem, weights=Weights(weights * self.sqrt_weights**2)), progress
+            return problem.with_weights(weights * self.sqrt_weights**2), progress
 
         _, solution = irls(self.problem, start, revise, rounds=_ROUNDS)
         return found.scale, solution
@@ -172,7 +212,7 @@ class _Rows:
             if len(set(keys[: 3 * start.rank].tolist())) > start.rank:
                 continue  # too many values for each to have a coefficient
             basis, residuals = self.linearisation(start)
-            sqrt_weights = 1.0 if self.problem.weights is None else self.sqrt_weights[self.counted]
+            sqrt_weights = self.sqrt_weights[self.counted] if self.is_weighted else 1.0
             medians = (
                 pd.Series(residuals / sqrt_weights).groupby(keys).transform("median").to_numpy()
             )

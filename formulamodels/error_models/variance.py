@@ -15,11 +15,10 @@ from formulamodels.data.factor import Factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import row_expression
 from formulamodels.data.source import Source
-from formulamodels.error_models.irls import Progress
 from formulamodels.error_models.linearisation import check_cells
 from formulamodels.errors import DataError
 from formulamodels.formula.tree import Name, Node
-from formulamodels.problem import Problem
+from formulamodels.problem import Problem, Progress
 
 FITTED = ".fitted"
 _MOST_LEVELS = 10_000  # with two rows each, their slopes would fill MAX_CELLS

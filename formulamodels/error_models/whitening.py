@@ -23,11 +23,11 @@ class Cholesky:
     """The whitening of a known correlation matrix, by its lower triangular `factor`."""
 
     factor: Floats
+    log_determinant: float  # of the correlation matrix
 
-    @property
-    def log_determinant(self) -> float:
-        """The logarithm of the determinant of the correlation matrix."""
-        return 2 * float(np.log(self.factor.diagonal()).sum())
+    def without_rows(self) -> Cholesky:
+        """What an `Estimate` keeps."""
+        return replace(self, factor=np.empty((0, 0)))
 
     def blocks(self, make: BlockMaker, height: int) -> Iterator[Floats]:
         """Yield the mixed rows in one block, which is small beside the matrix."""
@@ -55,6 +55,10 @@ class Autoregression:
     def at(self, theta: float) -> Autoregression:
         """The same rows with another correlation."""
         return replace(self, theta=theta)
+
+    def without_rows(self) -> Autoregression:
+        """What an `Estimate` keeps."""
+        return replace(self, order=None, kinds=self.kinds[:0])
 
     def starts(self) -> list[float]:
         """Where to look for an estimate. With uneven gaps, each sign can have a peak."""

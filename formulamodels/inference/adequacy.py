@@ -17,7 +17,6 @@ from formulamodels.errors import DataError, FitError, quoted
 from formulamodels.formula.tree import Node
 from formulamodels.inference.distributions import t_p_value
 from formulamodels.inference.hypotheses import HypothesisTest, f_test
-from formulamodels.inference.influence import project, weighted
 from formulamodels.problem import Problem, Solution
 
 MAX_POWER = 25
@@ -27,7 +26,7 @@ _ROUNDING = 1e-14  # residuals this small beside the response hold no pattern of
 
 def is_exact(problem: Problem, solution: Solution) -> bool:
     """Whether the residuals are no more than rounding."""
-    size = float(np.linalg.norm(weighted(problem, problem.response)))
+    size = float(np.linalg.norm(problem.weighted(problem.response)))
     return math.sqrt(solution.rss) <= _ROUNDING * size
 
 
@@ -48,8 +47,8 @@ def curvature(
                 powers[name], effects[name] = power, effect
                 del waiting[name]
     statistic = np.array(list(effects.values()))
-    df = math.inf if problem.known_sd else problem.nobs - solution.rank - 1
-    if not problem.known_sd:
+    df = math.inf if problem.errors.known_sd else problem.nobs - solution.rank - 1
+    if not problem.errors.known_sd:
         statistic /= np.sqrt(np.maximum(solution.rss - statistic**2, 0) / df)
     if df < 1 or is_exact(problem, solution):
         statistic[:] = np.nan
@@ -61,7 +60,7 @@ def _added_effects(problem: Problem, solution: Solution, columns: Floats) -> Flo
     """The last column's coordinate along what the model leaves of each other column."""
 
     def make(rows: slice | Ints) -> Floats:
-        basis = project(problem.model, solution.coef, problem.table.take(rows), solution.cov_factor)
+        basis = problem.model.project(solution.coef, problem.table.take(rows), solution.cov_factor)
         return np.hstack([basis, columns[rows]])
 
     rank, width = solution.cov_factor.shape[1], len(solution.coef) + columns.shape[1]
@@ -77,13 +76,14 @@ def _added_effects(problem: Problem, solution: Solution, columns: Floats) -> Flo
 
 def lack_of_fit(problem: Problem, solution: Solution, residuals: Floats) -> HypothesisTest:
     """Test the model against a free mean for each setting of the predictors."""
-    if problem.whitening is not None:
+    if not problem.errors.is_independent:
         raise FitError("The lack-of-fit test needs independent errors, and these are correlated.")
-    table, weights = problem.table, np.ones(len(residuals))
-    if problem.weights is not None:
-        counted = problem.weights.values > 0
-        table, residuals = table.take(counted), residuals[counted]
-        weights = problem.weights.values[counted]
+    counted = problem.counted
+    table, residuals, weights = (
+        problem.table.take(counted),
+        residuals[counted],
+        problem.weights[counted],
+    )
     settings = _settings(table, problem.model.variables)
     totals = np.bincount(settings, weights)
     means = np.bincount(settings, weights * residuals) / totals
@@ -93,7 +93,7 @@ def lack_of_fit(problem: Problem, solution: Solution, residuals: Floats) -> Hypo
             f"The model has a coefficient for each of the {len(totals)} settings of its "
             "predictors, so it cannot lack fit."
         )
-    if problem.known_sd:
+    if problem.errors.known_sd:
         return f_test("Lack of fit, against the known SDs", totals @ means**2, df_lack, math.inf)
     if not df_pure:
         raise DataError(

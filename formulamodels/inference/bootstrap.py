@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from formulamodels.arrays import Floats
-from formulamodels.error_models.robust import Robust
-from formulamodels.errors import FitError, FormulaError, check_choice, warn
-from formulamodels.inference.refitting import Draws, refit_each
+from formulamodels.errors import Error, FitError, FormulaError, check_choice, warn
 from formulamodels.parallel import with_progress
-from formulamodels.problem import Problem, Solution
+from formulamodels.problem import Draws, Problem, Solution
 
 MAX_DRAWS = 10_000_000
 _CELLS = 1 << 19  # draws times rows at a go: little memory, and soon done if Ctrl-C comes
@@ -28,20 +28,17 @@ def bootstrap(
             raise FormulaError(f"`{argument}` must be a whole number from {least}, not {value!r}.")
     if count > MAX_DRAWS:
         raise FormulaError(f"`n` is {count:,}, and the limit is {MAX_DRAWS:,} draws.")
-    if problem.whitening is not None:
+    if not problem.errors.is_independent:
         raise FitError("The bootstrap takes rows to be independent, and these are correlated.")
     if problem.nobs == solution.rank:
         raise FitError("The fit is exact, so there is no noise to resample.")
     random, size = np.random.default_rng(seed), len(fitted)
-    weights = np.ones(size) if problem.weights is None else problem.weights.values
+    weights = problem.weights
     used = np.flatnonzero(weights)
     # Residuals are smaller than errors, by the share of the rows that the fit has used up.
     residuals = (problem.response - fitted)[used] * np.sqrt(len(used) / (len(used) - solution.rank))
     sqrt_weights = np.sqrt(weights[used])
-    pool = residuals * sqrt_weights
-    # A robust fit has centred its residuals in its own sense, and outliers would shift their mean.
-    pool = pool if isinstance(problem.reweighting, Robust) else pool - np.mean(pool)
-    pool = pool / np.std(pool) if problem.known_sd else pool
+    pool = problem.errors.centred(residuals * sqrt_weights)
 
     def refits(draws: int) -> Floats:
         picks = random.integers(2 if kind == "wild" else len(used), size=(draws, len(used)))
@@ -56,7 +53,7 @@ def bootstrap(
 
     # Even a large table takes several draws at a go, to share the building of its design.
     each = max(_CELLS // size, min(16, 16 * _CELLS // size), 1)
-    each = min(each, 4096 if problem.reweighting is None else 32)
+    each = min(each, 32 if problem.errors.is_estimated else 4096)
     pieces = [min(each, count - done) for done in range(0, count, each)]
     draws = np.concatenate(list(with_progress(map(refits, pieces), len(pieces), "bootstrap")))
     if failed := np.count_nonzero(np.isnan(draws).all(axis=1) & (solution.rank > 0)):
@@ -65,6 +62,32 @@ def bootstrap(
             "the others may be too narrow."
         )
     return draws
+
+
+def refit_each(problem: Problem, solution: Solution, draws: Draws) -> Floats:
+    """Coefficients for each draw. The rows' errors must be independent.
+
+    Each refit starts at the estimates, and so keeps to their basin. One that fails gives NaN.
+    """
+    if not problem.errors.is_estimated:
+        if draws.are_counts:
+            draws = draws._replace(values=draws.values * problem.weights)
+        if (batch := problem.model.refit_batch(problem, solution, draws)) is not None:
+            return batch
+    coef = np.full((len(draws.values), len(solution.coef)), np.nan)
+    for row, draw in zip(coef, draws.values, strict=True):
+        if not draws.are_counts:
+            varied = replace(problem, response=draw)
+        elif not problem.errors.is_estimated:
+            varied = problem.with_weights(draw)
+        else:  # to weights that are estimated anew, a row that is drawn twice is two rows
+            varied = problem.take(np.repeat(np.arange(len(draw)), draw.astype(np.int64)))
+        with contextlib.suppress(Error):
+            _, again = varied.errors.refit(varied, solution)
+            # With a level or a point of support gone, the same names would mean other things.
+            if again.rank >= solution.rank:
+                row[:] = again.coef
+    return coef
 
 
 def percentile_interval(draws: Floats, reach: float) -> Floats:

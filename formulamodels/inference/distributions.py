@@ -31,12 +31,3 @@ def f_p_value(statistic: Any, df: Any, df_resid: float) -> Any:
     if math.isinf(df_resid):
         return special.chdtrc(df, statistic * df)
     return special.fdtrc(df, df_resid, statistic)
-
-
-def normal_loglik(rss: Any, count: Any, log_precision: Any, known_sd: bool) -> Any:
-    """The log-likelihood of `count` normal errors, whose scale is estimated unless it is known.
-
-    `log_precision` is the logarithm of the determinant of their weights.
-    """
-    misfit = rss if known_sd else count * (1 + np.log(np.divide(rss, count)))
-    return (log_precision - count * math.log(2 * math.pi) - misfit) / 2

@@ -9,12 +9,9 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.data.model_frame import ModelFrame
-from formulamodels.design.absorption import absorption
 from formulamodels.errors import FitError
 from formulamodels.linalg.qr import cholesky_r_factor, cross_product, qr_update
-from formulamodels.linear.model import LinearModel
-from formulamodels.problem import Model, Problem, Solution, row_slices
+from formulamodels.problem import Problem, Solution, row_slices
 
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 _FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding
@@ -27,30 +24,9 @@ class Sandwich(NamedTuple):
     middle: Floats
 
 
-def project(model: Model, coef: Floats, table: ModelFrame, cov_factor: Floats) -> Floats:
-    """The gradient times `cov_factor`, without the coefficients that have no standard error."""
-    estimated = ~np.isnan(cov_factor).any(axis=1)
-    if isinstance(model, LinearModel) and (absorbed := absorption(model.design)):
-        cov_factor = cov_factor if estimated.all() else np.nan_to_num(cov_factor)
-        product = absorbed.mean(cov_factor, table)
-        product += absorbed.rest.block(table) @ cov_factor[absorbed.others(len(cov_factor))]
-        return product
-    gradient = model.gradient(coef, table)
-    return (
-        gradient @ cov_factor if estimated.all() else gradient[:, estimated] @ cov_factor[estimated]
-    )
-
-
-def weighted(problem: Problem, values: Floats) -> Floats:
-    """Rescale residuals so that their errors are of one size."""
-    if problem.weights is None:
-        return values
-    return np.where(problem.weights.values > 0, values * np.sqrt(problem.weights.values), 0)
-
-
 def leverage(problem: Problem, solution: Solution) -> Floats:
     """The diagonal of the hat matrix, which correlated rows do not have."""
-    if problem.whitening is not None:
+    if not problem.errors.is_independent:
         return np.full(len(problem.table), np.nan)
     return np.concatenate([_leverage(basis) for _, basis in _bases(problem, solution)])
 
@@ -68,9 +44,8 @@ def influence_of(
 ) -> dict[str, Floats]:
     """As `influence`, from leverages that add up to `edf`, or are NaN where there are none."""
     room = np.where(hat == 1, np.nan, 1 - np.nan_to_num(hat))
-    standardised = weighted(problem, residuals) / scale / np.sqrt(room)
-    if problem.weights is not None:
-        standardised[problem.weights.values == 0] = np.nan
+    standardised = problem.weighted(residuals) / scale / np.sqrt(room)
+    standardised[problem.weights == 0] = np.nan
     cook = standardised**2 * hat / room / edf
     return {".std_resid": standardised, ".hat": hat, ".cooksd": cook}
 
@@ -89,11 +64,11 @@ def augmented(problem: Problem, fitted: Floats, measures: dict[str, Floats]) -> 
 
 def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str) -> Sandwich:
     """The heteroscedasticity-consistent covariance of MacKinnon and White (1985)."""
-    if problem.whitening is not None:
+    if not problem.errors.is_independent:
         raise FitError("A sandwich covariance needs independent errors, and these are correlated.")
     if problem.nobs == solution.rank:
         raise FitError("A sandwich covariance needs more rows than coefficients.")
-    errors, width = weighted(problem, residuals), solution.cov_factor.shape[1]
+    errors, width = problem.weighted(residuals), solution.cov_factor.shape[1]
     if kind == "HC1":
         errors = errors * np.sqrt(problem.nobs / (problem.nobs - solution.rank))
 
@@ -120,7 +95,7 @@ def _bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats
     """Yield the rows of an orthonormal basis of the weighted gradient, a block at a time."""
 
     def make(rows: slice | Ints) -> Floats:
-        return project(problem.model, solution.coef, problem.table.take(rows), solution.cov_factor)
+        return problem.model.project(solution.coef, problem.table.take(rows), solution.cov_factor)
 
     width = len(solution.coef)
     return zip(row_slices(len(problem.table), width), problem.blocks(make, width), strict=True)

@@ -12,7 +12,6 @@ from scipy import special
 from formulamodels.arrays import Floats, quiet
 from formulamodels.autodiff.gradient import value_and_gradient
 from formulamodels.data.factor import as_numbers
-from formulamodels.error_models.variance import Parametric
 from formulamodels.errors import DataError, FitError
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Name, names_in
@@ -28,14 +27,14 @@ def likelihood_ratio(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
     """Test each fit against the one before it."""
     for fit in fits:
         check_same_response(fits[0]._problem, fit._problem)
-        if not isinstance(fit._covariance.variance, Parametric | None):
+        if not fit._errors.maximises_likelihood:
             raise FitError(
                 "var_model and var_replicates do not maximise the likelihood, so its ratio has no "
                 "known distribution. Use var_power, var_exp or var_ident, or fm.compare."
             )
     # A fit with nothing estimated but sigma has both likelihoods.
-    methods = {fit._covariance.restricted for fit in fits if fit._covariance.count}
-    restricted = True in (methods or {fit._covariance.restricted for fit in fits})
+    methods = {fit._errors.restricted for fit in fits if fit._errors.count}
+    restricted = True in (methods or {fit._errors.restricted for fit in fits})
     if len(methods) > 1 or (restricted and not all(_same_terms(fits[0], fit) for fit in fits)):
         raise FitError(
             "REML likelihoods can be compared only with each other, and only if the mean models "
@@ -72,17 +71,17 @@ def _criteria(
 ) -> pd.DataFrame:
     labels = []
     for fit in fits:
-        parts = filter(None, [fit.formula, fit._covariance.variance, fit._covariance.correlation])
-        labels.append("; ".join(map(str, parts)))
+        parts = [fit.formula, *(description for description, _ in fit._errors.parts.values())]
+        labels.append("; ".join(parts))
     aic, bic = (penalty * counts - 2 * logliks for penalty in (2, np.log(rows)))
     return pd.DataFrame({"df": counts, "loglik": logliks, "aic": aic, "bic": bic}, labels)
 
 
 def _by_ml(fit: LeastSquaresFit) -> LeastSquaresFit:
-    scheme = fit._covariance
-    if not (scheme.restricted and scheme.count):
+    if not (fit._errors.restricted and fit._errors.count):
         return fit
-    problem, solution = replace(scheme, restricted=False).refit(fit._problem, fit._solution)
+    errors = replace(fit._problem.errors, restricted=False)
+    problem, solution = errors.refit(replace(fit._problem, errors=errors), fit._solution)
     return replace(fit, _problem=problem, _solution=solution)
 
 
@@ -104,7 +103,7 @@ def _same_terms(first: LeastSquaresFit, second: LeastSquaresFit) -> bool:
 def _untransformed(problem: Problem) -> tuple[Floats, float]:
     """The response column, and the log Jacobian of the left side, in the rows that count."""
     left, table = problem.left, problem.table
-    counted = slice(None) if problem.weights is None else problem.weights.values > 0
+    counted = problem.counted
     if left is None or isinstance(left, Name):
         return problem.response[counted], 0.0
     table, response = table.take(counted), inverse_of(problem, table).response

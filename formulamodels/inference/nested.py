@@ -42,8 +42,10 @@ def check_comparable(first: Problem, second: Problem) -> None:
         return
     check_same_response(first, second)
     one, other = map(_rescaling, (first, second))
-    if first.known_sd != second.known_sd or not np.allclose(one, other, rtol=1e-12, atol=0):
-        estimated = first.reweighting or second.reweighting
+    if first.errors.known_sd != second.errors.known_sd or not np.allclose(
+        one, other, rtol=1e-12, atol=0
+    ):
+        estimated = first.errors.is_estimated or second.errors.is_estimated
         remedy = (
             'Use test="LR", or `test` on the full fit.' if estimated else "Fit both with the same."
         )

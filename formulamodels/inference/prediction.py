@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats
-from formulamodels.data.expressions import evaluate
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.data.sample import PerRow, checked_weights, read_sample
+from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
-from formulamodels.error_models.covariance import Covariance
 from formulamodels.errors import DataError, FormulaError, check_choice, quoted
-from formulamodels.formula.printer import as_written
-from formulamodels.formula.tree import Name, names_in
+from formulamodels.formula.tree import Name
 from formulamodels.inference.back_transform import inverse_of, smeared
-from formulamodels.inference.influence import project, weighted
 from formulamodels.problem import Problem, row_slices
 
 
@@ -84,7 +79,7 @@ def curve_stderr(problem: Problem, coef: Floats, cov_factor: Floats, table: Mode
     """The standard error of the model's value in each row, by the delta method."""
     stderr = np.full(len(table), np.nan)
     for rows in [] if np.isnan(cov_factor).all() else row_slices(len(table), len(coef)):
-        product = project(problem.model, coef, table.take(rows), cov_factor)
+        product = problem.model.project(coef, table.take(rows), cov_factor)
         stderr[rows] = np.sqrt(np.einsum("ij,ij->i", product, product))
     return stderr
 
@@ -103,8 +98,7 @@ def _transformed_back(
     count = 0 if sizes is None else 1 if interval == "prediction" else len(ends)
     values = [inverse(end) for end in ends[count:]]
     if sizes is not None:
-        errors = weighted(problem, problem.response - problem.model.mean(coef, problem.table))
-        errors = errors if problem.weights is None else errors[problem.weights.values > 0]
+        errors = problem.weighted(problem.residuals(coef))[problem.counted]
         sizes = np.nan_to_num(sizes, posinf=np.inf)  # an exact fit has no scale, and no errors
         values = [*(smeared(inverse, end, errors, sizes) for end in ends[:count]), *values]
     return [values[0], np.minimum(*values[1:]), np.maximum(*values[1:])] if interval else values
@@ -119,7 +113,7 @@ def noise(
     sd: PerRow | None,
 ) -> Floats | float:
     """The SD of a new observation in each row."""
-    own = problem.weights
+    errors = problem.errors
     if weights is not None or sd is not None:
         if not len(table):
             return scale
@@ -127,32 +121,18 @@ def noise(
         assert sample.weights is not None
         values = sample.table.spread(sample.weights.values).to_numpy()[table.positions]
         return (1.0 if sd is not None else scale) / np.sqrt(values)
-    if own is None:
+    if errors.weights is None:
         return scale
     if table is problem.table:
-        return scale / np.sqrt(own.values)
-    if isinstance(scheme := problem.reweighting, Covariance) and scheme.variance is not None:
-        return scale * _modelled_sd(problem, scheme, coef, table)
-    argument, needed = "sd" if own.known_sd else "weights", names_in(own.rule)
-    if own.rule is None or not needed.keys() <= table.source.positions.keys():
-        columns = f", or the columns of `{as_written(own.rule)}`" if own.rule else ""
+        return scale / np.sqrt(errors.weights)
+    needed = errors.sd_columns(problem.table.source)
+    if needed is None or not {*needed} <= table.source.positions.keys():
+        argument = "sd" if errors.known_sd or errors.is_estimated else "weights"
+        columns = f", or the columns that it is worked out from, {quoted(needed)}" if needed else ""
         raise DataError(
             "The fit is weighted, so this prediction needs each new row's own variance. "
             f"Give `{argument}=`{columns}."
         )
-    rows = problem.table.read_alike(table.source, needed)
-    values = checked_weights(evaluate(own.rule, rows), own.known_sd, rows)
-    return scale / np.sqrt(rows.spread(values).to_numpy()[table.positions])
-
-
-def _modelled_sd(problem: Problem, scheme: Covariance, coef: Floats, table: ModelFrame) -> Floats:
-    """What the variance model says of new rows: NaN where a column that it reads is missing."""
-    needed = replace(scheme, correlation=None).columns(problem.table.source)
-    if lacking := [name for name in needed if name not in table.source.positions]:
-        raise DataError(
-            "This prediction needs each new row's own variance, which the variance model works "
-            f"out from {quoted(lacking)}. Give that too, or `sd=`."
-        )
     rows = problem.table.read_alike(table.source, [*table.columns, *needed])
-    sds = scheme.relative_sd(rows, problem.model.mean(coef, rows))
-    return np.asarray(rows.spread(sds), np.float64)[table.positions]
+    sds = errors.relative_sd(rows, problem.model.mean(coef, rows))
+    return scale * np.asarray(rows.spread(sds), np.float64)[table.positions]

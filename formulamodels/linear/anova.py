@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.arrays import Floats, Ints, quiet, ratio
 from formulamodels.design.spec import Design
 from formulamodels.errors import FitError, quoted
 from formulamodels.inference.distributions import f_p_value
@@ -16,8 +16,8 @@ from formulamodels.inference.hypotheses import wald
 from formulamodels.linalg.elimination import eliminate
 from formulamodels.linalg.qr import qr_update
 from formulamodels.linear.fit import LinearFit
-from formulamodels.linear.model import LinearModel, LinearSolution
-from formulamodels.results.fit import ratio
+from formulamodels.linear.model import LinearModel
+from formulamodels.linear.solution import LinearSolution
 
 
 @quiet
@@ -65,7 +65,11 @@ def _recoded(fit: LinearFit, coding: str) -> LinearFit:
     if model.design.terms == fit._design.terms:
         return fit
     problem = replace(fit._problem, model=model)
-    solved = replace(problem, response=fit._fitted + fit._bounded) if fit._robust else problem
+    solved = (
+        problem
+        if fit._errors.has_likelihood
+        else replace(problem, response=fit._fitted + fit._bounded)
+    )
     solution = solved.solve()
     assert isinstance(solution, LinearSolution)
     return fit._dressed(replace(fit, _problem=problem, _solution=solution, _sandwich=None))

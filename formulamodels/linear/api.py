@@ -16,16 +16,16 @@ from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import Source, snapshot
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.spec import learn_design
-from formulamodels.error_models.correlation import Correlation, with_covariance
+from formulamodels.error_models.correlation import Correlation, known_covariance
 from formulamodels.error_models.covariance import Covariance
-from formulamodels.error_models.options import fixed_weights, read_reweighting
-from formulamodels.error_models.robust import Robust
+from formulamodels.error_models.options import fixed_weights, read_error_model
 from formulamodels.error_models.variance import Parametric, VarianceModel
 from formulamodels.errors import DataError, FormulaError, check_choice, check_options
 from formulamodels.linear.fit import LinearFit
-from formulamodels.linear.model import LinearModel, LinearSolution, design_of, linear_problem
+from formulamodels.linear.model import LinearModel, design_of, linear_problem
 from formulamodels.linear.partitioned import product_of, read_linear, solve_product
-from formulamodels.problem import Problem
+from formulamodels.linear.solution import LinearSolution
+from formulamodels.problem import ErrorModel, Problem
 from formulamodels.results.fit import FitSpec, fit_spec
 from formulamodels.results.partitioned import PartitionedLinearFit, dask_spec
 
@@ -81,10 +81,7 @@ def lm(
         return PartitionedLinearFit(call, rows, solve_product(rows, product))
     source = snapshot(data)
     call = fit_spec(lm, formula, source, contrasts=contrasts, loss=loss, **options)
-    if scheme := read_reweighting(weights, sd, None, loss, isinstance(weights, Parametric)):
-        return _reweighted(call, _problem_for(scheme, call), scheme)
-    problem = linear_problem(formula, source, contrasts=contrasts, **options)
-    return LinearFit(call, problem, LinearModel(design_of(problem)).solve(problem))
+    return _fit(call, read_error_model(weights, sd, None, loss, isinstance(weights, Parametric)))
 
 
 def wls(formula: str, data: Any, weights: PerRow | VarianceModel, **options: Any) -> LinearFit:
@@ -149,20 +146,33 @@ def gls(
         raise FormulaError(f"`{given[0]}` says all about the errors, so leave out `{given[1]}`.")
     others = {"method": method, "subset": subset, "contrasts": contrasts}
     call = fit_spec(gls, formula, snapshot(data), **errors, **others)
-    scheme = read_reweighting(weights, sd, correlation, loss, method == "REML")
-    scheme = scheme or Covariance(None, None, method == "REML")
-    problem = _problem_for(scheme, call)
-    if is_known:
-        problem = with_covariance(problem, given[0], errors[given[0]])
-    return _reweighted(call, problem, scheme)
+    model = read_error_model(weights, sd, correlation, loss)
+    if loss is None:
+        model = model if isinstance(model, Covariance) else Covariance()
+        model = replace(model, restricted=method == "REML", by_ml=method == "ML")
+    if not is_known:
+        return _fit(call, model)
+    problem = _read(call, model)
+    known, whitening = known_covariance(problem.table, given[0], errors[given[0]])
+    assert isinstance(model, Covariance)
+    problem = replace(problem, errors=replace(model.given(known), whitening=whitening))
+    return LinearFit(call, problem, LinearModel(design_of(problem)).solve(problem))
 
 
-def _problem_for(scheme: Covariance | Robust, call: FitSpec) -> Problem:
-    """Read the rows that are also complete in the columns that the errors' model reads."""
+def _fit(call: FitSpec, errors: ErrorModel) -> LinearFit:
+    problem = _read(call, errors)
+    problem, solution = problem.errors.fit(problem, problem.solve())
+    assert isinstance(solution, LinearSolution)
+    return LinearFit(call, problem, solution)
+
+
+def _read(call: FitSpec, errors: ErrorModel) -> Problem:
+    """Read the rows that are also complete in the columns that the error model reads."""
     _, formula, source, options = call
     shared = {name: options[name] for name in ("sd", "contrasts")}
+    shared["errors"] = errors
     shared["weights"], subset = fixed_weights(options["weights"]), options["subset"]
-    names = scheme.columns(source)
+    names = errors.columns(source)
     if not names or {*names} <= {*plan_formula(formula, source).columns}:
         return linear_problem(formula, source, subset=subset, **shared)
     own = read_sample(source, names, subset)
@@ -179,12 +189,6 @@ def _problem_for(scheme: Covariance | Robust, call: FitSpec) -> Problem:
 
 def _mask(source: Source, table: ModelFrame) -> Any:
     return None if table.is_whole() else np.bincount(table.positions, None, len(source.index)) > 0
-
-
-def _reweighted(call: FitSpec, problem: Problem, scheme: Covariance | Robust) -> LinearFit:
-    problem, solution = scheme.fit(problem, problem.solve())
-    assert isinstance(solution, LinearSolution)
-    return LinearFit(call, problem, solution)
 
 
 @quiet

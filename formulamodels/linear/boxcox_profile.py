@@ -24,11 +24,13 @@ class Powers:
     """
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
-        self.basis, logs = tangent(problem, solution)[:-1], np.log(problem.response)
-        self.sqrt_weights, self.is_weighted = np.ones(len(logs)), problem.weights is not None
-        if problem.weights is not None:
-            counted = problem.weights.values > 0
-            self.sqrt_weights, logs = np.sqrt(problem.weights.values[counted]), logs[counted]
+        counted, self.is_weighted = problem.counted, problem.errors.weights is not None
+        self.sqrt_weights, logs = (
+            np.sqrt(problem.weights[counted]),
+            np.log(problem.response[counted]),
+        )
+        self.basis = tangent(problem, solution)[:-1]
+        if self.is_weighted:
             self.basis = self.basis[:, counted] * self.sqrt_weights
         self.centre = float(logs.sum()) / len(logs)
         self.logs = logs - self.centre

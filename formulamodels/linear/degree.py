@@ -98,7 +98,7 @@ def select_degree(
     rows = {}
     for degree in range(1, max_degree + 1):
         fit, p_value = fit_of(degree), _pattern(family, fit_of, degree)
-        merits = (math.nan, math.nan) if fit._robust else (fit.adj_r2, fit.aic)
+        merits = (fit.adj_r2, fit.aic) if fit._errors.has_likelihood else (math.nan, math.nan)
         rows[degree] = (fit.df_resid, fit.rss, *merits, p_value)
         if not p_value < alpha or not family.is_within_reach(degree + 1):
             break
@@ -178,7 +178,7 @@ def _pattern(family: _Family, fit_of: Callable[[int], LinearFit], degree: int) -
 
 def _misfit(fit: LinearFit, full: LinearFit) -> float:
     """A fit's sum of squares by the full one's estimated weights, or its bounded residuals."""
-    if full._problem.reweighting is None:
+    if not full._errors.is_estimated:
         return fit.rss
     response = full._fitted + full._bounded
     return replace(full._problem, model=fit._problem.model, response=response).solve().rss

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import quiet
+from formulamodels.arrays import quiet, ratio
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.polynomials import Polynomial
@@ -18,12 +18,11 @@ from formulamodels.design.variables import Categorical
 from formulamodels.errors import FitError, listing, quoted, warn
 from formulamodels.formula.tree import Name, Node, names_in
 from formulamodels.inference.hypotheses import HypothesisTest, f_test, wald
-from formulamodels.inference.influence import weighted
 from formulamodels.linalg.elimination import column_norms
 from formulamodels.linalg.qr import qr_update
-from formulamodels.linear.aliasing import estimable
-from formulamodels.linear.model import LinearSolution, design_of
-from formulamodels.results.fit import FitSpec, ratio
+from formulamodels.linear.model import design_of
+from formulamodels.linear.solution import LinearSolution
+from formulamodels.results.fit import FitSpec
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Grid, Summary, aligned
 
@@ -45,11 +44,11 @@ class LinearFit(LeastSquaresFit):
 
     @property
     def _title(self) -> str:
-        if self._robust:
+        if not self._errors.has_likelihood:
             return "Robust linear model"
-        if self._problem.whitening is not None:
+        if not self._errors.is_independent:
             return "Generalised least squares"
-        return "Linear model" if self._problem.weights is None else "Weighted linear model"
+        return "Linear model" if self._errors.weights is None else "Weighted linear model"
 
     @property
     def _design(self) -> Design:
@@ -116,7 +115,7 @@ class LinearFit(LeastSquaresFit):
             heading += f" ({len(self._aliased)} not defined because of singularities)"
         parts: list[str | Grid] = [f"{self._title}: {self.formula}", "", *self._residual_parts()]
         parts += [heading, *self._coefficient_parts(), "", *self._error_notes()]
-        if (test := self._overall_test()) and not self._robust:
+        if (test := self._overall_test()) and self._errors.has_likelihood:
             r2 = f"Multiple R-squared:  {self.r2:.4g},  Adjusted R-squared:  {self.adj_r2:.4g}"
             parts.append(r2)
         parts += [str(test)] if test else []
@@ -136,8 +135,8 @@ class LinearFit(LeastSquaresFit):
     def _residual_parts(self) -> list[str | Grid]:
         if not self.df_resid:
             return []
-        weights, residuals = self._problem.weights, weighted(self._problem, self._residuals)
-        residuals = residuals if weights is None else residuals[weights.values > 0]
+        problem, weights = self._problem, self._errors.weights
+        residuals = problem.weighted(self._residuals)[problem.counted]
         quartiles = np.quantile(residuals, [0, 0.25, 0.5, 0.75, 1])
         if (largest := np.abs(quartiles).max()) > 0:
             quartiles[np.abs(quartiles) < 1e-6 * largest] = 0
@@ -175,7 +174,7 @@ class LinearFit(LeastSquaresFit):
         self._design.check_defined(table)
         if not self._aliased:
             return table
-        known = estimable(self._design, self._solution, table, self.nobs)
+        known = self._problem.model.estimable(self._solution, table, self.nobs)
         if not known.all():
             warn(
                 f"The prediction is NaN in {table.rows_where(~known)}: it depends on "

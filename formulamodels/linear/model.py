@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Bools, Floats
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.design.absorption import absorption
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.spec import Design, learn_design, with_numbers
-from formulamodels.design.variables import learn_input
+from formulamodels.design.variables import Categorical, learn_input
 from formulamodels.errors import DataError
+from formulamodels.formula.tree import names_in
 from formulamodels.linalg.elimination import (
-    Elimination,
-    ResidualSums,
-    column_norms,
-    eliminate,
-    refine,
     residual_sums,
 )
 from formulamodels.linalg.qr import cholesky_r_factor, qr_update
@@ -34,32 +30,23 @@ from formulamodels.linear.reduction import (
     design_rows,
     find_centres,
 )
-from formulamodels.problem import Problem, Solution, row_slices
-from formulamodels.records import record
+from formulamodels.linear.solution import ILL_CONDITIONED, LinearSolution, estimable, solve_r_factor
+from formulamodels.problem import (
+    EQUAL_ERRORS,
+    Draws,
+    ErrorModel,
+    Model,
+    Problem,
+    Solution,
+    row_slices,
+)
 
-_LARGEST_RESPONSE = 1e153  # its sum of squares must be a float
 MAX_COEFFICIENTS = 10_000  # their covariance matrix takes 800 MB
 FEW_CELLS = 20_000  # below this, QR takes no time worth saving
-# QR can lose twice the digits of the condition number, so past this fewer than ten may be left.
-ILL_CONDITIONED = 1e3
 
 
-@record
-class LinearSolution(Solution):
-    """A solution that keeps the `r_factor` of the centred `[X y]`, for analyses of variance.
-
-    `effects` has a value for each column, NaN if it is aliased. Their squares are the sequential
-    sums of squares. `sizes` are the columns' lengths before centring.
-    """
-
-    effects: Floats
-    r_factor: Floats
-    centres: Floats
-    sizes: Floats
-
-
-@dataclass(frozen=True, slots=True)
-class LinearModel:
+@dataclass(frozen=True)
+class LinearModel(Model):
     """A design, as the model of a problem."""
 
     design: Design
@@ -74,6 +61,23 @@ class LinearModel:
         """The columns that it reads."""
         return self.design.variables
 
+    @property
+    def is_linear(self) -> bool:
+        """The design does not depend on the coefficients."""
+        return True
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether part of the mean has no coefficient."""
+        return bool(self.design.offsets)
+
+    @property
+    def grouping_columns(self) -> set[str]:
+        """The columns of factors. A comparison such as `x > 3` is one, yet is defined along x."""
+        parts = [part for term in self.design.terms for part in term.parts]
+        factors = [part for part in parts if isinstance(part, Categorical)]
+        return set(names_in(*(f.inputs[0] for f in factors if not isinstance(f.levels[0], bool))))
+
     def mean(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value in each row."""
         design, coef, mean = self.design, np.where(np.isnan(coef), 0, coef), np.zeros(len(table))
@@ -87,6 +91,23 @@ class LinearModel:
     def gradient(self, coef: Floats, table: ModelFrame) -> Floats:
         """The design matrix."""
         return self.design.block(table)
+
+    def project(self, coef: Floats, table: ModelFrame, factor: Floats) -> Floats:
+        """The design times `factor`. The columns of a factor with many levels are not built."""
+        absorbed = absorption(self.design)
+        if absorbed is None:
+            return super().project(coef, table, factor)
+        factor = np.nan_to_num(factor) if np.isnan(factor).any() else factor
+        product = absorbed.mean(factor, table)
+        product += absorbed.rest.block(table) @ factor[absorbed.others(len(factor))]
+        return product
+
+    def estimable(self, solution: Solution, table: ModelFrame, nobs: int) -> Bools:
+        """Which rows' predictions do not depend on which of the aliased columns were dropped."""
+        if solution.rank == len(solution.coef):
+            return super().estimable(solution, table, nobs)
+        assert isinstance(solution, LinearSolution)
+        return estimable(self.design, solution, table, nobs)
 
     def expression(self, coef: Floats) -> Any:
         """The model with these coefficients, as a SymPy expression."""
@@ -108,6 +129,35 @@ class LinearModel:
         r_factor = qr_update(centred_blocks(design, problem, centres), len(centres))
         return _refined(design, problem, r_factor, centres)
 
+    def solve_product(self, origin: Solution, product: Floats, unit: float) -> Solution | None:
+        """A second round of Cholesky QR, as accurate as `solve` if both are well conditioned."""
+        assert isinstance(origin, LinearSolution)
+        if not 0 < origin.rank == len(origin.coef):
+            return None
+        if not origin.sizes.dot(np.abs(origin.cov_factor)).max() < ILL_CONDITIONED:
+            return None
+        r_factor, failed = lapack.dpotrf(product)
+        share = 0 if failed else lapack.dpocon(r_factor / np.sqrt(product.diagonal()), 1.0)[0]
+        if not share * ILL_CONDITIONED > 1:
+            return None
+        # The centred [X y] is the tangent times `frame`, wherever `coef` was moved to.
+        frame, centred = origin.r_factor.copy(), origin.coef.copy()
+        centred[0] += origin.centres[:-1].dot(centred) - origin.centres[-1]
+        frame[:, -1] = frame[:, :-1].dot(centred)
+        frame[-1, -1] = unit
+        return solve_r_factor(self.design, r_factor.dot(frame), origin.centres)
+
+    def refit_batch(self, problem: Problem, solution: Solution, draws: Draws) -> Floats | None:
+        """The fit moves with its response by (XᵀWX)⁻¹XᵀW, so it needs no new factorisation."""
+        if draws.are_counts:
+            return None
+        factor = np.nan_to_num(solution.cov_factor)
+        changes = (draws.values - problem.response) * problem.weights
+        scores = np.zeros((len(changes), factor.shape[1]))
+        for rows in row_slices(len(problem.table), len(factor)):
+            scores += changes[:, rows] @ (self.design.block(problem.table.take(rows)) @ factor)
+        return solution.coef + scores @ factor.T
+
 
 def linear_problem(
     formula: str,
@@ -117,6 +167,7 @@ def linear_problem(
     sd: PerRow | None = None,
     subset: PerRow | None = None,
     contrasts: Mapping[str, str] | None = None,
+    errors: ErrorModel = EQUAL_ERRORS,
 ) -> Problem:
     """Read the rows of a linear fit, and freeze its design on them."""
     source = snapshot(data)
@@ -126,7 +177,8 @@ def linear_problem(
     left, response = learn_input(written, sample.table)
     design = learn_design(plan, sample.table, contrasts)
     table = with_numbers(design, sample.table)
-    return Problem(LinearModel(design), table, left, response, sample.weights, sample.missing)
+    errors = errors.given(sample.weights)
+    return Problem(LinearModel(design), table, left, response, errors, sample.missing)
 
 
 def design_of(problem: Problem) -> Design:
@@ -135,60 +187,17 @@ def design_of(problem: Problem) -> Design:
     return problem.model.design
 
 
-def solve_r_factor(
-    design: Design, r_factor: Floats, centres: Floats, sums: ResidualSums | None = None
-) -> LinearSolution:
-    """Solve from the triangle of the centred `[X y]`. `sums` refine an ill-conditioned one."""
-    solved = _eliminated(design, r_factor, centres)
-    if sums is not None and solved.condition > ILL_CONDITIONED:
-        solved = refine(solved, sums)
-    return _solution(design, r_factor, centres, solved)
-
-
 def precise_sums(design: Design, problem: Problem, centres: Floats, weights: Any) -> Any:
     """Go back to the rows, for the `residual_sums` in extended precision."""
-    dtype = np.longdouble if problem.whitening is None else np.float64  # a whitening has no more
+    dtype = (
+        np.longdouble if problem.errors.is_independent else np.float64
+    )  # a whitening has no more
     return residual_sums(centred_blocks(design, problem, centres, dtype), weights)
 
 
 def _refined(design: Design, problem: Problem, r_factor: Floats, centres: Floats) -> LinearSolution:
     sums = functools.partial(precise_sums, design, problem, centres)
     return solve_r_factor(design, r_factor, centres, sums)
-
-
-def _eliminated(design: Design, r_factor: Floats, centres: Floats) -> Elimination:
-    norms = column_norms(r_factor)
-    if not (norms.max() < np.inf and norms[-1] < _LARGEST_RESPONSE):
-        name = [*design.names, "the response"][np.append(np.isfinite(norms[:-1]), False).argmin()]
-        raise DataError(f"The values of `{name}` overflow. Rescale the columns that it is made of.")
-    return eliminate(r_factor, np.abs(centres[:-1] * r_factor[0, 0]))
-
-
-def _solution(
-    design: Design, r_factor: Floats, centres: Floats, solved: Elimination
-) -> LinearSolution:
-    """Undo the centring, and give the aliased columns their NaN."""
-    kept = solved.kept
-    coef, cov_factor, effects = solved.coef.astype(np.float64), solved.inverse, solved.effects
-    if design.intercept:
-        used, cov_factor = centres[kept], cov_factor.copy(order="K")
-        coef[0] = solved.coef[0] + (centres[-1] - np.dot(used, solved.coef))
-        cov_factor[0] -= np.dot(used, cov_factor)
-    if not math.isfinite(sum(coef.tolist())):
-        raise DataError("The coefficients overflow. Rescale the response, or the smallest columns.")
-    if len(kept) < design.width:
-        coef, cov_factor, effects = (
-            _spread(values, kept, design.width) for values in (coef, cov_factor, effects)
-        )
-    return LinearSolution(
-        coef, cov_factor, solved.rss, len(kept), effects, r_factor, centres, solved.sizes
-    )
-
-
-def _spread(values: Floats, kept: Ints, width: int) -> Floats:
-    spread = np.full((width, *values.shape[1:]), np.nan)
-    spread[kept] = values
-    return spread
 
 
 def check_width(design: Design) -> None:

@@ -23,20 +23,14 @@ from formulamodels.design.variables import Categorical, Variable, is_logical
 from formulamodels.errors import DataError
 from formulamodels.formula.tree import names_in
 from formulamodels.linalg.qr import cholesky_r_factor, qr_update
-from formulamodels.linear.model import (
-    LinearModel,
-    LinearSolution,
-    check_width,
-    design_of,
-    precise_sums,
-    solve_r_factor,
-)
+from formulamodels.linear.model import LinearModel, check_width, design_of, precise_sums
 from formulamodels.linear.reduction import (
     centred_blocks,
     centred_product,
     design_rows,
     find_centres,
 )
+from formulamodels.linear.solution import LinearSolution, solve_r_factor
 from formulamodels.problem import Problem
 from formulamodels.rows import (
     PartitionedProblem,

@@ -46,9 +46,9 @@ def find_centres(design: Design, problem: Problem, make: BlockMaker) -> Floats:
         return np.zeros(design.width + 1)
     size = len(problem.table)
     rows: slice | Ints = slice(0, size, -(-size // CENTRING_ROWS))
-    if problem.weights is not None:
+    if problem.errors.weights is not None:
         # Rows in proportion to their weights, however few hold most of the weight.
-        running = np.cumsum(problem.weights.values / problem.weights.values.max())
+        running = np.cumsum(problem.weights / problem.weights.max())
         count = min(size, CENTRING_ROWS)
         rows = np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
     block = make(rows)
@@ -76,23 +76,23 @@ def centred_blocks(
 
 def centred_product(design: Design, problem: Problem, centres: Floats) -> Floats:
     """The cross-product of `centred_blocks`."""
-    if problem.whitening is None and (absorbed := absorption(design)):
+    if problem.errors.is_independent and (absorbed := absorption(design)):
         return _absorbed_product(absorbed, problem, centres)
     # One block's memory serves for all. Dask's workers hand freed memory back to the system at
     # once, and fetching it again takes longer than the product.
     width = len(centres)
-    room = np.empty(width * block_height(width)) if problem.whitening is None else None
+    room = np.empty(width * block_height(width)) if problem.errors.is_independent else None
     return cross_product(centred_blocks(design, problem, centres, room=room), width)
 
 
 def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -> Floats:
     others, own = absorbed.others(len(centres)), absorbed.columns
     dense, sums = np.zeros((len(others),) * 2), np.zeros((own.stop - own.start, len(others)))
-    weights = np.ones(len(problem.table)) if problem.weights is None else problem.weights.values
+    weights = problem.weights
     blocks = centred_blocks(absorbed.rest, problem, centres[others])
     for rows, block in zip(row_slices(len(weights), len(others)), blocks, strict=True):
         dense += cross_product([block], len(others))
-        if problem.weights is not None:
+        if problem.errors.weights is not None:
             block *= np.sqrt(weights[rows])[:, None]
         sums += absorbed.sums(problem.table.take(rows), block)
     totals = (

@@ -73,7 +73,7 @@ def boxcox(
     plain = lm(formula, snapshot(data), weights=weights, subset=subset, contrasts=contrasts)
     problem, left = plain._problem, parse_formula(formula).left
     assert left is not None
-    if problem.reweighting is not None or plain._design.offsets:
+    if problem.errors.is_estimated or plain._design.offsets:
         raise FormulaError("`boxcox` takes neither an offset nor a variance model. Leave it out.")
     if (faulty := problem.response <= 0).any():
         raise DataError(

@@ -13,7 +13,7 @@ from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.error_models.correlation import Correlation
-from formulamodels.error_models.options import fixed_weights, read_reweighting
+from formulamodels.error_models.options import fixed_weights, read_error_model
 from formulamodels.error_models.robust import Robust
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ConvergenceError, FormulaError, check_choice
@@ -152,20 +152,22 @@ def nls(
     roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
     if is_partitioned:
         return _checked(_in_passes(dask_spec(nls, formula, data, call.options), roles, settings))
-    scheme = read_reweighting(weights, sd, correlation, loss)
-    columns = roles.columns if scheme is None else (*roles.columns, *scheme.columns(source))
+    errors = read_error_model(weights, sd, correlation, loss)
+    columns = (*roles.columns, *errors.columns(source))
     sample = read_sample(source, columns, subset, fixed_weights(weights), sd)
-    problem, model = read_problem(roles, sample, by_name("bounds", bounds), held, settings)
+    problem, model = read_problem(roles, sample, by_name("bounds", bounds), held, settings, errors)
     check_enough_rows(problem.nobs, model.names)
     watch = functools.partial(_print_iteration, model) if trace else None
     point = read_start(model, given)
-    if isinstance(scheme, Robust):
-        problem, solution, outcome = robust_fit(scheme, problem, model, point, search, watch)
+    if isinstance(problem.errors, Robust):
+        problem, solution, outcome = robust_fit(
+            problem.errors, problem, model, point, search, watch
+        )
     else:
         outcome = best_fit(problem, model, point, search, watch)
         solution = model.solution(outcome.result)
-        if scheme is not None and outcome.error is None:
-            problem, solution = scheme.fit(problem, solution)
+        if errors.is_estimated and outcome.error is None:
+            problem, solution = problem.errors.fit(problem, solution)
             outcome = outcome._replace(alternative=None)
     return _checked(NonlinearFit(call, problem, solution, outcome))
 

@@ -20,7 +20,7 @@ from formulamodels.formula.tree import Node, Number, substitute
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import Layout, NonlinearModel
 from formulamodels.nonlinear.roles import Roles, base_name
-from formulamodels.problem import Problem
+from formulamodels.problem import EQUAL_ERRORS, ErrorModel, Problem
 
 MAX_COEFFICIENTS = 2_000  # the triangle and the covariance grow with their square
 _PLAIN = {float, int, np.float64}
@@ -60,6 +60,7 @@ def read_problem(
     bounds: Mapping[str, Any],
     fixed: Mapping[str, Any],
     settings: Settings,
+    errors: ErrorModel = EQUAL_ERRORS,
 ) -> tuple[Problem, NonlinearModel]:
     """Freeze the formula on the sample's rows."""
     table, left = sample.table, roles.left
@@ -69,7 +70,8 @@ def read_problem(
     else:
         model = _plain_model(roles, settings)
     response = np.zeros(len(table)) if left is None else finite(left, table)
-    return Problem(model, table, left, response, sample.weights, sample.missing), model
+    errors = errors.given(sample.weights)
+    return Problem(model, table, left, response, errors, sample.missing), model
 
 
 def constants_of(fixed: Mapping[str, Any]) -> dict[str, Number]:

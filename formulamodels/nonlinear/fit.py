@@ -73,7 +73,7 @@ class NonlinearFit(LeastSquaresFit):
         return constants_of(self.fixed | {n: v for n, v in levels if n not in model.names})
 
     def _profile_interval(self, reach: float, required: bool) -> Floats | None:
-        if self._sandwich or self._outcome.error or self._problem.reweighting:
+        if self._sandwich or self._outcome.error or self._errors.is_estimated:
             if required:
                 raise FitError("A profile needs a plain least-squares optimum. Use method='wald'.")
             return None

@@ -18,11 +18,18 @@ from formulamodels.formula.tree import Node
 from formulamodels.linalg.qr import qr_update
 from formulamodels.nonlinear.breakpoints import settled
 from formulamodels.nonlinear.kernels.layout import Settings
-from formulamodels.nonlinear.residuals import Cells, LMResult, Residuals, split_cells
+from formulamodels.nonlinear.residuals import (
+    LARGE,
+    Cells,
+    LMResult,
+    Residuals,
+    has_converged,
+    split_cells,
+)
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.nonlinear.structure import Structure, structure_of, value_of
 from formulamodels.nonlinear.tape_residuals import TapeResiduals
-from formulamodels.problem import Problem, Solution
+from formulamodels.problem import Draws, Model, Problem, Solution
 
 
 class Layout(NamedTuple):
@@ -39,8 +46,8 @@ class Layout(NamedTuple):
     slots: tuple[Ints, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class NonlinearModel:
+@dataclass(frozen=True, eq=False)
+class NonlinearModel(Model):
     """The `Model` of a nonlinear formula.
 
     `right` and `inputs` have the fixed values and column summaries written in. `bounds` are in the
@@ -69,6 +76,11 @@ class NonlinearModel:
     def structure(self) -> Structure:
         """What the multistart knows of the model's form."""
         return structure_of(self.roles.program)
+
+    @property
+    def grouping_columns(self) -> set[str]:
+        """The columns that parameters are grouped by."""
+        return set(self.levels)
 
     def point(self, coef: Floats) -> Floats:
         """The solver's point for these coefficients."""
@@ -120,6 +132,21 @@ class NonlinearModel:
             raise ConvergenceError("A refit from the estimates did not converge.")
         return self.solution(result)
 
+    def refit_batch(self, problem: Problem, solution: Solution, draws: Draws) -> Floats | None:
+        """Lay the bootstrap's draws end to end, and fit them as the groups of one table."""
+        objective = self.objective(problem)
+        if not objective.is_plain or objective.size >= LARGE or self.breakpoints:
+            return None
+        (count, size), row = draws.values.shape, objective.inputs + draws.are_counts
+        data = np.empty((max(len(objective.data), row + 1), count, size))
+        data[: len(objective.data)] = objective.data[:, None]
+        data[row] = np.sqrt(draws.values) if draws.are_counts else draws.values
+        spans = size * (np.arange(count)[:, None] + [0, 1])
+        stacked = objective.with_data(data.reshape(len(data), -1))
+        starts = np.tile(self.point(solution.coef), (count, 1))
+        points, _, progress = stacked.minimise_batch(starts, self.settings, spans)
+        return np.where(has_converged(progress)[:, None], points[:, self.layout.places], np.nan)
+
     def solution(self, result: LMResult) -> Solution:
         """The coefficients of a descent, in the order of `names`."""
         (names, places, labels, _), (point, cov_factor, _) = self.layout, result
@@ -144,12 +171,10 @@ class NonlinearModel:
 
     def objective(self, problem: Problem) -> Residuals:
         """The problem, as the solver takes it."""
-        weights = problem.weights
-        extra = (
-            [problem.response] if weights is None else [problem.response, np.sqrt(weights.values)]
-        )
+        weights = problem.errors.weights
+        extra = [problem.response] if weights is None else [problem.response, np.sqrt(weights)]
         objective, _ = self._arrange(problem.table, extra)
-        if problem.whitening is None:
+        if problem.errors.is_independent:
             return objective
         return replace(objective, r_factor_at=functools.partial(self._whitened_r_factor, problem))
 

@@ -168,7 +168,7 @@ class Passes:
 
 
 def _response_moments(part: Problem) -> Moments:
-    weights = part.weights.values if part.weights else None
+    weights = part.errors.weights
     mean, weight = np.average(part.response, weights=weights, returned=True)
     centred = part.response - mean
     squares = centred @ (centred if weights is None else weights * centred)

@@ -40,8 +40,8 @@ def robust_fit(
     if first.error is None and not search:
         with contextlib.suppress(Error):
             fitted, solution = scheme.fit(problem, model.solution(first.result))
-            assert isinstance(fitted.reweighting, Robust)
-            if _is_convincing(few, solution, fitted.reweighting.scale):
+            assert isinstance(fitted.errors, Robust)
+            if _is_convincing(few, solution, fitted.errors.scale):
                 return fitted, solution, first._replace(alternative=None)
     for count in sorted({3, max(3, min(len(rows) // (2 * len(model.names)), 25)) | 1}):
         if len(rows) < 3 or not model.variables:
@@ -65,8 +65,7 @@ def robust_fit(
 
 
 def _few_rows(problem: Problem) -> Ints:
-    weights, size = problem.weights, len(problem.table)
-    rows = np.arange(size) if weights is None else np.flatnonzero(weights.values)
+    rows = np.flatnonzero(problem.weights)
     if len(rows) <= _MOST_ROWS:
         return rows
     return np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
@@ -77,7 +76,7 @@ def _is_convincing(problem: Problem, solution: Solution, scale: float) -> bool:
     response, model = problem.response, problem.model
     if len(response) < 20 or not model.variables:
         return False
-    sqrt_weights = 1.0 if problem.weights is None else np.sqrt(problem.weights.values)
+    sqrt_weights = np.sqrt(problem.weights)
     spread = np.median(np.abs(response - np.median(response)) * sqrt_weights)
     residuals = (response - model.mean(solution.coef, problem.table)) * sqrt_weights
     shared, whole = _running_medians(problem, np.array([residuals, residuals**2]), 5)

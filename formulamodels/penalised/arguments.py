@@ -37,10 +37,10 @@ def rows_of(problem: Problem) -> Rows:
             f"at most {MAX_CELLS:,} cells. Use fewer terms or levels."
         )
     rows = Rows(design_rows(design, problem, slice(0, size)).T)
-    if problem.weights is not None:
-        weights = problem.weights.values / problem.weights.values.max()
+    if problem.errors.weights is not None:
+        weights = problem.weights / problem.weights.max()
         rows = Rows(rows.columns, weights * (problem.nobs / weights.sum()))
-        rows = rows if problem.nobs == size else rows.take(problem.weights.values > 0)
+        rows = rows if problem.nobs == size else rows.take(problem.weights > 0)
     squares = np.einsum("ij,ij->i", rows.columns, rows.columns)
     check_squares(problem, squares, lambda column: rows.columns[column].any())
     return rows
@@ -177,7 +177,7 @@ def given_folds(problem: Problem, folds: Any) -> tuple[Ints, list[str]]:
     else:
         column = convert("folds", row_values("folds", folds, table.source))
     factor = as_factor(column)[table.positions]
-    counted = np.full(len(table), True) if problem.weights is None else problem.weights.values > 0
+    counted = problem.weights > 0
     if (unlabelled := counted & (factor.codes < 0)).any():
         raise DataError(f"`folds` is missing in {table.rows_where(unlabelled)}. Label every row.")
     factor = factor[counted].without_unused()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet
+from formulamodels.arrays import Floats, quiet, ratio
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.design.plan import plan_formula
@@ -27,7 +27,7 @@ from formulamodels.penalised.arguments import still_exempt
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.penalties import Penalty
 from formulamodels.penalised.selection import Observations, PenalisedSolution, solve_along_path
-from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.fit import Fit
 from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.summary import Summary
 
@@ -131,7 +131,7 @@ class PenalisedFit(Fit):
     def augment(self) -> pd.DataFrame:
         """The data, with `.fitted .resid .std_resid .hat .cooksd`. Only ridge has the last two."""
         problem = self._problem
-        scale = 1.0 if problem.known_sd else self.sigma
+        scale = 1.0 if problem.errors.known_sd else self.sigma
         measures = influence_of(problem, self._leverage(), self._residuals, scale, self.edf)
         return augmented(problem, self._fitted, measures)
 
@@ -171,7 +171,7 @@ class PenalisedFit(Fit):
         request.check()
         problem, table = self._problem, prediction.rows_to_predict(self._problem, new)
         design_of(problem).check_defined(table)
-        scale = self.sigma if request.needs_noise and not problem.known_sd else 1.0
+        scale = self.sigma if request.needs_noise and not problem.errors.known_sd else 1.0
         no_interval = prediction.Uncertainty(np.empty(0), scale, 0.0)
         values = prediction.predict(problem, self._estimates, no_interval, table, request)
         assert isinstance(values, pd.Series)

@@ -48,8 +48,8 @@ def _blocks(problem: Problem, scale: float = 1.0) -> Iterator[Rows]:
     design = design_of(problem)
     for rows in row_slices(len(problem.table), design.width + 1):
         block = Rows(design_rows(design, problem, rows).T)
-        if problem.weights is not None:
-            weights = problem.weights.values[rows] * scale
+        if problem.errors.weights is not None:
+            weights = problem.errors.weights[rows] * scale
             block = Rows(block.columns, weights).take(weights > 0)
         yield block
 

@@ -45,8 +45,7 @@ class RidgeFit(PenalisedFit):
 
     @property
     def _mean_weight(self) -> float:
-        weights = self._problem.weights
-        return 1.0 if weights is None else float(weights.values.sum()) / self.nobs
+        return float(self._problem.weights.sum()) / self.nobs
 
     @property
     def sigma(self) -> float:
@@ -60,7 +59,7 @@ class RidgeFit(PenalisedFit):
     def _cov_factor(self, sigma: float | None = None) -> Floats:
         """The covariance is this times its transpose."""
         if sigma is None:
-            sigma = 1.0 if self._problem.known_sd else self.sigma
+            sigma = 1.0 if self._errors.known_sd else self.sigma
         cov_factor = self._spectrum.covariance_root(self.lam / self.nobs)
         return cov_factor * (sigma / math.sqrt(self._mean_weight))
 

@@ -67,7 +67,7 @@ def _scale_notes(fit: PenalisedFit) -> Iterator[str]:
     layout, design = fit._penalised.layout, design_of(fit._problem)
     if layout.standardize:
         yield "  with b on standardised columns; the estimates below are in the data's units"
-    if fit._problem.weights is not None:
+    if fit._errors.weights is not None:
         yield "  with the weights rescaled to mean 1"
     free = [design.names[j] for j in np.flatnonzero(~layout.penalised)]
     yield f"Not penalised: {listing(free)}" if free else "Every coefficient is penalised"

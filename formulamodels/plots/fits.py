@@ -14,16 +14,11 @@ from matplotlib.figure import Figure
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.data.factor import Factor, all_numerals, as_factor, as_numbers, label_of
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.design.variables import Categorical
 from formulamodels.errors import FitError, FormulaError, listing, quoted, suggestion
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.tree import names_in
 from formulamodels.inference.distributions import critical_t
-from formulamodels.inference.influence import influence, weighted
+from formulamodels.inference.influence import influence
 from formulamodels.inference.prediction import curve_stderr
-from formulamodels.linear.aliasing import estimable
-from formulamodels.linear.fit import LinearFit
-from formulamodels.linear.model import LinearModel
 from formulamodels.penalised.fit import PenalisedFit
 from formulamodels.plots import canvas, curves, residuals, tuning
 from formulamodels.problem import Problem, row_slices
@@ -58,9 +53,9 @@ class View:
     """A fit's rows that count, and its predictors: amounts first, then factors."""
 
     def __init__(self, fit: Fit) -> None:
-        problem, weights = fit._problem, fit._problem.weights
+        problem = fit._problem
         self.fit = fit
-        self.rows = slice(None) if weights is None else np.flatnonzero(weights.values)
+        self.rows = problem.counted
         self.table = problem.table.take(self.rows)
         found = sorted(_predictors(problem, self.table), key=lambda p: bool(p.levels))
         self.predictors = {predictor.name: predictor for predictor in found}
@@ -123,14 +118,13 @@ class View:
         assert isinstance(fit, LeastSquaresFit)
         stderr = curve_stderr(fit._problem, fit._estimates, fit._cov_factor, table)
         curve = fit._problem.model.mean(fit._estimates, table)
-        if isinstance(fit, LinearFit) and fit._aliased:
-            curve[~estimable(fit._design, fit._solution, table, fit.nobs)] = np.nan
+        curve[~fit._problem.model.estimable(fit._solution, table, fit.nobs)] = np.nan
         return curve, critical_t(0.95, fit._df) * stderr
 
 
 def _predictors(problem: Problem, table: ModelFrame) -> Iterator[Predictor]:
     """Numbers are levels if the model groups by them, or if a column among others has just two."""
-    model, grouped = problem.model, _grouping_columns(problem)
+    model, grouped = problem.model, problem.model.grouping_columns
     for name in model.variables:
         column = table.columns[name]
         if isinstance(column, Factor) and name not in grouped and all_numerals(column):
@@ -140,15 +134,6 @@ def _predictors(problem: Problem, table: ModelFrame) -> Iterator[Predictor]:
             yield Predictor(name, factor.codes.astype(float), factor.labels)
         else:
             yield Predictor(name, column)
-
-
-def _grouping_columns(problem: Problem) -> set[str]:
-    if not isinstance(problem.model, LinearModel):
-        return set(getattr(problem.model, "levels", ()))
-    parts = [part for term in problem.model.design.terms for part in term.parts]
-    factors = [part for part in parts if isinstance(part, Categorical)]
-    # A comparison such as `x > 3` is a factor, and yet is defined all along x.
-    return set(names_in(*(f.inputs[0] for f in factors if not isinstance(f.levels[0], bool))))
 
 
 def _is_switch(column: Floats, variables: Sequence[str]) -> bool:
@@ -236,7 +221,7 @@ def _column_sds(problem: Problem, coef: Floats) -> Floats:
 def diagnostics(fit: Fit) -> Figure:
     """R's four residual plots, and the residuals against each predictor."""
     view, problem = View(fit), fit._problem
-    errors, fitted = weighted(problem, fit._residuals)[view.rows], fit._fitted[view.rows]
+    errors, fitted = problem.weighted(fit._residuals)[view.rows], fit._fitted[view.rows]
     standardised, hat = errors / errors.std(), np.full(1, np.nan)
     if isinstance(fit, LeastSquaresFit) and fit.nobs * fit._solution.rank**2 <= MAX_LEVERAGE_WORK:
         measures = influence(problem, fit._solution, fit._residuals, fit._noise)
@@ -244,7 +229,7 @@ def diagnostics(fit: Fit) -> Figure:
     has_leverage = bool(np.isfinite(hat).any())
     shown = list(view.predictors.values())[: canvas.MAX_PANELS]
     axes = canvas.panels(3 + has_leverage + len(shown))
-    y_name = "Residual" if problem.weights is None else "Weighted residual"
+    y_name = "Residual" if problem.errors.weights is None else "Weighted residual"
     for axis, along in zip(axes, [Predictor("fitted values", fitted), *shown], strict=False):
         residuals.against(axis, along.values, errors, along.name, y_name, along.levels)
     residuals.quantiles(axes[len(shown) + 1], standardised)

@@ -51,7 +51,7 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str = "F") -> pd.DataFram
     if len(fits) > 1:
         if type != 1:
             raise FormulaError("`type` is for the terms of one fit. Leave it out to compare fits.")
-        if any(fit._sandwich or fit._robust for fit in fits):
+        if any(fit._sandwich or not fit._errors.has_likelihood for fit in fits):
             raise FitError(
                 "These tests take no account of a sandwich covariance or a robust loss. Compare "
                 "the plain fits, or use `test` on the full one."

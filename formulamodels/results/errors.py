@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet
-from formulamodels.error_models.covariance import Covariance
-from formulamodels.error_models.robust import Robust
-from formulamodels.error_models.whitening import Autoregression
+from formulamodels.arrays import Floats, quiet, ratio
 from formulamodels.errors import FitError, listing
-from formulamodels.inference.distributions import normal_loglik
 from formulamodels.linalg.qr import qr_update
 from formulamodels.problem import Solution
-from formulamodels.results.fit import Fit, ratio
+from formulamodels.results.fit import Fit
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,64 +43,49 @@ class ErrorsFit(Fit):
         return self._solution.coef
 
     @property
-    def _robust(self) -> Robust | None:
-        scheme = self._problem.reweighting
-        return scheme if isinstance(scheme, Robust) else None
-
-    @property
-    def _covariance(self) -> Covariance:
-        scheme = self._problem.reweighting
-        return scheme if isinstance(scheme, Covariance) else _INDEPENDENT
-
-    @property
     def _scale(self) -> float:
-        """What the solution's root is multiplied by, to give that of the covariance."""
-        known_sd = self._problem.known_sd
-        return 1.0 if known_sd else math.sqrt(ratio(self._solution.rss, self.df_resid))
+        """What the solution's `cov_factor` is multiplied by, to give that of the covariance."""
+        return math.sqrt(self._errors.dispersion(self._solution, self.nobs))
 
     @property
     def _noise(self) -> float:
         """The standard deviation of an error with weight 1."""
-        return self._robust.scale if self._robust else self._scale
+        return self._errors.noise(self._solution, self.nobs)
 
     @property
     def _bounded(self) -> Floats:
         """The residuals that tests go by, which a robust loss has pulled in."""
-        return self._robust.bounded if self._robust else self._residuals
+        return self._problem.errors.working_residuals(self._residuals)
 
     @property
     def _df(self) -> float:
         """The degrees of freedom of tests and intervals."""
-        return math.inf if self._problem.known_sd else self.df_resid
+        return self._errors.plug_in_vcov(self._solution, self.nobs).df
 
     @property
-    @quiet
     def variance(self) -> ErrorEstimate | None:
         """The variance model that was estimated, if any."""
-        model = self._covariance.variance
-        return None if model is None else ErrorEstimate(str(model), model.coef)
+        return self._error_estimates().get("variance")
 
     @property
-    @quiet
     def correlation(self) -> ErrorEstimate | None:
         """The correlation that was estimated, if any."""
-        series = self._problem.whitening
-        if not isinstance(series, Autoregression):
-            return None
-        return ErrorEstimate(str(self._covariance.correlation), {"phi": series.phi})
+        return self._error_estimates().get("correlation")
+
+    @quiet
+    def _error_estimates(self) -> dict[str, ErrorEstimate]:
+        return {name: ErrorEstimate(*part) for name, part in self._errors.parts.items()}
 
     @property
     def weights(self) -> pd.Series[float]:
         """Each row's weight, as given or estimated, times that which a robust loss left it."""
-        own = self._problem.weights
-        values = np.ones(len(self._problem.table)) if own is None else own.values
-        values = values * self._robust.weights if self._robust else values
-        return self._problem.table.spread(values, "weights")
+        table = self._problem.table
+        return table.spread(self._problem.errors.final_weights(len(table)), "weights")
 
     @property
     def rss(self) -> float:
         """The residual sum of squares, weighted as the errors are; not by a robust loss."""
-        return super().rss if self._robust else self._solution.rss
+        return self._errors.deviance(self._solution)
 
     @property
     def df_resid(self) -> int:
@@ -117,35 +98,27 @@ class ErrorsFit(Fit):
 
         As in R, `gls(method="ML")` divides by `nobs`, and a robust fit gives its robust scale.
         """
-        if self._robust:
-            return self._robust.scale
-        by_ml = self._spec.options.get("method") == "ML"
-        return math.sqrt(ratio(self.rss, self.nobs if by_ml else self.df_resid))
+        return self._errors.sigma(self._solution, self.nobs)
 
     @property
     def loglik(self) -> float:
         """The log-likelihood under normal errors; the restricted one, if the fit is by REML."""
-        return self._loglik(self._covariance.restricted)
+        return self._loglik(self._errors.restricted)
 
     @quiet
     def _loglik(self, restricted: bool) -> float:
         self._refuse_if_robust("A likelihood", "Use `test` to compare it with a smaller model.")
-        problem, n = self._problem, self.df_resid if restricted else self.nobs
-        jacobian, cov_factor = self._log_weights, self._solution.cov_factor
-        jacobian -= 0.0 if problem.whitening is None else problem.whitening.log_determinant
-        if restricted:  # a linear fit's root is triangular
-            jacobian += 2 * np.log(np.abs(cov_factor[~np.isnan(self._estimates)].diagonal())).sum()
-        return float(normal_loglik(self.rss, n, jacobian, problem.known_sd))
+        errors = replace(self._errors, restricted=restricted)
+        return errors.loglik(self._solution, self.nobs, self._log_weights)
 
     @property
     def _log_weights(self) -> float:
-        weights = self._problem.weights
-        return 0.0 if weights is None else float(np.log(weights.values[weights.values > 0]).sum())
+        return float(np.log(self._problem.weights[self._problem.counted]).sum())
 
     @property
     def _parameter_count(self) -> int:
         """All that the likelihood was maximised over, sigma included."""
-        return self._solution.rank + (not self._problem.known_sd) + self._covariance.count
+        return self._solution.rank + (not self._errors.known_sd) + self._errors.count
 
     @property
     def aic(self) -> float:
@@ -155,7 +128,7 @@ class ErrorsFit(Fit):
     @property
     def bic(self) -> float:
         """The Bayesian information criterion, as R's `BIC`."""
-        count = self.df_resid if self._covariance.restricted else self.nobs
+        count = self.df_resid if self._errors.restricted else self.nobs
         return math.log(max(count, 1)) * self._parameter_count - 2 * self.loglik
 
     @property
@@ -163,7 +136,7 @@ class ErrorsFit(Fit):
         """One less `rss` over the response's sum of squares about its mean."""
         self._refuse_if_robust("R squared")
         problem = self._problem
-        if problem.whitening is None:
+        if problem.errors.is_independent:
             return 1 - ratio(self.rss, self._total())
         columns = np.column_stack([np.ones(self.nobs), problem.response])
         r_factor = qr_update(problem.blocks(lambda rows: columns[rows].copy(), 2), 2)
@@ -177,17 +150,17 @@ class ErrorsFit(Fit):
     def glance(self) -> pd.DataFrame:
         """One row of the fit's statistics, each under the name of its member."""
         members = ["r2", "adj_r2", "sigma", "loglik", "aic", "bic", "rss", "df_resid", "nobs"]
-        lacking = ["r2", "adj_r2", "loglik", "aic", "bic"] if self._robust else []
+        lacking = [] if self._errors.has_likelihood else ["r2", "adj_r2", "loglik", "aic", "bic"]
         return pd.DataFrame({m: [math.nan if m in lacking else getattr(self, m)] for m in members})
 
     def _refuse_if_robust(self, what: str, remedy: str = "See `sigma` and `weights`.") -> None:
-        if self._robust:
+        if not self._errors.has_likelihood:
             raise FitError(f"{what} is not defined for a fit with a robust loss. {remedy}")
 
     def _error_notes(self) -> list[str]:
         """The size and the model of the errors, for the summary."""
         freedom = f"on {self.df_resid} degrees of freedom"
-        if self._problem.known_sd:
+        if self._errors.known_sd:
             size = f"Known SDs. Chi-square: {self.rss:.4g} {freedom}"
         elif self.df_resid:
             size = f"Residual standard error: {self.sigma:.4g} {freedom}"
@@ -197,21 +170,9 @@ class ErrorsFit(Fit):
                 "degrees of freedom are left."
             )
         notes = [size, *self._row_notes()]
-        notes += [f"Variance: {self.variance}"] if self.variance else []
-        notes += [f"Correlation: {self.correlation}"] if self.correlation else []
-        if isinstance(series := self._problem.whitening, Autoregression) and series.is_at_limit:
-            notes.append(
-                "phi is at its limit, as in a random walk, so the data determine neither sigma "
-                "nor the level of a series. Changes along a series keep their standard errors."
-            )
-        if robust := self._robust:
-            low = robust.weights < 0.5
-            rows = self._problem.table.rows_where(low) if low.any() else "no row"
-            notes.append(f"Robust loss: {robust.loss}, with less than half weight in {rows}")
-        elif self._problem.reweighting is not None:
-            method = "REML" if self._covariance.restricted else "ML"
+        notes += [f"{name.title()}: {part}" for name, part in self._error_estimates().items()]
+        notes += self._errors.notes(self._problem.table)
+        if self._errors.is_estimated and self._errors.has_likelihood:
+            method = "REML" if self._errors.restricted else "ML"
             notes.append(f"Log-likelihood ({method}): {self.loglik:.6g},  AIC: {self.aic:.6g}")
         return notes
-
-
-_INDEPENDENT = Covariance(None, None, restricted=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from formulamodels.data.pandas_internals import named_series
 from formulamodels.data.source import Source
 from formulamodels.errors import check_options
 from formulamodels.formula.update import updated
-from formulamodels.problem import Problem
+from formulamodels.problem import ErrorModel, Problem
 from formulamodels.results.summary import Summary, coefficient_row
 
 if TYPE_CHECKING:
@@ -109,8 +108,8 @@ class Fit(ABC):
     @quiet
     def rss(self) -> float:
         """The residual sum of squares, weighted as the fit is."""
-        weights, residuals = self._problem.weights, self._residuals
-        return float(residuals @ (residuals if weights is None else weights.values * residuals))
+        weights, residuals = self._errors.weights, self._residuals
+        return float(residuals @ (residuals if weights is None else weights * residuals))
 
     def equation(self) -> Any:
         """The fitted model as a SymPy equation.
@@ -213,10 +212,13 @@ class Fit(ABC):
 
     def _total(self, centred: bool = True) -> float:
         """The response's weighted sum of squares, about its mean if `centred`."""
-        response, weights = self._problem.response, self._problem.weights
-        values = None if weights is None else weights.values
+        response, values = self._problem.response, self._errors.weights
         deviations = response - np.average(response, weights=values) if centred else response
         return float(deviations @ (deviations if values is None else values * deviations))
+
+    @property
+    def _errors(self) -> ErrorModel:
+        return self._problem.errors
 
     def _by_name(self, values: Floats) -> pd.Series[float]:
         return named_series(values, self._problem.model.names)
@@ -239,8 +241,3 @@ class Fit(ABC):
 
         is_short = len(self._estimates) <= _MOST_TYPESET
         return (typeset(self.equation()) if is_short else "") + self.summary()._repr_html_()
-
-
-def ratio(numerator: float, denominator: float) -> float:
-    """Divide, giving NaN where the statistic does not exist."""
-    return numerator / denominator if denominator > 0 else math.nan

@@ -82,10 +82,13 @@ def checked_in_partitions(first: Problem, second: Problem, aspects: int) -> bool
 
 def _marks(problem: Problem) -> Any:
     """Sums of hashes of the rows' labels: alone, with their responses, and with their weights."""
-    table, weights = problem.table, problem.weights
-    own = np.ones(len(table)) if weights is None else weights.values
+    table, own = problem.table, problem.weights
     index = table.source.index[table.positions[own > 0]]
-    own = own * (-1 if problem.known_sd else 1) * (1 if problem.whitening is None else np.nan)
+    own = (
+        own
+        * (-1 if problem.errors.known_sd else 1)
+        * (1 if problem.errors.is_independent else np.nan)
+    )
     # Single precision passes over the rounding in which column summaries may differ.
     columns: list[Any] = [
         pd.Series(x[own != 0], index, np.float32) for x in (problem.response, own)

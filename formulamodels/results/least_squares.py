@@ -274,7 +274,7 @@ class LeastSquaresFit(ErrorsFit):
         48     24   120     76.8    43.2        2.92  0.07     0.34
         """
         columns = influence(self._problem, self._solution, self._residuals, self._noise)
-        if self._robust:
+        if not self._errors.has_likelihood:
             # A row can pull a robust fit only as hard as its bounded residual.
             bounded = influence(self._problem, self._solution, self._bounded, self._scale)
             columns[".cooksd"] = bounded[".cooksd"]
@@ -386,7 +386,7 @@ class LeastSquaresFit(ErrorsFit):
         """The table of estimates, for the summary."""
         stderr = self._stderr
         p_values = t_p_value(self._estimates / stderr, self._df)
-        letter = "z" if self._problem.known_sd else "t"
+        letter = "z" if self._errors.known_sd else "t"
         grid = coefficient_grid(
             self._problem.model.names, self._estimates, stderr, p_values, letter
         )

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from formulamodels.arrays import quiet
+from formulamodels.arrays import quiet, ratio
 from formulamodels.data.convert import as_array
 from formulamodels.data.partitions import ELSEWHERE, refusal
 from formulamodels.errors import FitError, check_choice
@@ -25,7 +25,7 @@ from formulamodels.penalised.fit import PathFit, PenalisedFit
 from formulamodels.penalised.partitioned import PartitionedRows
 from formulamodels.penalised.ridge_fit import RidgeFit
 from formulamodels.problem import Problem
-from formulamodels.results.fit import Fit, FitSpec, fit_spec, ratio
+from formulamodels.results.fit import Fit, FitSpec, fit_spec
 from formulamodels.results.lazy import mapped, spread_over, with_row_options
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Grid
@@ -66,7 +66,7 @@ class _Partitioned(Fit):
         def values(part: Any) -> pd.Series[float]:
             rows = local(part)
             if name == "weights":
-                return rows.table.spread(rows.weights.values if rows.weights else 1.0, name)  # type: ignore[arg-type]
+                return rows.table.spread(rows.weights, name)
             mean = rows.model.mean(coef, rows.table) if len(rows.table) else rows.response
             return rows.table.spread(mean if name == "fitted" else rows.response - mean, name)
 

@@ -3,7 +3,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from scipy import stats
 
 import formulamodels as fm
 from formulamodels.linear.model import linear_problem
+from formulamodels.problem import ErrorModel
 from tests.support import line
 
 
@@ -192,18 +193,17 @@ def test_the_design_matrix_is_never_whole():
     assert peak < 8 * len(data) * len(fit.coef) / 3
 
 
-@dataclass
-class Differences:
-    log_determinant = 0.0
+class Differences(ErrorModel):
+    is_independent = False
 
-    def blocks(self, make, height):
+    def whiten(self, make, size, width):
         yield np.diff(make(slice(None)), axis=0, prepend=0)
 
 
 @pytest.mark.parametrize("size", [50, 5000])
 def test_solve_honours_a_whitening(size):
     data = random_table(size, 13)
-    problem = replace(linear_problem("y ~ x + g", data), whitening=Differences())
+    problem = replace(linear_problem("y ~ x + g", data), errors=Differences())
     rows = np.diff(fm.model_matrix("~ x + g", data).assign(y=data.y), axis=0, prepend=0)
     assert_allclose(problem.solve().coef, np.linalg.lstsq(rows[:, :-1], rows[:, -1], None)[0])
 

@@ -15,7 +15,7 @@ from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import read_sample, row_expression, row_values, subset_verdicts
 from formulamodels.data.scan import summarised
 from formulamodels.data.source import Source, snapshot
-from formulamodels.error_models.options import fixed_weights, read_reweighting
+from formulamodels.error_models.options import fixed_weights, read_error_model
 from formulamodels.errors import DataError, FormulaError, check_options, warn
 from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.tree import Call, walk
@@ -103,10 +103,10 @@ def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, A
     header = header_of(frame)
     call = _call_for_each(formula, header, options)
     group_rows(header, by)  # refuses a name that is no column
-    scheme = read_reweighting(*(options[name] for name in ("weights", "sd", "correlation", "loss")))
+    errors = read_error_model(*(options[name] for name in ("weights", "sd", "correlation", "loss")))
     rules = {name: options[name] for name in ("sd", "subset")}
     rules["weights"] = fixed_weights(options["weights"])
-    columns = [*_roles(call).columns, *(scheme.columns(header) if scheme else ())]
+    columns = [*_roles(call).columns, *errors.columns(header)]
     frame, reader = reader_for(frame, columns, rules)
     reader, _ = summarised(frame, replace(reader, weights=None), [])
     return fit_in_partitions(call, by, frame, reader, _fit_all)
@@ -147,7 +147,7 @@ def _fit_all(groups: Groups) -> Stacked:
     first = read_start(model, start)
     check_start(model, first, options["search"])
     codes = groups.codes[problem.table.positions]
-    counted = None if problem.weights is None else problem.weights.values > 0
+    counted = problem.weights > 0
     counts = np.bincount(codes, counted, len(groups.keys)).astype(np.int64)
     fitted = counts >= len(model.names)
     if (np.diff(codes) < 0).any():
@@ -170,7 +170,9 @@ def _is_plain(call: FitSpec, roles: Roles) -> bool:
     _, formula, source, options = call
     if roles.groups or roles.program.breakpoints or options["trace"]:
         return False
-    if read_reweighting(*(options[name] for name in ("weights", "sd", "correlation", "loss"))):
+    if read_error_model(
+        *(options[name] for name in ("weights", "sd", "correlation", "loss"))
+    ).is_estimated:
         return False
     expanded, _ = outline(formula, own_functions(options["functions"]))
     return not any(map(_has_summary, [expanded.left, expanded.right, *_rules(options, source)]))

@@ -13,12 +13,11 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.errors import DataError, Error, FitError
-from formulamodels.inference.distributions import normal_loglik
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.residuals import LMResults
 from formulamodels.parallel import with_progress
-from formulamodels.problem import Problem
+from formulamodels.problem import Problem, normal_loglik
 from formulamodels.results.fit import FitSpec
 
 
@@ -90,10 +89,10 @@ def stacked(
         full[list(failures)] = np.nan
         return full
 
-    order, known, weights = model.layout.places, problem.known_sd, problem.weights
+    order, known, weights = model.layout.places, problem.errors.known_sd, problem.errors.weights
     rss, df = spread(results.progress["rss"]), nobs - len(order)
     sigma = np.sqrt(rss / np.where(df > 0, df, np.nan))
-    logs = 0.0 if weights is None else np.log(np.where(weights.values > 0, weights.values, 1))
+    logs = 0.0 if weights is None else np.log(np.where(weights > 0, weights, 1))
     log_weights = 0.0 if weights is None else np.bincount(codes, logs, len(nobs))
     loglik = normal_loglik(rss, nobs, log_weights, known)
     unexplained, count = spread(results.progress["unexplained"]), len(order) + (not known)

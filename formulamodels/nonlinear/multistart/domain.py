@@ -23,8 +23,7 @@ from formulamodels.problem import Problem
 
 def check_range(problem: Problem) -> None:
     """Refuse a response whose squares floating point cannot hold."""
-    weights = problem.weights
-    sizes = np.abs(problem.response) * (1.0 if weights is None else np.sqrt(weights.values))
+    sizes = np.abs(problem.weighted(problem.response))
     if (largest := sizes.max()) and not 1 / LARGEST_RESPONSE < largest < LARGEST_RESPONSE:
         raise DataError(
             f"The response reaches {largest:.3g}, and its sum of squares is out of floating "
@@ -56,7 +55,7 @@ def undefined(
     """
     table, program = problem.table, model.roles.program
     values = dict(zip(program.parameters, point[model.places_by_row(table)].T, strict=True))
-    counted = True if problem.weights is None else problem.weights.values > 0
+    counted = problem.weights > 0
 
     def faults(node: Node) -> Bools:
         return np.asarray(~np.isfinite(model.part_by_row(node, values, table)) & counted)
