@@ -1,7 +1,4 @@
-"""Variance models, correlated errors, robust losses and Box-Cox, against R.
-
-`python -m benchmarks.variance coverage` simulates the coverage of 95% intervals instead.
-"""
+"""Variance models, correlated errors, robust losses and Box-Cox, against R."""
 
 import sys
 from functools import partial
@@ -103,41 +100,6 @@ def boxcox():
         yield against_r("boxcox", ours, "MASS::boxcox", call, frame, answer=answer)
 
 
-def coverage(words=(), draws=1000):
-    """How often 95% intervals hold each coefficient and a new observation, with 200 rows."""
-    random = np.random.default_rng(0)
-    models = [(fm.gls, "y ~ x", [2, 3]), (partial(fm.nls, start=START), CURVE, [4, 0.2])]
-    for name, settings, sd, options in [
-        ("var_model", 200, lambda x, mean: 0.2 + 0.2 * x, {"weights": fm.var_model("~ x")}),
-        ("var_replicates, 50", 4, lambda x, mean: 0.2 * x, {"weights": fm.var_replicates("x")}),
-        ("var_replicates, 10", 20, lambda x, mean: 0.2 * x, {"weights": fm.var_replicates("x")}),
-        ("var_ident", 4, lambda x, mean: 0.2 * x, {"weights": fm.var_ident("x")}),
-        ("var_power", 200, lambda x, mean: 0.1 * mean, {"weights": fm.var_power()}),
-        (
-            "var_const_power",
-            200,
-            lambda x, mean: 0.3 + 0.03 * x**2,
-            {"weights": fm.var_const_power("x")},
-        ),
-        ("var_exp", 200, lambda x, mean: 0.3 * np.exp(0.07 * mean), {"weights": fm.var_exp()}),
-        ("cor_ar1", 200, lambda x, mean: 1, {"correlation": fm.cor_ar1()}),
-    ]:
-        if words and name.partition(",")[0] not in words:
-            continue
-        x, shares = np.linspace(1, 10, settings).repeat(200 // settings), []
-        for function, formula, truth in models:
-            mean = 2 + 3 * x if function is fm.gls else 4 * np.exp(0.2 * x)
-            held, phi = [], 0.6 * ("correlation" in options)
-            for _ in range(draws):
-                y, new = (mean + sd(x, mean) * autoregressive(random, 200, phi) for _ in range(2))
-                fit = function(formula, {"x": x, "y": y}, **options)
-                ends, band = fit.confint().to_numpy(), fit.predict(None, "prediction").to_numpy()
-                inside = np.mean((band[:, 1] < new) & (new < band[:, 2]))
-                held.append([*((ends[:, 0] < truth) & (truth < ends[:, 1])), inside])
-            shares += [f"{100 * share:.1f}" for share in np.mean(held, axis=0)]
-        yield f"| {name} | {' | '.join(shares)} |"
-
-
 def rows(words=()):
     for part in nlme, million, robust, boxcox:
         if not words or part.__name__ in words:
@@ -145,5 +107,5 @@ def rows(words=()):
 
 
 if __name__ == "__main__":
-    for row in coverage(sys.argv[2:]) if sys.argv[1:2] == ["coverage"] else rows(sys.argv[1:]):
+    for row in rows(sys.argv[1:]):
         print(row, flush=True)

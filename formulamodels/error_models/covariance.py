@@ -1,10 +1,14 @@
-"""Estimate a variance model and a correlation along with the coefficients, as nlme does."""
+"""Generalised least squares, with a variance model and a correlation that are estimated too.
+
+As in nlme (Pinheiro and Bates, 2000, chapters 5 and 8), each round of IRLS holds the fitted values,
+and maximises the likelihood of the errors' parameters on the model's tangent plane. Unlike nlme's,
+the default covariance allows for the noise in those parameters.
+"""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,12 +18,14 @@ from formulamodels.arrays import Floats
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source
 from formulamodels.error_models.correlation import Correlation
-from formulamodels.error_models.empirical import Regression
-from formulamodels.error_models.irls import Revision, collapse_error, irls
-from formulamodels.error_models.linearisation import Linearisation
-from formulamodels.error_models.profiled_likelihood import ProfiledLikelihood
+from formulamodels.error_models.empirical import Regression, Replicates
+from formulamodels.error_models.irls import collapse_error, irls
+from formulamodels.error_models.kenward_roger import Adjustment, Slopes, by_level, by_slopes
+from formulamodels.error_models.linearisation import Linearisation, orthonormal, tangent
+from formulamodels.error_models.profiled_likelihood import ProfiledLikelihood, level_log_sds
 from formulamodels.error_models.variance import (
     FITTED,
+    ByGroup,
     LogLinear,
     Parametric,
     VarianceModel,
@@ -28,10 +34,13 @@ from formulamodels.error_models.variance import (
 from formulamodels.error_models.whitening import Autoregression, Cholesky
 from formulamodels.errors import DataError, Error
 from formulamodels.problem import BlockMaker, ErrorModel, Problem, Progress, Solution, block_height
+from formulamodels.vcov import Vcov
 
 _WIDEST = math.log(1e12)  # the range of log SDs past which the smallest is as good as zero
 _LARGEST_LOG = 100.0  # weights far beyond exp(200) would overflow when summed or squared
-_PILOT_ROWS = 20_000
+_PILOT_ROWS = 20_000  # enough to put the SDs within about 1%
+_MANY_LEVELS = 20  # from here, a fixed-point iteration is quicker than Newton's
+_ALLOWS = "Standard errors and tests allow for the estimated {} (Kenward-Roger)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +48,8 @@ class Covariance(ErrorModel):
     """Normal errors with a `variance` model, a `correlation` or both, by REML or ML.
 
     A row's weight is exp(2*(`shift` - its log SD)). `shift` is 0 unless that would overflow. The
-    `whitening` mixes correlated rows. With `by_ml`, sigma is that of `gls(method="ML")`.
+    `whitening` mixes correlated rows. With `by_ml`, sigma is that of `gls(method="ML")`. The
+    `linearisation` is there only during IRLS.
     """
 
     variance: VarianceModel | None = None
@@ -49,6 +59,7 @@ class Covariance(ErrorModel):
     follows_fit: bool = False
     shift: float = 0.0
     is_new: bool = True
+    linearisation: Linearisation | None = None
 
     @property
     def is_estimated(self) -> bool:
@@ -76,14 +87,20 @@ class Covariance(ErrorModel):
         parts = {}
         if self.variance is not None:
             parts["variance"] = str(self.variance), self.variance.coef
-        if isinstance(self.whitening, Autoregression):
-            parts["correlation"] = str(self.correlation), {"phi": self.whitening.phi}
+        if self.series is not None:
+            parts["correlation"] = str(self.correlation), {"phi": self.series.phi}
         return parts
+
+    @property
+    def series(self) -> Autoregression | None:
+        """The whitening, if its correlation is estimated."""
+        return self.whitening if isinstance(self.whitening, Autoregression) else None
 
     def without_rows(self) -> Self:
         """What an `Estimate` keeps."""
         whitening = self.whitening and self.whitening.without_rows()
-        return replace(super().without_rows(), whitening=whitening)
+        variance = self.variance and self.variance.without_rows()
+        return replace(super().without_rows(), variance=variance, whitening=whitening)
 
     def whiten(self, make: BlockMaker, size: int, width: int) -> Iterator[Floats]:
         """Yield the weighted rows, mixed if they are correlated, in any order."""
@@ -102,7 +119,7 @@ class Covariance(ErrorModel):
 
     def notes(self, table: ModelFrame | None) -> list[str]:
         """Say if the correlation has run to its limit."""
-        if not (isinstance(self.whitening, Autoregression) and self.whitening.is_at_limit):
+        if self.series is None or not self.series.is_at_limit:
             return []
         return [
             "phi is at its limit, as in a random walk, so the data determine neither sigma "
@@ -154,86 +171,158 @@ class Covariance(ErrorModel):
 
     def estimated(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Run IRLS, from a solution of this problem."""
-
-        def settled(variance: VarianceModel | None) -> tuple[Problem, Solution]:
-            start, tangent = (
-                replace(problem, errors=replace(self, variance=variance)),
-                Linearisation(),
-            )
-            return irls(start, solution, functools.partial(_update, tangent), tangent.solve)
-
         if not isinstance(self.variance, Regression):
-            return settled(self.variance)
+            return self._iterated(problem, solution, self.variance)
         try:
-            return settled(replace(self.variance, held=None))
+            return self._iterated(problem, solution, replace(self.variance, held=None))
         except Error:
             # With few rows, one at the edge can draw the curve through itself and so shrink its
             # own SD without end. The residuals of the first fit are not open to that.
-            return settled(replace(self.variance, held=np.abs(problem.residuals(solution.coef))))
+            held = np.abs(problem.residuals(solution.coef))
+            return self._iterated(problem, solution, replace(self.variance, held=held))
+
+    def _iterated(
+        self, problem: Problem, solution: Solution, variance: VarianceModel | None
+    ) -> tuple[Problem, Solution]:
+        linearisation = Linearisation()
+        errors = replace(self, variance=variance, linearisation=linearisation)
+        problem, solution = irls(replace(problem, errors=errors), solution, linearisation.solve)
+        assert isinstance(problem.errors, Covariance)
+        return replace(problem, errors=replace(problem.errors, linearisation=None)), solution
+
+    def update(self, problem: Problem, solution: Solution) -> tuple[Problem, Progress]:
+        """The weights and the correlation that the residuals of this solution call for."""
+        errors, variance, progress = self, self.variance, Progress.FINAL
+        table = self._table(problem, solution)
+        is_direct = not self.follows_fit  # whether the result holds for any coefficients
+        free = variance if isinstance(variance, Parametric) and variance.count else None
+        if variance is not None and free is None:
+            variance, progress = variance.revised(problem, table)
+            errors = self._weighted(problem, variance, variance.log_sd(table))
+        if free is not None or self.series is not None:
+            is_direct &= problem.model.is_linear
+            errors, settled = errors._maximised(problem, solution, table, free, is_direct)
+            progress = progress if settled else Progress.MOVING
+        if progress is Progress.FINAL and not is_direct:
+            progress = Progress.SETTLED
+        return replace(problem, errors=errors), progress
+
+    def _table(self, problem: Problem, solution: Solution) -> ModelFrame:
+        """The rows as the variance model reads them."""
+        if self.follows_fit or isinstance(self.variance, Regression):
+            return with_fitted(problem.table, problem.model.mean(solution.coef, problem.table))
+        return problem.table
+
+    def _maximised(
+        self,
+        problem: Problem,
+        solution: Solution,
+        table: ModelFrame,
+        variance: Parametric | None,
+        is_direct: bool,
+    ) -> tuple[Self, bool]:
+        """Maximise the likelihood over `variance` and any correlation. Say whether it settled."""
+        assert self.linearisation is not None
+        columns, series = self.linearisation.columns(problem, solution), self.series
+        if isinstance(variance, ByGroup) and variance.count >= _MANY_LEVELS and series is None:
+            codes, log_sds = variance.codes(table), variance.log_sds
+            log_sds, settled = level_log_sds(columns, codes, log_sds, self.restricted)
+            variance = variance.with_log_sds(log_sds)
+            return self._weighted(problem, variance, variance.log_sds[codes]), settled
+        curve, starts = None, [np.empty(0)]
+        has_pilot = self.is_new and len(table) > 4 * _PILOT_ROWS
+        if variance is not None:
+            curve, starts = variance.curve(table), [variance.theta]
+            if has_pilot:
+                starts = [_pilot(variance, table, columns)]
+            elif self.is_new:
+                starts = variance.starts(curve, columns[-1])
+        elif self.weights is not None:
+            columns = columns * np.sqrt(self.weights)
+        if series is not None:
+            starts = [np.append(start, theta) for start in starts for theta in series.starts()]
+        criterion = ProfiledLikelihood(
+            columns, curve, series, self.restricted, self.known_sd, isinstance(variance, LogLinear)
+        )
+        if has_pilot and series is None and not is_direct:
+            theta, settled = starts[0], False  # near enough to move the fitted values into place
+        else:
+            point, settled = criterion.best(starts, roughly=not is_direct)
+            if point.value == math.inf and self.weights is not None:
+                raise collapse_error(replace(problem, errors=self))
+            theta = point.theta
+        errors, sqrt_weights = self, None
+        if series is not None:
+            series = replace(series, theta=theta[-1], is_new=False)
+            errors = replace(self, whitening=series)
+        if variance is not None and curve is not None:
+            variance = replace(variance, theta=theta[: variance.count])
+            sqrt_weights = curve(variance.theta)[0]  # once `_weighted` has overwritten it
+            errors = errors._weighted(problem, variance, sqrt_weights)
+        if problem.model.is_linear:
+            self.linearisation.product = criterion.product(sqrt_weights, series)
+        return errors, settled
+
+    def _weighted(self, problem: Problem, variance: VarianceModel, log_sd: Floats) -> Self:
+        """With the weights of a new estimate. Their square roots overwrite `log_sd`."""
+        lowest, highest = log_sd.min(), log_sd.max()
+        shift = 0.0 if max(-lowest, highest) < _LARGEST_LOG else (lowest + highest) / 2
+        weights = np.square(np.exp(np.subtract(shift, log_sd, out=log_sd), out=log_sd))
+        if not highest - lowest < _WIDEST:
+            raise collapse_error(problem.with_weights(weights))
+        return replace(self, weights=weights, variance=variance, shift=shift, is_new=False)
+
+    def vcov(self, solution: Solution, nobs: int, collect: Callable[[], Problem]) -> Vcov:
+        """Kenward and Roger's covariance, unless there is nothing to allow for."""
+        plug_in, variance = self.plug_in_vcov(solution, nobs), self.variance
+        estimated = ["weights"] if variance is not None and len(variance.theta) else []
+        estimated += [] if self.series is None else ["correlation"]
+        used = np.asarray(np.nan_to_num(solution.cov_factor).any(axis=0))
+        if not (estimated and used.any()):
+            return plug_in
+        problem = collect()
+        assert isinstance(problem.errors, Covariance)
+        columns, table = tangent(problem, solution), self._table(problem, solution)
+        columns *= np.sqrt(problem.weights)
+        columns[-1] /= plug_in.scale
+        series = problem.errors.series
+        basis, inverse, shift = orthonormal(_whitened(columns, series))
+        adjustment, log_sd_step = self._adjustment(basis, table, series)
+        scale = 1.0
+        if not self.restricted and self.maximises_likelihood:
+            share = 1 / max(np.abs(log_sd_step).max(), 1)
+            if series is not None:
+                share = min(share, 1 / max(abs(adjustment.step[-1]), 1))
+                series = series.at(series.theta + share * adjustment.step[-1])
+            columns *= np.exp(-share * log_sd_step)
+            basis, inverse, shift = orthonormal(_whitened(columns, series))
+            adjustment, _ = self._adjustment(basis, table, series)
+            if not self.known_sd:
+                scale = math.sqrt(basis[-1] @ basis[-1] / plug_in.df)
+        factor = np.zeros((len(used), len(inverse)))
+        factor[used] = inverse * (scale * plug_in.scale)
+        note = _ALLOWS.format(" and ".join(estimated))
+        return adjustment.vcov(factor, shift / scale, plug_in.df, note)
+
+    def _adjustment(
+        self, basis: Floats, table: ModelFrame, series: Autoregression | None
+    ) -> tuple[Adjustment, Floats]:
+        """The adjustment, and the change that its step makes in each row's log SD."""
+        variance, slopes = self.variance, np.empty((0, len(table)))
+        if variance is not None:
+            if series is None and (codes := variance.codes(table)) is not None:
+                adjustment = by_level(basis, codes, isinstance(variance, Replicates))
+                return adjustment, adjustment.step[codes]
+            slopes = variance.slopes(table)
+        if not self.known_sd:  # sigma is a parameter too
+            slopes = np.vstack([np.ones(len(table)), slopes - slopes.mean(axis=1, keepdims=True)])
+        adjustment = by_slopes(basis, Slopes(slopes) if series is None else series.slopes(slopes))
+        return adjustment, adjustment.step[: len(slopes)] @ slopes
 
 
-def _update(linearisation: Linearisation, problem: Problem, solution: Solution) -> Revision:
-    """The weights and the correlation that the residuals of this solution call for."""
-    errors, progress, table = problem.errors, Progress.FINAL, problem.table
-    assert isinstance(errors, Covariance)
-    variance, is_direct = errors.variance, not errors.follows_fit
-    free = variance if isinstance(variance, Parametric) and variance.count else None
-    if errors.follows_fit or isinstance(variance, Regression):
-        table = with_fitted(table, problem.model.mean(solution.coef, table))
-    if variance is not None and free is None:
-        variance, progress = variance.revised(problem, table)
-        problem, _ = _weighted(problem, variance, variance.log_sd(table))
-    if free is not None or errors.correlation is not None:
-        is_direct &= problem.model.is_linear
-        problem, settled = _maximised(linearisation, problem, solution, table, free, is_direct)
-        progress = progress if settled else Progress.MOVING
-    return problem, Progress.SETTLED if progress is Progress.FINAL and not is_direct else progress
-
-
-def _maximised(
-    linearisation: Linearisation,
-    problem: Problem,
-    solution: Solution,
-    table: ModelFrame,
-    variance: Parametric | None,
-    is_direct: bool,
-) -> tuple[Problem, bool]:
-    """Maximise the likelihood over `variance` and any correlation, and say whether that settled."""
-    errors, curve, starts, sqrt_weights = problem.errors, None, [np.empty(0)], None
-    assert isinstance(errors, Covariance)
-    series = errors.whitening if isinstance(errors.whitening, Autoregression) else None
-    columns = linearisation.columns(problem, solution)
-    has_pilot = errors.is_new and len(table) > 4 * _PILOT_ROWS
-    if variance is not None:
-        curve, starts = variance.curve(table), [variance.theta]
-        if has_pilot:
-            starts = [_pilot(variance, table, columns)]
-        elif errors.is_new:
-            starts = variance.starts(curve, columns[-1])
-    elif errors.weights is not None:
-        columns = columns * np.sqrt(errors.weights)
-    if series is not None:
-        starts = [np.append(start, theta) for start in starts for theta in series.starts()]
-    is_simple = isinstance(variance, LogLinear)
-    criterion = ProfiledLikelihood(
-        columns, curve, series, errors.restricted, errors.known_sd, is_simple
-    )
-    if has_pilot and series is None and not is_direct:
-        theta, settled = starts[0], False  # near enough to move the fitted values to their place
-    else:
-        point, settled = criterion.best(starts, roughly=not is_direct)
-        if point.value == math.inf and errors.weights is not None:
-            raise collapse_error(problem)
-        theta = point.theta
-    if series is not None:
-        series = replace(series, theta=theta[-1], is_new=False)
-        problem = replace(problem, errors=replace(errors, whitening=series))
-    if variance is not None and curve is not None:
-        variance = replace(variance, theta=theta[: variance.count])
-        problem, sqrt_weights = _weighted(problem, variance, curve(variance.theta)[0])
-    if problem.model.is_linear:
-        linearisation.product = criterion.product(sqrt_weights, series)
-    return problem, settled
+def _whitened(columns: Floats, series: Autoregression | None) -> Floats:
+    """Weighted columns, whitened, and in the order of time if there is one."""
+    return columns if series is None else series.ordered(series.whiten(columns))
 
 
 def _pilot(variance: Parametric, table: ModelFrame, columns: Floats) -> Floats:
@@ -242,17 +331,3 @@ def _pilot(variance: Parametric, table: ModelFrame, columns: Floats) -> Floats:
     curve, columns = variance.curve(table.take(rows)), columns.take(rows, axis=1)
     criterion = ProfiledLikelihood(columns, curve, is_log_linear=isinstance(variance, LogLinear))
     return criterion.best(variance.starts(curve, columns[-1]), roughly=True)[0].theta
-
-
-def _weighted(problem: Problem, variance: VarianceModel, log_sd: Floats) -> tuple[Problem, Floats]:
-    """The problem with the weights of a new estimate, and their roots, made in `log_sd`."""
-    errors, lowest, highest = problem.errors, log_sd.min(), log_sd.max()
-    assert isinstance(errors, Covariance)
-    shift = 0.0 if max(-lowest, highest) < _LARGEST_LOG else (lowest + highest) / 2
-    sqrt_weights = np.exp(np.subtract(shift, log_sd, out=log_sd), out=log_sd)
-    weights = sqrt_weights * sqrt_weights
-    errors = replace(errors, weights=weights, variance=variance, shift=shift, is_new=False)
-    problem = replace(problem, errors=errors)
-    if not highest - lowest < _WIDEST:
-        raise collapse_error(problem)
-    return problem, sqrt_weights

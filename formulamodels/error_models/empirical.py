@@ -1,4 +1,8 @@
-"""Models of the error's SD that are read off the data, with no likelihood."""
+"""Models of the error's SD that are read off the data, with no likelihood.
+
+`Replicates` takes sample SDs. `Regression` fits the absolute residuals (Davidian and Carroll,
+1987), by a Gamma regression in place of least squares, which would give negative SDs.
+"""
 
 from __future__ import annotations
 
@@ -13,17 +17,16 @@ from formulamodels.data.factor import Factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan, plan_formula
-from formulamodels.design.spec import learn_design
+from formulamodels.design.spec import Design, learn_design
 from formulamodels.error_models.irls import tolerance
-from formulamodels.error_models.linearisation import directions, tangent
-from formulamodels.error_models.variance import FITTED, VarianceModel, fitted_header
-from formulamodels.errors import DataError, listing, warn
+from formulamodels.error_models.linearisation import check_cells
+from formulamodels.error_models.variance import FITTED, VarianceModel, fitted_header, indicators
+from formulamodels.errors import DataError, listing
 from formulamodels.formula.tree import Name
-from formulamodels.linalg.qr import cross_product
-from formulamodels.linear.model import LinearModel
-from formulamodels.problem import ErrorModel, Problem, Progress
+from formulamodels.linalg.elimination import Elimination, eliminate
+from formulamodels.linalg.qr import cross_product, qr_update
+from formulamodels.problem import Problem, Progress
 
-FEW_REPLICATES = 5
 _STEPS = 4  # of the Gamma regression, before the residuals are renewed
 
 
@@ -39,16 +42,11 @@ class Replicates(VarianceModel):
     def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         groups = as_groups(self.text, table.columns[self.text])
-        if 1 < (fewest := np.bincount(groups.codes).min()) < FEW_REPLICATES:
-            warn(
-                f"With as few as {fewest} replicates at a value of `{self.text}`, their SDs are "
-                "so uncertain that intervals come out too narrow. fm.var_power() pools them."
-            )
         return replace(self, levels=groups[[0]], names=groups.labels)
 
     def revised(self, problem: Problem, table: ModelFrame) -> tuple[Self, Progress]:
         """The SDs, which do not depend on the fit."""
-        codes, labels = self._codes(table), np.array(self.names)
+        codes, labels = self.codes(table), np.array(self.names)
         counts = np.bincount(codes, minlength=len(labels))
         means = np.bincount(codes, problem.response, len(labels)) / counts
         squares = np.bincount(codes, (problem.response - means[codes]) ** 2, len(labels))
@@ -64,9 +62,14 @@ class Replicates(VarianceModel):
 
     def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD."""
-        return np.log(self.theta)[self._codes(table)]
+        return np.log(self.theta)[self.codes(table)]
 
-    def _codes(self, table: ModelFrame) -> Ints:
+    def slopes(self, table: ModelFrame) -> Floats:
+        """The derivatives of `log_sd` by the levels' own."""
+        return indicators(self.codes(table), np.arange(len(self.theta)))
+
+    def codes(self, table: ModelFrame) -> Ints:
+        """Each row's level."""
         assert self.levels is not None
         try:
             return recode(self.text, table.columns[self.text], self.levels).codes
@@ -83,7 +86,7 @@ class Regression(VarianceModel):
     Those are the present fit's, unless some are `held`.
     """
 
-    model: LinearModel | None = field(default=None, repr=False)
+    design: Design | None = field(default=None, repr=False)
     held: Floats | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
@@ -99,43 +102,57 @@ class Regression(VarianceModel):
 
     def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
-        model = LinearModel(learn_design(self._plan(table.source), table, None))
-        return replace(self, model=model, names=model.names, theta=np.zeros(len(model.names)))
+        design = learn_design(self._plan(table.source), table, None)
+        check_cells(len(table), design.width)
+        return replace(self, design=design, names=design.names, theta=np.zeros(design.width))
+
+    def without_rows(self) -> Self:
+        """What an `Estimate` keeps."""
+        return self if self.held is None else replace(self, held=np.empty(0))
 
     def revised(self, problem: Problem, table: ModelFrame) -> tuple[Self, Progress]:
-        """A Gamma regression with the identity link.
+        """Some steps of a Gamma regression with the identity link."""
+        sizes = self.held
+        if sizes is None:
+            sizes = np.abs(problem.response - evaluate(Name(FITTED), table))
+        matrix, offset = self._columns(table)
+        theta = np.nan_to_num(self.theta)
+        sds = matrix @ theta + offset
+        if not sds.min() > 0:  # start from SDs that are as near alike as the formula allows
+            flat = _least_squares(matrix, np.full(len(sizes), sizes.mean()) - offset)
+            theta = np.zeros(len(theta))
+            theta[flat.kept] = flat.coef
+            sds = self._checked(matrix @ theta + offset, table)
+        solved = _least_squares(matrix / sds[:, None], np.zeros(len(sds)))
+        move, progress = _gamma_steps(solved.inverse.T @ matrix.T[solved.kept], sizes, sds)
+        revised = np.full(len(theta), np.nan)  # which an aliased coefficient stays
+        revised[solved.kept] = theta[solved.kept] + solved.inverse @ move
+        return replace(self, theta=revised), progress
 
-        Plain least squares would give negative SDs, and often never settle.
-        """
-        model, sizes = self.model, self.held
-        sizes = np.abs(problem.response - evaluate(Name(FITTED), table)) if sizes is None else sizes
-        assert model is not None
-        theta, sds = self.theta, model.mean(self.theta, table)
-        if sds.min() > 0:
-            regression = Problem(model, table, None, sizes, ErrorModel(1 / sds**2))
-            solved = regression.solve()
-        else:  # start from SDs that are as near alike as the formula allows
-            regression = Problem(model, table, None, np.full(len(sizes), sizes.mean()))
-            solved = regression.solve()
-            theta, sds = solved.coef, self._sds(solved.coef, table)
-        move, progress = _gamma_steps(tangent(regression, solved)[:-1], sizes, sds)
-        # An aliased coefficient stays NaN.
-        theta = np.nan_to_num(theta) + directions(solved) @ move + 0 * solved.coef
-        return replace(self, theta=theta), progress
+    def slopes(self, table: ModelFrame) -> Floats:
+        """The derivatives of `log_sd`."""
+        return np.asarray(self._columns(table)[0].T / np.exp(self.log_sd(table)))
 
     def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
-        return np.log(self._sds(self.theta, table))
+        matrix, offset = self._columns(table)
+        return np.log(self._checked(matrix @ np.nan_to_num(self.theta) + offset, table))
 
-    def _sds(self, theta: Floats, table: ModelFrame) -> Floats:
-        assert self.model is not None
-        sds = self.model.mean(theta, table)
+    def _columns(self, table: ModelFrame) -> tuple[Floats, Floats | float]:
+        assert self.design is not None
+        return self.design.block(table), self.design.offset(table) if self.design.offsets else 0.0
+
+    def _checked(self, sds: Floats, table: ModelFrame) -> Floats:
         if not (sds > 0).all():
             raise DataError(
                 f"The SD from `{self.text}` is zero, negative or undefined in "
                 f"{table.rows_where(~(sds > 0))}. fm.var_exp() gives one that is always positive."
             )
         return sds
+
+
+def _least_squares(matrix: Floats, target: Floats) -> Elimination:
+    return eliminate(qr_update([np.column_stack([matrix, target])], matrix.shape[1] + 1))
 
 
 def _gamma_steps(basis: Floats, sizes: Floats, sds: Floats) -> tuple[Floats, Progress]:

@@ -1,4 +1,9 @@
-"""The one reweighting loop, for linear and nonlinear problems alike."""
+"""Iteratively reweighted least squares (IRLS), for every error model and any model of the mean.
+
+Each round asks the error model for the weights that the present coefficients call for, and solves
+with them. The textbook iteration (Green, 1984) can swing or crawl, so we relax its steps by
+Aitken's rule.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +21,6 @@ _MOST_IDLE = 50  # rounds in a row in which the moves grow no shorter
 _ROUNDING = 1e-13  # of a solution, as a share of the response's length
 
 
-Revision = tuple[Problem, Progress]
-
-
 def tolerance(rows: int) -> float:
     """A step that no longer matters, in standard errors, which shrink as the rows grow."""
     return min(1e-6 * max(1, rows / 20), 1e-2)
@@ -27,19 +29,15 @@ def tolerance(rows: int) -> float:
 def irls(
     problem: Problem,
     solution: Solution,
-    update: Callable[[Problem, Solution], Revision] | None = None,
     solve: Callable[[Problem, Floats], Solution] = Problem.solve,
     rounds: int = 1000,
 ) -> tuple[Problem, Solution]:
-    """Update the weights and solve again, in turn, until neither moves.
-
-    By default the problem's own error model makes each update.
-    """
+    """Update the weights and solve again, in turn, until neither moves."""
     share, last, shortest, idle = 1.0, None, math.inf, 0
     # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
     most = 2.0 if problem.model.is_linear else 1.0
     for _ in range(rounds):
-        problem, progress = (update or problem.errors.update)(problem, solution)
+        problem, progress = problem.errors.update(problem, solution)
         solved = solve(problem, solution.coef)
         if solved.rank < solution.rank:
             raise collapse_error(problem)

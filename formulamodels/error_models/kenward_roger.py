@@ -27,6 +27,7 @@ from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats, Ints, lengths
 from formulamodels.problem import row_slices
+from formulamodels.vcov import Vcov
 
 # Λ reaches 1 with two rows in each of many groups, where the true variance is infinite.
 _LARGEST_EXCESS = 0.7
@@ -53,81 +54,83 @@ class Changes(NamedTuple):
         return cls(values.ravel(), vectors, rank * np.arange(count))
 
 
-@dataclass(frozen=True)
-class AdjustedCovariance:
-    """The covariance `cov_factor` · `cov_factor`ᵀ, and the degrees of freedom that go with it.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KenwardRoger(Vcov):
+    """The adjusted covariance. `df` is that of the residuals, which no contrast exceeds.
 
-    `basis` is the like factor of Φ, and `most_df` the residual degrees of freedom. A contrast is a
-    row of weights on the coefficients.
+    Loadings times `to_plug_in` are those under Φ, the coordinates of `changes`. `noise_df` is the
+    degrees of freedom of a typical row's SD.
     """
 
-    cov_factor: Floats
-    basis: Floats
     changes: Changes
-    most_df: float
+    to_plug_in: Floats
+    noise_df: float
 
-    def df(self, contrasts: Floats | None = None) -> Floats:
-        """The degrees of freedom of each contrast alone; by default, of each coefficient."""
-        plug_in, adjusted = self._apply(contrasts)
-        sizes = lengths(plug_in)
-        units, noise = plug_in / sizes[:, None], np.empty(len(sizes))
+    def df_of(self, loadings: Floats, noise: Floats | float = 0.0) -> Floats:
+        """The degrees of freedom of each contrast, plus a new error whose SD is `noise`."""
+        plug_in, sizes = loadings @ self.to_plug_in, lengths(loadings)
+        plug_in_sizes = lengths(plug_in)
+        units, variances = plug_in / plug_in_sizes[:, None], np.zeros(len(sizes))
         values, vectors, starts = self.changes
         for rows in row_slices(len(units), len(values)):
             by_source = np.add.reduceat(values * (units[rows] @ vectors.T) ** 2, starts, axis=1)
-            noise[rows] = np.sum(by_source**2, axis=1)
-        return np.asarray(self._limited(2 / noise * sizes / lengths(adjusted)))
+            variances[rows] = np.sum(by_source**2, axis=1)
+        df = self._limited(2 / variances * plug_in_sizes / sizes)
+        # The two variances rest on the same residuals, so their errors are taken to move together.
+        share = np.nan_to_num((noise / np.hypot(noise, sizes)) ** 2)
+        return np.asarray(self._limited(((1 - share) / df**0.5 + share / self.noise_df**0.5) ** -2))
 
-    def f_test(self, contrasts: Floats) -> tuple[float, float]:
-        """What to multiply Wald's F by, and its denominator's degrees of freedom.
-
-        The contrasts must be independent. The result depends only on the space that they span.
-        """
-        plug_in, adjusted = self._apply(contrasts)
-        if not np.isfinite(plug_in).all():
-            return 1.0, self.most_df
-        units, r_factor = np.linalg.qr(plug_in.T)
+    def joint(self, loadings: Floats) -> tuple[float, float]:
+        """To test independent contrasts together: a multiplier of Wald's statistic, and its df."""
+        if not (loadings.size and np.isfinite(loadings).all()):
+            return 1.0, self.df
+        units, r_factor = np.linalg.qr((loadings @ self.to_plug_in).T)
         values, vectors, starts = self.changes
-        count, a1, a2 = len(contrasts), 0.0, 0.0  # Kenward and Roger's A₁ and A₂
+        count, a1, a2 = len(loadings), 0.0, 0.0  # Kenward and Roger's A₁ and A₂
         runs = zip(np.split(values, starts[1:]), np.split(vectors @ units, starts[1:]), strict=True)
         for own_values, own_vectors in runs:
             products = own_vectors @ own_vectors.T
             a1 += (own_values @ products.diagonal()) ** 2
             a2 += own_values @ products**2 @ own_values
         df = np.divide(2 * count * (count + 2), a1 + 2 * a2)
-        inflation = np.sum(np.linalg.solve(r_factor.T, adjusted) ** 2) / count
-        # Part of the rise in F's mean is the bias of Φ, which the adjusted covariance has removed.
-        mean = 1 + (a2 / count - 2 / df) / inflation
+        inflation = np.sum(lapack.dtrtrs(r_factor, loadings, trans=1)[0] ** 2) / count
+        mean = 1 + a2 / count - 2 / df
         return float(1 / mean), float(self._limited(df / math.sqrt(inflation)))
-
-    def _apply(self, contrasts: Floats | None) -> tuple[Floats, Floats]:
-        if contrasts is None:
-            return self.basis, self.cov_factor
-        known = ~np.isnan(self.basis).any(axis=1)
-        contrasts = contrasts[:, known]
-        return contrasts @ self.basis[known], contrasts @ self.cov_factor[known]
 
     def _limited(self, df: Any) -> Any:
         """Between 1 and the residual degrees of freedom, which a constant gets."""
-        return np.maximum(np.fmin(df, self.most_df), 1)
+        return np.maximum(np.fmin(df, self.df), 1)
 
 
 class Adjustment(NamedTuple):
-    """Λ as the `excess`, the `changes` of Φ, and the scoring `step` of V's parameters to REML's.
+    """Λ as the `excess`, the `changes` of Φ, and a scoring `step` of V's parameters to REML's.
 
-    `theta_cov` is the covariance of those parameters, or its diagonal if they are independent.
+    `log_sd_variance` is the variance of the estimated log SD, in the mean over the rows.
     """
 
     excess: Floats
     changes: Changes
     step: Floats
-    theta_cov: Floats
+    log_sd_variance: float
 
-    def covariance(self, basis: Floats, shift: Floats, most_df: float) -> AdjustedCovariance:
-        """The covariance of coefficients that lie `basis` · `shift` from the best ones."""
+    def vcov(self, plug_in: Floats, shift: Floats, df: float, note: str) -> KenwardRoger:
+        """The adjusted covariance.
+
+        The solution's `cov_factor` times `plug_in` is the factor of Φ in whose coordinates all is
+        given, and the coefficients lie `shift` from those that are best under Φ.
+        """
         values, vectors = np.linalg.eigh(self.excess)
         vectors /= 1 - values.clip(0, _LARGEST_EXCESS)
-        middle = np.linalg.cholesky(vectors @ vectors.T + np.outer(shift, shift))
-        return AdjustedCovariance(basis @ middle, basis, self.changes, most_df)
+        factor = np.linalg.cholesky(vectors @ vectors.T + np.outer(shift, shift))
+        return KenwardRoger(
+            math.nan,
+            df,
+            plug_in @ factor,
+            note,
+            changes=self.changes,
+            to_plug_in=np.linalg.inv(factor),
+            noise_df=0.5 / self.log_sd_variance if self.log_sd_variance else math.inf,
+        )
 
 
 def by_level(columns: Floats, codes: Ints, is_pure_error: bool) -> Adjustment:
@@ -153,7 +156,8 @@ def by_level(columns: Floats, codes: Ints, is_pure_error: bool) -> Adjustment:
     noise = np.repeat(2 / df, ranks)  # the variance of the logarithm of the level's variance
     excess = (vectors.T * (noise * leverages * (1 - leverages))) @ vectors
     step = np.log(np.bincount(codes, columns[-1] ** 2) / np.maximum(left, _SINGULAR)) / 2
-    return Adjustment(excess, Changes(np.sqrt(noise) * leverages, vectors, starts), step, 0.5 / df)
+    changes = Changes(np.sqrt(noise) * leverages, vectors, starts)
+    return Adjustment(excess, changes, step, np.average(0.5 / df, weights=counts))
 
 
 class Slopes(NamedTuple):
@@ -204,8 +208,9 @@ def by_slopes(columns: Floats, slopes: Slopes) -> Adjustment:
     for source, change in zip(sources, changes, strict=True):
         moved = slopes.combined(source).times(basis)
         excess += moved @ moved.T - change @ change
-    theta_cov = sources.T @ sources
-    return Adjustment(excess, Changes.of_matrices(changes), theta_cov @ score, theta_cov)
+    step = sources.T @ (sources @ score)
+    log_sd_variance = float(np.sum((sources @ slopes.log_sd) ** 2)) / len(residuals)
+    return Adjustment(excess, Changes.of_matrices(changes), step, log_sd_variance)
 
 
 def _inverse_factor(information: Floats) -> Floats:

@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats
 from formulamodels.errors import DataError
-from formulamodels.linalg.qr import cross_product
+from formulamodels.linalg.qr import cross_product, qr_update
 from formulamodels.problem import Problem, Solution, row_slices
 
 MAX_CELLS = 200_000_000  # 1.6 GB
@@ -42,8 +43,19 @@ def tangent(problem: Problem, solution: Solution) -> Floats:
     return columns
 
 
+def orthonormal(columns: Floats) -> tuple[Floats, Floats, Floats]:
+    """Make a tangent's `columns` orthonormal, and its residuals orthogonal to them.
+
+    Also give the new columns in terms of the old, and the move along them that this took.
+    """
+    r_factor = qr_update([columns.T.copy()], len(columns))
+    inverse, move = lapack.dtrtri(r_factor[:-1, :-1])[0], r_factor[:-1, -1]
+    basis = inverse.T @ columns[:-1]
+    return np.vstack([basis, columns[-1] - move @ basis]), inverse, move
+
+
 def weighted_product(columns: Floats, sqrt_weights: Floats) -> Floats:
-    """The cross-product of a tangent's `columns`, given the `sqrt_weights` of the weights."""
+    """The weighted cross-product of a tangent's `columns`."""
     blocks = (
         (columns[:, rows] * sqrt_weights[rows]).T
         for rows in row_slices(len(sqrt_weights), len(columns))

@@ -1,4 +1,10 @@
-"""The likelihood of variance and correlation parameters, with the coefficients profiled out."""
+"""The likelihood of variance and correlation parameters, with the coefficients profiled out.
+
+With R the Cholesky factor of the whitened cross-product of the model's tangent and residuals, minus
+the log-likelihood is n·log(R[-1, -1]) + log|V|/2. REML (Patterson and Thompson, 1971) has n - p for
+n, and adds the logarithms of R's other diagonal entries. nlme differences this criterion; we take
+Newton steps on its derivatives, and BFGS steps near the end.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.error_models.irls import tolerance, unsettled_error
 from formulamodels.error_models.linearisation import weighted_product
 from formulamodels.error_models.variance import Curve
@@ -21,10 +27,11 @@ from formulamodels.problem import row_slices
 _NUDGE = 1e-4  # of the correlation's parameter, for central differences
 _LONGEST_STEP = 3.0  # in the range of the log SDs
 _FURTHEST = 6.0  # the same, before the columns must be made orthonormal again
-_ROUGH = 0.02  # standard errors
-_FLAT = 1e-8  # in the log-likelihood
+_ROUGH = 0.02  # standard errors: near enough, while the tangent is still to change
+_FLAT = 1e-8  # a gain in the log-likelihood that is as good as none
 _RIDGE, _RIDGE_STEPS = 1e-3, 15  # so little gain in so many steps shows a ridge with no end
 _MAX_STEPS = 200
+_HALLEY_LIMIT = 0.3  # the most that the third derivative may change the curvature by, as a share
 
 
 class Point(NamedTuple):
@@ -60,7 +67,7 @@ class ProfiledLikelihood:
         return self.is_log_linear and self.series is None
 
     def product(self, sqrt_weights: Floats | None, series: Autoregression | None) -> Floats:
-        """The cross-product of the columns, with these roots of weights and this correlation."""
+        """The cross-product of the columns, weighted and whitened."""
         if series is None:
             assert sqrt_weights is not None
             return weighted_product(self.columns, sqrt_weights)
@@ -103,26 +110,29 @@ class ProfiledLikelihood:
             np.multiply(block[:width], centred, out=block[width:])
             product += block.dot(block.T)
             third += (block[-1] * block[-1]).dot(centred[0])
-        value, root = self._profiled(product[:width, :width])
-        first, counted = root.T.dot(product[:width, width:]).dot(root), root[:, self._counted]
+        value, inverse = self._profiled(product[:width, :width])
+        first = inverse.T.dot(product[:width, width:]).dot(inverse)
+        counted = inverse[:, self._counted]
         second = np.vdot(product[width:, width:].dot(counted), counted)
-        pull, cross, own = first.diagonal()[self._counted].sum(), first[-1, :-1], first[:-1, :-1]
+        score, cross, own = first.diagonal()[self._counted].sum(), first[-1, :-1], first[:-1, :-1]
         # Sigma, the coefficients and REML's determinant each follow the parameter, and so flatten
-        # the criterion. The floor keeps a step downhill where it bends the wrong way.
+        # the criterion. The floor keeps a step downhill where the curvature is negative.
         lost = first[-1, -1] ** 2 / size + 2 * cross.dot(cross)
-        lost += self.restricted * np.vdot(own, own)
-        bend = 2 * max(second - lost, second / 4)
+        if self.restricted:
+            lost += np.vdot(own, own)
+        curvature = 2 * max(second - lost, second / 4)
         # Halley's step takes the curvature halfway along, from the third derivative.
         third *= size / product[width - 1, width - 1]
-        change = 2 * pull * (3 * pull * second / size - third) / bend**2
-        bend *= 1 + min(max(change, -0.3), 0.3) if math.isfinite(change) else 1
-        return value, np.array([-pull]), np.array([[bend]])
+        change = 2 * score * (3 * score * second / size - third) / curvature**2
+        if math.isfinite(change):
+            curvature *= 1 + min(max(change, -_HALLEY_LIMIT), _HALLEY_LIMIT)
+        return value, np.array([-score]), np.array([[curvature]])
 
     def _independent(self, sqrt_weights: Floats, slopes: Floats) -> tuple[float, Floats, Floats]:
-        value, root = self._profiled(weighted_product(self.columns, sqrt_weights))
+        value, inverse = self._profiled(weighted_product(self.columns, sqrt_weights))
         first, second = np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
-        for rows, centred in _centred(slopes, len(root)):
-            parts = root[:, self._counted].T @ self.columns[:, rows]
+        for rows, centred in _centred(slopes, len(inverse)):
+            parts = inverse[:, self._counted].T @ self.columns[:, rows]
             # A row's squared standardised residual, and under REML its leverage too.
             shares = centred * (np.einsum("ij,ij->j", parts, parts) * sqrt_weights[rows] ** 2)
             first += shares.sum(axis=1)
@@ -135,7 +145,7 @@ class ProfiledLikelihood:
         columns = self.columns if sqrt_weights is None else self.columns * sqrt_weights
         products = self._products if sqrt_weights is None else series.products(columns)
         nearby = [series.at(theta + h) for h in (-_NUDGE, 0, _NUDGE)]
-        (below, _), (value, root), (above, _) = (
+        (below, _), (value, inverse), (above, _) = (
             self._profiled(products(each), each.log_determinant) for each in nearby
         )
         gradient, hessian = np.zeros(len(slopes) + 1), np.zeros((len(slopes) + 1,) * 2)
@@ -143,25 +153,27 @@ class ProfiledLikelihood:
         hessian[-1, -1] = max(abs(above + below - 2 * value) / _NUDGE**2, 1e-6)
         if len(slopes):
             slopes = slopes - slopes.mean(axis=1, keepdims=True)
-            gradient[:-1] = -slopes @ nearby[1].shares(root[:, self._counted].T @ columns)
+            gradient[:-1] = -slopes @ nearby[1].shares(inverse[:, self._counted].T @ columns)
             hessian[:-1, :-1] = nearby[1].information(slopes)
         return value, gradient, hessian
 
     def _profiled(self, product: Floats, log_determinant: float = 0.0) -> tuple[float, Floats]:
-        """The value, and a root of twice its derivative by the cross-product."""
+        """The value, and a factor of twice its derivative by the cross-product."""
         r_factor, failed = lapack.dpotrf(product)
         if failed:
             return math.inf, product
         inverse, logs = lapack.dtrtri(r_factor)[0], np.log(r_factor.diagonal())
-        count = self.columns.shape[1] - self.restricted * (len(product) - 1)
-        value = r_factor[-1, -1] ** 2 / 2 if self.known_sd else count * logs[-1]
-        value += log_determinant / 2 + self.restricted * logs[:-1].sum()
+        count, value = self.columns.shape[1], log_determinant / 2
+        if self.restricted:
+            count -= len(product) - 1
+            value += logs[:-1].sum()
+        value += r_factor[-1, -1] ** 2 / 2 if self.known_sd else count * logs[-1]
         inverse[:, -1] *= math.sqrt(count)
         return float(value), inverse
 
     @property
     def _counted(self) -> slice:
-        """The columns of that root that count: under ML, only that of the residuals."""
+        """The columns of that factor that count: under ML, only that of the residuals."""
         return slice(0 if self.restricted else -1, None)
 
     def best(self, starts: list[Floats], roughly: bool) -> tuple[Point, bool]:
@@ -176,21 +188,26 @@ class ProfiledLikelihood:
     ) -> tuple[Point, bool]:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
-        If the columns are about to change anyway, it may be enough to get there `roughly`. A heat
-        goes only as far as it takes to tell starts apart.
+        If the columns are about to change anyway, it may be enough to get there `roughly`.
+        `screening` goes only as far as it takes to tell starts apart.
         """
-        first, hessian, values, size = point, point.hessian, [point.value], self.columns.shape[1]
-        enough, is_regular = tolerance(size), self.is_regular
-        for _ in range(_MAX_STEPS * (point.value < math.inf)):
+        if point.value == math.inf:
+            return point, False
+        first, hessian, values = point, point.hessian, [point.value]
+        size, is_regular = self.columns.shape[1], self.is_regular
+        enough = tolerance(size)
+        for _ in range(_MAX_STEPS):
             step = self._step(hessian, point.gradient)
             left = distance = math.sqrt(abs(step.dot(point.gradient)))  # in standard errors
             if is_regular:  # the error that the step leaves is known
                 left *= 4 * distance * (distance + 1) / size
             if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
-            if not _ROUGH * screening <= distance < math.inf:
+            if not math.isfinite(distance) or (screening and distance < _ROUGH):
                 break
-            reach = max(_spread(point, step), 3 * abs(step[-1]) * (self.series is not None))
+            reach = _log_sd_range(point, step)
+            if self.series is not None:  # whose parameter moves by 1 at the most
+                reach = max(reach, _LONGEST_STEP * abs(step[-1]))
             share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
             ceiling = point.value + 1e-14 * (size + abs(point.value))
             while not (new := self.at(point.theta + share * step)).value <= ceiling:
@@ -206,12 +223,12 @@ class ProfiledLikelihood:
             if is_far or self.curve is None or is_regular:
                 hessian = new.hessian
             else:
-                hessian = _updated(hessian, share * step, new.gradient - point.gradient)
+                hessian = _bfgs_update(hessian, share * step, new.gradient - point.gradient)
             point = new
-            if len(values) > 2 and _spread(point, point.theta - first.theta) > _FURTHEST:
+            if len(values) > 2 and _log_sd_range(point, point.theta - first.theta) > _FURTHEST:
                 break
         else:
-            if not screening and point.value < math.inf:
+            if not screening:
                 raise unsettled_error()
         return point, False
 
@@ -228,22 +245,50 @@ class ProfiledLikelihood:
         return np.asarray(lapack.dgesv(hessian + np.diag(damping), -gradient)[2])
 
 
+def level_log_sds(
+    columns: Floats, codes: Ints, log_sds: Floats, restricted: bool
+) -> tuple[Floats, bool]:
+    """Maximise over a log SD for each of many levels, and say whether that settled.
+
+    Each level's variance is its sum of squares over its rows, less their leverage under REML. The
+    fixed-point iteration on this (Harville, 1977) needs no matrix of levels by levels.
+    """
+    counts, first = np.bincount(codes), log_sds
+    for _ in range(_MAX_STEPS):
+        sqrt_weights = np.exp(log_sds.mean() - log_sds)[codes]
+        r_factor, failed = lapack.dpotrf(weighted_product(columns, sqrt_weights))
+        if failed:
+            break
+        inverse, df = lapack.dtrtri(r_factor)[0], counts.astype(np.float64)
+        if restricted:
+            parts = inverse[:, :-1].T @ columns
+            df -= np.bincount(codes, np.einsum("ij,ij->j", parts, parts) * sqrt_weights**2)
+        squares = np.bincount(codes, (inverse[:, -1] @ columns * sqrt_weights) ** 2)
+        step = np.log(squares / df * df.sum()) / 2
+        log_sds = log_sds + step
+        if np.max(np.abs(step) * np.sqrt(2 * df)) < tolerance(len(codes)):
+            return log_sds, True
+        if not np.ptp(log_sds - first) < _FURTHEST:
+            break
+    return log_sds, False
+
+
 def _centred(slopes: Floats, width: int) -> Iterator[tuple[slice, Floats]]:
     """The slopes less their means, in blocks that leave room for `width` more columns."""
     means = slopes.sum(axis=1, keepdims=True) / (size := slopes.shape[1])
     return ((rows, slopes[:, rows] - means) for rows in row_slices(size, width + len(slopes)))
 
 
-def _spread(point: Point, step: Floats) -> float:
+def _log_sd_range(point: Point, step: Floats) -> float:
     """The range of the changes that a step makes to the log SDs."""
     changes = np.dot(step[: len(point.slopes)], point.slopes) if len(point.slopes) else step[:1]
     return float(changes.max() - changes.min())
 
 
-def _updated(hessian: Floats, step: Floats, change: Floats) -> Floats:
-    """The BFGS update of a Hessian. Where the criterion bends down, stride out."""
-    if not (bend := step @ change) > 0:
+def _bfgs_update(hessian: Floats, step: Floats, change: Floats) -> Floats:
+    """The BFGS update of a Hessian. Where the curvature is negative, double the step."""
+    if not (curvature := step @ change) > 0:
         return hessian / 2
     expected = hessian @ step
-    gained, lost = np.outer(change, change / bend), np.outer(expected, expected / (step @ expected))
-    return hessian + gained - lost
+    lost = np.outer(expected, expected / (step @ expected))
+    return hessian + np.outer(change, change / curvature) - lost

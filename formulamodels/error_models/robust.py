@@ -15,7 +15,7 @@ from formulamodels.arrays import Floats
 from formulamodels.data.factor import Factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.error_models import m_estimation as robust
-from formulamodels.error_models.irls import Revision, irls, tolerance
+from formulamodels.error_models.irls import irls, tolerance
 from formulamodels.error_models.linearisation import directions, tangent
 from formulamodels.errors import DataError, Error
 from formulamodels.problem import ErrorModel, Problem, Progress, Solution
@@ -175,22 +175,11 @@ class _Rows:
         if is_exact and self.problem.model.is_linear:
             return found.scale, _moved(start, found.move)
 
-        def revise(problem: Problem, solution: Solution) -> Revision:
-            nonlocal basis, residuals, found
-            last = found.scale
-            if solution is not start:
-                basis, residuals = self.linearisation(solution)
-                found = robust.m_estimate(basis, residuals, loss, measure, last, enough)
-            u = (residuals - found.move @ basis) / found.scale
-            weights = np.zeros(len(problem.table))
-            # A trace of weight keeps a coefficient defined when all of its rows are rejected.
-            weights[self.counted] = np.maximum(loss(u)[0], 1e-12 / (1 + u * u))
-            allowed = enough * last / math.sqrt(len(u)) + 10 * self.scales.floor
-            progress = Progress.SETTLED if abs(found.scale - last) <= allowed else Progress.MOVING
-            return problem.with_weights(weights * self.sqrt_weights**2), progress
-
-        _, solution = irls(self.problem, start, revise, rounds=_ROUNDS)
-        return found.scale, solution
+        errors = _Reweighted(self.problem.errors.weights, rows=self, loss=loss, measure=measure)
+        problem = replace(self.problem, errors=replace(errors, scale=found.scale))
+        problem, solution = irls(problem, start, rounds=_ROUNDS)
+        assert isinstance(problem.errors, _Reweighted)
+        return problem.errors.scale, solution
 
     def starts_near(self, robust_start: Solution) -> list[Solution]:
         """Starts that half of the rows cannot spoil, on the tangent plane at `robust_start`."""
@@ -221,6 +210,30 @@ class _Rows:
             old, new = self.scales.m_scale(np.array([residuals, residuals - move @ basis]), scale)
             start = _moved(start, move) if new < old else start
         return start
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Reweighted(ErrorModel):
+    """One stage of a robust fit, during IRLS: the weights are the user's times the loss's."""
+
+    rows: _Rows
+    loss: robust.Loss
+    measure: robust.Measure
+    scale: float = math.nan
+
+    def update(self, problem: Problem, solution: Solution) -> tuple[Problem, Progress]:
+        """The weights of the M-estimate on the tangent plane."""
+        rows, enough = self.rows, tolerance(len(problem.table))
+        basis, residuals = rows.linearisation(solution)
+        found = robust.m_estimate(basis, residuals, self.loss, self.measure, self.scale, enough)
+        u = (residuals - found.move @ basis) / found.scale
+        weights = np.zeros(len(problem.table))
+        # A trace of weight keeps a coefficient defined when all of its rows are rejected.
+        weights[rows.counted] = np.maximum(self.loss(u)[0], 1e-12 / (1 + u * u))
+        allowed = enough * self.scale / math.sqrt(len(u)) + 10 * rows.scales.floor
+        progress = Progress.SETTLED if abs(found.scale - self.scale) <= allowed else Progress.MOVING
+        errors = replace(self, weights=weights * rows.sqrt_weights**2, scale=found.scale)
+        return replace(problem, errors=errors), progress
 
 
 def _moved(solution: Solution, move: Floats) -> Solution:

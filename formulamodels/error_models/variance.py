@@ -1,4 +1,7 @@
-"""Models of the error's SD. Each is a request at first, and after `learn` also an estimate."""
+"""Variance functions, as in nlme (Pinheiro and Bates, 2000, section 5.2).
+
+Each is a request at first, and after `learn` also an estimate.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import columns_of, evaluate, finite, freeze
 from formulamodels.data.factor import Factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
@@ -21,7 +24,8 @@ from formulamodels.formula.tree import Name, Node
 from formulamodels.problem import Problem, Progress
 
 FITTED = ".fitted"
-_MOST_LEVELS = 10_000  # with two rows each, their slopes would fill MAX_CELLS
+MOST_LEVELS = 10_000
+_WILD = 4.0  # a first guess that makes a log SD this far from their mean is not used
 _LOG_CONST = 25.0  # a constant this far from the power's size is as good as zero or infinite
 
 # From parameters to each row's log SD, and a row of its slopes for each parameter.
@@ -54,6 +58,18 @@ class VarianceModel:
     def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
         raise NotImplementedError
+
+    def slopes(self, table: ModelFrame) -> Floats:
+        """The derivatives of `log_sd`, in a row for each parameter that is estimated."""
+        raise NotImplementedError
+
+    def codes(self, table: ModelFrame) -> Ints | None:
+        """Each row's level, if each level has an SD of its own."""
+        return None
+
+    def without_rows(self) -> Self:
+        """What an `Estimate` keeps."""
+        return self
 
     def revised(self, problem: Problem, table: ModelFrame) -> tuple[Self, Progress]:
         """A better estimate from the residuals, if it is not the likelihood's to find."""
@@ -89,6 +105,10 @@ class Parametric(VarianceModel):
     def log_sd(self, table: ModelFrame) -> Floats:
         """The logarithm of each row's SD, up to a constant."""
         return self.curve(table)(self.theta)[0]
+
+    def slopes(self, table: ModelFrame) -> Floats:
+        """The derivatives of `log_sd`."""
+        return self.curve(table)(self.theta)[1][: self.count]
 
 
 @dataclass(frozen=True)
@@ -137,9 +157,9 @@ class LogLinear(OfCovariate):
         values = values - values.sum() / len(values)
         logs = np.log(squares + 1e-6 * squares.sum() / len(squares))
         slope = values.dot(logs) / (2 * values.dot(values))
-        pulls = np.exp(-2 * slope * values) * squares * values
-        slope += pulls.sum() / (2 * pulls.dot(values))
-        return [np.array([slope]) if abs(slope) * np.abs(values).max() < 4 else self.theta]
+        scores = np.exp(-2 * slope * values) * squares * values
+        slope += scores.sum() / (2 * scores.dot(values))
+        return [np.array([slope]) if abs(slope) * np.abs(values).max() < _WILD else self.theta]
 
     def curve(self, table: ModelFrame) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
@@ -232,8 +252,7 @@ class ByGroup(Parametric):
 
     def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
-        groups = as_groups(self.text, table.columns[self.text], _MOST_LEVELS)
-        check_cells(len(table), len(groups.levels))
+        groups = as_groups(self.text, table.columns[self.text], MOST_LEVELS)
         if (alone := np.bincount(groups.codes)[groups.codes] < 2).any():
             raise DataError(
                 f"The SD is undefined in {table.rows_where(alone)}: no other row has that level "
@@ -244,18 +263,39 @@ class ByGroup(Parametric):
 
     def curve(self, table: ModelFrame) -> Curve:
         """The log SD in these rows, as a function of the parameters."""
-        assert self.levels is not None
-        codes = recode(self.text, table.columns[self.text], self.levels).codes
-        others = np.delete(np.arange(self.count + 1), self.first)
-        slopes = (others[:, None] == codes).astype(np.float64)
+        slopes = indicators(self.codes(table), np.delete(np.arange(self.count + 1), self.first))
         return lambda theta: (theta @ slopes, slopes)
+
+    def log_sd(self, table: ModelFrame) -> Floats:
+        """The logarithm of each row's SD, up to a constant."""
+        return self.log_sds[self.codes(table)]
+
+    def codes(self, table: ModelFrame) -> Ints:
+        """Each row's level."""
+        assert self.levels is not None
+        return recode(self.text, table.columns[self.text], self.levels).codes
+
+    @property
+    def log_sds(self) -> Floats:
+        """The log SD of each level."""
+        return np.insert(self.theta, self.first, 0)
+
+    def with_log_sds(self, log_sds: Floats) -> Self:
+        """The estimate in which the levels have these log SDs, up to a constant."""
+        return replace(self, theta=np.delete(log_sds - log_sds[self.first], self.first))
 
     @property
     def coef(self) -> dict[str, float]:
         """The estimates, by name."""
         assert self.levels is not None
-        ratios = np.exp(np.insert(self.theta, self.first, 0))
+        ratios = np.exp(self.log_sds)
         return dict(zip(self.levels.labels, ratios, strict=True))
+
+
+def indicators(codes: Ints, levels: Ints) -> Floats:
+    """For each of the `levels`, a row that is 1 where `codes` has it."""
+    check_cells(len(codes), len(levels))
+    return np.asarray(levels[:, None] == codes, np.float64)
 
 
 def with_fitted(table: ModelFrame, fitted: Floats) -> ModelFrame:

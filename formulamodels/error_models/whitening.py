@@ -1,4 +1,8 @@
-"""Mix rows whose errors are correlated into rows whose errors are not."""
+"""Whitening: mix rows whose errors are correlated into rows whose errors are not.
+
+A known matrix is undone by its Cholesky factor. A first-order autoregression, in discrete or
+continuous time, is undone by the Prais-Winsten transformation, which needs only the row before.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,13 @@ import numpy as np
 from scipy import linalg
 
 from formulamodels.arrays import Floats, Ints, quiet
+from formulamodels.error_models.kenward_roger import Slopes
 from formulamodels.linalg.qr import cross_product
 from formulamodels.problem import BlockMaker, block_height, row_slices
 
 _MARGIN = 1e-7  # a correlation of 1 would leave nothing to divide by
-_FEW_GAPS = 16
+_FEW_GAPS = 16  # with more kinds of gap, a pass over the rows is quicker than sums for each
+_NEARLY_OPPOSITE = -0.99  # below this correlation those sums would cancel
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +113,35 @@ class Autoregression:
             block[1:] *= scales[kinds][:, None]
             yield block[1:] if first else block
 
-    def _ordered(self, columns: Floats) -> Floats:
+    def ordered(self, columns: Floats) -> Floats:
+        """`columns`, one in each row, with the table's rows in the order of time."""
         return columns if self.order is None else columns.take(self.order, axis=1)
+
+    def whiten(self, columns: Floats) -> Floats:
+        """The innovations of `columns`, one in each row, with the table's rows in their order."""
+        ordered, (links, rests) = self.ordered(columns), map(self._by_row, self._links)
+        innovations = ordered.copy()
+        innovations[:, 1:] = (ordered[:, 1:] - links * ordered[:, :-1]) / np.sqrt(rests)
+        if self.order is not None:
+            innovations[:, self.order] = innovations.copy()
+        return innovations
+
+    def slopes(self, log_sd_slopes: Floats) -> Slopes:
+        """In the order of time, the slopes by the parameters of the SDs and, last, by `theta`."""
+        if self.is_at_limit:  # where it no longer moves
+            rate = 0.0
+        else:  # the slope of the logarithm of the correlation one unit apart
+            rate = 2 / np.sinh(2 * self.theta) if self.signed else np.exp(-self.theta)
+        links, rests = self._links
+        link_slopes = np.nan_to_num(rate * self.gaps * links, posinf=0, neginf=0)[self.kinds]
+        links, scales = links[self.kinds], 1 / np.sqrt(rests[self.kinds])
+        log_sd = np.vstack([self.ordered(log_sd_slopes), np.zeros(len(links) + 1)])
+        mean = np.zeros_like(log_sd)
+        mean[:, 1:] = np.diff(log_sd) * links * scales
+        mean[-1, 1:] = link_slopes * scales
+        log_sd[-1, 1:] = -links * link_slopes * scales**2
+        band = np.array([np.append(1.0, scales), np.append(-links * scales, 0.0)], order="F")
+        return Slopes(log_sd, mean, band)
 
     def _by_row(self, values: Floats) -> Floats:
         """From a value for each kind of gap to one for each row but the first."""
@@ -116,7 +149,7 @@ class Autoregression:
 
     def shares(self, columns: Floats) -> Floats:
         """Each row's part in the squared length of the whitened `columns`: z times R⁻¹z."""
-        columns, (links, rests) = self._ordered(columns), map(self._by_row, self._links)
+        columns, (links, rests) = self.ordered(columns), map(self._by_row, self._links)
         squares = np.einsum("ij,ij->j", columns, columns)
         lagged = np.einsum("ij,ij->j", columns[:, 1:], columns[:, :-1])
         shares, factors = squares.copy(), links / rests
@@ -128,7 +161,7 @@ class Autoregression:
 
     def information(self, slopes: Floats) -> Floats:
         """Fisher's information on the parameters by which the log SDs have these `slopes`."""
-        jumps, odds = np.diff(self._ordered(slopes)), 1 / self._links[1] - 1
+        jumps, odds = np.diff(self.ordered(slopes)), 1 / self._links[1] - 1
         return 2 * slopes @ slopes.T + (jumps * self._by_row(odds)) @ jumps.T
 
     def products(self, columns: Floats) -> Callable[[Autoregression], Floats]:
@@ -144,11 +177,11 @@ class Autoregression:
 
         if len(self.gaps) > _FEW_GAPS:
             return by_rows
-        first, sums = self._sums(self._ordered(columns))
+        first, sums = self._sums(self.ordered(columns))
 
         def by_sums(other: Autoregression) -> Floats:
             links, rests = other._links
-            if links.min() < -0.99:  # the sums would cancel
+            if links.min() < _NEARLY_OPPOSITE:
                 return by_rows(other)
             shares = np.concatenate([own := 1 / (1 + links), own - 1, links / rests])
             total: Floats = first + shares.dot(sums).reshape(width, width)

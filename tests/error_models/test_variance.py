@@ -230,7 +230,7 @@ def test_a_constant_diagonal_gives_new_rows_their_variance():
         ({"correlation": np.eye(6)}, fm.FormulaError, "cor_ar1"),
         ({"correlation": fm.cor_ar1("x > 3")}, fm.DataError, "repeats in rows"),
         ({"correlation": fm.cor_ar1(by="x")}, fm.DataError, "No two rows"),
-        ({"correlation": fm.cor_ar1(by="G")}, fm.DataError, "Did you mean `g`"),
+        ({"correlation": fm.cor_ar1(by="gg")}, fm.DataError, "Did you mean `g`"),
         ({"correlation": fm.cor_ar1(), "weights": "x - 1"}, fm.DataError, "zero weight"),
         ({"weights": fm.var_power("x - 3")}, fm.DataError, "zero in row 2"),
         ({"weights": fm.var_exp("0*x")}, fm.DataError, "same in every row"),
@@ -271,15 +271,6 @@ def test_a_group_with_no_spread_is_named():
     data = {"g": list("aaabbbccc"), "y": [1, 2, 4, 5, 5, 5, 3, 9, 4]}
     with pytest.raises(fm.DataError, match="zero in rows 3, 4 and 5"):
         fm.lm("y ~ g", data, weights=fm.var_ident("g"))
-
-
-def test_few_replicates_warn():
-    data = growth(each=3)
-    with pytest.warns(fm.FitWarning, match="var_power"):
-        fit = fm.lm("y ~ x", data, weights=fm.var_replicates("x"))
-    assert_allclose(fit.weights, 1 / data.groupby("x")["y"].transform("var"))
-    with pytest.raises(fm.DataError, match="Only those have replicates"):
-        fit.predict({"x": [1.5]}, "prediction")
 
 
 def test_textbook_examples():
