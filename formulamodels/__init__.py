@@ -37,7 +37,7 @@ from formulamodels.penalised.api import bridge, elastic_net, lasso, ridge
 from formulamodels.penalised.fit import PathFit, PenalisedFit
 from formulamodels.penalised.ridge_fit import RidgeFit
 from formulamodels.results.comparison import anova, compare
-from formulamodels.results.errors import ErrorEstimate
+from formulamodels.results.likelihood_fit import ErrorEstimate
 
 __all__ = [
     "ArgumentError",

@@ -95,6 +95,10 @@ class Model(Protocol):
         gradient, estimated = self.gradient(coef, table), ~np.isnan(factor).any(axis=1)
         return gradient @ factor if estimated.all() else gradient[:, estimated] @ factor[estimated]
 
+    def check_defined(self, table: ModelFrame) -> None:
+        """Refuse new rows in which the model has no value whatever its coefficients."""
+        return
+
     def estimable(self, solution: Solution, table: ModelFrame, nobs: int) -> Bools:
         """Which rows' predictions do not depend on aliased coefficients."""
         return np.ones(len(table), bool)
@@ -336,6 +340,21 @@ class Problem:
     def blocks(self, make: BlockMaker, width: int) -> Iterator[Floats]:
         """Yield the blocks that `make` gives, whitened."""
         return self.errors.whiten(make, len(self.table), width)
+
+
+class Estimate(NamedTuple):
+    """What a fit has found. It holds no row of the data."""
+
+    model: Model
+    left: Node | None
+    errors: ErrorModel
+    solution: Solution
+    nobs: int
+
+    @property
+    def df_resid(self) -> int:
+        """The number of rows less the number of estimated coefficients."""
+        return self.nobs - self.solution.rank
 
 
 def normal_loglik(rss: Any, count: Any, log_precision: Any, known_sd: bool) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from formulamodels.arrays import Floats
+from formulamodels.data.model_frame import ModelFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,12 @@ class Vcov:
         """F, or those rows of it that are given of the `cov_factor`."""
         return cov_factor * self.scale if self.middle is None else cov_factor @ self.middle
 
-    def df_of(self, loadings: Floats, noise: Floats | float = 0.0) -> Floats | float:
-        """The degrees of freedom of each contrast, plus a new error whose SD is `noise`."""
+    def df_of(self, loadings: Floats) -> Floats | float:
+        """The degrees of freedom of each contrast."""
+        return self.df
+
+    def prediction_df(self, loadings: Floats, noise: Floats, table: ModelFrame) -> Floats | float:
+        """The same, where each is a row of the `table` plus a new error whose SD is `noise`."""
         return self.df
 
     def joint(self, loadings: Floats) -> tuple[float, float]:

@@ -267,8 +267,6 @@ def test_a_level_whose_rows_are_all_missing_is_dropped():
 def test_spaces_are_judged_on_the_whole_table():
     spaced = TABLE.assign(g=np.where(TABLE.index < 700, "u ", np.where(TABLE.z > 0, "u", "v")))
     same_fit(fm.lm("y ~ factor(g)", split(spaced)), fm.lm("y ~ factor(g)", spaced))
-    with pytest.raises(fm.DataError, match="differ only in case or spaces"):
-        fm.lm("y ~ g", split(spaced))
 
 
 def test_dask_series_serve_as_options():

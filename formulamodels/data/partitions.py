@@ -4,61 +4,28 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import pickle
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NoReturn
-
-import numpy as np
-import pandas as pd
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
 from formulamodels.arrays import quiet
 from formulamodels.errors import DataError
 
 FAN_IN = 8  # results that one task merges
-_PUBLIC = tuple(
-    f"formulamodels.{n}" for n in ("results", "linear", "nonlinear", "penalised", "inference")
-)
 IN_MEMORY = "Use a table that fits in memory, such as `data.sample(frac=0.01).compute()`."
 
 
 def is_dask(data: object) -> bool:
-    """Whether this is a Dask collection. Asking the type keeps clear of pandas's slow lookup."""
-    return type(data) is not pd.DataFrame and hasattr(type(data), "__dask_graph__")
+    """Whether this is a Dask collection. xarray's and pint's objects only claim to be."""
+    return type(data).__module__.startswith("dask")
 
 
-def refusal(subject: str | None = None, advice: str = IN_MEMORY) -> DataError:
-    """Refuse `subject`, or else the public function that the user called."""
-    frame, called = inspect.currentframe(), "this"
-    while frame is not None:
-        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        if module.startswith(_PUBLIC) and name[0] != "_":
-            called = f"`{name}`"
-        if module.endswith(".back_transform"):
-            subject = "`back_transform` of this left side"
-        frame = frame.f_back
+def refusal(subject: str, advice: str = IN_MEMORY) -> DataError:
+    """The refusal of something that would need all the rows of a Dask frame in one place."""
     return DataError(
-        f"On a Dask frame, {subject or called} is not available: it cannot be done exactly in a "
-        f"few passes, and the rows are never collected. {advice}"
+        f"On a Dask frame, {subject} is not available: it cannot be done exactly in a few passes, "
+        f"and the rows are never collected. {advice}"
     )
-
-
-class _Elsewhere(np.lib.mixins.NDArrayOperatorsMixin):
-    """Stands for an array with a value for each row of a Dask frame, and refuses every use.
-
-    So code that was written for rows in memory cannot give a wrong answer for rows that are not.
-    """
-
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise refusal()
-
-    __len__ = __iter__ = __getitem__ = __array__ = __array_ufunc__ = __array_function__ = _refuse
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("_") else refusal()
-
-
-ELSEWHERE: Any = _Elsewhere()
 
 
 def sealed(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,6 +63,15 @@ def can_be_matched(frame: Any, values: Any) -> bool:
     if not isinstance(values, Series) or (frame.known_divisions and values.known_divisions):
         return True
     return bool(are_co_aligned(frame.expr, values.expr))
+
+
+def map_partitions(frame: Any, names: Iterable[str], work: Callable[[Any], Any]) -> Any:
+    """`work` on the named columns of each partition, when it is computed.
+
+    It is tried at once on no rows, which refuses bad arguments and gives the result's form.
+    """
+    frame = only(frame, set(names))
+    return frame.map_partitions(sealed(work), meta=work(frame._meta), enforce_metadata=False)
 
 
 def map_reduce(frame: Any, step: Callable[[Any, int], Any]) -> Any:

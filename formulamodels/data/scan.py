@@ -15,15 +15,12 @@ from formulamodels.data.expressions import finite, freeze, is_summary, with_summ
 from formulamodels.data.factor import MAX_LEVELS, Factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import concatenated, map_reduce, only, refusal
-from formulamodels.design.polynomials import Polynomial, condensed
-from formulamodels.design.splines import Spline
-from formulamodels.design.variables import Categorical, Variable, is_logical
+from formulamodels.data.reader import Reader, no_rows
 from formulamodels.errors import DataError
 from formulamodels.formula.functions import CONNECTIVES
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node, Text, names_in, rewrite, walk
 from formulamodels.linalg.moments import Rows
-from formulamodels.rows import Reader, no_rows
 
 
 def summarised(
@@ -144,31 +141,3 @@ def scan(
         raise no_rows()
     table = replace(reader.table(representatives.rows)[0], summaries=summaries)
     return Scan(representatives.rows, table, found)
-
-
-def _is_factor(variable: Variable) -> bool:
-    """Whether the formula makes this a factor. A plain column is one by what it holds."""
-    return isinstance(variable, Categorical) or is_logical(variable.inputs[0])
-
-
-def learn_variables(
-    frame: Any, reader: Reader, summaries: Mapping[Node, float], variables: Mapping[int, Variable]
-) -> tuple[ModelFrame, dict[int, Variable]]:
-    """Learn factors, splines and orthogonal polynomials in one pass."""
-    bases = {i: v for i, v in variables.items() if isinstance(v, Polynomial)}
-    ends = [v.inputs[0] for v in variables.values() if isinstance(v, Spline)]
-    factors = [v.inputs[0] for v in variables.values() if _is_factor(v)]
-    frozen = {i: [with_summaries(x, summaries) for x in v.inputs] for i, v in bases.items()}
-
-    def condense(table: ModelFrame) -> dict[int, tuple[Any, ...]]:
-        return {
-            i: tuple([condensed(x, bases[i].degree + 1)] for x in _values(inputs, table))
-            for i, inputs in frozen.items()
-        }
-
-    seen = scan(frame, reader, summaries, factors, ends, condense)
-    learned = {i: v.learn(seen.table) for i, v in variables.items() if i not in bases}
-    for i, basis in bases.items():
-        inputs = tuple(freeze(x, seen.table) for x in basis.inputs)
-        learned[i] = basis.learn_condensed(inputs, seen.found[i])
-    return seen.table, learned

@@ -106,8 +106,11 @@ class Source:
         return pd.DataFrame({name: self.array(name) for name in self.positions}, index=self.index)
 
 
-def snapshot(data: Any) -> Source:
-    """Take hold of a table, so that later changes to it change nothing here."""
+def snapshot(data: Any, caller: str = "this") -> Source:
+    """Take hold of a table, so that later changes to it change nothing here.
+
+    A Dask frame is refused, in the name of the `caller`.
+    """
     if isinstance(data, pd.DataFrame):
         header, index = data.columns, data.index
         positions = _Header.positions(header)
@@ -122,7 +125,7 @@ def snapshot(data: Any) -> Source:
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if is_dask(data):
-        raise refusal()
+        raise refusal(caller)
     return _from_columnar(data)
 
 

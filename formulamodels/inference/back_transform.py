@@ -18,7 +18,8 @@ from formulamodels.design.polynomials import condensed, count_distinct
 from formulamodels.errors import FormulaError
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Node, Number, names_in, substitute
-from formulamodels.problem import Problem
+from formulamodels.problem import Estimate
+from formulamodels.rows import Rows
 
 # Smearing averages over this many residuals one by one, and over more by Gauss quadrature.
 EXACT_SMEARING = 256
@@ -56,7 +57,7 @@ class Inverse:
 
     left: Node
     response: str
-    fitted: ModelFrame
+    fitted: Rows
     table: ModelFrame
 
     def __call__(self, values: Floats) -> Floats:
@@ -96,7 +97,8 @@ class Inverse:
         raise self._refusal()
 
     def _root(self, base: Node, v: Floats, power: Floats) -> Any:
-        seen, is_odd = evaluate(base, self.fitted), bool((power % 2 == 1).all())
+        fitted = self.fitted.collect("`back_transform` of this left side").table
+        seen, is_odd = evaluate(base, fitted), bool((power % 2 == 1).all())
         if is_odd and ((power > 0).all() or seen.min() < 0 < seen.max()):
             return np.sign(v) * np.abs(v) ** (1 / power)
         if seen.min() >= 0:
@@ -138,17 +140,16 @@ class Inverse:
         )
 
 
-def inverse_of(problem: Problem, table: ModelFrame) -> Inverse:
+def inverse_of(estimate: Estimate, rows: Rows, table: ModelFrame) -> Inverse:
     """Solve for the left side's first column that is no predictor. The others come from `table`."""
-    names = list(names_in(problem.left))
-    own = [name for name in names if name not in problem.model.variables] or names
-    if problem.left is None or not own:
+    names = list(names_in(estimate.left))
+    own = [name for name in names if name not in estimate.model.variables] or names
+    if estimate.left is None or not own:
         raise FormulaError("`back_transform` needs a response on the formula's left side.")
-    if table is not problem.table:
-        others = [name for name in names if name != own[0]]
-        columns = {x: as_numbers(x, table.source.column(x))[table.positions] for x in others}
-        table = ModelFrame(table.source, dict(columns), table.kept)
-    return Inverse(problem.left, own[0], problem.table, table)
+    others = [name for name in names if name != own[0]]
+    columns = {x: as_numbers(x, table.source.column(x))[table.positions] for x in others}
+    table = ModelFrame(table.source, dict(columns), table.kept)
+    return Inverse(estimate.left, own[0], rows, table)
 
 
 def smeared(inverse: Inverse, mean: Floats, errors: Floats, sizes: Floats | float) -> Floats:

@@ -90,9 +90,10 @@ def refit_each(problem: Problem, solution: Solution, draws: Draws) -> Floats:
     return coef
 
 
-def percentile_interval(draws: Floats, reach: float) -> Floats:
+def percentile_interval(draws: Floats, reach: Floats | float) -> Floats:
     """Percentiles as far out as a normal's `reach`, which Student's t has widened (Hesterberg)."""
-    tails = special.ndtr([-reach, reach])
-    columns = (column[~np.isnan(column)] for column in draws.T)
-    ends = [np.quantile(c, tails) if len(c) else [np.nan] * 2 for c in columns]
-    return np.reshape(ends, (-1, 2))
+    ends = np.full((draws.shape[1], 2), np.nan)
+    for row, column, far in zip(ends, draws.T, np.broadcast_to(reach, len(ends)), strict=True):
+        if len(known := column[~np.isnan(column)]):
+            row[:] = np.quantile(known, special.ndtr([-far, far]))
+    return ends

@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from formulamodels.errors import FormulaError
+from formulamodels.arrays import EPSILON
+from formulamodels.errors import ArgumentError
 
 
-def critical_t(level: float, df: float) -> float:
-    """How many standard errors a two-sided interval reaches on each side."""
+def critical_t(level: float, df: Any) -> Any:
+    """How many standard errors a two-sided interval reaches on each side, for one df or many."""
     if not isinstance(level, numbers.Real) or not 0 < level < 1:
-        raise FormulaError(f"`level` must lie between 0 and 1, as 0.95 does, not {level!r}.")
+        raise ArgumentError(f"`level` must lie between 0 and 1, as 0.95 does, not {level!r}.")
     tail = (1 - level) / 2
-    return -float(special.ndtri(tail) if math.isinf(df) else special.stdtrit(df, tail))
+    return -np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))[()]
 
 
-def t_p_value(statistic: Any, df: float) -> Any:
+def t_p_value(statistic: Any, df: Any) -> Any:
     """The two-sided p-value of a t statistic."""
     below = -np.abs(statistic)
-    return 2 * (special.ndtr(below) if math.isinf(df) else special.stdtr(df, below))
+    return 2 * np.where(np.isinf(df), special.ndtr(below), special.stdtr(df, below))[()]
 
 
 def f_p_value(statistic: Any, df: Any, df_resid: float) -> Any:
@@ -31,3 +32,10 @@ def f_p_value(statistic: Any, df: Any, df_resid: float) -> Any:
     if math.isinf(df_resid):
         return special.chdtrc(df, statistic * df)
     return special.fdtrc(df, df_resid, statistic)
+
+
+def show_p(p: float) -> str:
+    """A p-value to three digits, down to where R stops."""
+    if math.isnan(p):
+        return "NA"
+    return "< 2e-16" if p < EPSILON else f"{p:#.3g}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ from formulamodels.errors import FitError, FormulaError, quoted, suggestion
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import NAME, parse_expression
 from formulamodels.formula.tree import Call, Name, Node, Number, names_in, rewrite, substitute
-from formulamodels.inference.distributions import f_p_value
-from formulamodels.results.summary import show_p
+from formulamodels.inference.distributions import f_p_value, show_p
+from formulamodels.vcov import Vcov
 
 _REDUNDANT = 1e-12  # what is left of an equation that the others imply is rounding
 
@@ -39,13 +39,14 @@ class HypothesisTest:
 
     title: str
     statistic: float
-    df: tuple[int, int] | int
+    df: tuple[int, float] | int
     p_value: float
 
     def __str__(self) -> str:
         name, df = ("F", self.df) if isinstance(self.df, tuple) else ("Chi-square", (self.df,))
+        freedom = " and ".join(f"{round(each, 1):.10g}" for each in df)
         return (
-            f"{name}-statistic: {self.statistic:.4g} on {' and '.join(map(str, df))} DF,  "
+            f"{name}-statistic: {self.statistic:.4g} on {freedom} DF,  "
             f"p-value: {show_p(self.p_value)}"
         )
 
@@ -58,7 +59,8 @@ def f_test(title: str, chi_square: Any, count: int, df_resid: float) -> Hypothes
     p_value = float(f_p_value(chi_square / count, count, df_resid))
     if math.isinf(df_resid):
         return HypothesisTest(title, float(chi_square), count, p_value)
-    return HypothesisTest(title, float(chi_square / count), (count, int(df_resid)), p_value)
+    df = int(df_resid) if df_resid == int(df_resid) else float(df_resid)
+    return HypothesisTest(title, float(chi_square / count), (count, df), p_value)
 
 
 def wald(values: Floats, cov_factor: Floats) -> float:
@@ -104,7 +106,7 @@ class Estimates(NamedTuple):
         return values, spread
 
 
-def wald_test(equations: Sequence[str], estimates: Estimates, df: float) -> HypothesisTest:
+def wald_test(equations: Sequence[str], estimates: Estimates, vcov: Vcov) -> HypothesisTest:
     """Test equations in the coefficients together."""
     nodes: list[Node] = []
     for text in _checked(equations, 'test("x = 0")'):
@@ -121,14 +123,18 @@ def wald_test(equations: Sequence[str], estimates: Estimates, df: float) -> Hypo
             "The equations cannot be tested together: one restricts nothing, or repeats or "
             "contradicts the others, or the fit is exact."
         )
-    return f_test(f"Wald test of {', '.join(equations)}", chi_square, len(nodes), df)
+    multiplier, df = vcov.joint(spread)
+    return f_test(f"Wald test of {', '.join(equations)}", multiplier * chi_square, len(nodes), df)
 
 
-def derive(expressions: Sequence[str], estimates: Estimates, reach: Any) -> dict[str, Floats]:
-    """Estimate functions of the coefficients, with intervals `reach` standard errors each way."""
+def derive(
+    expressions: Sequence[str], estimates: Estimates, critical: Callable[[Floats], Any]
+) -> dict[str, Floats]:
+    """Estimate functions of the coefficients, with the `critical` t value for their loadings."""
     texts = map(estimates.with_backticks, _checked(expressions, 'derive("1/k")'))
     estimate, spread = estimates.linearise(list(map(estimates.read, texts)))
     stderr = np.where(np.isnan(estimate), np.nan, lengths(spread))
+    reach = critical(spread)
     ends = {"lower": estimate - reach * stderr, "upper": estimate + reach * stderr}
     return {"estimate": estimate, "std_error": stderr, **ends}
 

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.errors import FitError
-from formulamodels.linalg.qr import cholesky_r_factor, cross_product, qr_update
-from formulamodels.problem import Problem, Solution, row_slices
+from formulamodels.linalg.qr import RFactor, cholesky_r_factor, cross_product, qr_update
+from formulamodels.problem import Estimate, Problem, Solution, row_slices
+from formulamodels.rows import Rows
+from formulamodels.vcov import Vcov
 
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 _FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding
-
-
-class Sandwich(NamedTuple):
-    """A robust covariance, whose root is the solution's root times `middle`."""
-
-    kind: str
-    middle: Floats
 
 
 def leverage(problem: Problem, solution: Solution) -> Floats:
@@ -62,15 +58,23 @@ def augmented(problem: Problem, fitted: Floats, measures: dict[str, Floats]) -> 
     return pd.concat([data, pd.DataFrame(added.T, data.index, list(columns))], axis=1)
 
 
-def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str) -> Sandwich:
-    """The heteroscedasticity-consistent covariance of MacKinnon and White (1985)."""
-    if not problem.errors.is_independent:
+def sandwich(estimate: Estimate, rows: Rows, kind: str) -> Vcov:
+    """The heteroscedasticity-consistent covariance of MacKinnon and White (1985), in one pass."""
+    if not estimate.errors.is_independent:
         raise FitError("A sandwich covariance needs independent errors, and these are correlated.")
-    if problem.nobs == solution.rank:
+    if not estimate.df_resid:
         raise FitError("A sandwich covariance needs more rows than coefficients.")
-    errors, width = problem.weighted(residuals), solution.cov_factor.shape[1]
+    middle = rows.reduce(functools.partial(_scores, estimate.solution, kind)).values.T
     if kind == "HC1":
-        errors = errors * np.sqrt(problem.nobs / (problem.nobs - solution.rank))
+        middle = middle * math.sqrt(estimate.nobs / estimate.df_resid)
+    plain = estimate.errors.plug_in_vcov(estimate.solution, estimate.nobs)
+    return Vcov(plain.scale, plain.df, middle, f"{kind} sandwich")
+
+
+def _scores(solution: Solution, kind: str, problem: Problem) -> RFactor:
+    """The R factor of each row's orthonormal gradient times its residual."""
+    errors = problem.weighted(problem.residuals(solution.coef))
+    width = solution.cov_factor.shape[1]
 
     def scores() -> Iterator[Floats]:
         for rows, basis in _bases(problem, solution):
@@ -88,7 +92,7 @@ def sandwich(problem: Problem, solution: Solution, residuals: Floats, kind: str)
             yield basis
 
     r_factor = cholesky_r_factor(cross_product(scores(), width)) if width else None
-    return Sandwich(kind, (qr_update(scores(), width) if r_factor is None else r_factor).T)
+    return RFactor(qr_update(scores(), width) if r_factor is None else r_factor)
 
 
 def _bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats]]:

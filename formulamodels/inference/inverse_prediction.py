@@ -17,7 +17,8 @@ from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import DataError, FitError, FormulaError, quoted, suggestion
 from formulamodels.formula.tree import names_in
-from formulamodels.inference.prediction import Uncertainty, curve_stderr, noise
+from formulamodels.inference.distributions import critical_t
+from formulamodels.inference.prediction import Predictor
 from formulamodels.linalg.false_position import bracketed_roots
 from formulamodels.problem import Problem
 
@@ -37,16 +38,14 @@ class Readings(NamedTuple):
 
 
 def inverse_predict(
-    problem: Problem,
-    coef: Floats,
-    uncertainty: Uncertainty,
-    variable: str | None,
-    readings: Readings,
+    predictor: Predictor, variable: str | None, readings: Readings, level: float
 ) -> pd.DataFrame:
     """Solve for `variable`, with the delta method's standard error and the inversion interval."""
+    problem = predictor.rows.collect("`inverse_predict`")
     variable = _checked_variable(problem, variable, readings)
+    critical_t(level, 1)  # refuses a bad level, even if no reading is on the curve
     values = _numbers("y", readings.values)
-    curve = _Curve(problem, coef, uncertainty, variable, dict(readings.at), readings.replicates)
+    curve = _Curve(problem, predictor, level, variable, dict(readings.at), readings.replicates)
     own = [
         None if given is None else _numbers(n, given, len(values))
         for n, given in [("weights", readings.weights), ("sd", readings.sd)]
@@ -66,8 +65,8 @@ class _Curve:
     """The model along one predictor, with the other columns held."""
 
     problem: Problem
-    coef: Floats
-    uncertainty: Uncertainty
+    predictor: Predictor
+    level: float
     variable: str
     others: dict[str, Any]
     replicates: int
@@ -76,13 +75,13 @@ class _Curve:
         new = self.others | {self.variable: x}
         if readings is not None:  # the weights may be worked out from the response
             new = dict.fromkeys(names_in(self.problem.left), readings) | new
-        return self.problem.table.read_alike(new, self.problem.model.variables)
+        return self.predictor.read(new)
 
     def mean(self, x: Floats) -> Floats:
-        return self.problem.model.mean(self.coef, self.rows(x))
+        return self.predictor.mean(self.rows(x))
 
     def curve_stderr(self, x: Floats) -> Floats:
-        return curve_stderr(self.problem, self.coef, self.uncertainty.cov_factor, self.rows(x))
+        return self.predictor.stderr(self.rows(x))[0]
 
     def invert(
         self, targets: Floats, readings: Floats, weights: Floats | None, sd: Floats | None
@@ -106,18 +105,18 @@ class _Curve:
             return table
         own = [None if each is None else each[found] for each in (weights, sd)]
         rows = self.rows(x, readings[found])
-        sds = noise(self.problem, self.coef, rows, self.uncertainty.scale, *own)
+        sds = self.predictor.new_sd(rows, *own)
         sds = np.broadcast_to(sds, len(x)) / self.replicates**0.5
         nudge = 1e-4 * (grid[cells + 1] - grid[cells])
         slope = (self.mean(x + nudge) - self.mean(x - nudge)) / ((x + nudge) - (x - nudge))
-        stderr = np.hypot(self.curve_stderr(x), sds) / np.abs(slope)
-        reach = self.uncertainty.reach
+        stderr, df = self.predictor.stderr(rows, sds)
+        stderr, reach = stderr / np.abs(slope), np.broadcast_to(critical_t(self.level, df), len(x))
 
         def excess(x: Floats) -> Floats:
             band = reach * np.hypot(self.curve_stderr(x), sds)
             return np.asarray(np.abs(self.mean(x) - targets) - band)
 
-        bands = reach * np.hypot(self.curve_stderr(grid), sds[:, None])
+        bands = reach[:, None] * np.hypot(self.curve_stderr(grid), sds[:, None])
         beyond = ~(np.abs(heights - targets[:, None]) <= bands)
         ends = [_end(excess, x, grid, beyond, side) for side in (-1, 1)]
         table[found] = np.column_stack([x, stderr, *ends])

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Bools, Floats
 from formulamodels.data.model_frame import ModelFrame
+from formulamodels.data.partitions import is_dask, map_partitions
+from formulamodels.data.reader import with_row_options
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
-from formulamodels.errors import DataError, FormulaError, check_choice, quoted
+from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, warn
 from formulamodels.formula.tree import Name
 from formulamodels.inference.back_transform import inverse_of, smeared
-from formulamodels.problem import Problem, row_slices
-
-
-class Uncertainty(NamedTuple):
-    """The covariance's root, the SD of an error with weight 1, and the interval's reach in SDs."""
-
-    cov_factor: Floats
-    scale: float
-    reach: float
+from formulamodels.inference.distributions import critical_t
+from formulamodels.problem import Estimate, Problem, row_slices
+from formulamodels.rows import Rows
+from formulamodels.vcov import Vcov
 
 
 class Request(NamedTuple):
     """The options of `predict`."""
 
     interval: str | None
+    level: float
     weights: PerRow | None
     sd: PerRow | None
     back_transform: str | None
@@ -43,96 +42,156 @@ class Request(NamedTuple):
         check_choice("interval", self.interval, [None, "confidence", "prediction"])
         check_choice("back_transform", self.back_transform, [None, "median", "mean"])
         if not self.needs_noise and (self.weights is not None or self.sd is not None):
-            raise FormulaError(
+            raise ArgumentError(
                 '`weights` and `sd` matter only with interval="prediction" or '
                 'back_transform="mean".'
             )
 
 
-def rows_to_predict(problem: Problem, new: Any) -> ModelFrame:
-    """The new rows that have all that the model reads, or else the rows of the fit."""
-    return problem.table if new is None else problem.table.read_alike(new, problem.model.variables)
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A fitted model as a function of new rows, with its uncertainty by the delta method.
 
+    `noise` is the SD of an error with weight 1. A fit with no `vcov` gives no intervals.
+    """
 
-def predict(
-    problem: Problem, coef: Floats, uncertainty: Uncertainty, table: ModelFrame, request: Request
-) -> pd.Series[float] | pd.DataFrame:
-    """The model's values in some rows, with the interval and on the scale that are asked for."""
-    interval, weights, sd, back_transform = request
-    mean = problem.model.mean(coef, table)
-    own = noise(problem, coef, table, uncertainty.scale, weights, sd) if request.needs_noise else 0
-    ends = [mean]
-    if interval is not None:
-        spread = curve_stderr(problem, coef, uncertainty.cov_factor, table)
-        if interval == "prediction":
-            spread = np.hypot(spread, own)
-        ends += [mean - uncertainty.reach * spread, mean + uncertainty.reach * spread]
-    if back_transform is not None and not isinstance(problem.left, Name):
-        sizes = np.divide(own, uncertainty.scale) if back_transform == "mean" else None
-        ends = _transformed_back(problem, coef, table, ends, sizes, interval)
-    if interval is None:
-        return table.spread(ends[0], "fit")
-    return pd.DataFrame(dict(zip(["fit", "lower", "upper"], map(table.spread, ends), strict=True)))
+    estimate: Estimate
+    rows: Rows
+    noise: float
+    vcov: Vcov | None = None
 
+    def predict(self, new: Any, request: Request) -> Any:
+        """Predict for a table, a Dask frame, or with None the rows of the fit."""
+        request.check()
+        per_row: dict[str, Any] = {"weights": request.weights, "sd": request.sd}
+        if new is not None and not is_dask(new):
+            return self._predicted(self._predictable(self.read(new)), request)
+        if request.back_transform == "mean":
+            self.rows.collect('`back_transform="mean"`')
+        portable = replace(self, rows=self.rows.portable())
+        bare = request._replace(weights=None, sd=None)  # Dask series are not for its workers
+        if new is None:
+            return self.rows.map(
+                lambda part, **given: portable._predicted(part.table, bare._replace(**given), part),
+                **per_row,
+            )
+        frame, per_row, names = with_row_options(new, per_row)
+        names += self.estimate.model.variables
+        if request.needs_noise or request.back_transform:
+            names += self.rows.schema.columns  # the left side and the SD may read any of them
+        request = bare._replace(**per_row)
+        return map_partitions(frame, names, lambda part: portable.predict(part, request))
 
-def curve_stderr(problem: Problem, coef: Floats, cov_factor: Floats, table: ModelFrame) -> Floats:
-    """The standard error of the model's value in each row, by the delta method."""
-    stderr = np.full(len(table), np.nan)
-    for rows in [] if np.isnan(cov_factor).all() else row_slices(len(table), len(coef)):
-        product = problem.model.project(coef, table.take(rows), cov_factor)
-        stderr[rows] = np.sqrt(np.einsum("ij,ij->i", product, product))
-    return stderr
+    def read(self, new: Any) -> ModelFrame:
+        """The new rows that have all that the model reads."""
+        return self.rows.schema.read_alike(new, self.estimate.model.variables)
 
+    def mean(self, table: ModelFrame) -> Floats:
+        """The model's value in each row."""
+        return self.estimate.model.mean(self.estimate.solution.coef, table)
 
-def _transformed_back(
-    problem: Problem,
-    coef: Floats,
-    table: ModelFrame,
-    ends: list[Floats],
-    sizes: Floats | float | None,
-    interval: str | None,
-) -> list[Floats]:
-    """Medians of the response, or its means if the new rows' errors have relative `sizes`."""
-    inverse = inverse_of(problem, table)
-    # The ends of a prediction interval are quantiles, which need no correction.
-    count = 0 if sizes is None else 1 if interval == "prediction" else len(ends)
-    values = [inverse(end) for end in ends[count:]]
-    if sizes is not None:
-        errors = problem.weighted(problem.residuals(coef))[problem.counted]
-        sizes = np.nan_to_num(sizes, posinf=np.inf)  # an exact fit has no scale, and no errors
-        values = [*(smeared(inverse, end, errors, sizes) for end in ends[:count]), *values]
-    return [values[0], np.minimum(*values[1:]), np.maximum(*values[1:])] if interval else values
+    def is_estimable(self, table: ModelFrame) -> Bools:
+        """Which rows' values do not depend on aliased coefficients."""
+        return self.estimate.model.estimable(self.estimate.solution, table, self.estimate.nobs)
 
+    def stderr(self, table: ModelFrame, noise: Floats | float = 0.0) -> tuple[Floats, Any]:
+        """The standard error of each row's value plus an error of SD `noise`, and its df."""
+        assert self.vcov is not None
+        model, solution = self.estimate.model, self.estimate.solution
+        factor, noise = self.vcov.factor(solution.cov_factor), np.broadcast_to(noise, len(table))
+        stderr, dfs = np.full(len(table), np.nan), []
+        for rows in [] if np.isnan(factor).all() else row_slices(len(table), len(factor)):
+            loadings = model.project(solution.coef, table.take(rows), factor)
+            stderr[rows] = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))
+            if noise.any():
+                dfs.append(self.vcov.prediction_df(loadings, noise[rows], table.take(rows)))
+            else:
+                dfs.append(self.vcov.df_of(loadings))
+        df = np.concatenate(dfs) if dfs and np.ndim(dfs[0]) else self.vcov.df
+        return np.hypot(stderr, noise) if noise.any() else stderr, df
 
-def noise(
-    problem: Problem,
-    coef: Floats,
-    table: ModelFrame,
-    scale: float,
-    weights: PerRow | None,
-    sd: PerRow | None,
-) -> Floats | float:
-    """The SD of a new observation in each row."""
-    errors = problem.errors
-    if weights is not None or sd is not None:
-        if not len(table):
-            return scale
-        sample = read_sample(snapshot(table.source), [], weights=weights, sd=sd)
-        assert sample.weights is not None
-        values = sample.table.spread(sample.weights.values).to_numpy()[table.positions]
-        return (1.0 if sd is not None else scale) / np.sqrt(values)
-    if errors.weights is None:
-        return scale
-    if table is problem.table:
-        return scale / np.sqrt(errors.weights)
-    needed = errors.sd_columns(problem.table.source)
-    if needed is None or not {*needed} <= table.source.positions.keys():
-        argument = "sd" if errors.known_sd or errors.is_estimated else "weights"
-        columns = f", or the columns that it is worked out from, {quoted(needed)}" if needed else ""
-        raise DataError(
-            "The fit is weighted, so this prediction needs each new row's own variance. "
-            f"Give `{argument}=`{columns}."
+    def half_width(self, table: ModelFrame, level: float, noise: Floats | float = 0.0) -> Floats:
+        """How far an interval reaches on each side of each row's value."""
+        stderr, df = self.stderr(table, noise)
+        return np.asarray(critical_t(level, df) * stderr)
+
+    def new_sd(
+        self, table: ModelFrame, weights: PerRow | None, sd: PerRow | None
+    ) -> Floats | float:
+        """The SD of a new observation in each row: as given, or else by the error model."""
+        errors, schema = self.estimate.errors, self.rows.schema
+        if weights is not None or sd is not None:
+            if not len(table):
+                return self.noise
+            sample = read_sample(snapshot(table.source), [], weights=weights, sd=sd)
+            assert sample.weights is not None
+            values = sample.table.spread(sample.weights.values).to_numpy()[table.positions]
+            return (1.0 if sd is not None else self.noise) / np.sqrt(values)
+        if errors.weights is None:
+            return self.noise
+        needed = errors.sd_columns(schema.source)
+        if needed is None or not {*needed} <= table.source.positions.keys():
+            argument = "sd" if errors.known_sd or errors.is_estimated else "weights"
+            columns = f", or the columns that give it, {quoted(needed)}" if needed else ""
+            raise DataError(
+                "The fit is weighted, so this prediction needs each new row's own variance. "
+                f"Give `{argument}=`{columns}."
+            )
+        rows = schema.read_alike(table.source, [*table.columns, *needed])
+        sds = errors.relative_sd(rows, self.mean(rows))
+        return self.noise * np.asarray(rows.spread(sds), np.float64)[table.positions]
+
+    def _predictable(self, table: ModelFrame) -> ModelFrame:
+        """Refuse rows where a term is undefined, and leave out those that the fit cannot tell."""
+        model = self.estimate.model
+        model.check_defined(table)
+        if (known := self.is_estimable(table)).all():
+            return table
+        aliased = np.array(model.names)[np.isnan(self.estimate.solution.coef)]
+        warn(
+            f"The prediction is NaN in {table.rows_where(~known)}: it depends on "
+            f"{quoted(aliased)}, which the data of the fit could not estimate."
         )
-    rows = problem.table.read_alike(table.source, [*table.columns, *needed])
-    sds = errors.relative_sd(rows, problem.model.mean(coef, rows))
-    return scale * np.asarray(rows.spread(sds), np.float64)[table.positions]
+        return table.take(known)
+
+    def _predicted(self, table: ModelFrame, request: Request, own: Problem | None = None) -> Any:
+        """The values in some rows. If those are the fit's `own`, their weights are known."""
+        interval, level, weights, sd, back_transform = request
+        noise: Floats | float = 0.0
+        if request.needs_noise and own is not None and weights is None and sd is None:
+            noise = self.noise / np.sqrt(own.weights)
+        elif request.needs_noise:
+            noise = self.new_sd(table, weights, sd)
+        ends = [self.mean(table)]
+        if interval is not None:
+            reach = self.half_width(table, level, noise if interval == "prediction" else 0.0)
+            ends += [ends[0] - reach, ends[0] + reach]
+        if back_transform is not None and not isinstance(self.estimate.left, Name):
+            sizes = np.divide(noise, self.noise) if back_transform == "mean" else None
+            ends = self._transformed_back(table, ends, sizes, interval)
+        if interval is None:
+            return table.spread(ends[0], "fit")
+        columns = zip(["fit", "lower", "upper"], map(table.spread, ends), strict=True)
+        return pd.DataFrame(dict(columns))
+
+    def _transformed_back(
+        self,
+        table: ModelFrame,
+        ends: list[Floats],
+        sizes: Floats | float | None,
+        interval: str | None,
+    ) -> list[Floats]:
+        """Medians of the response, or its means if the new rows' errors have relative `sizes`."""
+        inverse = inverse_of(self.estimate, self.rows, table)
+        # The ends of a prediction interval are quantiles, which need no correction.
+        count = 0 if sizes is None else 1 if interval == "prediction" else len(ends)
+        values = [inverse(end) for end in ends[count:]]
+        if sizes is not None:
+            problem = self.rows.collect('`back_transform="mean"`')
+            errors = problem.weighted(problem.residuals(self.estimate.solution.coef))
+            errors = errors[problem.counted]
+            sizes = np.nan_to_num(sizes, posinf=np.inf)  # an exact fit has no scale, and no errors
+            values = [*(smeared(inverse, end, errors, sizes) for end in ends[:count]), *values]
+        if interval is None:
+            return values
+        return [values[0], np.minimum(*values[1:]), np.maximum(*values[1:])]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
@@ -46,3 +47,13 @@ def cholesky_r_factor(product: Floats) -> Floats | None:
     if failed or lapack.dpocon(r_factor, 1.0)[0] * SAFE_CONDITION < 1:
         return None
     return np.asarray(r_factor * norms)
+
+
+@dataclass(frozen=True)
+class RFactor:
+    """The R factor of some rows. Those of separate rows merge by `+`."""
+
+    values: Floats
+
+    def __add__(self, other: RFactor) -> RFactor:
+        return RFactor(qr_update([self.values, other.values], len(self.values)))

@@ -2,77 +2,58 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints, quiet, ratio
 from formulamodels.design.spec import Design
-from formulamodels.errors import FitError, quoted
 from formulamodels.inference.distributions import f_p_value
 from formulamodels.inference.hypotheses import wald
 from formulamodels.linalg.elimination import eliminate
 from formulamodels.linalg.qr import qr_update
-from formulamodels.linear.fit import LinearFit
-from formulamodels.linear.model import LinearModel
+from formulamodels.linear.model import design_of
 from formulamodels.linear.solution import LinearSolution
+from formulamodels.problem import Estimate
+from formulamodels.vcov import Vcov
 
 
 @quiet
-def term_anova(fit: LinearFit, kind: int) -> pd.DataFrame:
+def term_anova(estimate: Estimate, vcov: Vcov, kind: int) -> pd.DataFrame:
     """Test each term after those before it (1), all that do not contain it (2), or all (3)."""
-    if fit._aliased and (kind == 3 or (kind == 2 and fit._sandwich)):
-        raise FitError(
-            f"These type {kind} tests are undefined, since {quoted(fit._aliased)} cannot be "
-            "estimated, as happens when a cell is empty. Use plain type 2, or remove the term."
-        )
-    if kind == 3:
-        fit = _recoded(fit, "sum")
-    elif kind == 2 and fit._aliased:  # what an aliased term adds can depend on its coding
-        fit = _recoded(fit, "treatment")
-    design, solution = fit._design, fit._solution
+    design, solution = design_of(estimate), estimate.solution
+    assert isinstance(solution, LinearSolution)
+    is_aliased = solution.rank < design.width
     if kind == 1:
         effects = list(_in_turn(design, solution, _estimable_effects(solution)))
-    elif fit._aliased:
+    elif is_aliased:
         effects = list(_refitted_effects(design, solution))
     else:
         effects = list(_dropped_effects(design, solution, kind))
     df, sum_sq = np.array([len(e) for e in effects]), np.array([e @ e for e in effects])
-    statistic = sum_sq / df / fit._scale**2
-    if fit._sandwich and kind == 1:
-        cov_factors = _in_turn(design, solution, fit._sandwich.middle)
-        statistic = np.array([wald(*pair) for pair in zip(effects, cov_factors, strict=True)]) / df
-    elif fit._sandwich:
-        statistic = (
-            np.array(list(_robust_chi_squares(design, solution.coef, fit._cov_factor, kind))) / df
-        )
+    statistic = sum_sq / df / vcov.scale**2
+    p_value = f_p_value(statistic, df, vcov.df)
+    if vcov.middle is not None:
+        hypotheses = _hypotheses(design, solution, vcov, kind)
+        for row, (chi_square, loadings) in enumerate(hypotheses):
+            if df[row] and not math.isnan(chi_square):
+                multiplier, df_resid = vcov.joint(loadings)
+                statistic[row] = multiplier * chi_square / df[row]
+                p_value[row] = f_p_value(statistic[row], df[row], df_resid)
+            else:
+                statistic[row] = p_value[row] = math.nan
     columns = {
-        "df": np.append(df, fit.df_resid).astype(int),
+        "df": np.append(df, estimate.df_resid).astype(int),
         "sum_sq": np.append(sum_sq, solution.rss),
-        "mean_sq": np.append(sum_sq / df, ratio(solution.rss, fit.df_resid)),
+        "mean_sq": np.append(sum_sq / df, ratio(solution.rss, estimate.df_resid)),
         "F": np.append(statistic, np.nan),
-        "p_value": np.append(f_p_value(statistic, df, fit._df), np.nan),
+        "p_value": np.append(p_value, np.nan),
     }
     table = pd.DataFrame(columns, index=[*(term.label for term in design.terms), "Residuals"])
     # R's sequential table leaves out a term whose columns are all aliased.
     return table[np.append(df > 0, True)] if kind == 1 and not df.all() else table
-
-
-def _recoded(fit: LinearFit, coding: str) -> LinearFit:
-    model = LinearModel(fit._design.recoded(coding))
-    if model.design.terms == fit._design.terms:
-        return fit
-    problem = replace(fit._problem, model=model)
-    solved = (
-        problem
-        if fit._errors.has_likelihood
-        else replace(problem, response=fit._fitted + fit._bounded)
-    )
-    solution = solved.solve()
-    assert isinstance(solution, LinearSolution)
-    return fit._dressed(replace(fit, _problem=problem, _solution=solution, _sandwich=None))
 
 
 def _estimable_effects(solution: LinearSolution) -> Floats:
@@ -92,13 +73,22 @@ def _dropped_effects(design: Design, solution: LinearSolution, kind: int) -> Ite
         yield solution.effects @ basis[:, -len(own) :]
 
 
-def _robust_chi_squares(
-    design: Design, coef: Floats, cov_factor: Floats, kind: int
-) -> Iterator[float]:
-    """What each term adds to the Wald statistic of the terms that contain it, as in R's car."""
+def _hypotheses(
+    design: Design, solution: LinearSolution, vcov: Vcov, kind: int
+) -> Iterator[tuple[float, Floats]]:
+    """Each term's Wald statistic and the loadings that it tests, under any covariance."""
+    assert vcov.middle is not None
+    if kind == 1:
+        effects = _in_turn(design, solution, _estimable_effects(solution))
+        for values, loadings in zip(effects, _in_turn(design, solution, vcov.middle), strict=True):
+            yield wald(values, loadings), loadings
+        return
+    factor = vcov.factor(solution.cov_factor)
     for own, containing in _hierarchy(design, kind):
-        both = np.append(containing, own)
-        yield wald(coef[both], cov_factor[both]) - wald(coef[containing], cov_factor[containing])
+        # As in R's car, test the part of the term that is uncorrelated with those that contain it.
+        slopes = np.linalg.lstsq(factor[containing].T, factor[own].T, rcond=None)[0].T
+        loadings = factor[own] - slopes @ factor[containing]
+        yield wald(solution.coef[own] - slopes @ solution.coef[containing], loadings), loadings
 
 
 def _refitted_effects(design: Design, solution: LinearSolution) -> Iterator[Floats]:

@@ -20,14 +20,14 @@ from formulamodels.error_models.correlation import Correlation, known_covariance
 from formulamodels.error_models.covariance import Covariance
 from formulamodels.error_models.options import fixed_weights, read_error_model
 from formulamodels.error_models.variance import Parametric, VarianceModel
-from formulamodels.errors import DataError, FormulaError, check_choice, check_options
+from formulamodels.errors import ArgumentError, DataError, check_choice, check_options
 from formulamodels.linear.fit import LinearFit
 from formulamodels.linear.model import LinearModel, design_of, linear_problem
-from formulamodels.linear.partitioned import product_of, read_linear, solve_product
-from formulamodels.linear.solution import LinearSolution
+from formulamodels.linear.partitioned import read_linear
+from formulamodels.linear.reduction import product_of
 from formulamodels.problem import ErrorModel, Problem
-from formulamodels.results.fit import FitSpec, fit_spec
-from formulamodels.results.partitioned import PartitionedLinearFit, dask_spec
+from formulamodels.results.spec import FitSpec, fit_spec
+from formulamodels.rows import HeldRows
 
 MAX_MATRIX_CELLS = 2_000_000_000  # 16 GB
 
@@ -74,14 +74,15 @@ def lm(
     {'(Intercept)': 20.663, 'log(dose)': 11.177, 'suppVC': -3.7}
     """
     options: dict[str, Any] = {"weights": weights, "sd": sd, "subset": subset}
+    call = fit_spec(lm, formula, contrasts=contrasts, loss=loss, **options)
     if is_dask(data):
-        options |= {"contrasts": contrasts, "loss": loss}
-        rows, product = read_linear(formula, data, options, product_of)
-        call = dask_spec(lm, formula, data, options)
-        return PartitionedLinearFit(call, rows, solve_product(rows, product))
-    source = snapshot(data)
-    call = fit_spec(lm, formula, source, contrasts=contrasts, loss=loss, **options)
-    return _fit(call, read_error_model(weights, sd, None, loss, isinstance(weights, Parametric)))
+        rows, product = read_linear(
+            formula, data, call.options, lambda part: product_of(design_of(part), part)
+        )
+        solution = LinearModel(design_of(rows)).solve_rows(rows, product)
+        return LinearFit(call, rows.estimate(solution), rows)
+    errors = read_error_model(weights, sd, None, loss, isinstance(weights, Parametric))
+    return _fit(call, _read(call, snapshot(data), errors))
 
 
 def wls(formula: str, data: Any, weights: PerRow | VarianceModel, **options: Any) -> LinearFit:
@@ -93,7 +94,7 @@ def wls(formula: str, data: Any, weights: PerRow | VarianceModel, **options: Any
     {'(Intercept)': -12.967, 'speed': 3.633}
     """
     if weights is None:
-        raise FormulaError("`wls` needs `weights`. For equal weights use `lm`.")
+        raise ArgumentError("`wls` needs `weights`. For equal weights use `lm`.")
     check_options(options, wls, lm)
     return lm(formula, data, weights=weights, **options)
 
@@ -137,38 +138,36 @@ def gls(
     check_options(options, gls)
     check_choice("method", method, ["REML", "ML"])
     if loss is not None and method == "ML":
-        raise FormulaError("A robust `loss` maximises no likelihood, so leave out `method`.")
+        raise ArgumentError("A robust `loss` maximises no likelihood, so leave out `method`.")
     errors = {"cov": cov, "precision": precision, "correlation": correlation}
     errors |= {"weights": weights, "sd": sd, "loss": loss}
     given = [name for name, value in errors.items() if value is not None]
     is_known = cov is not None or precision is not None
     if is_known and len(given) > 1:
-        raise FormulaError(f"`{given[0]}` says all about the errors, so leave out `{given[1]}`.")
+        raise ArgumentError(f"`{given[0]}` says all about the errors, so leave out `{given[1]}`.")
     others = {"method": method, "subset": subset, "contrasts": contrasts}
-    call = fit_spec(gls, formula, snapshot(data), **errors, **others)
+    call = fit_spec(gls, formula, **errors, **others)
     model = read_error_model(weights, sd, correlation, loss)
     if loss is None:
         model = model if isinstance(model, Covariance) else Covariance()
         model = replace(model, restricted=method == "REML", by_ml=method == "ML")
-    if not is_known:
-        return _fit(call, model)
-    problem = _read(call, model)
-    known, whitening = known_covariance(problem.table, given[0], errors[given[0]])
-    assert isinstance(model, Covariance)
-    problem = replace(problem, errors=replace(model.given(known), whitening=whitening))
-    return LinearFit(call, problem, LinearModel(design_of(problem)).solve(problem))
+    problem = _read(call, snapshot(data, "`gls`"), model)
+    if is_known:
+        assert isinstance(model, Covariance)
+        known, whitening = known_covariance(problem.table, given[0], errors[given[0]])
+        problem = replace(problem, errors=replace(model.given(known), whitening=whitening))
+    return _fit(call, problem)
 
 
-def _fit(call: FitSpec, errors: ErrorModel) -> LinearFit:
-    problem = _read(call, errors)
+def _fit(call: FitSpec, problem: Problem) -> LinearFit:
     problem, solution = problem.errors.fit(problem, problem.solve())
-    assert isinstance(solution, LinearSolution)
-    return LinearFit(call, problem, solution)
+    rows = HeldRows(problem)
+    return LinearFit(call, rows.estimate(solution), rows)
 
 
-def _read(call: FitSpec, errors: ErrorModel) -> Problem:
+def _read(call: FitSpec, source: Source, errors: ErrorModel) -> Problem:
     """Read the rows that are also complete in the columns that the error model reads."""
-    _, formula, source, options = call
+    _, formula, options = call
     shared = {name: options[name] for name in ("sd", "contrasts")}
     shared["errors"] = errors
     shared["weights"], subset = fixed_weights(options["weights"]), options["subset"]
@@ -211,7 +210,7 @@ def model_matrix(
     1          1.0  2.0  1.0   2.0
     2          1.0  3.0  1.0   3.0
     """
-    source = snapshot(data)
+    source = snapshot(data, "`model_matrix`")
     plan = plan_formula(formula, source)
     table = read_sample(source, plan.columns, subset).table
     design = learn_design(plan, table, contrasts)

@@ -79,6 +79,9 @@ class BoxCox:
             return np.array([(x, powers.loglik(x)) for x in grid])
         return np.array([(x, 1 - powers.unexplained(x)) for x in grid])
 
+    def _as_candidate(self) -> tuple[LinearFit, int]:
+        return self.fit, 1
+
     def __repr__(self) -> str:
         text = f"Box-Cox transformation by {self.criterion}: lambda = {self.lam:.4g}"
         if self.criterion == "likelihood":

@@ -92,7 +92,7 @@ def select_degree(
     if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
         raise FormulaError(f"`alpha` must lie between 0 and 1, as 0.05 does, not {alpha!r}.")
     check_options(options, select_degree, lm)
-    source = snapshot(data)
+    source = snapshot(data, "`select_degree`")
     family = _family(lm(formula, source, **options))
     fit_of = functools.cache(lambda degree: lm(family.formula(degree), source, **options))
     rows = {}
@@ -146,7 +146,7 @@ def _family(fit: LinearFit) -> _Family:
             others.append(":".join(_among_terms(part.label) for part in term.parts))
     if not variables:
         raise FormulaError('`select_degree` needs a numeric term to raise, as in "y ~ x1 + x2".')
-    terms = plan_formula(fit.formula, fit._spec.source).terms
+    terms = plan_formula(fit.formula, fit._rows.data).terms
     left = parse_formula(fit.formula).left
     assert left is not None
     others += [show(terms.variables[i]) for i in terms.offsets] + ["0"] * (not terms.intercept)
@@ -168,10 +168,10 @@ def _pattern(family: _Family, fit_of: Callable[[int], LinearFit], degree: int) -
     tests = fit.curvature()["p_value"].tolist() if len(family.variables) > 1 else []
     for higher in filter(family.is_within_reach, range(degree + 1, degree + LOOK_AHEAD + 1)):
         full = fit_of(higher)
-        if full.df_resid < fit_of(higher - 1).df_resid and full._df:
+        if full.df_resid < fit_of(higher - 1).df_resid and full._plug_in.df:
             df = fit.df_resid - full.df_resid
             gain = np.float64(max(_misfit(fit, full) - full._solution.rss, 0))
-            tests.append(f_p_value(gain / df / full._scale**2, df, full._df))
+            tests.append(f_p_value(gain / df / full._plug_in.scale**2, df, full._plug_in.df))
     tests = [p for p in tests if not math.isnan(p)]
     return min(1.0, len(tests) * float(min(tests))) if tests else math.nan
 

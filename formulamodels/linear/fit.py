@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import quiet, ratio
-from formulamodels.data.model_frame import ModelFrame
+from formulamodels.arrays import quiet
+from formulamodels.data.source import Source
 from formulamodels.design.plan import plan_formula
 from formulamodels.design.polynomials import Polynomial
 from formulamodels.design.spec import Design, is_named
 from formulamodels.design.variables import Categorical
-from formulamodels.errors import FitError, listing, quoted, warn
+from formulamodels.errors import FitError, listing, quoted
 from formulamodels.formula.tree import Name, Node, names_in
 from formulamodels.inference.hypotheses import HypothesisTest, f_test, wald
+from formulamodels.inference.influence import SANDWICHES
 from formulamodels.linalg.elimination import column_norms
 from formulamodels.linalg.qr import qr_update
-from formulamodels.linear.model import design_of
+from formulamodels.linear.anova import term_anova
+from formulamodels.linear.model import LinearModel, design_of
 from formulamodels.linear.solution import LinearSolution
-from formulamodels.results.fit import FitSpec
 from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.results.spec import FitSpec
 from formulamodels.results.summary import Grid, Summary, aligned
 
 
@@ -40,7 +42,10 @@ class LinearFit(LeastSquaresFit):
     50 rows, residual sum of squares 1.135e+04
     """
 
-    _solution: LinearSolution
+    @property
+    def _solution(self) -> LinearSolution:
+        assert isinstance(self._estimate.solution, LinearSolution)
+        return self._estimate.solution
 
     @property
     def _title(self) -> str:
@@ -52,27 +57,19 @@ class LinearFit(LeastSquaresFit):
 
     @property
     def _design(self) -> Design:
-        return design_of(self._problem)
+        return design_of(self._estimate)
 
     @property
     def _aliased(self) -> list[str]:
         return [self._design.names[i] for i in np.flatnonzero(np.isnan(self._estimates))]
 
     @property
-    def r2(self) -> float:
-        """The share of the response's sum of squares that the terms explain.
-
-        As in R, that sum is about the mean only if there is an intercept. An offset is taken from
-        the response first.
-        """
-        self._refuse_if_robust("R squared")
-        explained = float(np.nansum(self._solution.effects[self._design.intercept :] ** 2))
-        return ratio(explained, explained + self.rss)
+    def _has_intercept(self) -> bool:
+        return self._design.intercept
 
     @property
-    def adj_r2(self) -> float:
-        """`r2`, adjusted for the number of coefficients."""
-        return 1 - (1 - self.r2) * ratio(self.nobs - self._design.intercept, self.df_resid)
+    def _explained(self) -> float:
+        return float(np.nansum(self._solution.effects[self._design.intercept :] ** 2))
 
     @quiet
     def glance(self) -> pd.DataFrame:
@@ -125,15 +122,46 @@ class LinearFit(LeastSquaresFit):
         """The test of all the terms together, if there are any."""
         first, effects = int(self._design.intercept), self._solution.effects
         effects = effects[~np.isnan(effects)][first:]
-        if not len(effects) or not self._df:
+        vcov = self._vcov
+        if not len(effects) or not vcov.df:
             return None
-        chi_square = float(effects @ effects / self._scale**2)
-        if self._sandwich:
-            chi_square = wald(effects, self._sandwich.middle[first:])
-        return f_test("All terms", chi_square, len(effects), self._df)
+        if vcov.middle is None:
+            return f_test("All terms", effects @ effects / vcov.scale**2, len(effects), vcov.df)
+        multiplier, df = vcov.joint(vcov.middle[first:])
+        return f_test(
+            "All terms", multiplier * wald(effects, vcov.middle[first:]), len(effects), df
+        )
+
+    def _term_anova(self, kind: int) -> pd.DataFrame:
+        is_sandwich = self._vcov_kind in SANDWICHES
+        if self._aliased and (kind == 3 or (kind == 2 and is_sandwich)):
+            raise FitError(
+                f"These type {kind} tests are undefined, since {quoted(self._aliased)} cannot be "
+                "estimated, as happens when a cell is empty. Use plain type 2, or remove the term."
+            )
+        if kind == 2 and self._aliased:  # what an aliased term adds can depend on its coding
+            fit = self._recoded("treatment")
+            return term_anova(fit._estimate, fit._plug_in, kind)
+        fit = self._recoded("sum") if kind == 3 else self
+        return term_anova(fit._estimate, fit._vcov, kind)
+
+    @quiet
+    def _recoded(self, coding: str) -> LinearFit:
+        """The same fit, with another coding of its factors."""
+        model = LinearModel(self._design.recoded(coding))
+        if model.design.terms == self._design.terms:
+            return self
+        rows = self._rows.with_model(model)
+        if (problem := rows.held) is None:
+            solution = model.solve_rows(rows)
+        elif self._errors.has_likelihood:
+            solution = model.solve(problem)
+        else:
+            solution = model.solve(replace(problem, response=self._fitted + self._bounded))
+        return replace(self, _estimate=rows.estimate(solution), _rows=rows)
 
     def _residual_parts(self) -> list[str | Grid]:
-        if not self.df_resid:
+        if not self.df_resid or self._rows.held is None:  # quartiles cannot be merged
             return []
         problem, weights = self._problem, self._errors.weights
         residuals = problem.weighted(self._residuals)[problem.counted]
@@ -169,29 +197,16 @@ class LinearFit(LeastSquaresFit):
             if name in scales
         }
 
-    def _predictable(self, table: ModelFrame) -> ModelFrame:
-        """Refuse rows where a term is undefined, and leave out those that the fit cannot tell."""
-        self._design.check_defined(table)
-        if not self._aliased:
-            return table
-        known = self._problem.model.estimable(self._solution, table, self.nobs)
-        if not known.all():
-            warn(
-                f"The prediction is NaN in {table.rows_where(~known)}: it depends on "
-                f"{quoted(self._aliased)}, which the data of the fit could not estimate."
-            )
-        return table if known.all() else table.take(known)
-
     def _options_for(self, formula: str) -> dict[str, Any]:
-        return carried_options(self._spec, formula)
+        return carried_options(self._spec, self._rows.schema.source, formula)
 
 
-def carried_options(fit_spec: FitSpec, formula: str) -> dict[str, Any]:
+def carried_options(spec: FitSpec, source: Source, formula: str) -> dict[str, Any]:
     """A fit's options, without the contrasts of factors that a new formula does not have."""
-    options = fit_spec.options
-    if not options.get("contrasts") or formula == fit_spec.formula:
+    options = spec.options
+    if not options.get("contrasts") or formula == spec.formula:
         return options
-    used = plan_formula(formula, fit_spec.source).used
+    used = plan_formula(formula, source).used
     contrasts = options["contrasts"].items()
     kept = {name: coding for name, coding in contrasts if any(is_named(v, name) for v in used)}
     return {**options, "contrasts": kept}

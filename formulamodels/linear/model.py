@@ -23,23 +23,26 @@ from formulamodels.formula.tree import names_in
 from formulamodels.linalg.elimination import (
     residual_sums,
 )
-from formulamodels.linalg.qr import cholesky_r_factor, qr_update
+from formulamodels.linalg.qr import RFactor, cholesky_r_factor, qr_update
 from formulamodels.linear.reduction import (
+    Product,
     centred_blocks,
-    centred_product,
     design_rows,
     find_centres,
+    product_of,
 )
 from formulamodels.linear.solution import ILL_CONDITIONED, LinearSolution, estimable, solve_r_factor
 from formulamodels.problem import (
     EQUAL_ERRORS,
     Draws,
     ErrorModel,
+    Estimate,
     Model,
     Problem,
     Solution,
     row_slices,
 )
+from formulamodels.rows import HeldRows, Rows
 
 MAX_COEFFICIENTS = 10_000  # their covariance matrix takes 800 MB
 FEW_CELLS = 20_000  # below this, QR takes no time worth saving
@@ -102,6 +105,10 @@ class LinearModel(Model):
         product += absorbed.rest.block(table) @ factor[absorbed.others(len(factor))]
         return product
 
+    def check_defined(self, table: ModelFrame) -> None:
+        """Refuse rows in which a term is undefined or infinite."""
+        self.design.check_defined(table)
+
     def estimable(self, solution: Solution, table: ModelFrame, nobs: int) -> Bools:
         """Which rows' predictions do not depend on which of the aliased columns were dropped."""
         if solution.rank == len(solution.coef):
@@ -121,13 +128,23 @@ class LinearModel(Model):
             whole = design_rows(design, problem, slice(0, size))
             centres = find_centres(design, problem, whole.__getitem__)
             blocks = problem.blocks(lambda rows: whole[rows] - centres, len(centres))
-            return _refined(design, problem, qr_update(blocks, len(centres)), centres)
-        centres = find_centres(design, problem, functools.partial(design_rows, design, problem))
-        r_factor = cholesky_r_factor(centred_product(design, problem, centres))
-        if r_factor is not None:
+            sums = functools.partial(_precise_sums, design, centres, HeldRows(problem))
+            return solve_r_factor(design, qr_update(blocks, len(centres)), centres, sums)
+        return self.solve_rows(HeldRows(problem))
+
+    def solve_rows(self, rows: Rows, product: Product | None = None) -> LinearSolution:
+        """Solve from the cross-product, with more passes only where it has lost too many digits."""
+        design = self.design
+        product = product or rows.reduce(functools.partial(product_of, design))
+        centres = product.centres
+        if (r_factor := cholesky_r_factor(product.values)) is not None:
             return solve_r_factor(design, r_factor, centres)
-        r_factor = qr_update(centred_blocks(design, problem, centres), len(centres))
-        return _refined(design, problem, r_factor, centres)
+
+        def by_qr(part: Problem) -> RFactor:
+            return RFactor(qr_update(centred_blocks(design, part, centres), len(centres)))
+
+        sums = functools.partial(_precise_sums, design, centres, rows)
+        return solve_r_factor(design, rows.reduce(by_qr).values, centres, sums)
 
     def solve_product(self, origin: Solution, product: Floats, unit: float) -> Solution | None:
         """A second round of Cholesky QR, as accurate as `solve` if both are well conditioned."""
@@ -181,23 +198,20 @@ def linear_problem(
     return Problem(LinearModel(design), table, left, response, errors, sample.missing)
 
 
-def design_of(problem: Problem) -> Design:
-    """The design of a linear problem."""
-    assert isinstance(problem.model, LinearModel)
-    return problem.model.design
+def design_of(linear: Problem | Rows | Estimate) -> Design:
+    """The design of anything that has a linear model."""
+    assert isinstance(linear.model, LinearModel)
+    return linear.model.design
 
 
-def precise_sums(design: Design, problem: Problem, centres: Floats, weights: Any) -> Any:
+def _precise_sums(design: Design, centres: Floats, rows: Rows, weights: Any) -> Any:
     """Go back to the rows, for the `residual_sums` in extended precision."""
-    dtype = (
-        np.longdouble if problem.errors.is_independent else np.float64
-    )  # a whitening has no more
-    return residual_sums(centred_blocks(design, problem, centres, dtype), weights)
 
+    def sums(part: Problem) -> Any:
+        dtype = np.longdouble if part.errors.is_independent else np.float64  # mixing has no more
+        return residual_sums(centred_blocks(design, part, centres, dtype), weights)
 
-def _refined(design: Design, problem: Problem, r_factor: Floats, centres: Floats) -> LinearSolution:
-    sums = functools.partial(precise_sums, design, problem, centres)
-    return solve_r_factor(design, r_factor, centres, sums)
+    return rows.reduce(sums)
 
 
 def check_width(design: Design) -> None:

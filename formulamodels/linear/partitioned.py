@@ -1,54 +1,39 @@
-"""Linear and penalised fits, from what each partition adds to a cross-product or a triangle."""
+"""Freeze a design on all the partitions of a Dask frame."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
-from formulamodels.data.expressions import freeze
+from formulamodels.arrays import Ints
+from formulamodels.data.expressions import finite, freeze, with_summaries
 from formulamodels.data.model_frame import ModelFrame, read_model_frame
 from formulamodels.data.partitions import refusal
-from formulamodels.data.scan import learn_variables, summarised
+from formulamodels.data.reader import Reader, header_of, is_numeric, reader_for
+from formulamodels.data.scan import scan, summarised
 from formulamodels.design.plan import Plan, plan_formula
-from formulamodels.design.polynomials import Polynomial
+from formulamodels.design.polynomials import Polynomial, condensed
 from formulamodels.design.spec import Design, learn_design, with_numbers
 from formulamodels.design.splines import Spline
 from formulamodels.design.variables import Categorical, Variable, is_logical
 from formulamodels.errors import DataError
-from formulamodels.formula.tree import names_in
-from formulamodels.linalg.qr import cholesky_r_factor, qr_update
-from formulamodels.linear.model import LinearModel, check_width, design_of, precise_sums
-from formulamodels.linear.reduction import (
-    centred_blocks,
-    centred_product,
-    design_rows,
-    find_centres,
-)
-from formulamodels.linear.solution import LinearSolution, solve_r_factor
+from formulamodels.formula.tree import Node, names_in
+from formulamodels.linear.model import LinearModel, check_width, design_of
 from formulamodels.problem import Problem
-from formulamodels.rows import (
-    PartitionedProblem,
-    Reader,
-    header_of,
-    is_numeric,
-    partitioned_problem,
-    reader_for,
-)
+from formulamodels.rows import PartitionedRows, partitioned_rows
 
 
 def read_linear(
-    formula: str, frame: Any, options: Mapping[str, Any], step: Callable[[Problem], Any]
-) -> tuple[PartitionedProblem, Any]:
+    formula: str, data: Any, options: Mapping[str, Any], step: Callable[[Problem], Any]
+) -> tuple[PartitionedRows, Any]:
     """Freeze a design on all partitions, and add up `step` over them."""
-    plan = plan_formula(formula, header_of(frame))
+    plan = plan_formula(formula, header_of(data))
     left = plan.response
-    frame, reader = reader_for(frame, plan.columns, options)
+    frame, reader = reader_for(data, plan.columns, options)
     header = header_of(frame)
     labelled = [name for name in reader.columns if not is_numeric(header, name)]
     learners = _learners(plan, labelled)
@@ -56,17 +41,16 @@ def read_linear(
     reader, summaries = summarised(frame, reader, [left, *used])
     blank = replace(read_model_frame(header, reader.columns), summaries=summaries)
 
-    def frozen(scanned: Reader) -> PartitionedProblem:
+    def frozen(scanned: Reader) -> PartitionedRows:
         like, known = blank, dict[int, Variable]()
         if learners or labelled:
-            seen, known = learn_variables(frame, scanned, summaries, learners)
+            seen, known = _learn_variables(frame, scanned, summaries, learners)
             like = replace(blank, columns=blank.columns | seen.take(slice(0)).columns)
         check_width(design := learn_design(plan, like, options.get("contrasts"), known))
         if reader.weights is not None:
             freeze(reader.weights, like)  # refuses a level that no row has
         model, table = LinearModel(design), with_numbers(design, like)
-        problem = partitioned_problem(frame, reader, model, freeze(left, like), table)
-        return replace(problem, solver=_solve_again)
+        return partitioned_rows(data, frame, reader, model, freeze(left, like), table)
 
     def checked(part: Problem) -> tuple[dict[str, Ints], Any]:
         return _check_terms(design_of(part), part.table), step(part)
@@ -77,10 +61,10 @@ def read_linear(
         own = [*labelled, *names_in(*(v.inputs[0] for v in learners.values()))]
         with contextlib.suppress(DataError):
             hasty = frozen(replace(reader, columns=tuple(dict.fromkeys(own))))
-    problem, (counts, result) = (hasty or frozen(reader)).first_pass(checked)
+    rows, (counts, result) = (hasty or frozen(reader)).first_pass(checked)
     if not all(each.all() for each in counts.values()):
-        problem, (_, result) = frozen(reader).first_pass(checked)
-    return problem, result
+        rows, (_, result) = frozen(reader).first_pass(checked)
+    return rows, result
 
 
 def _learners(plan: Plan, labelled: list[str]) -> dict[int, Variable]:
@@ -105,57 +89,32 @@ def _check_terms(design: Design, table: ModelFrame) -> dict[str, Ints]:
     return {name: np.bincount(f.codes(table), None, len(f.levels)) for name, f in factors.items()}
 
 
-@dataclass(frozen=True)
-class Product:
-    """The cross-product of `[X y]` less its `centres`, which each partition chooses for itself."""
-
-    values: Floats
-    centres: Floats
-
-    def about(self, centres: Floats) -> Floats:
-        """The cross-product about other centres. Each column gains a multiple of the intercept."""
-        values = self.values + np.outer(self.centres - centres, self.values[0])
-        values += np.outer(values[:, 0], self.centres - centres)
-        return np.asarray(values)
-
-    def __add__(self, other: Product) -> Product:
-        centres, gap = self.centres, other.centres - self.centres
-        if gap.any():
-            centres = centres + gap * (other.values[0, 0] / (self.values + other.values)[0, 0])
-        return Product(self.about(centres) + other.about(centres), centres)
+def _is_factor(variable: Variable) -> bool:
+    """Whether the formula makes this a factor. A plain column is one by what it holds."""
+    return isinstance(variable, Categorical) or is_logical(variable.inputs[0])
 
 
-def product_of(problem: Problem) -> Product:
-    """One partition's step."""
-    design = design_of(problem)
-    centres = find_centres(design, problem, functools.partial(design_rows, design, problem))
-    return Product(centred_product(design, problem, centres), centres)
+def _learn_variables(
+    frame: Any, reader: Reader, summaries: Mapping[Node, float], variables: Mapping[int, Variable]
+) -> tuple[ModelFrame, dict[int, Variable]]:
+    """Learn factors, splines and orthogonal polynomials in one pass."""
+    bases = {i: v for i, v in variables.items() if isinstance(v, Polynomial)}
+    ends = [v.inputs[0] for v in variables.values() if isinstance(v, Spline)]
+    factors = [v.inputs[0] for v in variables.values() if _is_factor(v)]
+    frozen = {i: [with_summaries(x, summaries) for x in v.inputs] for i, v in bases.items()}
 
+    def condense(table: ModelFrame) -> dict[int, tuple[Any, ...]]:
+        return {
+            i: tuple(
+                [condensed(x, bases[i].degree + 1)]
+                for x in (finite(node, table) for node in inputs)
+            )
+            for i, inputs in frozen.items()
+        }
 
-@dataclass(frozen=True)
-class RFactor:
-    """A triangle that adds up by folding."""
-
-    values: Floats
-
-    def __add__(self, other: RFactor) -> RFactor:
-        return RFactor(qr_update([self.values, other.values], len(self.values)))
-
-
-def _solve_again(problem: PartitionedProblem) -> LinearSolution:
-    return solve_product(problem, problem.map_reduce(product_of))
-
-
-def solve_product(problem: PartitionedProblem, product: Product) -> LinearSolution:
-    """Solve, with more passes only where the cross-product has lost too many digits."""
-    design, centres = design_of(problem), product.centres
-    if (r_factor := cholesky_r_factor(product.values)) is not None:
-        return solve_r_factor(design, r_factor, centres)
-
-    def folded(part: Problem) -> RFactor:
-        return RFactor(qr_update(centred_blocks(design, part, centres), len(centres)))
-
-    def sums(weights: Floats) -> Any:
-        return problem.map_reduce(lambda part: precise_sums(design, part, centres, weights))
-
-    return solve_r_factor(design, problem.map_reduce(folded).values, centres, sums)
+    seen = scan(frame, reader, summaries, factors, ends, condense)
+    learned = {i: v.learn(seen.table) for i, v in variables.items() if i not in bases}
+    for i, basis in bases.items():
+        inputs = tuple(freeze(x, seen.table) for x in basis.inputs)
+        learned[i] = basis.learn_condensed(inputs, seen.found[i])
+    return seen.table, learned

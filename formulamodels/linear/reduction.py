@@ -6,7 +6,9 @@ their triangles fold into one.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +20,26 @@ from formulamodels.linalg.qr import cross_product
 from formulamodels.problem import BlockMaker, Problem, block_height, row_slices
 
 CENTRING_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Product:
+    """The cross-product of `[X y]` less its `centres`, which each partition chooses for itself."""
+
+    values: Floats
+    centres: Floats
+
+    def about(self, centres: Floats) -> Floats:
+        """The cross-product about other centres. Each column gains a multiple of the intercept."""
+        values = self.values + np.outer(self.centres - centres, self.values[0])
+        values += np.outer(values[:, 0], self.centres - centres)
+        return np.asarray(values)
+
+    def __add__(self, other: Product) -> Product:
+        centres, gap = self.centres, other.centres - self.centres
+        if gap.any():
+            centres = centres + gap * (other.values[0, 0] / (self.values + other.values)[0, 0])
+        return Product(self.about(centres) + other.about(centres), centres)
 
 
 def design_rows(
@@ -83,6 +105,12 @@ def centred_product(design: Design, problem: Problem, centres: Floats) -> Floats
     width = len(centres)
     room = np.empty(width * block_height(width)) if problem.errors.is_independent else None
     return cross_product(centred_blocks(design, problem, centres, room=room), width)
+
+
+def product_of(design: Design, problem: Problem) -> Product:
+    """One partition's cross-product."""
+    centres = find_centres(design, problem, functools.partial(design_rows, design, problem))
+    return Product(centred_product(design, problem, centres), centres)
 
 
 def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -> Floats:

@@ -70,7 +70,9 @@ def boxcox(
     """
     check_options(options, boxcox)
     check_choice("criterion", criterion, ["likelihood", "r2"])
-    plain = lm(formula, snapshot(data), weights=weights, subset=subset, contrasts=contrasts)
+    plain = lm(
+        formula, snapshot(data, "`boxcox`"), weights=weights, subset=subset, contrasts=contrasts
+    )
     problem, left = plain._problem, parse_formula(formula).left
     assert left is not None
     if problem.errors.is_estimated or plain._design.offsets:
@@ -98,7 +100,7 @@ def _transformed_fit(plain: LinearFit, powers: Powers, lam: float) -> LinearFit:
         digits = 1 if powers.has_constant else 8
         left = Call("/", (left, Number(float(f"{math.exp(powers.centre):.{digits}g}"))))
     formula = show_formula(Formula(Call("boxcox", (left, Number(lam))), tree.right))
-    return lm(formula, plain._spec.source, **plain._spec.options)
+    return lm(formula, plain._rows.data, **plain._spec.options)
 
 
 def stabilize(variance: str, response: str = "y") -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.partitions import is_dask
+from formulamodels.data.reader import header_of, reader_for
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
 from formulamodels.error_models.correlation import Correlation
@@ -33,9 +34,8 @@ from formulamodels.nonlinear.multistart.best_fit import MAX_ITER, best_fit
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
 from formulamodels.nonlinear.robust_starts import robust_fit
 from formulamodels.nonlinear.roles import Roles, assign_roles
-from formulamodels.results.fit import FitSpec, fit_spec
-from formulamodels.results.partitioned import PartitionedNonlinearFit, dask_spec
-from formulamodels.rows import header_of, partitioned_problem, reader_for
+from formulamodels.results.spec import FitSpec, fit_spec
+from formulamodels.rows import HeldRows, partitioned_rows
 
 _USUAL = Settings(MAX_ITER)
 
@@ -131,7 +131,6 @@ def nls(
     call = fit_spec(
         nls,
         formula,
-        source,
         start=start,
         parameters=parameters,
         bounds=bounds,
@@ -151,7 +150,7 @@ def nls(
     given, held = by_name("start", start), by_name("fixed", fixed)
     roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
     if is_partitioned:
-        return _checked(_in_passes(dask_spec(nls, formula, data, call.options), roles, settings))
+        return _checked(_in_passes(call, data, roles, settings))
     errors = read_error_model(weights, sd, correlation, loss)
     columns = (*roles.columns, *errors.columns(source))
     sample = read_sample(source, columns, subset, fixed_weights(weights), sd)
@@ -169,22 +168,23 @@ def nls(
         if errors.is_estimated and outcome.error is None:
             problem, solution = problem.errors.fit(problem, solution)
             outcome = outcome._replace(alternative=None)
-    return _checked(NonlinearFit(call, problem, solution, outcome))
+    rows = HeldRows(problem)
+    return _checked(NonlinearFit(call, rows.estimate(solution), rows, outcome))
 
 
-def _in_passes(call: FitSpec, roles: Roles, settings: Settings) -> NonlinearFit:
+def _in_passes(call: FitSpec, data: Any, roles: Roles, settings: Settings) -> NonlinearFit:
     """Fit a Dask frame: search on a sample of it, and finish on all its rows."""
     options = call.options
     start, bounds, held = (by_name(name, options[name]) for name in ("start", "bounds", "fixed"))
-    frame, reader = reader_for(call.source.frame, roles.columns, options)
+    frame, reader = reader_for(data, roles.columns, options)
     reader, sample = draw_sample(frame, reader, roles, held)
     pilot, model = read_problem(roles, sample, bounds, held, settings)
     check_enough_rows(pilot.nobs, model.names)
-    passes = Passes(partitioned_problem(frame, reader, model, pilot.left, pilot.table), model)
+    passes = Passes(partitioned_rows(data, frame, reader, model, pilot.left, pilot.table), model)
     watch = functools.partial(_print_iteration, model) if options["trace"] else None
     outcome = passes.best_fit(pilot, read_start(model, start), options["search"], watch)
     solution = model.solution(outcome.result)
-    return PartitionedNonlinearFit(call, passes.problem, solution, outcome, passes.total)
+    return NonlinearFit(call, passes.rows.estimate(solution), passes.rows, outcome)
 
 
 def _checked(fit: NonlinearFit) -> NonlinearFit:

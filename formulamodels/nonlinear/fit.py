@@ -10,14 +10,18 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.errors import FitError, listing, warn
 from formulamodels.formula.tree import Number, names_in
+from formulamodels.inference.distributions import critical_t
+from formulamodels.inference.influence import SANDWICHES
 from formulamodels.nonlinear.arguments import by_name, constants_of
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome
+from formulamodels.nonlinear.partitioned import Passes
 from formulamodels.nonlinear.profile import profile_ends
 from formulamodels.nonlinear.residuals import Residuals
 from formulamodels.nonlinear.roles import base_name, outline, own_functions
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
+from formulamodels.rows import PartitionedRows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,8 +36,8 @@ class NonlinearFit(LeastSquaresFit):
 
     @property
     def _model(self) -> NonlinearModel:
-        assert isinstance(self._problem.model, NonlinearModel)
-        return self._problem.model
+        assert isinstance(self._estimate.model, NonlinearModel)
+        return self._estimate.model
 
     @property
     def fixed(self) -> dict[str, Any]:
@@ -72,16 +76,17 @@ class NonlinearFit(LeastSquaresFit):
         levels = zip(model.layout.labels, model.bounds[0].tolist(), strict=True)
         return constants_of(self.fixed | {n: v for n, v in levels if n not in model.names})
 
-    def _profile_interval(self, reach: float, required: bool) -> Floats | None:
-        if self._sandwich or self._outcome.error or self._errors.is_estimated:
+    def _profile_interval(self, level: float, required: bool) -> Floats | None:
+        if self._vcov_kind in SANDWICHES or self._outcome.error or self._errors.is_estimated:
             if required:
                 raise FitError("A profile needs a plain least-squares optimum. Use method='wald'.")
             return None
         model, best = self._model, self._outcome.result
-        if not self._scale > 1e-13 * best.progress["response_norm"]:
+        if not self._vcov.scale > 1e-13 * best.progress["response_norm"]:
             return None  # an exact fit: its profile is rounding error
         objective, places = self._objective(), model.layout.places.tolist()
-        ends, better = profile_ends(objective, best, places, self._scale, reach)
+        reach = critical_t(level, self._vcov.df)
+        ends, better = profile_ends(objective, best, places, self._vcov.scale, reach)
         if better is not None:
             start = dict(zip(model.names, better.point[places].tolist(), strict=True))
             warn(
@@ -91,12 +96,14 @@ class NonlinearFit(LeastSquaresFit):
         return ends
 
     def _objective(self) -> Residuals:
+        if isinstance(self._rows, PartitionedRows):
+            return Passes(self._rows, self._model).objective(self._outcome.result)
         return self._model.objective(self._problem)
 
     def _roles_note(self) -> str:
         roles = self._model.roles
         fixed = listing(f"{name} = {value}" for name, value in self.fixed.items())
-        columns = listing(dict.fromkeys([*names_in(self._problem.left), *roles.variables]), 20)
+        columns = listing(dict.fromkeys([*names_in(self._estimate.left), *roles.variables]), 20)
         parameters = listing(roles.parameters, 20)
         return f"Read as columns: {columns}; as parameters: {parameters}" + (
             f"; fixed: {fixed}" if fixed else ""

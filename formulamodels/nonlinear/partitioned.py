@@ -15,12 +15,12 @@ from formulamodels.arrays import Floats
 from formulamodels.data.expressions import freeze
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import concatenated, refusal
+from formulamodels.data.reader import Reader, header_of, is_numeric, no_rows
 from formulamodels.data.sample import Sample, Weights
 from formulamodels.data.scan import scan, summarised
 from formulamodels.errors import ConvergenceError, FitError, FitWarning, quoted, warn
 from formulamodels.formula.tree import Name, substitute
-from formulamodels.linalg.moments import Moments
-from formulamodels.linear.partitioned import RFactor
+from formulamodels.linalg.qr import RFactor
 from formulamodels.nonlinear.arguments import constants_of
 from formulamodels.nonlinear.kernels.layout import Stop
 from formulamodels.nonlinear.model import NonlinearModel
@@ -29,13 +29,7 @@ from formulamodels.nonlinear.multistart.diagnosis import diagnose
 from formulamodels.nonlinear.residuals import LMResult, Residuals, Watcher
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.problem import Problem
-from formulamodels.rows import (
-    PartitionedProblem,
-    Reader,
-    header_of,
-    is_numeric,
-    no_rows,
-)
+from formulamodels.rows import PartitionedRows
 
 SAMPLE_ROWS = 1 << 17  # their fit has about three digits of the whole one, and three passes add ten
 FEWEST_ROWS = 16  # from one partition
@@ -82,9 +76,8 @@ def _spread_rows(most: int, table: ModelFrame) -> tuple[list[Any], list[Floats]]
 class Passes:
     """Gives the triangle of all the rows at a point. The first call also counts and sums them."""
 
-    def __init__(self, problem: PartitionedProblem, model: NonlinearModel) -> None:
-        self.problem, self.model = problem, model
-        self.total = math.nan  # the response's sum of squares about its mean
+    def __init__(self, rows: PartitionedRows, model: NonlinearModel) -> None:
+        self.rows, self.model = rows, model
 
     def r_factor(self, point: Floats) -> Floats:
         """One pass."""
@@ -93,23 +86,16 @@ class Passes:
         def step(part: Problem) -> RFactor:
             return RFactor(model.objective(part).r_factor(point))
 
-        if self.problem.nobs:
-            return np.asarray(self.problem.map_reduce(step).values)
-        self.problem, (r_factor, response) = self.problem.first_pass(
-            lambda part: (step(part), _response_moments(part))
-        )
-        self.total = float(response.products[0, 0])
+        if self.rows.nobs:
+            return np.asarray(self.rows.reduce(step).values)
+        self.rows, r_factor = self.rows.first_pass(step)
         return np.asarray(r_factor.values)
 
     def objective(self, near: LMResult) -> Residuals:
         """The sum of squares of all the rows. Its own one row has the response's size, no more."""
         model = self.model
         size = np.full((len(model.inputs) + 1, 1), near.progress["response_norm"])
-        # The kind of residuals is all that is taken from a table with no rows.
-        nothing = np.empty(0)
-        columns = dict.fromkeys(model.variables, nothing) | model.levels
-        table = replace(self.problem.table, columns=columns, kept=range(0))
-        kind = model.objective(Problem(model, table, None, nothing))
+        kind = model.objective(self.rows.pattern)
         return kind.with_data(size).reduced_by(self.r_factor)
 
     def best_fit(
@@ -127,7 +113,7 @@ class Passes:
         best = self._minimise(sample, pilot.result, pilot.result.point, watch)
         if not best.converged:
             error = self._diagnosed(sample, best) if pilot.error is None else pilot.error
-            if error is pilot.error and len(sample.table) < self.problem.nobs:
+            if error is pilot.error and len(sample.table) < self.rows.nobs:
                 error.args = (f"{where}{error} A few passes over all the rows did no better.",)
             return Outcome(best, pilot.searched, error=error)
         if pilot.alternative is not None:
@@ -155,7 +141,7 @@ class Passes:
                 if not np.isfinite((objective := model.objective(part)).r_factor(best.point)).all():
                     raise diagnose(part, model, objective, best, nowhere)
 
-            self.problem.map_reduce(complain)
+            self.rows.reduce(complain)
             return ConvergenceError("The sum of squares overflows. Rescale the response.")
         if model.breakpoints:
             names = quoted(model.layout.labels[place] for place in model.breakpoints)
@@ -165,11 +151,3 @@ class Passes:
             )
         objective = model.objective(sample).reduced_by(self.r_factor)
         return diagnose(sample, model, objective, best, nowhere)
-
-
-def _response_moments(part: Problem) -> Moments:
-    weights = part.errors.weights
-    mean, weight = np.average(part.response, weights=weights, returned=True)
-    centred = part.response - mean
-    squares = centred @ (centred if weights is None else weights * centred)
-    return Moments(float(weight), np.array([mean]), np.array([[squares]]))

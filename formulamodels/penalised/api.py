@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
+
 from formulamodels.arrays import quiet
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
-from formulamodels.errors import FormulaError, check_options, warn
-from formulamodels.linear.model import linear_problem
+from formulamodels.errors import ArgumentError, check_options, warn
+from formulamodels.linear.model import design_of, linear_problem
 from formulamodels.penalised.arguments import checked_lam, fold_labels, is_number, layout_of
 from formulamodels.penalised.fit import PathFit
-from formulamodels.penalised.partitioned import PartitionedRows, read_rows
+from formulamodels.penalised.partitioned import PartitionedObservations, read_rows
 from formulamodels.penalised.penalties import Bridge, ElasticNet, Penalty
 from formulamodels.penalised.ridge_fit import RidgeFit
 from formulamodels.penalised.selection import (
     PATH_RULES,
     RIDGE_RULES,
-    HeldRows,
+    HeldObservations,
+    PenalisedSolution,
     solve_along_path,
     solve_ridge,
 )
-from formulamodels.problem import Problem
-from formulamodels.results.fit import FitSpec, fit_spec
-from formulamodels.results.partitioned import PartitionedPathFit, PartitionedRidgeFit, dask_spec
+from formulamodels.problem import Estimate, Solution
+from formulamodels.results.spec import FitSpec, fit_spec
+from formulamodels.rows import HeldRows, Rows
 
 Lambda = str | float | Iterable[float]
 
@@ -77,11 +81,10 @@ def ridge(
     (0.0028, 6.61)
     """
     own = {"lam": lam, "standardize": standardize, "penalize_intercept": penalize_intercept}
-    call, problem, rows = _read(ridge, formula, data, own, options)
-    layout = layout_of(problem, standardize, options.get("unpenalized"), penalize_intercept)
-    solution = solve_ridge(rows, layout, lam)
-    kind = PartitionedRidgeFit if is_dask(data) else RidgeFit
-    return kind(call, problem, replace(rows), *solution)
+    call, rows, observed = _read(ridge, formula, data, own, options)
+    layout = layout_of(design_of(rows), standardize, options.get("unpenalized"), penalize_intercept)
+    solved, spectrum = solve_ridge(observed, layout, lam)
+    return RidgeFit(call, _estimate(rows, solved), rows, replace(observed), solved, spectrum)
 
 
 def lasso(
@@ -153,7 +156,7 @@ def elastic_net(
     ['cyl', 'disp', 'hp', 'drat', 'wt', 'vs']
     """
     if not (is_number(alpha) and 0 <= alpha <= 1):
-        raise FormulaError(
+        raise ArgumentError(
             f"`alpha` is the lasso's share of the penalty, from 0 to 1, not {alpha!r}. "
             "The penalty's weight is `lam`."
         )
@@ -188,7 +191,7 @@ def bridge(
     ['hp', 'wt']
     """
     if not (is_number(gamma) and gamma > 0):
-        raise FormulaError(f"`gamma` must be a positive number, not {gamma!r}.")
+        raise ArgumentError(f"`gamma` must be a positive number, not {gamma!r}.")
     own = {"gamma": gamma, "lam": lam, "folds": folds, "seed": seed, "standardize": standardize}
     return _fit_path(bridge, formula, data, Bridge(float(gamma)), own, options)
 
@@ -202,26 +205,31 @@ def _fit_path(
     own: dict[str, Any],
     options: Options,
 ) -> PathFit:
-    call, problem, rows = _read(function, formula, data, own, options)
-    layout = layout_of(problem, own["standardize"], options.get("unpenalized"))
-    shrunk, path = solve_along_path(rows, layout, penalty, own["lam"])
-    kind = PartitionedPathFit if is_dask(data) else PathFit
-    return kind(call, problem, replace(rows), shrunk, penalty, path)
+    call, rows, observed = _read(function, formula, data, own, options)
+    layout = layout_of(design_of(rows), own["standardize"], options.get("unpenalized"))
+    solved, path = solve_along_path(observed, layout, penalty, own["lam"])
+    return PathFit(call, _estimate(rows, solved), rows, replace(observed), solved, penalty, path)
+
+
+def _estimate(rows: Rows, solved: PenalisedSolution) -> Estimate:
+    """A penalised fit has no least-squares covariance, and sums its squares only when asked."""
+    width = len(solved.coef)
+    return rows.estimate(Solution(solved.coef, np.empty((width, 0)), math.nan, width))
 
 
 def _read(
     function: Callable[..., Any], formula: str, data: Any, own: dict[str, Any], options: Options
-) -> tuple[FitSpec, Problem, HeldRows | PartitionedRows]:
+) -> tuple[FitSpec, Rows, HeldObservations | PartitionedObservations]:
     """Refuse an option that does not exist, and read the rows."""
     check_options(options, function, Options)
+    call = fit_spec(function, formula, **own, **options)
     others: dict[str, Any] = {name: v for name, v in options.items() if name != "unpenalized"}
     if is_dask(data):
         checked_lam(own["lam"], PATH_RULES if "folds" in own else RIDGE_RULES)  # before any pass
-        rows = read_rows(formula, data, own | others)
-        return dask_spec(function, formula, data, {**own, **options}), rows.problem, rows
+        observed = read_rows(formula, data, own | others)
+        return call, observed.rows, observed
     problem = linear_problem(formula, data, **others)
     if isinstance(folds := own.get("folds"), str) and folds in problem.model.variables:
         warn(f"The column of folds is a predictor too. To leave it out, write y ~ . - {folds}.")
     labels = fold_labels(problem, own["folds"], own["seed"]) if "folds" in own else None
-    call = fit_spec(function, formula, problem.table.source, **own, **options)
-    return call, problem, HeldRows(problem, labels)
+    return call, HeldRows(problem), HeldObservations(problem, labels)

@@ -15,13 +15,14 @@ from formulamodels.data.factor import as_factor
 from formulamodels.data.sample import PerRow, row_values
 from formulamodels.design.plan import Plan
 from formulamodels.design.spec import Design
-from formulamodels.errors import DataError, FormulaError, check_choice, quoted, suggestion
+from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, suggestion
 from formulamodels.formula.tree import Name
 from formulamodels.linalg.moments import Rows
 from formulamodels.linear.model import design_of
 from formulamodels.linear.reduction import design_rows
 from formulamodels.penalised.reduction import Layout
 from formulamodels.problem import Problem
+from formulamodels.rows import PartitionedRows
 
 MAX_CELLS = 2**30  # the design is held whole, and this much takes 8 GB
 DEFAULT_FOLDS = 10
@@ -46,7 +47,9 @@ def rows_of(problem: Problem) -> Rows:
     return rows
 
 
-def check_squares(problem: Problem, squares: Floats, is_used: Callable[[int], Any]) -> None:
+def check_squares(
+    problem: Problem | PartitionedRows, squares: Floats, is_used: Callable[[int], Any]
+) -> None:
     """Refuse a single row, and a column of `[X y]` whose sum of squares is out of range."""
     design = design_of(problem)
     if problem.nobs < 2:
@@ -58,7 +61,7 @@ def check_squares(problem: Problem, squares: Floats, is_used: Callable[[int], An
 
 
 def layout_of(
-    problem: Problem,
+    design: Design,
     standardize: bool,
     unpenalized: str | Iterable[str] | None,
     penalize_intercept: bool = False,
@@ -66,9 +69,8 @@ def layout_of(
     """Say which columns are penalised, and on what scale."""
     check_choice("standardize", standardize, [True, False, np.True_, np.False_])
     check_choice("penalize_intercept", penalize_intercept, [True, False, np.True_, np.False_])
-    design = design_of(problem)
     if penalize_intercept and not design.intercept:
-        raise FormulaError("`penalize_intercept` is set, but the formula has no intercept.")
+        raise ArgumentError("`penalize_intercept` is set, but the formula has no intercept.")
     penalised = np.ones(design.width, dtype=bool)
     penalised[: int(design.intercept)] = penalize_intercept
     if unpenalized is not None:
@@ -76,13 +78,13 @@ def layout_of(
         for name in _as_list(unpenalized):
             if _key(name) not in places:
                 labels = [term.label for term in design.terms]
-                raise FormulaError(
+                raise ArgumentError(
                     f"`unpenalized` names `{name}`, which is no term of the formula."
                     f"{suggestion(name, labels)} Its terms are {quoted(labels) or 'none'}."
                 )
             penalised[places[_key(name)]] = False
     if not penalised.any():
-        raise FormulaError("The formula leaves no term to penalise. For least squares, use fm.lm.")
+        raise ArgumentError("The formula leaves no term to penalise. For least squares, use fm.lm.")
     return Layout(penalised, design.intercept and not penalised[0], bool(standardize))
 
 
@@ -125,7 +127,7 @@ def checked_lam(lam: Any, rules: Sequence[str]) -> str | float | Floats:
         return float(values.item())
     if values.ndim == 1 and len(values) and all(is_number(v) and v > 0 for v in values):
         return np.unique(values.astype(np.float64))[::-1].copy()
-    raise FormulaError(
+    raise ArgumentError(
         f"`lam` must be {', '.join(map(repr, rules))}, a number that is zero or more, or a list of "
         f"positive numbers to choose from, not {lam!r}."
     )
@@ -148,11 +150,11 @@ def fold_labels(problem: Problem, folds: int | PerRow, seed: int) -> Ints:
 def is_count(folds: Any, seed: int, size: int) -> TypeGuard[int]:
     """Check `folds` and `seed`, and tell a count of folds from labels."""
     if not isinstance(seed, int | np.integer) or seed < 0:
-        raise FormulaError(f"`seed` must be a whole number, zero or more, not {seed!r}.")
+        raise ArgumentError(f"`seed` must be a whole number, zero or more, not {seed!r}.")
     if isinstance(folds, str) or np.ndim(folds):
         return False
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= max(size, DEFAULT_FOLDS):
-        raise FormulaError(
+        raise ArgumentError(
             f"`folds` must be a whole number from 2 to the number of rows ({size}), or one label "
             f"for each row, not {folds!r}."
         )

@@ -13,22 +13,20 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet, ratio
-from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.design.plan import plan_formula
-from formulamodels.errors import FormulaError
+from formulamodels.errors import ArgumentError
 from formulamodels.inference import prediction
 from formulamodels.inference.influence import augmented, influence_of
 from formulamodels.linalg.moments import Path
 from formulamodels.linear.fit import carried_options
 from formulamodels.linear.model import design_of
-from formulamodels.penalised import summary as penalised_summary
 from formulamodels.penalised.arguments import still_exempt
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.penalties import Penalty
 from formulamodels.penalised.selection import Observations, PenalisedSolution, solve_along_path
+from formulamodels.penalised.summary import describe, summarise
 from formulamodels.results.fit import Fit
-from formulamodels.results.lazy import predict_lazily
 from formulamodels.results.summary import Summary
 
 if TYPE_CHECKING:
@@ -41,7 +39,7 @@ if TYPE_CHECKING:
 class PenalisedFit(Fit):
     """A linear fit whose coefficients are shrunk by a penalty."""
 
-    _rows: Observations
+    _observations: Observations
     _penalised: PenalisedSolution
 
     @property
@@ -54,8 +52,27 @@ class PenalisedFit(Fit):
         """The coefficients at each lambda of the curve."""
 
     @property
-    def _estimates(self) -> Floats:
-        return self._penalised.coef
+    def _has_intercept(self) -> bool:
+        return design_of(self._estimate).intercept
+
+    @property
+    def _explained(self) -> float:
+        return self._observations.total(self._has_intercept) - self.rss
+
+    @property
+    def _predictor(self) -> prediction.Predictor:
+        return prediction.Predictor(self._estimate, self._rows, math.nan)
+
+    @property
+    def _noise(self) -> float:
+        """The SD of an error with weight 1."""
+        return 1.0 if self._errors.known_sd else self.sigma
+
+    @cached_property
+    @quiet
+    def rss(self) -> float:
+        """The residual sum of squares, weighted as the fit is."""
+        return self._observations.rss(self._estimates)
 
     @property
     def lam(self) -> float:
@@ -70,22 +87,19 @@ class PenalisedFit(Fit):
     @property
     def selected(self) -> list[str]:
         """The names of the coefficients that are not zero, apart from the intercept."""
-        design = design_of(self._problem)
+        design = design_of(self._estimate)
         return [design.names[j] for j in np.flatnonzero(self._estimates) if j >= design.intercept]
 
     @property
     def at_edge(self) -> str | None:
         """`"lower"` or `"upper"` if the error was least at that end of the range of lambda."""
-        curve = self._penalised.curve
-        if curve is None or len(curve.lams) == 1:
-            return None
-        return {0: "upper", len(curve.lams) - 1: "lower"}.get(curve.best)
+        return self._penalised.at_edge
 
     @property
     def path(self) -> pd.DataFrame:
         """A row of coefficients for each lambda, which is the index, from the largest down."""
         index = pd.Index(self._curve.lams, name="lam", copy=True)
-        return pd.DataFrame(self._path(), index, list(self._problem.model.names), copy=False)
+        return pd.DataFrame(self._path(), index, list(self._model.names), copy=False)
 
     @property
     def cv(self) -> pd.DataFrame:
@@ -104,24 +118,6 @@ class PenalisedFit(Fit):
         """The residual standard error, sqrt(`rss`/`df_resid`)."""
         return math.sqrt(ratio(self.rss, self.df_resid))
 
-    @property
-    def r2(self) -> float:
-        """One less `rss` over the total sum of squares, as for `lm`."""
-        problem, design = self._problem, design_of(self._problem)
-        less_offset = replace(problem, response=problem.response - design.offset(problem.table))
-        return 1 - ratio(self.rss, replace(self, _problem=less_offset)._total(design.intercept))
-
-    @property
-    def adj_r2(self) -> float:
-        """`r2`, adjusted for `edf`."""
-        total_df = self.nobs - design_of(self._problem).intercept
-        return 1 - (1 - self.r2) * ratio(total_df, self.df_resid)
-
-    def tidy(self) -> pd.DataFrame:
-        """A row for each coefficient. `statistic` and `p_value` do not hold here, and are NaN."""
-        columns = {"term": self._problem.model.names, "estimate": self._estimates}
-        return pd.DataFrame(columns | dict.fromkeys(["std_error", "statistic", "p_value"], np.nan))
-
     def glance(self) -> pd.DataFrame:
         """One row of the fit's statistics, each under the name of its member."""
         members = ["lam", "edf", "r2", "adj_r2", "sigma", "rss", "df_resid", "nobs"]
@@ -130,9 +126,8 @@ class PenalisedFit(Fit):
     @quiet
     def augment(self) -> pd.DataFrame:
         """The data, with `.fitted .resid .std_resid .hat .cooksd`. Only ridge has the last two."""
-        problem = self._problem
-        scale = 1.0 if problem.errors.known_sd else self.sigma
-        measures = influence_of(problem, self._leverage(), self._residuals, scale, self.edf)
+        problem = self._rows.collect("`augment`")
+        measures = influence_of(problem, self._leverage(), self._residuals, self._noise, self.edf)
         return augmented(problem, self._fitted, measures)
 
     def _leverage(self) -> Floats:
@@ -160,21 +155,15 @@ class PenalisedFit(Fit):
         [20.8]
         """
         if interval is not None or level != 0.95:
-            raise FormulaError(
+            raise ArgumentError(
                 "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so "
                 "they would not cover. `cv` estimates its error of prediction."
             )
-        if is_dask(new):
-            options = {"weights": weights, "sd": sd, "back_transform": back_transform}
-            return predict_lazily(self, new, interval=None, **options)  # type: ignore[no-any-return]
-        request = prediction.Request(None, weights, sd, back_transform)
-        request.check()
-        problem, table = self._problem, prediction.rows_to_predict(self._problem, new)
-        design_of(problem).check_defined(table)
-        scale = self.sigma if request.needs_noise and not problem.errors.known_sd else 1.0
-        no_interval = prediction.Uncertainty(np.empty(0), scale, 0.0)
-        values = prediction.predict(problem, self._estimates, no_interval, table, request)
-        assert isinstance(values, pd.Series)
+        request = prediction.Request(None, level, weights, sd, back_transform)
+        predictor = self._predictor
+        if request.needs_noise:  # sigma takes a pass over the rows
+            predictor = replace(predictor, noise=self._noise)
+        values: pd.Series[float] = predictor.predict(new, request)
         return values
 
     def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
@@ -192,15 +181,24 @@ class PenalisedFit(Fit):
         >>> fm.ridge("mpg ~ .", fm.datasets.load("mtcars")).plot(which="cv").get_ylabel()
         'Mean squared error'
         """
-        from formulamodels.plots.fits import plot_penalised
+        from formulamodels.penalised.plot import plot_penalised
 
-        return plot_penalised(self, ax, which)
+        return plot_penalised(self._rows, self._curve, self._path, self.lam, ax, which)
+
+    def _summary(self, penalty: Penalty | None, stderr: Floats | None = None) -> Summary:
+        statistics = [
+            f"Effective degrees of freedom: {self.edf:.4g}, on {self.nobs} rows",
+            f"Residual sum of squares: {self.rss:.4g},  R-squared: {self.r2:.4g}",
+            *self._row_notes(),
+        ]
+        return summarise(self.formula, self._estimate, self._penalised, penalty, statistics, stderr)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
-        options = carried_options(self._spec, formula)
+        source = self._rows.schema.source
+        options = carried_options(self._spec, source, formula)
         if formula == self.formula or options.get("unpenalized") is None:
             return options
-        plan, design = plan_formula(formula, self._spec.source), design_of(self._problem)
+        plan, design = plan_formula(formula, source), design_of(self._estimate)
         return options | {"unpenalized": still_exempt(options["unpenalized"], design, plan)}
 
 
@@ -213,14 +211,14 @@ class PathFit(PenalisedFit):
 
     @property
     def _title(self) -> str:
-        return penalised_summary.describe(self._penalty)[0]
+        return describe(self._penalty)[0]
 
     @cached_property
     @quiet
     def _validated(self) -> tuple[Curve, Path]:
         shrunk, path = self._penalised, self._known_path
         if path is None:
-            shrunk, path = solve_along_path(self._rows, shrunk.layout, self._penalty, "cv")
+            shrunk, path = solve_along_path(self._observations, shrunk.layout, self._penalty, "cv")
         assert shrunk.curve is not None
         assert path is not None
         return shrunk.curve, path
@@ -234,4 +232,4 @@ class PathFit(PenalisedFit):
 
     def summary(self) -> Summary:
         """The objective, how lambda was chosen, and the estimates that are not zero."""
-        return penalised_summary.summarise(self, self._penalty, folds=self._penalised.folds)
+        return self._summary(self._penalty)

@@ -11,10 +11,11 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.partitions import is_dask, map_reduce, merged, refusal
+from formulamodels.data.reader import header_of, with_series
 from formulamodels.linalg.moments import Moments, Root, Rows
-from formulamodels.linalg.qr import qr_update
+from formulamodels.linalg.qr import RFactor, qr_update
 from formulamodels.linear.model import design_of
-from formulamodels.linear.partitioned import RFactor, read_linear
+from formulamodels.linear.partitioned import read_linear
 from formulamodels.linear.reduction import design_rows
 from formulamodels.penalised import ridge
 from formulamodels.penalised.arguments import (
@@ -37,7 +38,7 @@ from formulamodels.penalised.spectrum import (
     spectrum_of_products,
 )
 from formulamodels.problem import Problem, row_slices
-from formulamodels.rows import PartitionedProblem, header_of, with_series
+from formulamodels.rows import PartitionedRows
 
 MAX_FOLD_CELLS = 2**25  # each partition sends a cross-product for each fold: 256 MB at the most
 _EXACT_SHARE = 1e-5  # moments keep ten digits of a sum of squares that is this share of its parts
@@ -60,23 +61,23 @@ def _moments_of(problem: Problem) -> Moments:
 
 
 @dataclass(frozen=True)
-class PartitionedRows:
+class PartitionedObservations:
     """`Observations` that are read in passes. `moments` have the user's own weights.
 
     `folds` is a column's name, or a count and a seed.
     """
 
-    problem: PartitionedProblem
+    rows: PartitionedRows
     moments: Moments
     folds: str | tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         moments = self._rescaled(self.moments)
         squares = moments.products.diagonal() + moments.weight * moments.mean**2
-        check_squares(self.problem, squares, lambda column: squares[column] or moments.mean[column])
+        check_squares(self.rows, squares, lambda column: squares[column] or moments.mean[column])
 
     def __len__(self) -> int:
-        return self.problem.nobs
+        return self.rows.nobs
 
     @property
     def _scale(self) -> float:
@@ -87,7 +88,7 @@ class PartitionedRows:
 
     def _map_reduce(self, step: Callable[[Rows], Any]) -> Any:
         scale = self._scale
-        return self.problem.map_reduce(lambda part: reduce(merged, map(step, _blocks(part, scale))))
+        return self.rows.reduce(lambda part: reduce(merged, map(step, _blocks(part, scale))))
 
     def reduced(self, layout: Layout) -> Reduced:
         """The problem as a Gram matrix."""
@@ -113,8 +114,8 @@ class PartitionedRows:
 
     def split(self, layout: Layout) -> Folds:
         """One pass, for each fold's moments."""
-        local, folds, size = self.problem.portable().local, self.folds, len(self)
-        firsts, width = np.cumsum([0, *self.problem.tally.counts]), len(self.moments.mean)
+        local, folds, size = self.rows.portable().local, self.folds, len(self)
+        firsts, width = np.cumsum([0, *self.rows.tally.counts]), len(self.moments.mean)
         assert folds is not None
 
         def by_fold(part: Any, number: int) -> dict[Any, Moments] | None:
@@ -128,7 +129,7 @@ class PartitionedRows:
             _check_folds(len(names), width, size)
             return _moments_by_fold(problem, labels, names)
 
-        frame = self.problem.needed(folds) if isinstance(folds, str) else self.problem.needed()
+        frame = self.rows.needed(folds) if isinstance(folds, str) else self.rows.needed()
         parts = map_reduce(frame, by_fold)
         _check_folds(len(parts), width, size)
         check_several(parts)
@@ -143,20 +144,26 @@ class PartitionedRows:
         total = self._map_reduce(lambda rows: (contrast @ rows.columns) ** 2 @ rows.each_weight)
         return float(total / self._scale)
 
+    def total(self, centred: bool) -> float:
+        """The sum of squares of the response less any offset, about its mean if `centred`."""
+        moments = self.moments
+        about_mean = float(moments.products[-1, -1])
+        return about_mean if centred else about_mean + moments.weight * float(moments.mean[-1]) ** 2
 
-def read_rows(formula: str, frame: Any, options: Mapping[str, Any]) -> PartitionedRows:
+
+def read_rows(formula: str, frame: Any, options: Mapping[str, Any]) -> PartitionedObservations:
     """Freeze the design and find its moments."""
     folds = options.get("folds", 0)
     if not isinstance(folds, str) and np.ndim(folds) and not is_dask(folds):
         raise refusal("`folds` as an array", "Give a count, a column's name or a Dask series.")
-    problem, moments = read_linear(formula, frame, options, _moments_of)
+    rows, moments = read_linear(formula, frame, options, _moments_of)
     if "folds" not in options:
-        return PartitionedRows(problem, moments)
-    frame, named = with_series(problem.frame, {"folds": folds})
-    if is_count(folds := named["folds"], options["seed"], problem.nobs):
-        return PartitionedRows(problem, moments, (folds, options["seed"]))
+        return PartitionedObservations(rows, moments)
+    frame, named = with_series(rows.frame, {"folds": folds})
+    if is_count(folds := named["folds"], options["seed"], rows.nobs):
+        return PartitionedObservations(rows, moments, (folds, options["seed"]))
     header_of(frame).array(folds)  # refuses a name that is no column
-    return PartitionedRows(replace(problem, frame=frame), moments, folds)
+    return PartitionedObservations(replace(rows, frame=frame), moments, folds)
 
 
 def _moments_by_fold(problem: Problem, labels: Ints, names: list[str]) -> dict[Any, Moments]:

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.errors import DataError, FormulaError, quoted
+from formulamodels.errors import ArgumentError, DataError, quoted
 from formulamodels.inference.influence import leverage
 from formulamodels.linear.model import MAX_COEFFICIENTS
-from formulamodels.penalised import summary as penalised_summary
 from formulamodels.penalised.arguments import is_number
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.fit import PenalisedFit
 from formulamodels.penalised.selection import ridge_curve
 from formulamodels.penalised.spectrum import Spectrum
+from formulamodels.penalised.summary import describe
 from formulamodels.problem import Solution
 from formulamodels.results.summary import Summary
 
@@ -33,19 +33,19 @@ class RidgeFit(PenalisedFit):
 
     @property
     def _title(self) -> str:
-        return penalised_summary.describe(None)[0]
+        return describe(None)[0]
 
     @cached_property
     @quiet
     def _curve(self) -> Curve:
-        return self._penalised.curve or ridge_curve(self._spectrum, self._rows, "loocv")
+        return self._penalised.curve or ridge_curve(self._spectrum, self._observations, "loocv")
 
     def _path(self) -> Floats:
         return self._spectrum.coef(self._curve.lams / self.nobs)
 
     @property
     def _mean_weight(self) -> float:
-        return float(self._problem.weights.sum()) / self.nobs
+        return self._rows.tally.response.weight / self.nobs
 
     @property
     def sigma(self) -> float:
@@ -74,12 +74,16 @@ class RidgeFit(PenalisedFit):
     @property
     def stderr(self) -> pd.Series[float]:
         """The estimates' SDs about their own expectations. They leave out the `bias`."""
-        return self._by_name(np.linalg.norm(self._cov_factor(), axis=1))
+        return self._by_name(self._stderr)
+
+    @property
+    def _stderr(self) -> Floats:
+        return np.asarray(np.linalg.norm(self._cov_factor(), axis=1))
 
     @property
     def vcov(self) -> pd.DataFrame:
         """The covariance of the estimates at this lambda: sigma² A X'X A, A = (X'X + lam I)⁻¹."""
-        names = list(self._problem.model.names)
+        names = list(self._model.names)
         if len(names) > MAX_COEFFICIENTS:
             raise DataError(
                 f"`vcov` is given for at most {MAX_COEFFICIENTS:,} coefficients, and there are "
@@ -121,22 +125,18 @@ class RidgeFit(PenalisedFit):
         True
         """
         if sigma is not None and not (is_number(sigma) and sigma >= 0):
-            raise FormulaError(f"`sigma` must be a number, zero or more, not {sigma!r}.")
+            raise ArgumentError(f"`sigma` must be a number, zero or more, not {sigma!r}.")
         return float(np.sum(self._cov_factor(sigma) ** 2) + np.sum(self.bias(beta).to_numpy() ** 2))
 
     def _in_order(self, beta: Any) -> Floats:
-        names = self._problem.model.names
+        names = self._model.names
         if isinstance(beta, Mapping | pd.Series) and any(name in beta for name in names):
             beta = [beta.get(name) for name in names] if len(beta) == len(names) else None
         values = np.asarray(beta, dtype=object)
         if values.shape != (len(names),) or not all(map(is_number, values)):
-            raise FormulaError(f"`beta` needs one number for each coefficient: {quoted(names)}.")
+            raise ArgumentError(f"`beta` needs one number for each coefficient: {quoted(names)}.")
         return values.astype(np.float64)
-
-    def tidy(self) -> pd.DataFrame:
-        """A row for each coefficient. `statistic` and `p_value` do not hold here, and are NaN."""
-        return super().tidy().assign(std_error=self.stderr.to_numpy())
 
     def summary(self) -> Summary:
         """The objective, how lambda was chosen, and the estimates with their standard errors."""
-        return penalised_summary.summarise(self, None, stderr=np.asarray(self.stderr, np.float64))
+        return self._summary(None, self._stderr)

@@ -10,6 +10,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.errors import FormulaError, IdentifiabilityError
 from formulamodels.linalg.moments import Path, Rows
+from formulamodels.linear.model import design_of
 from formulamodels.penalised import ridge
 from formulamodels.penalised.arguments import checked_lam, rows_of
 from formulamodels.penalised.blas import one_blas_thread
@@ -51,6 +52,13 @@ class PenalisedSolution:
     curve: Curve | None
     folds: int = 0
 
+    @property
+    def at_edge(self) -> str | None:
+        """`"lower"` or `"upper"` if the error was least at that end of the range of lambda."""
+        if self.curve is None or len(self.curve.lams) == 1:
+            return None
+        return {0: "upper", len(self.curve.lams) - 1: "lower"}.get(self.curve.best)
+
 
 class Observations(Protocol):
     """The rows of a penalised fit, in the forms that its solvers take."""
@@ -69,9 +77,15 @@ class Observations(Protocol):
     def leave_one_out(self, spectrum: Spectrum, lams: Floats) -> Curve:
         """Ridge's errors of prediction."""
 
+    def rss(self, coef: Floats) -> float:
+        """The residual sum of squares, with the user's own weights."""
+
+    def total(self, centred: bool) -> float:
+        """The sum of squares of the response less any offset, about its mean if `centred`."""
+
 
 @dataclass(frozen=True)
-class HeldRows:
+class HeldObservations:
     """`Observations` in memory, with their folds. A copy by `replace` holds no design matrix."""
 
     problem: Problem
@@ -100,6 +114,19 @@ class HeldRows:
         """Ridge's errors of prediction."""
         rows = self._built.pop() if self._built else rows_of(self.problem)
         return ridge.leave_one_out(spectrum, rows, lams)
+
+    def rss(self, coef: Floats) -> float:
+        """The residual sum of squares, with the user's own weights."""
+        residuals = self.problem.residuals(coef)
+        return float(residuals @ (self.problem.weights * residuals))
+
+    def total(self, centred: bool) -> float:
+        """The sum of squares of the response less any offset, about its mean if `centred`."""
+        problem = self.problem
+        values = problem.response - design_of(problem).offset(problem.table)
+        if centred:
+            values = values - np.average(values, weights=problem.errors.weights)
+        return float(values @ (problem.weights * values))
 
 
 def solve_ridge(rows: Observations, layout: Layout, lam: Any) -> tuple[PenalisedSolution, Spectrum]:

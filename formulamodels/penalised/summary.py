@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +10,9 @@ from formulamodels.arrays import Floats
 from formulamodels.errors import listing
 from formulamodels.linear.model import design_of
 from formulamodels.penalised.penalties import Bridge, Penalty
+from formulamodels.penalised.selection import PenalisedSolution
+from formulamodels.problem import Estimate
 from formulamodels.results.summary import Grid, Summary, aligned
-
-if TYPE_CHECKING:
-    from formulamodels.penalised.fit import PenalisedFit
 
 MOST_SHOWN = 60
 _RULES = {
@@ -44,42 +42,43 @@ def describe(penalty: Penalty | None) -> tuple[str, str]:
 
 
 def summarise(
-    fit: PenalisedFit, penalty: Penalty | None, folds: int = 0, stderr: Floats | None = None
+    formula: str,
+    estimate: Estimate,
+    solved: PenalisedSolution,
+    penalty: Penalty | None,
+    statistics: list[str],
+    stderr: Floats | None,
 ) -> Summary:
     """Lay out the objective, lambda, the estimates and the statistics."""
     title, objective = describe(penalty)
-    head = [f"{title}: {fit.formula}", f"Minimises {objective}", *_scale_notes(fit)]
-    foot = [
-        f"Effective degrees of freedom: {fit.edf:.4g}, on {fit.nobs} rows",
-        f"Residual sum of squares: {fit.rss:.4g},  R-squared: {fit.r2:.4g}",
-        *fit._row_notes(),
-    ]
+    head = [f"{title}: {formula}", f"Minimises {objective}", *_scale_notes(estimate, solved)]
+    foot = list(statistics)
     if stderr is not None:
         foot.append("Standard errors hold lam fixed, and leave out the bias from shrinking.")
     if penalty is not None and not penalty.convex:
         foot.append("With gamma below 1, this is a local minimum: there may be a lower one.")
-    choice = "\n".join(_choice_notes(fit, folds))
-    table = _coefficients(fit._problem.model.names, fit._estimates, stderr)
+    choice = "\n".join(_choice_notes(solved))
+    table = _coefficients(estimate.model.names, solved.coef, stderr)
     return Summary(["\n".join(head), "", choice, "", "Coefficients:", *table, "", "\n".join(foot)])
 
 
-def _scale_notes(fit: PenalisedFit) -> Iterator[str]:
-    layout, design = fit._penalised.layout, design_of(fit._problem)
+def _scale_notes(estimate: Estimate, solved: PenalisedSolution) -> Iterator[str]:
+    layout, design = solved.layout, design_of(estimate)
     if layout.standardize:
         yield "  with b on standardised columns; the estimates below are in the data's units"
-    if fit._errors.weights is not None:
+    if estimate.errors.weights is not None:
         yield "  with the weights rescaled to mean 1"
     free = [design.names[j] for j in np.flatnonzero(~layout.penalised)]
     yield f"Not penalised: {listing(free)}" if free else "Every coefficient is penalised"
 
 
-def _choice_notes(fit: PenalisedFit, folds: int) -> Iterator[str]:
-    yield f"lam = {fit.lam:.4g}, {_RULES[fit._penalised.rule].format(folds)}"
-    if (curve := fit._penalised.curve) is not None:
-        place = int(np.argmax(curve.lams == fit.lam))
+def _choice_notes(solved: PenalisedSolution) -> Iterator[str]:
+    yield f"lam = {solved.lam:.4g}, {_RULES[solved.rule].format(solved.folds)}"
+    if (curve := solved.curve) is not None:
+        place = int(np.argmax(curve.lams == solved.lam))
         spread = "" if curve.std_error is None else f" (SE {curve.std_error[place]:.2g})"
         yield f"Estimated mean squared error of prediction: {curve.error[place]:.4g}{spread}"
-        if edge := fit.at_edge:
+        if edge := solved.at_edge:
             yield (
                 f"The error is least at the {edge} edge of the range of lam "
                 f"({curve.lams[-1]:.3g} to {curve.lams[0]:.3g}):\n  {_EDGES[edge]}."

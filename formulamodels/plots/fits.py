@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -16,21 +16,17 @@ from formulamodels.data.factor import Factor, all_numerals, as_factor, as_number
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import FitError, FormulaError, listing, quoted, suggestion
 from formulamodels.formula.printer import as_written
-from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.influence import influence
-from formulamodels.inference.prediction import curve_stderr
-from formulamodels.penalised.fit import PenalisedFit
-from formulamodels.plots import canvas, curves, residuals, tuning
-from formulamodels.problem import Problem, row_slices
-from formulamodels.results.fit import Fit
-from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.inference.prediction import Predictor
+from formulamodels.plots import canvas, curves, residuals
+from formulamodels.problem import Problem
 
 MAX_CURVES = 100
 MAX_MULTIPLES = 48
 MAX_LEVERAGE_WORK = 2e10  # rows times coefficients squared: about two seconds
 
 
-class Predictor(NamedTuple):
+class Axis(NamedTuple):
     """A column as an axis. If it has `levels`, its `values` count them."""
 
     name: str
@@ -52,9 +48,11 @@ class Predictor(NamedTuple):
 class View:
     """A fit's rows that count, and its predictors: amounts first, then factors."""
 
-    def __init__(self, fit: Fit) -> None:
-        problem = fit._problem
+    def __init__(self, fit: Predictor, purpose: str = "`plot`") -> None:
         self.fit = fit
+        self.problem = problem = fit.rows.collect(purpose)
+        self.fitted = fit.mean(problem.table)
+        self.residuals = problem.response - self.fitted
         self.rows = problem.counted
         self.table = problem.table.take(self.rows)
         found = sorted(_predictors(problem, self.table), key=lambda p: bool(p.levels))
@@ -65,18 +63,16 @@ class View:
 
         The points are the curve plus the residuals: the data itself, if nothing is held.
         """
-        along = (
-            self.predictors[name] if name else Predictor("row", self.table.positions.astype(float))
-        )
+        along = self.predictors[name] if name else Axis("row", self.table.positions.astype(float))
         groups, colours = self._groups(along)
         held = {p.name: p.typical_row() for p in self.predictors.values() if p is not along}
         held = {name: row for name, row in held.items() if name not in colours}
-        table, problem = self.table, self.fit._problem
+        table, problem = self.table, self.problem
         y = problem.response[self.rows]
         if held:
             fixed = {n: table.columns[n][np.full(len(table), row)] for n, row in held.items()}
             table = replace(table, columns=table.columns | fixed)
-            y = self.fit._residuals[self.rows] + problem.model.mean(self.fit._estimates, table)
+            y = self.residuals[self.rows] + self.fit.mean(table)
         floor, traces = canvas.log_floor(along.values), []
         for rows in groups:
             x, label = along.values[rows], [self.predictors[n].text(rows[0]) for n in colours]
@@ -102,7 +98,7 @@ class View:
         _, colours = self._groups(first)
         return [name for name in self.predictors if name not in colours]
 
-    def _groups(self, along: Predictor) -> tuple[list[Ints], list[str]]:
+    def _groups(self, along: Axis) -> tuple[list[Ints], list[str]]:
         """The rows of each curve, and the factors that tell the curves apart."""
         codes, names = np.zeros(len(self.table), np.int64), list[str]()
         for factor in self.predictors.values():
@@ -114,15 +110,11 @@ class View:
         return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)], names
 
     def _band(self, table: ModelFrame) -> tuple[Floats, Floats]:
-        fit = self.fit
-        assert isinstance(fit, LeastSquaresFit)
-        stderr = curve_stderr(fit._problem, fit._estimates, fit._cov_factor, table)
-        curve = fit._problem.model.mean(fit._estimates, table)
-        curve[~fit._problem.model.estimable(fit._solution, table, fit.nobs)] = np.nan
-        return curve, critical_t(0.95, fit._df) * stderr
+        curve = np.where(self.fit.is_estimable(table), self.fit.mean(table), np.nan)
+        return curve, self.fit.half_width(table, 0.95)
 
 
-def _predictors(problem: Problem, table: ModelFrame) -> Iterator[Predictor]:
+def _predictors(problem: Problem, table: ModelFrame) -> Iterator[Axis]:
     """Numbers are levels if the model groups by them, or if a column among others has just two."""
     model, grouped = problem.model, problem.model.grouping_columns
     for name in model.variables:
@@ -131,16 +123,17 @@ def _predictors(problem: Problem, table: ModelFrame) -> Iterator[Predictor]:
             column = as_numbers(name, column) if len(column.levels) > 2 else column
         if isinstance(column, Factor) or name in grouped or _is_switch(column, model.variables):
             factor = as_factor(column).without_unused()
-            yield Predictor(name, factor.codes.astype(float), factor.labels)
+            yield Axis(name, factor.codes.astype(float), factor.labels)
         else:
-            yield Predictor(name, column)
+            yield Axis(name, column)
 
 
 def _is_switch(column: Floats, variables: Sequence[str]) -> bool:
     return len(variables) > 1 and bool(((column == column.min()) | (column == column.max())).all())
 
 
-def _chosen(which: str | Sequence[str], known: Sequence[str]) -> list[str]:
+def chosen_panels(which: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    """The names in `which`, if all are `known`."""
     names = list(which) if isinstance(which, list | tuple) and which else [str(which)]
     for name in names:
         if name not in known:
@@ -152,10 +145,10 @@ def _chosen(which: str | Sequence[str], known: Sequence[str]) -> list[str]:
 
 
 @quiet
-def plot_curves(fit: Fit, ax: canvas.Target, which: str | Sequence[str] | None) -> Axes:
+def plot_curves(fit: Predictor, ax: canvas.Target, which: str | Sequence[str] | None) -> Axes:
     """A panel for each predictor."""
     view = View(fit)
-    names = view.panel_names() if which is None else _chosen(which, list(view.predictors))
+    names = view.panel_names() if which is None else chosen_panels(which, list(view.predictors))
     axes = canvas.panels(len(names) if which else min(len(names), canvas.MAX_PANELS), ax)
     legends = {""}
     for axis, name in zip(axes, names, strict=False):
@@ -169,7 +162,8 @@ def plot_curves(fit: Fit, ax: canvas.Target, which: str | Sequence[str] | None) 
 
 @quiet
 def plot_groups(
-    fits: Mapping[Hashable, Fit],
+    fits: Collection[Hashable],
+    predictor_of: Callable[[Hashable], Predictor],
     by: Sequence[str],
     ax: canvas.Target,
     groups: Sequence[Hashable] | None,
@@ -181,8 +175,12 @@ def plot_groups(
         raise FormulaError(f"There is no fit for the group {listing(map(repr, absent))}.")
     if not keys:
         raise FitError("There is no group with a fit to draw.")
-    views = [View(fits[key]) for key in keys]
-    name = views[0].panel_names()[0] if which is None else _chosen(which, [*views[0].predictors])[0]
+    views = [View(predictor_of(key)) for key in keys]
+    name = (
+        views[0].panel_names()[0]
+        if which is None
+        else chosen_panels(which, [*views[0].predictors])[0]
+    )
     titles = [", ".join(map(label_of, key if isinstance(key, tuple) else [key])) for key in keys]
     panels = [v.panel(name)._replace(title=title) for v, title in zip(views, titles, strict=True)]
     is_cut = groups is None and len(keys) < len(fits)
@@ -191,52 +189,26 @@ def plot_groups(
 
 
 @quiet
-def plot_penalised(fit: PenalisedFit, ax: canvas.Target, which: str | Sequence[str] | None) -> Axes:
-    """The coefficients' paths, and the curve that chooses among them."""
-    names = ["path", "cv"] if which is None else _chosen(which, ["path", "cv"])
-    axes, curve, problem = canvas.panels(len(names), ax), fit._curve, fit._problem
-    for axis, name in zip(axes, names, strict=False):
-        if name == "cv":
-            tuning.validation(axis, curve.lams, curve.error, curve.std_error, fit.lam)
-            continue
-        shown = np.flatnonzero(spreads := _column_sds(problem, fit._estimates))
-        labels = [problem.model.names[j] for j in shown]
-        tuning.paths(axis, curve.lams, (fit._path() * spreads)[:, shown], labels, fit.lam)
-    return axes[0]
-
-
-def _column_sds(problem: Problem, coef: Floats) -> Floats:
-    """The SD of each column of the design, which puts the coefficients on one scale."""
-    table, sums = problem.table, np.zeros((2, len(coef)))
-    origin = problem.model.gradient(coef, table.take(slice(1)))
-    for rows in row_slices(len(table), len(coef)):
-        block = problem.model.gradient(coef, table.take(rows)) - origin
-        sums += block.sum(axis=0), np.einsum("ij,ij->j", block, block)
-    mean, square = sums / len(table)
-    sds: Floats = np.sqrt(np.maximum(square - mean**2, 0))
-    return sds
-
-
-@quiet
-def diagnostics(fit: Fit) -> Figure:
+def diagnostics(fit: Predictor) -> Figure:
     """R's four residual plots, and the residuals against each predictor."""
-    view, problem = View(fit), fit._problem
-    errors, fitted = problem.weighted(fit._residuals)[view.rows], fit._fitted[view.rows]
+    view, solution = View(fit, "`diagnostics`"), fit.estimate.solution
+    problem = view.problem
+    errors, fitted = problem.weighted(view.residuals)[view.rows], view.fitted[view.rows]
     standardised, hat = errors / errors.std(), np.full(1, np.nan)
-    if isinstance(fit, LeastSquaresFit) and fit.nobs * fit._solution.rank**2 <= MAX_LEVERAGE_WORK:
-        measures = influence(problem, fit._solution, fit._residuals, fit._noise)
+    if fit.vcov is not None and problem.nobs * solution.rank**2 <= MAX_LEVERAGE_WORK:
+        measures = influence(problem, solution, view.residuals, fit.noise)
         standardised, hat = measures[".std_resid"][view.rows], measures[".hat"][view.rows]
     has_leverage = bool(np.isfinite(hat).any())
     shown = list(view.predictors.values())[: canvas.MAX_PANELS]
     axes = canvas.panels(3 + has_leverage + len(shown))
     y_name = "Residual" if problem.errors.weights is None else "Weighted residual"
-    for axis, along in zip(axes, [Predictor("fitted values", fitted), *shown], strict=False):
+    for axis, along in zip(axes, [Axis("fitted values", fitted), *shown], strict=False):
         residuals.against(axis, along.values, errors, along.name, y_name, along.levels)
     residuals.quantiles(axes[len(shown) + 1], standardised)
     residuals.scale_location(axes[len(shown) + 2], fitted, standardised)
-    if has_leverage and isinstance(fit, LeastSquaresFit):
+    if has_leverage:
         index, kept = view.table.source.index, view.table.kept
-        rank = fit._solution.rank
+        rank = solution.rank
         residuals.leverage(axes[-1], hat, standardised, rank, lambda row: str(index[kept[row]]))
     canvas.note_omitted(axes, len(shown), len(view.predictors), "predictors")
     assert isinstance(axes[0].figure, Figure)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Protocol, runtime_checkable
+
 import pandas as pd
 
-from formulamodels.errors import FitError, FormulaError, check_choice
-from formulamodels.inference.likelihoods import information_criteria, likelihood_ratio
-from formulamodels.inference.nested import nested_anova
-from formulamodels.linear.anova import term_anova
-from formulamodels.linear.boxcox import BoxCox
-from formulamodels.linear.fit import LinearFit
+from formulamodels.errors import ArgumentError, FitError, check_choice
+from formulamodels.inference.influence import SANDWICHES
 from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.results.likelihoods import information_criteria, likelihood_ratio
+from formulamodels.results.nested import nested_anova
 
 
 def anova(*fits: LeastSquaresFit, type: int = 1, test: str = "F") -> pd.DataFrame:
@@ -44,29 +44,33 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str = "F") -> pd.DataFram
     check_choice("type", type, [1, 2, 3])
     check_choice("test", test, ["F", "LR"])
     if not fits or not all(isinstance(fit, LeastSquaresFit) for fit in fits):
-        raise FormulaError(
+        raise ArgumentError(
             "`anova` takes least-squares fits, as in anova(fit, type=2) or anova(reduced, full). "
             "Its tests do not hold for penalised fits."
         )
     if len(fits) > 1:
         if type != 1:
-            raise FormulaError("`type` is for the terms of one fit. Leave it out to compare fits.")
-        if any(fit._sandwich or not fit._errors.has_likelihood for fit in fits):
+            raise ArgumentError("`type` is for the terms of one fit. Leave it out to compare fits.")
+        if any(fit._vcov_kind in SANDWICHES or not fit._errors.has_likelihood for fit in fits):
             raise FitError(
                 "These tests take no account of a sandwich covariance or a robust loss. Compare "
                 "the plain fits, or use `test` on the full one."
             )
         return nested_anova(fits) if test == "F" else likelihood_ratio(fits)
     if test == "LR":
-        raise FormulaError('test="LR" compares fits, as in anova(reduced, full, test="LR").')
-    if not isinstance(fits[0], LinearFit):
-        raise FitError(
-            "A nonlinear fit has no terms. Compare it with another: anova(reduced, fit)."
-        )
-    return term_anova(fits[0], type)
+        raise ArgumentError('test="LR" compares fits, as in anova(reduced, full, test="LR").')
+    return fits[0]._term_anova(type)
 
 
-def compare(*fits: LeastSquaresFit | BoxCox) -> pd.DataFrame:
+@runtime_checkable
+class Candidate(Protocol):
+    """What `compare` can rank."""
+
+    def _as_candidate(self) -> tuple[LeastSquaresFit, int]:
+        """A fit with a likelihood, and how many more parameters were estimated to choose it."""
+
+
+def compare(*fits: Candidate) -> pd.DataFrame:
     """Rank fits to the same rows by AIC, whether or not they are nested.
 
     Likelihoods are those of the untransformed response, so `log(y) ~` can stand beside `y ~`.
@@ -86,10 +90,10 @@ def compare(*fits: LeastSquaresFit | BoxCox) -> pd.DataFrame:
     dist ~ speed         3 -206.58  419.16  424.89      17.44     0.0
     sqrt(dist) ~ speed   3 -197.86  401.71  407.45       0.00     1.0
     """
-    plain = [fit.fit if isinstance(fit, BoxCox) else fit for fit in fits]
-    if not plain or not all(isinstance(fit, LeastSquaresFit) for fit in plain):
-        raise FormulaError(
+    if not fits or not all(isinstance(fit, Candidate) for fit in fits):
+        raise ArgumentError(
             "`compare` takes least-squares fits, as in compare(first, second). Penalised fits "
             "have no likelihood."
         )
-    return information_criteria(plain, [int(isinstance(fit, BoxCox)) for fit in fits])
+    plain, extra = zip(*(fit._as_candidate() for fit in fits), strict=True)
+    return information_criteria(plain, extra)

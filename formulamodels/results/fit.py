@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.pandas_internals import named_series
-from formulamodels.data.source import Source
 from formulamodels.errors import check_options
 from formulamodels.formula.update import updated
-from formulamodels.problem import ErrorModel, Problem
+from formulamodels.inference.prediction import Predictor
+from formulamodels.problem import ErrorModel, Estimate, Model, Problem, Solution
+from formulamodels.results import statistics
+from formulamodels.results.spec import FitSpec
 from formulamodels.results.summary import Summary, coefficient_row
+from formulamodels.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,52 +30,40 @@ if TYPE_CHECKING:
     from formulamodels.plots.canvas import Target
 
 _MOST_TYPESET = 24  # coefficients
-_IMMUTABLE = {type(None), str, bool, int, float}
-
 # Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
 Kind = TypeVar("Kind", bound="Fit")
 
 
-class FitSpec(NamedTuple):
-    """The call that made a fit, kept so that `update` can make it again."""
-
-    function: Callable[..., Any]
-    formula: str
-    source: Source
-    options: dict[str, Any]
-
-
-def fit_spec(function: Callable[..., Any], formula: str, source: Source, **options: Any) -> FitSpec:
-    """Record a call, with copies of those arguments that the caller could change later."""
-    for name, value in options.items():
-        if value is not None and type(value) not in _IMMUTABLE:
-            options[name] = _copied(value)
-    return FitSpec(function, formula, source, options)
-
-
-def _copied(value: Any) -> Any:
-    if type(value) is dict:
-        is_flat = _IMMUTABLE.issuperset(map(type, value.values()))
-        return value.copy() if is_flat else {key: _copied(v) for key, v in value.items()}
-    return dict(value) if isinstance(value, Mapping) else copy.deepcopy(value)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(ABC):
-    """A fitted model. It is immutable: each member gives a new object, which is the caller's."""
+    """A fitted model. It is immutable: each member gives a new object, which is the caller's.
+
+    It is the call that made it, the estimate, and the rows. Only members that need rows read them.
+    """
 
     _spec: FitSpec
-    _problem: Problem
-
-    @property
-    @abstractmethod
-    def _estimates(self) -> Floats:
-        """The coefficients, in the order of the model's names."""
+    _estimate: Estimate
+    _rows: Rows
 
     @property
     @abstractmethod
     def _title(self) -> str:
         """The kind of fit, in a few words."""
+
+    @property
+    @abstractmethod
+    def _predictor(self) -> Predictor:
+        """The fitted model, as prediction and plots take it."""
+
+    @property
+    @abstractmethod
+    def rss(self) -> float:
+        """The residual sum of squares, weighted as the fit is."""
+
+    @property
+    @abstractmethod
+    def df_resid(self) -> float:
+        """The residual degrees of freedom."""
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -92,24 +82,42 @@ class Fit(ABC):
     @property
     def fitted(self) -> pd.Series[float]:
         """The model's value for each input row, on the input's index; NaN where left out."""
-        return self._problem.table.spread(self._fitted, "fitted")
+        coef = self._estimates
+        return self._by_row("fitted", lambda part: part.model.mean(coef, part.table))
 
     @property
     def residuals(self) -> pd.Series[float]:
         """The response less `fitted`, not weighted."""
-        return self._problem.table.spread(self._residuals, "residuals")
+        coef = self._estimates
+        return self._by_row("residuals", lambda part: part.residuals(coef))
 
     @property
     def nobs(self) -> int:
         """The number of rows that were fitted. Those with zero weight do not count."""
-        return self._problem.nobs
+        return self._estimate.nobs
 
     @property
-    @quiet
-    def rss(self) -> float:
-        """The residual sum of squares, weighted as the fit is."""
-        weights, residuals = self._errors.weights, self._residuals
-        return float(residuals @ (residuals if weights is None else weights * residuals))
+    def r2(self) -> float:
+        """The share of the response's sum of squares that the model explains.
+
+        As in R, that sum is about the mean, unless a linear model has no intercept. An offset is
+        taken from the response first.
+        """
+        return float(statistics.r_squared(self._explained, self.rss))
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for the number of coefficients."""
+        total_df = self.nobs - self._has_intercept
+        return float(statistics.adjusted_r_squared(self.r2, total_df, self.df_resid))
+
+    def tidy(self) -> pd.DataFrame:
+        """A row for each coefficient: `term estimate std_error statistic p_value`.
+
+        The tests do not hold for a penalised fit, and are NaN there.
+        """
+        columns = statistics.tidy_columns(self._estimates, self._stderr, self._coefficient_df)
+        return pd.DataFrame({"term": self._model.names, **columns})
 
     def equation(self) -> Any:
         """The fitted model as a SymPy equation.
@@ -122,7 +130,7 @@ class Fit(ABC):
         """
         from formulamodels.symbolic.expressions import equation
 
-        return equation(self._problem.left, self._problem.model.expression(self._estimates))
+        return equation(self._estimate.left, self._model.expression(self._estimates))
 
     def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
         """Draw the data with the fitted curve and its 95% confidence band, coloured by group.
@@ -149,7 +157,7 @@ class Fit(ABC):
         """
         from formulamodels.plots.fits import plot_curves
 
-        return plot_curves(self, ax, which)
+        return plot_curves(self._predictor, ax, which)
 
     def diagnostics(self) -> Figure:
         """Draw the residuals against the fitted values and each predictor, with a smoother.
@@ -164,7 +172,7 @@ class Fit(ABC):
         """
         from formulamodels.plots.fits import diagnostics
 
-        return diagnostics(self)
+        return diagnostics(self._predictor)
 
     def update(self: Kind, formula: str | None = None, **options: Any) -> Kind:
         """Fit again, with another formula, other `data` or other options.
@@ -182,57 +190,92 @@ class Fit(ABC):
         >>> fit.update(subset="Time < 7").nobs
         5
         """
-        function, old, source, _ = self._spec
+        function, old, _ = self._spec
         if "options" not in inspect.get_annotations(function):  # else it checks them itself
             check_options(options, function)
         formula = old if formula is None else updated(old, formula)
-        options = {"data": source, **self._options_for(formula), **options}
+        options = {"data": self._rows.data, **self._options_for(formula), **options}
         return self._dressed(function(formula, **options))
 
     def _dressed(self: Kind, refit: Kind) -> Kind:
         """Give a refit what was asked of this fit after it was made."""
         return refit
 
-    def _portable(self) -> Self:
-        """What Dask's workers need of this fit, to predict."""
-        return self
-
     def _options_for(self, formula: str) -> dict[str, Any]:
         """The options that carry over to a refit with this formula."""
         return self._spec.options
 
+    @property
+    def _model(self) -> Model:
+        return self._estimate.model
+
+    @property
+    def _errors(self) -> ErrorModel:
+        """The error model, without its values for each row."""
+        return self._estimate.errors
+
+    @property
+    def _solution(self) -> Solution:
+        return self._estimate.solution
+
+    @property
+    def _estimates(self) -> Floats:
+        return self._estimate.solution.coef
+
+    @property
+    def _stderr(self) -> Floats:
+        return np.full(len(self._estimates), np.nan)
+
+    @property
+    def _coefficient_df(self) -> Floats | float | None:
+        """The degrees of freedom of each coefficient's test, if tests hold."""
+        return None
+
+    @property
+    def _has_intercept(self) -> bool:
+        """Whether the model is measured against the response's mean, and not against zero."""
+        return True
+
+    @property
+    def _explained(self) -> float:
+        """The part of the response's sum of squares that the model explains."""
+        return self._rows.tally.total - self.rss
+
+    @property
+    def _problem(self) -> Problem:
+        """The rows in memory. A public member first collects them itself, to refuse by name."""
+        return self._rows.collect("this")
+
     @functools.cached_property
     @quiet
     def _fitted(self) -> Floats:
-        return self._problem.model.mean(self._estimates, self._problem.table)
+        return self._model.mean(self._estimates, self._problem.table)
 
     @property
     def _residuals(self) -> Floats:
         return self._problem.response - self._fitted
 
-    def _total(self, centred: bool = True) -> float:
-        """The response's weighted sum of squares, about its mean if `centred`."""
-        response, values = self._problem.response, self._errors.weights
-        deviations = response - np.average(response, weights=values) if centred else response
-        return float(deviations @ (deviations if values is None else values * deviations))
-
-    @property
-    def _errors(self) -> ErrorModel:
-        return self._problem.errors
+    @quiet
+    def _by_row(self, name: str, values: Callable[[Problem], Floats]) -> pd.Series[float]:
+        """A value for each input row: a Series, or a lazy one for a Dask frame."""
+        series: pd.Series[float] = self._rows.map(
+            lambda part: part.table.spread(values(part), name)
+        )
+        return series
 
     def _by_name(self, values: Floats) -> pd.Series[float]:
-        return named_series(values, self._problem.model.names)
+        return named_series(values, self._model.names)
 
     def _row_notes(self) -> list[str]:
         """Say which rows were left out, for the summary."""
-        count = self._problem.missing
+        count = self._rows.tally.missing
         note = f"  ({count} observation{'s' * (count > 1)} deleted due to missingness)"
         return [note] if count else []
 
     def __repr__(self) -> str:
         return (
             f"{self._title}: {self.formula}\n"
-            f"{coefficient_row(self._problem.model.names, self._estimates)}\n"
+            f"{coefficient_row(self._model.names, self._estimates)}\n"
             f"{self.nobs} rows, residual sum of squares {self.rss:.4g}"
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, overload
@@ -11,50 +12,58 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, lengths, quiet
-from formulamodels.data.model_frame import ModelFrame
-from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
-from formulamodels.errors import check_choice
+from formulamodels.errors import FitError, check_choice
 from formulamodels.formula.tree import Name, Node, Number
 from formulamodels.inference import adequacy, hypotheses, prediction
 from formulamodels.inference import bootstrap as resampling
 from formulamodels.inference import inverse_prediction as inverse
 from formulamodels.inference.distributions import critical_t, t_p_value
 from formulamodels.inference.hypotheses import HypothesisTest
-from formulamodels.inference.influence import SANDWICHES, Sandwich, augmented, influence, sandwich
-from formulamodels.results.errors import ErrorsFit
-from formulamodels.results.lazy import predict_lazily
+from formulamodels.inference.influence import SANDWICHES, augmented, influence, sandwich
+from formulamodels.results.likelihood_fit import LikelihoodFit
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
+from formulamodels.vcov import Vcov
 
 Kind = TypeVar("Kind", bound="LeastSquaresFit")  # not `Self`, for the reason that `Fit` gives
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LeastSquaresFit(ErrorsFit):
+class LeastSquaresFit(LikelihoodFit):
     """A fit with standard errors, intervals and tests."""
 
-    _sandwich: Sandwich | None = field(default=None, kw_only=True)
+    _vcov_kind: str | None = field(default=None, kw_only=True)  # as given to `with_vcov`
+
+    @functools.cached_property
+    @quiet
+    def _vcov(self) -> Vcov:
+        if self._vcov_kind in SANDWICHES:
+            return sandwich(self._estimate, self._rows, self._vcov_kind)
+        if self._vcov_kind == "plug-in":
+            return self._plug_in
+        return self._errors.vcov(self._solution, self.nobs, lambda: self._problem)
 
     @property
     def _cov_factor(self) -> Floats:
         """The covariance is this times its transpose."""
-        cov_factor = self._solution.cov_factor
-        return (
-            cov_factor * self._scale
-            if self._sandwich is None
-            else cov_factor @ self._sandwich.middle
-        )
+        return self._vcov.factor(self._solution.cov_factor)
 
     @property
     def _stderr(self) -> Floats:
-        cov_factor, scale = (
-            (self._cov_factor, 1.0) if self._sandwich else (self._solution.cov_factor, self._scale)
-        )
+        factor, vcov = self._solution.cov_factor, self._vcov
+        if not factor.size:
+            return np.full(len(factor), np.nan)
         return (
-            lengths(cov_factor, scale=scale)
-            if cov_factor.size
-            else np.full(len(cov_factor), np.nan)
+            lengths(factor, scale=vcov.scale) if vcov.middle is None else lengths(self._cov_factor)
         )
+
+    @property
+    def _coefficient_df(self) -> Floats | float:
+        return self._vcov.df_of(self._cov_factor)
+
+    @property
+    def _predictor(self) -> prediction.Predictor:
+        return prediction.Predictor(self._estimate, self._rows, self._noise, self._vcov)
 
     @property
     def stderr(self) -> pd.Series[float]:
@@ -65,24 +74,9 @@ class LeastSquaresFit(ErrorsFit):
     @quiet
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the estimates."""
-        cov_factor, names = self._cov_factor, list(self._problem.model.names)
+        cov_factor, names = self._cov_factor, list(self._model.names)
         return pd.DataFrame(
             cov_factor @ cov_factor.T if cov_factor.size else np.nan, index=names, columns=names
-        )
-
-    @quiet
-    def tidy(self) -> pd.DataFrame:
-        """A row for each coefficient: `term estimate std_error statistic p_value`."""
-        stderr = self._stderr
-        statistic = self._estimates / stderr
-        return pd.DataFrame(
-            {
-                "term": self._problem.model.names,
-                "estimate": self._estimates,
-                "std_error": stderr,
-                "statistic": statistic,
-                "p_value": t_p_value(statistic, self._df),
-            }
         )
 
     @quiet
@@ -107,14 +101,14 @@ class LeastSquaresFit(ErrorsFit):
         k   0.13   1.81
         """
         check_choice("method", method, [None, "wald", "profile", "bootstrap"])
-        reach, ends = critical_t(level, self._df), None
+        reach, ends = critical_t(level, self._coefficient_df), None
         if method == "bootstrap":
             ends = resampling.percentile_interval(self.bootstrap().to_numpy(), reach)
         elif method != "wald":
-            ends = self._profile_interval(reach, required=method == "profile")
+            ends = self._profile_interval(level, required=method == "profile")
         if ends is None:
-            ends = self._estimates[:, None] + np.outer(self._stderr, [-reach, reach])
-        return pd.DataFrame(ends, list(self._problem.model.names), ["lower", "upper"])
+            ends = self._estimates[:, None] + np.outer(reach * self._stderr, [-1, 1])
+        return pd.DataFrame(ends, list(self._model.names), ["lower", "upper"])
 
     @quiet
     def bootstrap(self, n: int = 1999, kind: str = "residual", seed: int = 0) -> pd.DataFrame:
@@ -135,8 +129,9 @@ class LeastSquaresFit(ErrorsFit):
         >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).bootstrap().std().round(1).tolist()
         [6.6, 0.4]
         """
-        draws = resampling.bootstrap(self._problem, self._solution, self._fitted, n, kind, seed)
-        return pd.DataFrame(draws, columns=list(self._problem.model.names))
+        problem = self._rows.collect("`bootstrap`")
+        draws = resampling.bootstrap(problem, self._solution, self._fitted, n, kind, seed)
+        return pd.DataFrame(draws, columns=list(self._model.names))
 
     @quiet
     def inverse_predict(
@@ -178,17 +173,11 @@ class LeastSquaresFit(ErrorsFit):
               estimate  std_error  lower  upper
         50.0      17.2        4.0    9.1   25.4
         """
-        uncertainty = self._uncertainty(level)
         readings = inverse.Readings(y, replicates, {} if at is None else at, weights, sd)
-        return inverse.inverse_predict(
-            self._problem, self._estimates, uncertainty, variable, readings
-        )
+        return inverse.inverse_predict(self._predictor, variable, readings, level)
 
-    def _uncertainty(self, level: float) -> prediction.Uncertainty:
-        return prediction.Uncertainty(self._cov_factor, self._noise, critical_t(level, self._df))
-
-    def _profile_interval(self, reach: float, required: bool) -> Floats | None:
-        """The ends where the profile t statistic is `reach`, or None if they are Wald's."""
+    def _profile_interval(self, level: float, required: bool) -> Floats | None:
+        """The ends of the profile intervals, or None if they are Wald's."""
         return None
 
     @overload
@@ -252,15 +241,10 @@ class LeastSquaresFit(ErrorsFit):
              fit  lower  upper
         0  61.07   29.6  92.54
         """
-        if is_dask(new):
-            options = {"weights": weights, "sd": sd, "back_transform": back_transform}
-            return predict_lazily(self, new, interval=interval, level=level, **options)  # type: ignore[no-any-return]
-        request = prediction.Request(interval, weights, sd, back_transform)
-        request.check()
-        uncertainty = self._uncertainty(level)
-        table = prediction.rows_to_predict(self._problem, new)
-        table = table if new is None else self._predictable(table)
-        return prediction.predict(self._problem, self._estimates, uncertainty, table, request)
+        request = prediction.Request(interval, level, weights, sd, back_transform)
+        critical_t(level, 1)  # refuses a bad level
+        values: pd.Series[float] | pd.DataFrame = self._predictor.predict(new, request)
+        return values
 
     @quiet
     def augment(self) -> pd.DataFrame:
@@ -273,12 +257,13 @@ class LeastSquaresFit(ErrorsFit):
             speed  dist  .fitted  .resid  .std_resid  .hat  .cooksd
         48     24   120     76.8    43.2        2.92  0.07     0.34
         """
-        columns = influence(self._problem, self._solution, self._residuals, self._noise)
+        problem = self._rows.collect("`augment`")
+        columns = influence(problem, self._solution, self._residuals, self._noise)
         if not self._errors.has_likelihood:
             # A row can pull a robust fit only as hard as its bounded residual.
-            bounded = influence(self._problem, self._solution, self._bounded, self._scale)
+            bounded = influence(problem, self._solution, self._bounded, self._plug_in.scale)
             columns[".cooksd"] = bounded[".cooksd"]
-        return augmented(self._problem, self._fitted, columns)
+        return augmented(problem, self._fitted, columns)
 
     @quiet
     def test(self, *equations: str) -> HypothesisTest:
@@ -293,7 +278,7 @@ class LeastSquaresFit(ErrorsFit):
         Wald test of log(Girth) = 2, log(Height) = 1
         F-statistic: 0.1678 on 2 and 28 DF,  p-value: 0.846
         """
-        return hypotheses.wald_test(equations, self._named_estimates(), self._df)
+        return hypotheses.wald_test(equations, self._named_estimates(), self._vcov)
 
     @quiet
     def derive(self, *expressions: str, level: float = 0.95) -> pd.DataFrame:
@@ -305,11 +290,15 @@ class LeastSquaresFit(ErrorsFit):
                             estimate  std_error  lower  upper
         -(Intercept)/speed      4.47       1.28    1.9   7.04
         """
-        estimates, reach = self._named_estimates(), critical_t(level, self._df)
-        return pd.DataFrame(hypotheses.derive(expressions, estimates, reach), list(expressions))
+        columns = hypotheses.derive(
+            expressions,
+            self._named_estimates(),
+            lambda loadings: critical_t(level, self._vcov.df_of(loadings)),
+        )
+        return pd.DataFrame(columns, list(expressions))
 
     def _named_estimates(self) -> hypotheses.Estimates:
-        names = self._problem.model.names
+        names = self._model.names
         return hypotheses.Estimates(names, self._estimates, self._cov_factor, self._constants)
 
     @property
@@ -319,12 +308,14 @@ class LeastSquaresFit(ErrorsFit):
 
     @quiet
     def with_vcov(self: Kind, kind: str = "HC3") -> Kind:
-        """The same fit with a sandwich covariance, which holds under unequal variances.
+        """The same fit with another covariance of its estimates.
 
         Parameters
         ----------
         kind
-            `"HC0"`, `"HC1"`, `"HC2"` or `"HC3"`, as in R's package sandwich.
+            `"HC0"`, `"HC1"`, `"HC2"` or `"HC3"`, the sandwiches of R's package of that name,
+            which hold under unequal variances. Or `"plug-in"`, which takes estimated weights and
+            correlations as known, as nlme does.
 
         Examples
         --------
@@ -332,13 +323,23 @@ class LeastSquaresFit(ErrorsFit):
         >>> fit.with_vcov("HC3").stderr.round(3).tolist()
         [5.932, 0.428]
         """
-        check_choice("kind", kind, SANDWICHES)
-        self._refuse_if_robust("A sandwich covariance", 'Use bootstrap(kind="case").')
-        robust = sandwich(self._problem, self._solution, self._residuals, kind)
-        return replace(self, _sandwich=robust)
+        check_choice("kind", kind, [*SANDWICHES, "plug-in"])
+        if kind in SANDWICHES:
+            self._refuse_if_robust("A sandwich covariance", 'Use bootstrap(kind="case").')
+        fit = replace(self, _vcov_kind=kind)
+        _ = fit._vcov  # worked out now, so that a refusal comes from this call
+        return fit
 
     def _dressed(self: Kind, refit: Kind) -> Kind:
-        return refit.with_vcov(self._sandwich.kind) if self._sandwich else refit
+        return refit.with_vcov(self._vcov_kind) if self._vcov_kind else refit
+
+    def _as_candidate(self) -> tuple[LeastSquaresFit, int]:
+        return self, 0
+
+    def _term_anova(self, kind: int) -> pd.DataFrame:
+        raise FitError(
+            "A nonlinear fit has no terms. Compare it with another: anova(reduced, fit)."
+        )
 
     @quiet
     def lack_of_fit(self) -> HypothesisTest:
@@ -350,7 +351,8 @@ class LeastSquaresFit(ErrorsFit):
         Lack of fit, against pure error
         F-statistic: 1.237 on 17 and 31 DF,  p-value: 0.295
         """
-        return adequacy.lack_of_fit(self._problem, self._solution, self._bounded)
+        problem = self._rows.collect("`lack_of_fit`")
+        return adequacy.lack_of_fit(problem, self._solution, self._bounded)
 
     @quiet
     def curvature(self) -> pd.DataFrame:
@@ -369,32 +371,24 @@ class LeastSquaresFit(ErrorsFit):
         Girth       2      5.852    0.000
         Height      2      1.851    0.075
         """
-        problem, predictors = self._problem, self._predictors()
+        problem, predictors = self._rows.collect("`curvature`"), self._predictors()
         return adequacy.curvature(problem, self._solution, self._bounded, predictors)
 
     def _predictors(self) -> dict[str, Node]:
         """The model's numeric columns, each on the scale on which to look for curvature."""
-        columns, names = self._problem.table.columns, self._problem.model.variables
+        columns, names = self._problem.table.columns, self._model.variables
         return {name: Name(name) for name in names if isinstance(columns[name], np.ndarray)}
-
-    def _predictable(self, table: ModelFrame) -> ModelFrame:
-        """Those of the new rows that the fit can predict."""
-        return table
 
     @quiet
     def _coefficient_parts(self) -> list[str | Grid]:
         """The table of estimates, for the summary."""
         stderr = self._stderr
-        p_values = t_p_value(self._estimates / stderr, self._df)
-        letter = "z" if self._errors.known_sd else "t"
-        grid = coefficient_grid(
-            self._problem.model.names, self._estimates, stderr, p_values, letter
-        )
+        p_values = t_p_value(self._estimates / stderr, self._coefficient_df)
+        letter = "z" if self._vcov.df == np.inf else "t"
+        grid = coefficient_grid(self._model.names, self._estimates, stderr, p_values, letter)
         return [grid, SIGNIFICANCE_CODES] if (p_values < 0.1).any() else [grid]
 
     def _error_notes(self) -> list[str]:
         """The size of the errors, for the summary."""
-        robust = (
-            [f"Standard errors and tests: {self._sandwich.kind} sandwich"] if self._sandwich else []
-        )
-        return [*super()._error_notes(), *robust]
+        note = self._vcov.note
+        return super()._error_notes() + ([f"Standard errors and tests: {note}"] if note else [])

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulamodels.arrays import EPSILON, Floats
+from formulamodels.arrays import Floats
+from formulamodels.inference.distributions import show_p
 
 DIGITS = 4  # R's default for printed tables
 SIGNIFICANCE_CODES = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
@@ -109,13 +110,6 @@ def aligned(values: Floats) -> list[str]:
         width = len(f"{sizes.max():.{decimals}f}")
         style = f".{decimals}f" if width <= len("1.234e+00") else f".{DIGITS - 1}e"
     return ["NA" if math.isnan(value) else format(value, style) for value in values]
-
-
-def show_p(p: float) -> str:
-    """A p-value to three digits, down to where R stops."""
-    if math.isnan(p):
-        return "NA"
-    return "< 2e-16" if p < EPSILON else f"{p:#.3g}"
 
 
 def _p_column(p_values: Floats) -> list[str]:

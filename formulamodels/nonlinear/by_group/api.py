@@ -12,6 +12,7 @@ import numpy as np
 from formulamodels.arrays import quiet
 from formulamodels.data.grouping import group_rows
 from formulamodels.data.partitions import is_dask
+from formulamodels.data.reader import header_of, reader_for, with_series
 from formulamodels.data.sample import read_sample, row_expression, row_values, subset_verdicts
 from formulamodels.data.scan import summarised
 from formulamodels.data.source import Source, snapshot
@@ -34,8 +35,7 @@ from formulamodels.nonlinear.by_group.partitioned import fit_in_partitions
 from formulamodels.nonlinear.by_group.tables import Groups, Stacked, one_by_one, stacked
 from formulamodels.nonlinear.multistart.best_fit import check_start
 from formulamodels.nonlinear.roles import Roles, assign_roles, outline, own_functions
-from formulamodels.results.fit import FitSpec, fit_spec
-from formulamodels.rows import header_of, reader_for, with_series
+from formulamodels.results.spec import FitSpec, fit_spec
 
 
 @quiet
@@ -90,7 +90,7 @@ def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) 
         given = call.options[argument]
         if not isinstance(given, str) and np.ndim(given) == 1:
             call.options[argument] = row_values(argument, given, source)
-    groups = Groups(call, by, *group_rows(source, by, wanted))
+    groups = Groups(call, source, by, *group_rows(source, by, wanted))
     if not len(groups.keys):
         why = "none that is chosen has a group" if len(source.index) else "the table is empty"
         raise DataError(f"There are no rows left to fit: {why}.")
@@ -106,7 +106,7 @@ def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, A
     errors = read_error_model(*(options[name] for name in ("weights", "sd", "correlation", "loss")))
     rules = {name: options[name] for name in ("sd", "subset")}
     rules["weights"] = fixed_weights(options["weights"])
-    columns = [*_roles(call).columns, *errors.columns(header)]
+    columns = [*_roles(call, header).columns, *errors.columns(header)]
     frame, reader = reader_for(frame, columns, rules)
     reader, _ = summarised(frame, replace(reader, weights=None), [])
     return fit_in_partitions(call, by, frame, reader, _fit_all)
@@ -114,12 +114,14 @@ def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, A
 
 def _call_for_each(formula: str, source: Source, options: dict[str, Any]) -> FitSpec:
     """A group's call. It names its parameters, so that doubts about them are raised just once."""
-    call = fit_spec(nls, formula, source, **options | {"subset": None})
-    return call._replace(options=call.options | {"parameters": list(_roles(call).parameters)})
+    call = fit_spec(nls, formula, **options | {"subset": None})
+    return call._replace(
+        options=call.options | {"parameters": list(_roles(call, source).parameters)}
+    )
 
 
-def _roles(call: FitSpec) -> Roles:
-    _, formula, source, options = call
+def _roles(call: FitSpec, source: Source) -> Roles:
+    _, formula, options = call
     start, fixed = (by_name(name, options[name]) for name in ("start", "fixed"))
     declared = declared_names(start, options["parameters"], fixed)
     return assign_roles(formula, options["functions"], source, *declared)
@@ -133,10 +135,10 @@ def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fit_all(groups: Groups) -> Stacked:
-    source, options = groups.call.source, groups.call.options
+    source, options = groups.source, groups.call.options
     settings = read_settings(*(options[name] for name in ("method", "max_iter", "search", "trace")))
     start, fixed, bounds = (by_name(name, options[name]) for name in ("start", "fixed", "bounds"))
-    if not _is_plain(groups.call, roles := _roles(groups.call)):
+    if not _is_plain(groups.call, source, roles := _roles(groups.call, source)):
         return one_by_one(groups)
     wanted = None if groups.codes.min() >= 0 else groups.codes >= 0
     try:
@@ -165,9 +167,9 @@ def _fit_all(groups: Groups) -> Stacked:
     return stacked(problem, model, results, places, counts, np.sort(codes), failures)
 
 
-def _is_plain(call: FitSpec, roles: Roles) -> bool:
+def _is_plain(call: FitSpec, source: Source, roles: Roles) -> bool:
     """Whether one frozen model serves all groups, and least squares is all there is to do."""
-    _, formula, source, options = call
+    _, formula, options = call
     if roles.groups or roles.program.breakpoints or options["trace"]:
         return False
     if read_error_model(

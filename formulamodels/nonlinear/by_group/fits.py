@@ -11,16 +11,17 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, Ints, lengths, quiet
 from formulamodels.data.grouping import group_rows
-from formulamodels.data.partitions import is_dask
+from formulamodels.data.partitions import is_dask, map_partitions
+from formulamodels.data.reader import with_row_options
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError, FormulaError, listing
-from formulamodels.inference.distributions import critical_t, t_p_value
+from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.hypotheses import Estimates, derive
 from formulamodels.nonlinear.arguments import by_name, constants_of
 from formulamodels.nonlinear.by_group.tables import Groups, Stacked, rows_by_group
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.results.lazy import mapped, with_row_options
+from formulamodels.results.statistics import tidy_columns
 from formulamodels.results.summary import LITERAL, Summary
 
 if TYPE_CHECKING:
@@ -98,12 +99,9 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
     @quiet
     def tidy(self) -> pd.DataFrame:
         """A row for each group and coefficient: `term estimate std_error statistic p_value`."""
-        coef, stderr = self._stacked.coef, lengths(self._stacked.cov_factors)
-        statistic, p_value = coef / stderr, np.full(coef.shape, np.nan)
-        for df in np.unique(self._stacked.df):
-            p_value[self._stacked.df == df] = t_p_value(statistic[self._stacked.df == df], df)
-        columns = {"estimate": coef, "std_error": stderr, "statistic": statistic}
-        return self._long(self._stacked.names, columns | {"p_value": p_value})
+        stacked = self._stacked
+        columns = tidy_columns(stacked.coef, lengths(stacked.cov_factors), stacked.df[:, None])
+        return self._long(stacked.names, columns)
 
     def glance(self) -> pd.DataFrame:
         """A row of statistics for each group."""
@@ -125,8 +123,8 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         stacked, fixed = self._stacked, by_name("fixed", self._groups.call.options["fixed"])
         estimates = Estimates(stacked.names, stacked.coef, stacked.cov_factors, constants_of(fixed))
         dfs, which = np.unique(stacked.df, return_inverse=True)
-        reach = np.array([critical_t(level, df) for df in dfs])[which, None]
-        return self._long(expressions, derive(expressions, estimates, reach))
+        reach = critical_t(level, dfs)[which, None]
+        return self._long(expressions, derive(expressions, estimates, lambda _: reach))
 
     @quiet
     def predict(self, new: Any = None, interval: Any = None, **options: Any) -> Any:
@@ -149,8 +147,8 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
                     *(each.table.columns if interval or options else ()),
                 ]
             names += self._groups.by
-            return mapped(new, names, lambda part: self.predict(part, interval, **options))
-        source = self._groups.call.source if new is None else snapshot(new)
+            return map_partitions(new, names, lambda part: self.predict(part, interval, **options))
+        source = self._groups.source if new is None else snapshot(new)
         codes = self._groups.codes if new is None else self._codes_of(source)
         problem = self._stacked.problem
         if problem is not None and interval is None and not options:
@@ -184,7 +182,9 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         """
         from formulamodels.plots.fits import plot_groups
 
-        return plot_groups(self, self._groups.by, ax, groups, which)
+        return plot_groups(
+            self, lambda key: self[key]._predictor, self._groups.by, ax, groups, which
+        )
 
     def _fit(self, group: int) -> NonlinearFit:
         """A group's whole result. Where all were fitted together, it is made when asked for."""

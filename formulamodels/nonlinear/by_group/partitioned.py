@@ -13,13 +13,14 @@ from formulamodels.arrays import quiet
 from formulamodels.data.grouping import group_rows
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import (
-    ELSEWHERE,
     concatenated,
+    map_partitions,
     map_reduce,
     only,
     refusal,
     with_one_set_of_categories,
 )
+from formulamodels.data.reader import Reader, header_of, no_rows
 from formulamodels.data.source import snapshot
 from formulamodels.data.subset import verdicts
 from formulamodels.errors import DataError
@@ -27,9 +28,7 @@ from formulamodels.nonlinear.by_group.fits import GroupFits
 from formulamodels.nonlinear.by_group.tables import Groups, Stacked, joined
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.problem import Problem
-from formulamodels.results.fit import FitSpec
-from formulamodels.results.lazy import mapped, spread_over
-from formulamodels.rows import Reader, no_rows
+from formulamodels.results.spec import FitSpec
 
 _PIECES = 4  # of each partition: the shuffle and the fit each hold several copies of one
 _PLACE = "`place"  # no name in a formula can hold a backtick
@@ -81,10 +80,14 @@ class PartitionedGroupFits(GroupFits):
                 "Use one group's own fit: `fits[group].predict(...)`.",
             )
         groups, reader = self._groups, self._groups.reader
-        fits = GroupFits(Groups(groups.call, groups.by, ELSEWHERE, groups.keys), self._stacked)
+        fits = GroupFits(
+            Groups(groups.call, groups.source, groups.by, groups.codes, groups.keys), self._stacked
+        )
         if new is not None:
             return fits.predict(new)
-        return mapped(groups.frame, [*groups.by, *reader.needed], spread_over(reader, fits.predict))
+        return map_partitions(
+            groups.frame, [*groups.by, *reader.needed], _spread_over(reader, fits.predict)
+        )
 
     def plot(self, ax: Any = None, *, groups: Any = None, which: str | None = None) -> Any:
         """Draw the named `groups`, whose rows are fetched."""
@@ -97,7 +100,7 @@ def fit_in_partitions(
     call: FitSpec, by: list[str], frame: Any, reader: Reader, fit_all: Callable[[Groups], Stacked]
 ) -> PartitionedGroupFits:
     """Shuffle the rows so that each group lies in one partition, and `fit_all` in each."""
-    frame, bare = only(frame, {*by, *reader.needed}), call._replace(source=None)  # type: ignore[arg-type]
+    frame = only(frame, {*by, *reader.needed})
 
     def numbered(part: Any, partition_info: Any = None) -> Any:
         first = partition_info["number"] << 32 if partition_info else 0
@@ -107,7 +110,7 @@ def fit_in_partitions(
     def fit(part: Any, _: int) -> list[_Share] | None:
         # A shuffle loses the order of rows, on which correlated errors depend.
         source = snapshot(part := part.sort_values(_PLACE).drop(columns=_PLACE))
-        groups = Groups(bare._replace(source=source), by, *group_rows(source, by), is_whole=False)
+        groups = Groups(call, source, by, *group_rows(source, by), is_whole=False)
         if not len(groups.keys):
             return None
         codes, examples = np.unique(groups.codes, return_index=True)
@@ -128,8 +131,19 @@ def fit_in_partitions(
             f"No group could be fitted. For {keys.tolist()[0]!r}: {estimates.failures[0]}"
         )
     return PartitionedGroupFits(
-        PartitionedGroups(call, by, ELSEWHERE, keys, frame, reader), estimates
+        PartitionedGroups(call, header_of(frame), by, np.empty(0, np.int64), keys, frame, reader),
+        estimates,
     )
+
+
+def _spread_over(reader: Reader, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`work` on the rows of a partition that were fitted, with NaN in the others."""
+
+    def spread(part: Any) -> Any:
+        kept = reader.table(part)[0].positions
+        return work(part.take(kept)).set_axis(kept).reindex(range(len(part))).set_axis(part.index)
+
+    return spread
 
 
 def _chosen(reader: Reader, part: Any) -> Any:
@@ -138,6 +152,6 @@ def _chosen(reader: Reader, part: Any) -> Any:
 
 def _without_rows(estimates: Stacked) -> Stacked:
     if (problem := estimates.problem) is not None:
-        table = ModelFrame(ELSEWHERE, {}, ELSEWHERE)
-        problem = Problem(problem.model, table, problem.left, ELSEWHERE)
+        table = ModelFrame(snapshot({}), {}, range(0))
+        problem = Problem(problem.model, table, problem.left, np.empty(0))
     return replace(estimates, problem=problem, fits={})

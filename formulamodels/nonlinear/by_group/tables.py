@@ -12,13 +12,15 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
+from formulamodels.data.source import Source
 from formulamodels.errors import DataError, Error, FitError
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.residuals import LMResults
 from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem, normal_loglik
-from formulamodels.results.fit import FitSpec
+from formulamodels.results.spec import FitSpec
+from formulamodels.results.statistics import adjusted_r_squared, aic, bic
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Groups:
     """A call of `nls`, and the group of each row of its table, or -1."""
 
     call: FitSpec
+    source: Source
     by: list[str]
     codes: Ints
     keys: pd.Index[Any]
@@ -33,7 +36,7 @@ class Groups:
 
     @functools.cached_property
     def _frame(self) -> pd.DataFrame:
-        return self.call.source.to_pandas()
+        return self.source.to_pandas()
 
     @functools.cached_property
     def _rows(self) -> list[Ints]:
@@ -96,20 +99,20 @@ def stacked(
     log_weights = 0.0 if weights is None else np.bincount(codes, logs, len(nobs))
     loglik = normal_loglik(rss, nobs, log_weights, known)
     unexplained, count = spread(results.progress["unexplained"]), len(order) + (not known)
-    statistics = {
+    columns = {
         "r2": 1 - unexplained,
-        "adj_r2": 1 - unexplained * (nobs - 1) / df,
+        "adj_r2": adjusted_r_squared(1 - unexplained, nobs - 1, df),
         "sigma": sigma,
         "loglik": loglik,
-        "aic": 2 * count - 2 * loglik,
-        "bic": np.log(nobs) * count - 2 * loglik,
+        "aic": aic(loglik, count),
+        "bic": bic(loglik, count, nobs),
         "rss": rss,
         "df_resid": np.maximum(df, 0),
         "nobs": nobs,
     }
     cov_factors = spread(results.cov_factors[:, order]) * (1.0 if known else sigma[:, None, None])
     coef, tests_df = spread(results.points[:, order]), np.where(known, np.inf, df)
-    return Stacked(model.names, coef, cov_factors, tests_df, statistics, failures, problem)
+    return Stacked(model.names, coef, cov_factors, tests_df, columns, failures, problem)
 
 
 def one_by_one(groups: Groups) -> Stacked:
@@ -130,10 +133,10 @@ def _alone(fit: NonlinearFit | Error) -> Stacked:
     if isinstance(fit, Error):
         nothing = np.empty((1, 0)), np.empty((1, 0, 0)), np.full(1, np.nan)
         return Stacked((), *nothing, {}, {0: str(fit)})
-    names, statistics = fit._problem.model.names, fit.glance()
+    names, statistics = fit._model.names, fit.glance()
     columns = dict(zip(statistics.columns, statistics.to_numpy(float).T, strict=True))
     return Stacked(
-        names, fit._estimates[None], fit._cov_factor[None], np.array([fit._df]), columns, {}
+        names, fit._estimates[None], fit._cov_factor[None], np.array([fit._vcov.df]), columns, {}
     )
 
 

@@ -16,17 +16,18 @@ from formulamodels.errors import DataError, FitError
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Name, names_in
 from formulamodels.inference.back_transform import inverse_of
-from formulamodels.inference.nested import check_same_response, check_same_rows
-from formulamodels.linear.fit import LinearFit
-from formulamodels.problem import Problem, row_slices
+from formulamodels.problem import row_slices
 from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.results.nested import check_same_response, check_same_rows
+from formulamodels.results.statistics import aic, bic
+from formulamodels.rows import HeldRows
 
 
 @quiet
 def likelihood_ratio(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
     """Test each fit against the one before it."""
     for fit in fits:
-        check_same_response(fits[0]._problem, fit._problem)
+        check_same_response(fits[0]._rows, fit._rows)
         if not fit._errors.maximises_likelihood:
             raise FitError(
                 "var_model and var_replicates do not maximise the likelihood, so its ratio has no "
@@ -54,15 +55,16 @@ def likelihood_ratio(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
 def information_criteria(fits: Sequence[LeastSquaresFit], extra: Sequence[int]) -> pd.DataFrame:
     """Rank fits by ML on the untransformed response. Each has `extra` parameters of its own."""
     for fit in fits:
-        check_same_rows(fits[0]._problem, fit._problem)
-    responses, jacobians = zip(*(_untransformed(fit._problem) for fit in fits), strict=True)
+        fit._rows.collect("`compare`")
+        check_same_rows(fits[0]._rows, fit._rows)
+    responses, jacobians = zip(*(_untransformed(fit) for fit in fits), strict=True)
     if not all(np.array_equal(responses[0], other) for other in responses):
         raise DataError("The fits have different response columns, so no likelihood ranks them.")
     logliks = np.array([_by_ml(fit)._loglik(False) for fit in fits]) + jacobians
     counts = np.array([fit._parameter_count for fit in fits]) + extra
     table = _criteria(fits, logliks, counts, fits[0].nobs)
-    aic = table["aic"].to_numpy()
-    delta = np.where(aic == aic.min(), 0, aic - aic.min())
+    values = table["aic"].to_numpy()
+    delta = np.where(values == values.min(), 0, values - values.min())
     return table.assign(delta_aic=delta, weight=special.softmax(-delta / 2))
 
 
@@ -73,8 +75,8 @@ def _criteria(
     for fit in fits:
         parts = [fit.formula, *(description for description, _ in fit._errors.parts.values())]
         labels.append("; ".join(parts))
-    aic, bic = (penalty * counts - 2 * logliks for penalty in (2, np.log(rows)))
-    return pd.DataFrame({"df": counts, "loglik": logliks, "aic": aic, "bic": bic}, labels)
+    criteria = {"aic": aic(logliks, counts), "bic": bic(logliks, counts, rows)}
+    return pd.DataFrame({"df": counts, "loglik": logliks, **criteria}, labels)
 
 
 def _by_ml(fit: LeastSquaresFit) -> LeastSquaresFit:
@@ -82,31 +84,32 @@ def _by_ml(fit: LeastSquaresFit) -> LeastSquaresFit:
         return fit
     errors = replace(fit._problem.errors, restricted=False)
     problem, solution = errors.refit(replace(fit._problem, errors=errors), fit._solution)
-    return replace(fit, _problem=problem, _solution=solution)
+    rows = HeldRows(problem)
+    return replace(fit, _estimate=rows.estimate(solution), _rows=rows)
 
 
 def _same_terms(first: LeastSquaresFit, second: LeastSquaresFit) -> bool:
     """Whether two designs have the same columns, in any order, and the same offset."""
-    if not (isinstance(first, LinearFit) and isinstance(second, LinearFit)):
+    if not (first._model.is_linear and second._model.is_linear):
         return False
     marks, sums = np.random.default_rng(0).random(len(first._problem.table)), []
     for fit in first, second:
-        design, table = fit._design, fit._problem.table
-        parts = [
-            marks[at] @ design.block(table.take(at)) for at in row_slices(len(table), design.width)
-        ]
+        model, table, zero = fit._model, fit._problem.table, np.zeros(len(fit._estimates))
+        slices = row_slices(len(table), len(zero))
+        parts = [marks[rows] @ model.gradient(zero, table.take(rows)) for rows in slices]
         kept = np.sum(parts, axis=0)[~np.isnan(fit._estimates)]
-        sums.append(np.append(np.sort(kept), np.sum(marks * design.offset(table))))
+        sums.append(np.append(np.sort(kept), marks @ model.mean(zero, table)))
     return len(sums[0]) == len(sums[1]) and np.allclose(sums[0], sums[1], rtol=1e-10, atol=0)
 
 
-def _untransformed(problem: Problem) -> tuple[Floats, float]:
+def _untransformed(fit: LeastSquaresFit) -> tuple[Floats, float]:
     """The response column, and the log Jacobian of the left side, in the rows that count."""
+    problem = fit._problem
     left, table = problem.left, problem.table
     counted = problem.counted
     if left is None or isinstance(left, Name):
         return problem.response[counted], 0.0
-    table, response = table.take(counted), inverse_of(problem, table).response
+    table, response = table.take(counted), inverse_of(fit._estimate, fit._rows, table).response
     values = {name: as_numbers(name, table.columns[name]) for name in names_in(left)}
     slopes = np.broadcast_to(value_and_gradient(left, values)[1][response], len(table))
     faulty = ~np.isfinite(np.log(np.abs(slopes))) | (slopes * np.median(slopes) < 0)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet, ratio
+from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import FitError, listing
-from formulamodels.linalg.qr import qr_update
-from formulamodels.problem import Solution
+from formulamodels.results import statistics
 from formulamodels.results.fit import Fit
+from formulamodels.vcov import Vcov
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,19 +32,13 @@ class ErrorEstimate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ErrorsFit(Fit):
+class LikelihoodFit(Fit):
     """A fit with a model of its errors."""
 
-    _solution: Solution
-
     @property
-    def _estimates(self) -> Floats:
-        return self._solution.coef
-
-    @property
-    def _scale(self) -> float:
-        """What the solution's `cov_factor` is multiplied by, to give that of the covariance."""
-        return math.sqrt(self._errors.dispersion(self._solution, self.nobs))
+    def _plug_in(self) -> Vcov:
+        """The covariance of plain least squares, with all weights taken as known."""
+        return self._errors.plug_in_vcov(self._solution, self.nobs)
 
     @property
     def _noise(self) -> float:
@@ -56,11 +49,6 @@ class ErrorsFit(Fit):
     def _bounded(self) -> Floats:
         """The residuals that tests go by, which a robust loss has pulled in."""
         return self._problem.errors.working_residuals(self._residuals)
-
-    @property
-    def _df(self) -> float:
-        """The degrees of freedom of tests and intervals."""
-        return self._errors.plug_in_vcov(self._solution, self.nobs).df
 
     @property
     def variance(self) -> ErrorEstimate | None:
@@ -79,8 +67,7 @@ class ErrorsFit(Fit):
     @property
     def weights(self) -> pd.Series[float]:
         """Each row's weight, as given or estimated, times that which a robust loss left it."""
-        table = self._problem.table
-        return table.spread(self._problem.errors.final_weights(len(table)), "weights")
+        return self._by_row("weights", lambda part: part.errors.final_weights(len(part.table)))
 
     @property
     def rss(self) -> float:
@@ -90,7 +77,7 @@ class ErrorsFit(Fit):
     @property
     def df_resid(self) -> int:
         """The number of rows less the number of estimated coefficients."""
-        return self._problem.nobs - self._solution.rank
+        return self._estimate.df_resid
 
     @property
     def sigma(self) -> float:
@@ -109,11 +96,7 @@ class ErrorsFit(Fit):
     def _loglik(self, restricted: bool) -> float:
         self._refuse_if_robust("A likelihood", "Use `test` to compare it with a smaller model.")
         errors = replace(self._errors, restricted=restricted)
-        return errors.loglik(self._solution, self.nobs, self._log_weights)
-
-    @property
-    def _log_weights(self) -> float:
-        return float(np.log(self._problem.weights[self._problem.counted]).sum())
+        return errors.loglik(self._solution, self.nobs, self._rows.tally.log_weights)
 
     @property
     def _parameter_count(self) -> int:
@@ -123,29 +106,19 @@ class ErrorsFit(Fit):
     @property
     def aic(self) -> float:
         """Akaike's information criterion, as R's `AIC`."""
-        return 2 * self._parameter_count - 2 * self.loglik
+        return float(statistics.aic(self.loglik, self._parameter_count))
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion, as R's `BIC`."""
         count = self.df_resid if self._errors.restricted else self.nobs
-        return math.log(max(count, 1)) * self._parameter_count - 2 * self.loglik
+        return float(statistics.bic(self.loglik, self._parameter_count, count))
 
     @property
     def r2(self) -> float:
-        """One less `rss` over the response's sum of squares about its mean."""
+        """The share of the response's sum of squares that the model explains."""
         self._refuse_if_robust("R squared")
-        problem = self._problem
-        if problem.errors.is_independent:
-            return 1 - ratio(self.rss, self._total())
-        columns = np.column_stack([np.ones(self.nobs), problem.response])
-        r_factor = qr_update(problem.blocks(lambda rows: columns[rows].copy(), 2), 2)
-        return 1 - ratio(self.rss, r_factor[1, 1] ** 2)
-
-    @property
-    def adj_r2(self) -> float:
-        """`r2`, adjusted for the number of coefficients."""
-        return 1 - (1 - self.r2) * ratio(self.nobs - 1, self.df_resid)
+        return super().r2
 
     def glance(self) -> pd.DataFrame:
         """One row of the fit's statistics, each under the name of its member."""
@@ -169,9 +142,10 @@ class ErrorsFit(Fit):
                 "No standard errors: with as many coefficients as rows the fit is exact, and no "
                 "degrees of freedom are left."
             )
+        held = self._rows.held
         notes = [size, *self._row_notes()]
         notes += [f"{name.title()}: {part}" for name, part in self._error_estimates().items()]
-        notes += self._errors.notes(self._problem.table)
+        notes += held.errors.notes(held.table) if held else self._errors.notes(None)
         if self._errors.is_estimated and self._errors.has_likelihood:
             method = "REML" if self._errors.restricted else "ML"
             notes.append(f"Log-likelihood ({method}): {self.loglik:.6g},  AIC: {self.aic:.6g}")

@@ -1,0 +1,117 @@
+"""The F test of reduced against full models."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.errors import DataError
+from formulamodels.inference.distributions import f_p_value
+from formulamodels.problem import Problem
+from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.rows import Rows
+
+_FINGERPRINTS = weakref.WeakKeyDictionary[Rows, Any]()
+
+
+@quiet
+def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
+    """Test each fit against the one before it, on the error variance of the fullest."""
+    for fit in fits[1:]:
+        check_comparable(fits[0]._rows, fit._rows)
+    res_df, rss = np.array([(fit.df_resid, fit.rss) for fit in fits]).T
+    df, sum_sq = -np.diff(res_df, prepend=np.nan), -np.diff(rss, prepend=np.nan)
+    fullest = min(fits, key=lambda fit: fit.df_resid)
+    statistic = sum_sq / df / fullest._plug_in.scale**2
+    statistic[(df == 0) | (statistic < 0)] = np.nan
+    columns = {
+        "res_df": res_df.astype(int),
+        "rss": rss,
+        "df": df,
+        "sum_sq": sum_sq,
+        "F": statistic,
+        "p_value": f_p_value(statistic, np.abs(df), fullest._plug_in.df),
+    }
+    return pd.DataFrame(columns, index=[fit.formula for fit in fits])
+
+
+def check_comparable(first: Rows, second: Rows) -> None:
+    """Refuse fits whose sums of squares do not measure the same thing."""
+    check_same_response(first, second)
+    if first.held is None or second.held is None:
+        is_same = _fingerprint(first)[2] == _fingerprint(second)[2]
+        remedy = "Fit both with the same."
+    else:
+        problems = first.held, second.held
+        one, other = map(_rescaling, problems)
+        is_same = len({problem.errors.known_sd for problem in problems}) == 1
+        is_same = is_same and np.allclose(one, other, rtol=1e-12, atol=0)
+        is_estimated = any(problem.errors.is_estimated for problem in problems)
+        remedy = (
+            'Use test="LR", or `test` on the full fit.'
+            if is_estimated
+            else "Fit both with the same."
+        )
+    if not is_same:
+        raise DataError(f"The fits have different weights or correlations. {remedy}")
+
+
+def check_same_response(first: Rows, second: Rows) -> None:
+    """Refuse fits to different rows or left sides."""
+    check_same_rows(first, second)
+    if first.held is None or second.held is None:
+        is_same = _fingerprint(first)[1] == _fingerprint(second)[1]
+    else:
+        is_same = np.array_equal(first.held.response, second.held.response)
+    if not is_same:
+        raise DataError("The fits have different responses. `fm.compare` can rank them by AIC.")
+
+
+def check_same_rows(first: Rows, second: Rows) -> None:
+    """Refuse fits that do not count the same rows."""
+    if first.held is None or second.held is None:
+        is_same = _fingerprint(first)[0] == _fingerprint(second)[0]
+    else:
+        one, other = (rows.schema.source.index[rows.schema.positions] for rows in (first, second))
+        is_same = one.equals(other)
+    if not is_same:
+        raise DataError(
+            f"The fits are on different rows ({first.nobs} and {second.nobs} of them), "
+            "perhaps because of missing values. Fit both to the same rows."
+        )
+    if first.nobs != second.nobs:
+        raise DataError("The fits have different weights: they are zero in different rows.")
+
+
+def _fingerprint(rows: Rows) -> Any:
+    """What stands for rows that cannot be set side by side. It takes one pass for each fit."""
+    if rows not in _FINGERPRINTS:
+        _FINGERPRINTS[rows] = rows.reduce(_marks)
+    return _FINGERPRINTS[rows]
+
+
+def _marks(problem: Problem) -> Any:
+    """Sums of hashes of the rows' labels: alone, with their responses, and with their weights."""
+    table, own = problem.table, problem.weights
+    index = table.source.index[table.positions[own > 0]]
+    own = (
+        own
+        * (-1 if problem.errors.known_sd else 1)
+        * (1 if problem.errors.is_independent else np.nan)
+    )
+    # Single precision passes over the rounding in which column summaries may differ.
+    columns: list[Any] = [
+        pd.Series(x[own != 0], index, np.float32) for x in (problem.response, own)
+    ]
+    return np.array([pd.util.hash_pandas_object(x).to_numpy().sum() for x in (index, *columns)])
+
+
+def _rescaling(problem: Problem) -> Floats:
+    """What the weights and the whitening make of one arbitrary column."""
+    column = np.linspace(1, 2, len(problem.table))[:, None]
+    return np.concatenate(list(problem.blocks(lambda rows: column[rows].copy(), 1)))
