@@ -14,8 +14,9 @@ from typing import Self
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.data.model_frame import ModelFrame
+from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.empirical import Regression, Replicates
@@ -47,14 +48,16 @@ _ALLOWS = "Standard errors and tests allow for the estimated {} (Kenward-Roger)"
 class Covariance(ErrorModel):
     """Normal errors with a `variance` model, a `correlation` or both, by REML or ML.
 
-    A row's weight is exp(2*(`shift` - its log SD)). `shift` is 0 unless that would overflow. The
-    `whitening` mixes correlated rows. With `by_ml`, sigma is that of `gls(method="ML")`. The
-    `linearisation` is there only during IRLS.
+    A row's weight is exp(2*(`shift` - its log SD)), times any `prior` weight that the user gave
+    beside the variance model. `shift` is 0 unless that would overflow. The `whitening` mixes
+    correlated rows. With `by_ml`, sigma is that of `gls(method="ML")`. The `linearisation` is there
+    only during IRLS.
     """
 
     variance: VarianceModel | None = None
     correlation: Correlation | None = None
     whitening: Autoregression | Cholesky | None = None
+    prior: Floats | None = None
     by_ml: bool = False
     follows_fit: bool = False
     shift: float = 0.0
@@ -96,6 +99,15 @@ class Covariance(ErrorModel):
         """The whitening, if its correlation is estimated."""
         return self.whitening if isinstance(self.whitening, Autoregression) else None
 
+    def given(self, weights: Weights | None) -> Self:
+        """The same model, with the weights that the user gave."""
+        errors = super().given(weights)
+        return errors if self.variance is None else replace(errors, prior=errors.weights)
+
+    def take(self, rows: slice | Ints) -> Self:
+        """The errors of some rows, if they are independent."""
+        return replace(super().take(rows), prior=None if self.prior is None else self.prior[rows])
+
     def without_rows(self) -> Self:
         """What an `Estimate` keeps."""
         whitening = self.whitening and self.whitening.without_rows()
@@ -133,29 +145,38 @@ class Covariance(ErrorModel):
 
     def sd_columns(self, source: Source) -> list[str] | None:
         """The columns that `relative_sd` reads."""
-        if self.variance is None:
-            return super().sd_columns(source)
-        return [name for name in self.variance.columns(source) if name != FITTED]
+        given = super().sd_columns(source) if self._has_given_weights else []
+        if self.variance is None or given is None:
+            return given
+        return given + [name for name in self.variance.columns(source) if name != FITTED]
+
+    @property
+    def _has_given_weights(self) -> bool:
+        return self.variance is None or self.prior is not None
 
     def relative_sd(self, table: ModelFrame, fitted: Floats) -> Floats:
         """The SD of each new row's error, in units of sigma."""
-        if self.variance is None:
-            return super().relative_sd(table, fitted)
-        return np.exp(self.variance.log_sd(with_fitted(table, fitted)) - self.shift)
+        sds = super().relative_sd(table, fitted) if self._has_given_weights else np.ones(len(table))
+        if self.variance is not None:
+            sds = sds * np.exp(self.variance.log_sd(with_fitted(table, fitted)) - self.shift)
+        return sds
 
     def fit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything, from the solution of a problem with independent errors."""
         if self.variance is None and self.correlation is None:
             return problem, solution
         learnt, table = self, problem.table
+        if problem.nobs < len(table):
+            raise DataError(
+                "Rows cannot have zero weight if a variance or a correlation is estimated from "
+                "them. Use `subset=` instead."
+            )
         if self.variance is not None:
             if follows_fit := FITTED in self.variance.columns(table.source):
                 table = with_fitted(table, problem.model.mean(solution.coef, table))
             variance = self.variance.learn(table)
             learnt = replace(self, variance=variance, follows_fit=follows_fit)
         if self.correlation is not None:
-            if problem.nobs < len(table):
-                raise DataError("Correlated rows cannot have zero weight. Use `subset=` instead.")
             learnt = replace(learnt, whitening=self.correlation.learn(table))
         squares = problem.response @ problem.response if self.weights is None else 0
         if problem.nobs <= solution.rank + learnt.count or solution.rss <= 1e-28 * squares:
@@ -224,6 +245,8 @@ class Covariance(ErrorModel):
         """Maximise the likelihood over `variance` and any correlation. Say whether it settled."""
         assert self.linearisation is not None
         columns, series = self.linearisation.columns(problem, solution), self.series
+        if (held := self.weights if variance is None else self.prior) is not None:
+            columns = columns * np.sqrt(held)
         if isinstance(variance, ByGroup) and variance.count >= _MANY_LEVELS and series is None:
             codes, log_sds = variance.codes(table), variance.log_sds
             log_sds, settled = level_log_sds(columns, codes, log_sds, self.restricted)
@@ -237,8 +260,6 @@ class Covariance(ErrorModel):
                 starts = [_pilot(variance, table, columns)]
             elif self.is_new:
                 starts = variance.starts(curve, columns[-1])
-        elif self.weights is not None:
-            columns = columns * np.sqrt(self.weights)
         if series is not None:
             starts = [np.append(start, theta) for start in starts for theta in series.starts()]
         criterion = ProfiledLikelihood(
@@ -270,6 +291,7 @@ class Covariance(ErrorModel):
         weights = np.square(np.exp(np.subtract(shift, log_sd, out=log_sd), out=log_sd))
         if not highest - lowest < _WIDEST:
             raise collapse_error(problem.with_weights(weights))
+        weights = weights if self.prior is None else weights * self.prior
         return replace(self, weights=weights, variance=variance, shift=shift, is_new=False)
 
     def vcov(self, solution: Solution, nobs: int, collect: Callable[[], Problem]) -> Vcov:
@@ -316,7 +338,8 @@ class Covariance(ErrorModel):
             slopes = variance.slopes(table)
         if not self.known_sd:  # sigma is a parameter too
             slopes = np.vstack([np.ones(len(table)), slopes - slopes.mean(axis=1, keepdims=True)])
-        adjustment = by_slopes(basis, Slopes(slopes) if series is None else series.slopes(slopes))
+        all_slopes = Slopes(slopes) if series is None else series.slopes(slopes)
+        adjustment = by_slopes(basis, all_slopes, variance is None or variance.is_log_linear)
         return adjustment, adjustment.step[: len(slopes)] @ slopes
 
 

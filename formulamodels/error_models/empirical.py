@@ -88,6 +88,7 @@ class Regression(VarianceModel):
 
     design: Design | None = field(default=None, repr=False)
     held: Floats | None = field(default=None, repr=False)
+    is_log_linear = False
 
     def __str__(self) -> str:
         first = "" if self.held is None else "first "

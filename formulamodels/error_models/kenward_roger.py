@@ -4,16 +4,18 @@ The plug-in covariance Φ = (XᵀV⁻¹X)⁻¹ is too small twice over: noise in
 the coefficients, and takes about Λ from the estimate of Φ. Kenward and Roger (1997) therefore use
 Φ + 2Λ, with Satterthwaite's (1946) degrees of freedom. A nonlinear model stands in by its tangent.
 
-We depart from them in four ways. `benchmarks/coverage.py` shows the coverage that results.
+We depart from them as follows. `benchmarks/coverage.py` shows the coverage that results.
 
-- Where Φ is the identity we use (I - Λ)⁻² for I + 2Λ. The two agree to first order, but ours is
-  also exact for a common mean of many small groups, where theirs covers 88%.
-- That factor is itself an estimate, so the degrees of freedom are divided by its square root.
+- With an SD for each level we use (I - Λ)⁻² for I + 2Λ, in coordinates where Φ is I. The two agree
+  to first order, but ours is also exact for the common mean of many small groups.
+- If those SDs come from the fit's own residuals, a level can draw the fit towards itself. The
+  degrees of freedom are then divided by the factor by which the variance has grown.
 - Maximum likelihood makes variances too small, so its estimates first take one scoring step towards
   REML's. The square of the shift that this would make in the coefficients is added.
+- The term in second derivatives of V is left out, so that V's parametrisation does not matter.
+  Where the log SD is not linear in the parameters, we limit its standard error instead.
 - Several contrasts are tested by matching two moments to first order, which gives Welch's (1951)
-  test for the means of groups. The term in second derivatives of V is left out, so that the result
-  does not depend on how V is parametrised.
+  test for the means of groups.
 """
 
 from __future__ import annotations
@@ -31,6 +33,9 @@ from formulamodels.vcov import Vcov
 
 # Λ reaches 1 with two rows in each of many groups, where the true variance is infinite.
 _LARGEST_EXCESS = 0.7
+# The limit on a log SD's standard error is the larger of the first and the second over √df. They
+# were tuned for 95% coverage with `var_model` and `var_const_power`, on 10 and 20 rows.
+_LOG_SD_ERROR, _LOG_SD_ERROR_PER_DF = 0.55, 2.3
 _SINGULAR = 1e-9  # as an eigenvalue of the scaled information, or as a leverage, this is zero
 
 
@@ -65,6 +70,7 @@ class KenwardRoger(Vcov):
     changes: Changes
     to_plug_in: Floats
     noise_df: float
+    divides_df: bool
 
     def df_of(self, loadings: Floats, noise: Floats | float = 0.0) -> Floats:
         """The degrees of freedom of each contrast, plus a new error whose SD is `noise`."""
@@ -75,7 +81,7 @@ class KenwardRoger(Vcov):
         for rows in row_slices(len(units), len(values)):
             by_source = np.add.reduceat(values * (units[rows] @ vectors.T) ** 2, starts, axis=1)
             variances[rows] = np.sum(by_source**2, axis=1)
-        df = self._limited(2 / variances * plug_in_sizes / sizes)
+        df = self._limited(2 / variances, (sizes / plug_in_sizes) ** 2)
         # The two variances rest on the same residuals, so their errors are taken to move together.
         share = np.nan_to_num((noise / np.hypot(noise, sizes)) ** 2)
         return np.asarray(self._limited(((1 - share) / df**0.5 + share / self.noise_df**0.5) ** -2))
@@ -95,23 +101,26 @@ class KenwardRoger(Vcov):
         df = np.divide(2 * count * (count + 2), a1 + 2 * a2)
         inflation = np.sum(lapack.dtrtrs(r_factor, loadings, trans=1)[0] ** 2) / count
         mean = 1 + a2 / count - 2 / df
-        return float(1 / mean), float(self._limited(df / math.sqrt(inflation)))
+        return float(1 / mean), float(self._limited(df, inflation))
 
-    def _limited(self, df: Any) -> Any:
+    def _limited(self, df: Any, inflation: Any = 1.0) -> Any:
         """Between 1 and the residual degrees of freedom, which a constant gets."""
+        df = df / inflation if self.divides_df else df
         return np.maximum(np.fmin(df, self.df), 1)
 
 
 class Adjustment(NamedTuple):
-    """Λ as the `excess`, the `changes` of Φ, and a scoring `step` of V's parameters to REML's.
+    """The adjusted covariance and the `changes` of Φ, in coordinates where Φ is I.
 
-    `log_sd_variance` is the variance of the estimated log SD, in the mean over the rows.
+    `step` is a scoring step of V's parameters towards REML's. `log_sd_variance` is the variance of
+    the estimated log SD, in the mean over the rows.
     """
 
-    excess: Floats
+    adjusted: Floats
     changes: Changes
     step: Floats
     log_sd_variance: float
+    divides_df: bool = False
 
     def vcov(self, plug_in: Floats, shift: Floats, df: float, note: str) -> KenwardRoger:
         """The adjusted covariance.
@@ -119,9 +128,7 @@ class Adjustment(NamedTuple):
         The solution's `cov_factor` times `plug_in` is the factor of Φ in whose coordinates all is
         given, and the coefficients lie `shift` from those that are best under Φ.
         """
-        values, vectors = np.linalg.eigh(self.excess)
-        vectors /= 1 - values.clip(0, _LARGEST_EXCESS)
-        factor = np.linalg.cholesky(vectors @ vectors.T + np.outer(shift, shift))
+        factor = np.linalg.cholesky(self.adjusted + np.outer(shift, shift))
         return KenwardRoger(
             math.nan,
             df,
@@ -130,6 +137,7 @@ class Adjustment(NamedTuple):
             changes=self.changes,
             to_plug_in=np.linalg.inv(factor),
             noise_df=0.5 / self.log_sd_variance if self.log_sd_variance else math.inf,
+            divides_df=self.divides_df,
         )
 
 
@@ -155,9 +163,12 @@ def by_level(columns: Floats, codes: Ints, is_pure_error: bool) -> Adjustment:
     df = np.maximum(df, _SINGULAR)
     noise = np.repeat(2 / df, ranks)  # the variance of the logarithm of the level's variance
     excess = (vectors.T * (noise * leverages * (1 - leverages))) @ vectors
+    values, directions = np.linalg.eigh(excess)
+    directions /= 1 - values.clip(0, _LARGEST_EXCESS)
     step = np.log(np.bincount(codes, columns[-1] ** 2) / np.maximum(left, _SINGULAR)) / 2
     changes = Changes(np.sqrt(noise) * leverages, vectors, starts)
-    return Adjustment(excess, changes, step, np.average(0.5 / df, weights=counts))
+    log_sd_variance = np.average(0.5 / df, weights=counts)
+    return Adjustment(directions @ directions.T, changes, step, log_sd_variance, not is_pure_error)
 
 
 class Slopes(NamedTuple):
@@ -171,10 +182,10 @@ class Slopes(NamedTuple):
     mean: Floats | None = None
     band: Floats | None = None
 
-    def combined(self, weights: Floats) -> Slopes:
-        """The slopes along one direction among the parameters."""
-        mean = None if self.mean is None else weights[None] @ self.mean
-        return Slopes(weights[None] @ self.log_sd, mean, self.band)
+    def combined(self, weights: Floats, shares: Floats) -> Slopes:
+        """The slopes along one direction among the parameters, times each row's share."""
+        mean = None if self.mean is None else weights[None] @ self.mean * shares
+        return Slopes(weights[None] @ self.log_sd * shares, mean, self.band)
 
     def times(self, columns: Floats) -> Floats:
         """The derivative of V, whitened, times columns. There is one parameter or one column."""
@@ -188,29 +199,31 @@ class Slopes(NamedTuple):
         return product
 
 
-def by_slopes(columns: Floats, slopes: Slopes) -> Adjustment:
+def by_slopes(columns: Floats, slopes: Slopes, is_log_linear: bool) -> Adjustment:
     """The adjustment for any parameters of V. `columns` are as for `by_level`."""
     basis, residuals = columns[:-1], columns[-1]
-    count, rank = len(slopes.log_sd), len(basis)
+    rank, size = basis.shape
     information = 2 * slopes.log_sd @ slopes.log_sd.T
     if slopes.mean is not None:
         information += slopes.mean @ slopes.mean.T
     score = slopes.times(residuals[None]) @ residuals / 2 - slopes.log_sd.sum(axis=1)
-    changes = np.empty((count, rank, rank))
     for place, column in enumerate(basis):
         moved = slopes.times(column[None])
-        changes[:, place] = own = moved @ basis.T
+        own = moved @ basis.T
         information += own @ own.T / 2 - moved @ moved.T
         score += own[:, place] / 2
     sources = _inverse_factor(information)
-    excess = np.zeros((rank, rank))
-    changes = np.tensordot(sources, changes, 1)
-    for source, change in zip(sources, changes, strict=True):
-        moved = slopes.combined(source).times(basis)
-        excess += moved @ moved.T - change @ change
-    step = sources.T @ (sources @ score)
-    log_sd_variance = float(np.sum((sources @ slopes.log_sd) ** 2)) / len(residuals)
-    return Adjustment(excess, Changes.of_matrices(changes), step, log_sd_variance)
+    errors, shares = np.linalg.norm(sources @ slopes.log_sd, axis=0), np.ones(size)
+    if not is_log_linear:  # the tangent then overstates how far a small SD may be off
+        limit = max(_LOG_SD_ERROR, _LOG_SD_ERROR_PER_DF / math.sqrt(size - rank))
+        shares = limit / np.maximum(errors, limit)
+    adjusted, changes = np.eye(rank), np.empty((len(sources), rank, rank))
+    for place, source in enumerate(sources):
+        moved = slopes.combined(source, shares).times(basis)
+        changes[place] = change = moved @ basis.T
+        adjusted += 2 * (moved @ moved.T - change @ change)
+    step, log_sd_variance = sources.T @ (sources @ score), float(np.mean((errors * shares) ** 2))
+    return Adjustment(adjusted, Changes.of_matrices(changes), step, log_sd_variance)
 
 
 def _inverse_factor(information: Floats) -> Floats:

@@ -42,6 +42,7 @@ class VarianceModel:
     text: str
     theta: Floats = field(default_factory=lambda: np.empty(0), repr=False, kw_only=True)
     names: Sequence[str] = field(default=(), repr=False, kw_only=True)
+    is_log_linear: ClassVar[bool] = True  # in parameters that it has, or could be given
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it is immutable
@@ -202,6 +203,7 @@ class ConstPower(OfCovariate):
 
     unit: float = field(default=1.0, repr=False)
     own = ("const", "power")
+    is_log_linear = False
 
     def __str__(self) -> str:
         return f"SD proportional to const + |{self.text}|^power"
