@@ -34,7 +34,7 @@ from formulamodels.nonlinear.by_group.fits import GroupFits
 from formulamodels.nonlinear.by_group.partitioned import fit_in_partitions
 from formulamodels.nonlinear.by_group.tables import Groups, Stacked, one_by_one, stacked
 from formulamodels.nonlinear.multistart.best_fit import check_start
-from formulamodels.nonlinear.roles import Roles, assign_roles, outline, own_functions
+from formulamodels.nonlinear.roles import Roles, assign_roles
 from formulamodels.results.spec import FitSpec, fit_spec
 
 
@@ -169,15 +169,15 @@ def _fit_all(groups: Groups) -> Stacked:
 
 def _is_plain(call: FitSpec, source: Source, roles: Roles) -> bool:
     """Whether one frozen model serves all groups, and least squares is all there is to do."""
-    _, formula, options = call
+    options = call.options
     if roles.groups or roles.program.breakpoints or options["trace"]:
         return False
     if read_error_model(
         *(options[name] for name in ("weights", "sd", "correlation", "loss"))
     ).is_estimated:
         return False
-    expanded, _ = outline(formula, own_functions(options["functions"]))
-    return not any(map(_has_summary, [expanded.left, expanded.right, *_rules(options, source)]))
+    sides = [side for side in (roles.left, roles.right) if side]
+    return not any(map(_has_summary, [*sides, *_rules(options, source)]))
 
 
 def _rules(options: dict[str, Any], source: Source) -> list[Any]:
