@@ -47,3 +47,6 @@ plugins:
             show_bases: false
             show_root_toc_entry: false
             show_source: false
+exclude_docs: |
+  *.py
+  __pycache__/

@@ -1,21 +1,17 @@
 """The examples and every code block of the manual run, and print what the manual says."""
 
-import doctest
 import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 import formulamodels as fm
+from docs.build import BLOCK, PAGES, ROOT, is_true, run_blocks
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
-# A block of code, and the block of its output, if one follows directly.
-BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
-LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 @pytest.fixture(autouse=True)
@@ -31,15 +27,12 @@ def run_example(name, monkeypatch, *arguments):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_the_blocks_of_a_page_run_in_order(page, capsys):
-    text, names = page.read_text("utf-8"), {}
-    for block in BLOCK.finditer(text):
-        code, expected = block.groups()
-        exec(compile("\n" * text.count("\n", 0, block.start(1)) + code, page, "exec"), names)
-        printed = capsys.readouterr().out
-        assert expected is None or doctest.OutputChecker().check_output(
-            expected, printed, LENIENT
-        ), printed
+def test_the_blocks_of_a_page_run_in_order(page):
+    for block, printed in run_blocks(page):
+        assert block["output"] is None or is_true(block["output"], printed), printed
+        if block["image"] is not None:
+            assert pyplot.get_fignums(), f"nothing is drawn for {block['image']}"
+            assert (page.parent / block["image"]).is_file()
 
 
 @pytest.mark.parametrize("script", [script.name for script in EXAMPLES])
@@ -58,7 +51,7 @@ def test_the_quick_start_prints_the_table_of_r(monkeypatch, capsys):
         g1 1.996921 0.082077 24.330 < 2e-16 ***
         g2 1.087647 0.242159 4.491 0.000111 ***
         ... Residual standard error: 2.533 on 28 degrees of freedom"""
-    assert doctest.OutputChecker().check_output(f"...{from_r}...", capsys.readouterr().out, LENIENT)
+    assert is_true(f"...{from_r}...", capsys.readouterr().out)
 
 
 def test_the_picture_can_be_made_again(monkeypatch):
