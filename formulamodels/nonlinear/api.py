@@ -4,40 +4,29 @@ from __future__ import annotations
 
 import functools
 import math
-import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.data.partitions import is_dask
+from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.reader import header_of, reader_for
-from formulamodels.data.sample import PerRow, read_sample
+from formulamodels.data.sample import PerRow
 from formulamodels.data.source import snapshot
 from formulamodels.error_models.correlation import Correlation
-from formulamodels.error_models.options import fixed_weights, read_error_model
-from formulamodels.error_models.robust import Robust
 from formulamodels.error_models.variance import VarianceModel
-from formulamodels.errors import ConvergenceError, FormulaError, check_choice
+from formulamodels.errors import ConvergenceError
 from formulamodels.nonlinear.arguments import (
     Bounds,
     Values,
-    by_name,
-    check_enough_rows,
-    declared_names,
-    read_problem,
-    read_start,
 )
+from formulamodels.nonlinear.estimation import first_fit
 from formulamodels.nonlinear.fit import NonlinearFit
-from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.nonlinear.multistart.best_fit import MAX_ITER, best_fit
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
-from formulamodels.nonlinear.robust_starts import robust_fit
-from formulamodels.nonlinear.roles import Roles, assign_roles
+from formulamodels.nonlinear.reading import Request, pose, read_request, read_rows
+from formulamodels.nonlinear.reading import read_settings as read_settings
 from formulamodels.results.spec import FitSpec, fit_spec
 from formulamodels.rows import HeldRows, partitioned_rows
-
-_USUAL = Settings(MAX_ITER)
 
 
 @quiet
@@ -55,6 +44,8 @@ def nls(
     loss: Literal["huber", "bisquare"] | None = None,
     subset: PerRow | None = None,
     functions: Mapping[str, str] | None = None,
+    submodels: Mapping[str, str] | None = None,
+    pooled: bool = False,
     search: bool | None = None,
     method: Literal["levenberg-marquardt", "gauss-newton"] = "levenberg-marquardt",
     max_iter: int | None = None,
@@ -96,6 +87,11 @@ def nls(
         Which rows to use, as an expression or a column of booleans: `"t > 0"`.
     functions
         Your own, written out symbolically: `{"hill(x, k, n)": "x^n/(k^n + x^n)"}`.
+    submodels
+        A linear formula for some parameters: `{"Asym": "~ Type*Treatment"}`. The coefficients are
+        named `Asym.(Intercept)`, `Asym.TypeMississippi` and so on.
+    pooled
+        Give several responses one error SD. By default each has its own, so units do not matter.
     search
         None searches for start values if some are missing or the fit from `start` is in doubt.
         True always searches, and False never does.
@@ -141,48 +137,36 @@ def nls(
         loss=loss,
         subset=subset,
         functions=functions,
+        submodels=submodels,
+        pooled=pooled,
         search=search,
         method=method,
         max_iter=max_iter,
         trace=trace,
     )
-    settings = read_settings(method, max_iter, search, trace)
-    given, held = by_name("start", start), by_name("fixed", fixed)
-    roles = assign_roles(formula, functions, source, *declared_names(given, parameters, held))
+    request = read_request(formula, source, call.options)
     if is_partitioned:
-        return _checked(_in_passes(call, data, roles, settings))
-    errors = read_error_model(weights, sd, correlation, loss)
-    columns = (*roles.columns, *errors.columns(source))
-    sample = read_sample(source, columns, subset, fixed_weights(weights), sd)
-    problem, model = read_problem(roles, sample, by_name("bounds", bounds), held, settings, errors)
-    check_enough_rows(problem.nobs, model.names)
-    watch = functools.partial(_print_iteration, model) if trace else None
-    point = read_start(model, given)
-    if isinstance(problem.errors, Robust):
-        problem, solution, outcome = robust_fit(
-            problem.errors, problem, model, point, search, watch
-        )
-    else:
-        outcome = best_fit(problem, model, point, search, watch)
-        solution = model.solution(outcome.result)
-        if errors.is_estimated and outcome.error is None:
-            problem, solution = problem.errors.fit(problem, solution)
-            outcome = outcome._replace(alternative=None)
+        return _checked(_in_passes(call, data, request))
+    posed = read_rows(request, source)
+    watch = functools.partial(_print_iteration, posed.model) if trace else None
+    problem, solution, outcome = first_fit(posed, search, watch)
     rows = HeldRows(problem)
     return _checked(NonlinearFit(call, rows.estimate(solution), rows, outcome))
 
 
-def _in_passes(call: FitSpec, data: Any, roles: Roles, settings: Settings) -> NonlinearFit:
+def _in_passes(call: FitSpec, data: Any, request: Request) -> NonlinearFit:
     """Fit a Dask frame: search on a sample of it, and finish on all its rows."""
-    options = call.options
-    start, bounds, held = (by_name(name, options[name]) for name in ("start", "bounds", "fixed"))
+    options, roles = call.options, request.roles
+    if roles.is_stacked or roles.states or request.submodels:
+        raise refusal("a formula with submodels, states, or several or complex responses")
+    if any(len(columns) > 1 for columns in roles.factors.values()):
+        raise refusal("a parameter by several columns", "Join them in one column first.")
     frame, reader = reader_for(data, roles.columns, options)
-    reader, sample = draw_sample(frame, reader, roles, held)
-    pilot, model = read_problem(roles, sample, bounds, held, settings)
-    check_enough_rows(pilot.nobs, model.names)
+    reader, sample = draw_sample(frame, reader, roles, request.fixed)
+    pilot, model, start = pose(request, sample)
     passes = Passes(partitioned_rows(data, frame, reader, model, pilot.left, pilot.table), model)
     watch = functools.partial(_print_iteration, model) if options["trace"] else None
-    outcome = passes.best_fit(pilot, read_start(model, start), options["search"], watch)
+    outcome = passes.best_fit(pilot, start, options["search"], watch)
     solution = model.solution(outcome.result)
     return NonlinearFit(call, passes.rows.estimate(solution), passes.rows, outcome)
 
@@ -194,18 +178,6 @@ def _checked(fit: NonlinearFit) -> NonlinearFit:
     if isinstance(error, ConvergenceError) and math.isfinite(fit.rss):
         raise ConvergenceError(str(error), fit)
     raise error
-
-
-def read_settings(method: str, max_iter: int | None, search: bool | None, trace: bool) -> Settings:
-    """Check the arguments that say how to iterate."""
-    if max_iter is search is None and trace is False and str(method) == "levenberg-marquardt":
-        return _USUAL
-    check_choice("method", method, ["levenberg-marquardt", "gauss-newton"])
-    check_choice("trace", trace, [False, True])
-    check_choice("search", search, [None, True, False])
-    if max_iter is not None and not (isinstance(max_iter, numbers.Integral) and max_iter > 0):
-        raise FormulaError(f"`max_iter` must be a positive whole number, not {max_iter!r}.")
-    return Settings(min(int(max_iter or MAX_ITER), 10**9), method == "gauss-newton")
 
 
 def _print_iteration(model: NonlinearModel, rss: float, point: Floats) -> None:

@@ -14,20 +14,22 @@ import pandas as pd
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import finite, freeze
 from formulamodels.data.factor import Factor, as_groups, label_of
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Sample
-from formulamodels.errors import DataError, FormulaError, listing, suggestion
+from formulamodels.errors import ArgumentError, DataError, listing, suggestion
 from formulamodels.formula.tree import Node, Number, substitute
 from formulamodels.nonlinear.kernels.layout import Settings
-from formulamodels.nonlinear.model import Layout, NonlinearModel
+from formulamodels.nonlinear.model import Layout, NonlinearModel, combinations
 from formulamodels.nonlinear.roles import Roles, base_name
 from formulamodels.problem import EQUAL_ERRORS, ErrorModel, Problem
 
-MAX_COEFFICIENTS = 2_000  # the triangle and the covariance grow with their square
+MAX_COEFFICIENTS = 2_000  # the R factor and the covariance grow with their square
 _PLAIN = {float, int, np.float64}
 
 # A number for each parameter. One that is grouped may have a dict by level.
 Values: TypeAlias = "Mapping[str, Any] | pd.Series[float]"
 Bounds: TypeAlias = Mapping[str, tuple[float | None, float | None]]
+_Items: TypeAlias = tuple[tuple[str, Any], ...]
 
 
 def by_name(argument: str, given: Any) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def by_name(argument: str, given: Any) -> dict[str, Any]:
     if given is None or type(given) is dict:
         return given or {}
     if not isinstance(given, Mapping | pd.Series):
-        raise FormulaError(f"`{argument}` is a dict by parameter, not a {type(given).__name__}.")
+        raise ArgumentError(f"`{argument}` is a dict by parameter, not a {type(given).__name__}.")
     return {str(name): value for name, value in given.items()}
 
 
@@ -47,7 +49,7 @@ def declared_names(
         return tuple(start), ()
     listed = [parameters] if isinstance(parameters, str) else parameters
     if not isinstance(listed, Iterable | None):
-        raise FormulaError('`parameters` is a list of names, such as ["a", "k"].')
+        raise ArgumentError('`parameters` is a list of names, such as ["a", "k"].')
     whole = [n for n, value in fixed.items() if base_name(str(n)) == n and np.ndim(value) == 0]
     whole = [name for name in whole if not isinstance(fixed[name], Mapping)]
     named = [*start, *map(str, () if listed is None else listed)]
@@ -64,11 +66,12 @@ def read_problem(
 ) -> tuple[Problem, NonlinearModel]:
     """Freeze the formula on the sample's rows."""
     table, left = sample.table, roles.left
-    if bounds or fixed or roles.groups or roles.needs_freezing:
-        model = _model(roles, sample, bounds, fixed, settings)
-        left = None if left is None else freeze(substitute(left, constants_of(fixed)), table)
+    if roles.groups or roles.needs_freezing:
+        model = _model(roles, table, bounds, fixed, settings)
     else:
-        model = _plain_model(roles, settings)
+        model = _model_for_any_rows(roles, bounds, fixed, settings)
+    if left is not None and (fixed or roles.needs_freezing):
+        left = freeze(substitute(left, constants_of(fixed)), table)
     response = np.zeros(len(table)) if left is None else finite(left, table)
     errors = errors.given(sample.weights)
     return Problem(model, table, left, response, errors, sample.missing), model
@@ -106,49 +109,76 @@ def read_start(model: NonlinearModel, start: Mapping[str, Any]) -> Floats:
     return point
 
 
+def _model_for_any_rows(
+    roles: Roles, bounds: Mapping[str, Any], fixed: Mapping[str, Any], settings: Settings
+) -> NonlinearModel:
+    """A model that learns nothing from its rows is the same in each call, and so is cached."""
+    key = (roles, tuple(bounds.items()), tuple(fixed.items()), settings)
+    try:
+        return _cached_model(*key)
+    except TypeError:  # such as a list for a pair of bounds
+        return _cached_model.__wrapped__(*key)
+
+
 @functools.lru_cache(maxsize=256)
-def _plain_model(roles: Roles, settings: Settings) -> NonlinearModel:
-    layout, program = _layout(roles, {}, {}), roles.program
-    bounds = np.repeat([[-np.inf], [np.inf]], len(layout.labels), axis=1)
-    return NonlinearModel(roles, roles.right, program.inputs, layout, bounds, settings, {})
+def _cached_model(
+    roles: Roles, bounds: _Items, fixed: _Items, settings: Settings
+) -> NonlinearModel:
+    return _model(roles, None, dict(bounds), dict(fixed), settings)
 
 
 def _model(
     roles: Roles,
-    sample: Sample,
+    table: ModelFrame | None,
     bounds: Mapping[str, Any],
     fixed: Mapping[str, Any],
     settings: Settings,
 ) -> NonlinearModel:
-    table = sample.table
-    levels = {
-        name: as_groups(name, table.columns[name], MAX_COEFFICIENTS)[:0]
-        for name in roles.groups.values()
-    }
+    levels = {} if table is None else {k: _levels(roles, k, table) for k in roles.groups.values()}
     held = {n: _number("fixed", n, value) for n, value in _by_level("fixed", fixed, roles, levels)}
-    layout = _layout(roles, levels, held) if levels else _plain_model(roles, settings).layout
-    ends = dict.fromkeys([*layout.labels, *held], (-math.inf, math.inf))
-    for label, pair in _by_level("bounds", bounds, roles, levels):
-        if label not in ends:
-            raise FormulaError(
-                f"`{label}` in `bounds` is no parameter.{suggestion(str(label), ends)}"
-            )
-        ends[label] = _range(label, pair)
-    for label, value in held.items():
-        if label not in layout.labels and label != base_name(label):
-            raise FormulaError(f"`{label}` in `fixed` is no parameter.")
-        if not ends[label][0] <= value <= ends[label][1]:
-            raise FormulaError(f"`{label}` is fixed at {value:g}, which is outside its bounds.")
-        ends[label] = (value, value)
+    layout = _layout(roles, levels, held)
     constants = constants_of(held)
 
     def frozen(node: Node) -> Node:
         node = substitute(node, constants) if constants else node
-        return freeze(node, table) if roles.needs_freezing else node
+        return freeze(node, table) if roles.needs_freezing and table is not None else node
 
-    limits = np.array([ends[label] for label in layout.labels]).T.copy()
-    inputs = tuple(map(frozen, roles.program.inputs))
-    return NonlinearModel(roles, frozen(roles.right), inputs, layout, limits, settings, levels)
+    inputs = () if roles.states else tuple(map(frozen, roles.program.inputs))
+    limits = _limits(roles, levels, layout, bounds, held)
+    is_changed = constants or roles.needs_freezing
+    frozen_roles = roles.rewritten(frozen) if is_changed else roles
+    return NonlinearModel(roles, frozen_roles, inputs, layout, limits, settings, levels)
+
+
+def _levels(roles: Roles, key: str, table: ModelFrame) -> Factor:
+    if len(roles.factors[key]) > 1:
+        return combinations(table, roles.factors[key])[:0]
+    return as_groups(key, table.columns[key], MAX_COEFFICIENTS)[:0]
+
+
+def _limits(
+    roles: Roles,
+    levels: Mapping[str, Factor],
+    layout: Layout,
+    bounds: Mapping[str, Any],
+    held: Mapping[str, float],
+) -> Floats:
+    """The lower and the upper end of each place in the solver's point."""
+    ends = dict.fromkeys([*layout.labels, *held], (-math.inf, math.inf))
+    for label, pair in _by_level("bounds", bounds, roles, levels):
+        if label not in ends:
+            raise ArgumentError(
+                f"`bounds` has `{label}`, but the formula has no parameter of that name."
+                f"{suggestion(str(label), ends)}"
+            )
+        ends[label] = _range(label, pair)
+    for label, value in held.items():
+        if label not in layout.labels and label != base_name(label):
+            raise ArgumentError(f"`{label}` in `fixed` is not a parameter.")
+        if not ends[label][0] <= value <= ends[label][1]:
+            raise ArgumentError(f"`{label}` is fixed at {value:g}, which is outside its bounds.")
+        ends[label] = (value, value)
+    return np.array([ends[label] for label in layout.labels]).T.copy()
 
 
 def _layout(roles: Roles, levels: Mapping[str, Factor], held: Mapping[str, float]) -> Layout:
@@ -159,12 +189,12 @@ def _layout(roles: Roles, levels: Mapping[str, Factor], held: Mapping[str, float
             f"is {MAX_COEFFICIENTS:,}. `fm.nls_by` fits any number of groups that share none."
         )
     each = {name: _labels(name, roles, levels) for name in roles.parameters}
-    order = sorted(roles.program.parameters, key=lambda name: name not in roles.groups)
+    order = sorted(roles.order, key=lambda name: -counts.get(name, 0))
     places = {label: at for at, label in enumerate(label for n in order for label in each[n])}
     names = tuple(label for labels in each.values() for label in labels if label not in held)
     if not names:
-        raise FormulaError("Every parameter is fixed, so there is nothing to estimate.")
-    slots = (np.array([places[label] for label in each[n]]) for n in roles.program.parameters)
+        raise ArgumentError("Every parameter is fixed, so there is nothing to estimate.")
+    slots = (np.array([places[label] for label in each[n]]) for n in roles.order)
     return Layout(names, np.array([places[name] for name in names]), tuple(places), tuple(slots))
 
 
@@ -181,26 +211,30 @@ def _by_level(
         base = base_name(name)
         if base not in roles.groups:
             if base != name and base in roles.parameters:
-                raise FormulaError(f"`{argument}` has `{name}`, but `{base}` is not grouped.")
+                raise ArgumentError(f"`{argument}` has `{name}`, but `{base}` is not grouped.")
             yield name, value
             continue
         labels = _labels(base, roles, levels)
         if isinstance(value, Mapping | pd.Series):
-            entries = {f"{base}[{label_of(level)}]": each for level, each in value.items()}
+            entries = {f"{base}[{_label(level)}]": each for level, each in value.items()}
         elif argument != "bounds" and np.shape(value) == (len(labels),):
             entries = dict(zip(labels, value, strict=True))
         else:
             entries = dict.fromkeys(labels if name == base else [name], value)
         for label in entries.keys() - set(labels):
-            raise FormulaError(
+            raise ArgumentError(
                 f"`{argument}` has `{label}`, but the levels give {listing(labels)}."
             )
         yield from entries.items()
 
 
+def _label(level: object) -> str:
+    return ":".join(map(label_of, level)) if isinstance(level, tuple) else label_of(level)
+
+
 def _number(argument: str, name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise FormulaError(f"`{argument}` must give `{name}` a finite number, not {value!r}.")
+        raise ArgumentError(f"`{argument}` must give `{name}` a finite number, not {value!r}.")
     return float(value)
 
 
@@ -210,7 +244,7 @@ def _range(name: str, pair: Any) -> tuple[float, float]:
         upper = math.inf if pair[1] is None else pair[1]
         if isinstance(lower, numbers.Real) and isinstance(upper, numbers.Real) and lower < upper:
             return float(lower), float(upper)
-    raise FormulaError(
+    raise ArgumentError(
         f"The bounds of `{name}` must be (lower, upper) with lower < upper, and None for an open "
         f"end, not {pair!r}. To hold a parameter, use `fixed=`."
     )

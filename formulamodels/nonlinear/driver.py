@@ -11,6 +11,7 @@ other parameters as Kaufman's (1975) approximate Jacobian.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.nonlinear.kernels.layout import PARAMETER, PROGRESS, Settings, Stop
+from formulamodels.parallel import with_progress
 
 # Is told the sum of squares and the point of each iteration.
 Watcher: TypeAlias = Callable[[float, Floats], None]
@@ -78,7 +80,9 @@ class Batch:
         matrices = np.empty((count, 2 * size + 3, size + 1))
         state = (settings[:], linear, self.parameters, matrices, self.progress, cov_factors)
         advance, watched = kernels().advance_each, -1
-        while count:
+        for _ in with_progress(itertools.count(), None, "fitting"):
+            if not count:
+                break
             if linear:
                 self._solve_linear(reduce, linear, jobs, points, spans)
             reduce(points, spans, ceilings, r_factors)

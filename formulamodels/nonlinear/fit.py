@@ -9,6 +9,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.errors import FitError, listing, warn
+from formulamodels.formula.system import outline, own_functions
 from formulamodels.formula.tree import Number, names_in
 from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.influence import SANDWICHES
@@ -16,9 +17,9 @@ from formulamodels.nonlinear.arguments import by_name, constants_of
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome
 from formulamodels.nonlinear.partitioned import Passes
-from formulamodels.nonlinear.profile import profile_ends
+from formulamodels.nonlinear.profile import Profiler
 from formulamodels.nonlinear.residuals import Residuals
-from formulamodels.nonlinear.roles import base_name, outline, own_functions
+from formulamodels.nonlinear.roles import base_name
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
 from formulamodels.rows import PartitionedRows
@@ -86,7 +87,12 @@ class NonlinearFit(LeastSquaresFit):
             return None  # an exact fit: its profile is rounding error
         objective, places = self._objective(), model.layout.places.tolist()
         reach = critical_t(level, self._vcov.df)
-        ends, better = profile_ends(objective, best, places, self._vcov.scale, reach)
+        ends, gaps, better = Profiler(objective, best, self._vcov.scale).intervals(places, reach)
+        for j in np.flatnonzero(~np.isnan(gaps[:, 0])):
+            warn(
+                f"The data do not fix the sign of {model.names[j]}: very large values of either "
+                f"sign fit. Only those from {gaps[j, 0]:.4g} to {gaps[j, 1]:.4g} are ruled out."
+            )
         if better is not None:
             start = dict(zip(model.names, better.point[places].tolist(), strict=True))
             warn(
@@ -131,7 +137,7 @@ class NonlinearFit(LeastSquaresFit):
         """Forget what was said of parameters that the new formula does not have."""
         options = dict(self._spec.options)
         if formula != self.formula:
-            _, names = outline(formula, own_functions(options["functions"]))
+            names = outline(formula, own_functions(options["functions"])).names
             for argument in ("start", "bounds", "fixed"):
                 entries = by_name(argument, options[argument]).items()
                 options[argument] = {name: v for name, v in entries if base_name(name) in names}

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +14,12 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints, as_matrix
 from formulamodels.autodiff.tape import input_name
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.factor import Factor, recode
+from formulamodels.data.factor import Factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
+from formulamodels.design.spec import Design
+from formulamodels.design.variables import Categorical
 from formulamodels.errors import ConvergenceError
-from formulamodels.formula.tree import Node
+from formulamodels.formula.tree import Name, Node
 from formulamodels.linalg.qr import qr_update
 from formulamodels.nonlinear.breakpoints import settled
 from formulamodels.nonlinear.kernels.layout import Settings
@@ -26,8 +31,10 @@ from formulamodels.nonlinear.residuals import (
     has_converged,
     split_cells,
 )
+from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.nonlinear.structure import Structure, structure_of, value_of
+from formulamodels.nonlinear.submodels import coefficients, hidden_column, with_design_columns
 from formulamodels.nonlinear.tape_residuals import TapeResiduals
 from formulamodels.problem import Draws, Model, Problem, Solution
 
@@ -35,9 +42,9 @@ from formulamodels.problem import Draws, Model, Problem, Solution
 class Layout(NamedTuple):
     """Where each coefficient stands in the solver's point.
 
-    Without groups the point is in the tape's order. With them, shared parameters come last, which
-    keeps the triangle sparse, and a level that is `fixed` keeps a place, held by its bounds.
-    `slots[j]` has the places of the tape's parameter j, one for each level.
+    Without groups the point is in the solver's order. With them, shared parameters come last, which
+    keeps the R factor sparse, and a level that is `fixed` keeps a place, held by its bounds.
+    `slots[j]` has the places of the solver's parameter j, one for each level.
     """
 
     names: tuple[str, ...]
@@ -50,17 +57,21 @@ class Layout(NamedTuple):
 class NonlinearModel(Model):
     """The `Model` of a nonlinear formula.
 
-    `right` and `inputs` have the fixed values and column summaries written in. `bounds` are in the
-    order of the solver's point. `levels` has those of each column that parameters are grouped by.
+    `frozen` is `roles` with the fixed values and column summaries written in, and so are the
+    `inputs`. `bounds` are in the order of the solver's point. `levels` has those of each factor
+    that parameters are grouped by, and `designs` the submodels.
+
+    Another kind of model overrides `residuals_of`, `structure`, `linear` and `breakpoints`.
     """
 
     roles: Roles
-    right: Node
+    frozen: Roles
     inputs: tuple[Node, ...]
     layout: Layout
     bounds: Floats
     settings: Settings
     levels: dict[str, Factor]
+    designs: dict[str, Design] = field(default_factory=dict, kw_only=True)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -70,7 +81,8 @@ class NonlinearModel(Model):
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns that the model reads."""
-        return self.roles.variables
+        roles = self.roles
+        return (*roles.variables, RESPONSE, IMAGINARY) if roles.is_stacked else roles.variables
 
     @property
     def structure(self) -> Structure:
@@ -79,8 +91,11 @@ class NonlinearModel(Model):
 
     @property
     def grouping_columns(self) -> set[str]:
-        """The columns that parameters are grouped by."""
-        return set(self.levels)
+        """The columns that parameters are grouped by, or that are factors of a submodel."""
+        terms = [term for design in self.designs.values() for term in design.terms]
+        factors = [p.inputs[0] for t in terms for p in t.parts if isinstance(p, Categorical)]
+        grouped = [column for key in self.levels for column in self.roles.factors[key]]
+        return {*grouped, *(node.name for node in factors if isinstance(node, Name))}
 
     def point(self, coef: Floats) -> Floats:
         """The solver's point for these coefficients."""
@@ -90,7 +105,7 @@ class NonlinearModel(Model):
 
     def mean(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value in each row."""
-        objective, rows = self._arrange(table, [])
+        objective, rows = self.arrange(table, [])
         mean = np.empty(len(table))
         mean[rows] = objective.evaluate(self.point(coef))[0]
         return mean
@@ -102,7 +117,7 @@ class NonlinearModel(Model):
 
     def part_by_row(self, part: Node, values: dict[str, Floats], table: ModelFrame) -> Floats:
         """Work out part of the skeleton with NumPy, given the parameters' values in each row."""
-        inputs = {input_name(j): evaluate(node, table) for j, node in enumerate(self.inputs)}
+        inputs = {input_name(j): row for j, row in enumerate(self.input_rows(table))}
         return np.broadcast_to(value_of(part, values | inputs), len(table))
 
     def gradient(self, coef: Floats, table: ModelFrame) -> Floats:
@@ -110,17 +125,29 @@ class NonlinearModel(Model):
         return self._jacobian(self.point(coef), table)[:, self.layout.places]
 
     def expression(self, coef: Floats) -> Any:
-        """The model in SymPy. A parameter by group is a sum over indicators of its levels."""
+        """The model in SymPy."""
+        return self.expression_of(self.frozen.right, coef)
+
+    def expression_of(self, node: Node, coef: Floats) -> Any:
+        """A frozen tree in SymPy. A parameter by group is a sum over indicators of its levels."""
         from formulamodels.symbolic.expressions import indicator, with_estimates
 
         point, values = self.point(coef), {}
-        for name, slots in zip(self.roles.program.parameters, self.layout.slots, strict=True):
-            if column := self.roles.groups.get(name):
-                pairs = zip(point[slots].tolist(), self.levels[column].labels, strict=True)
-                values[name] = sum(value * indicator(column, level) for value, level in pairs)
+        for name, slots in zip(self.roles.order, self.layout.slots, strict=True):
+            if key := self.roles.groups.get(name):
+                columns = self.roles.factors[key]
+                levels = [label.split(":", len(columns) - 1) for label in self.levels[key].labels]
+                indicators = [math.prod(map(indicator, columns, level)) for level in levels]
+                values[name] = sum(map(operator.mul, point[slots].tolist(), indicators))
             else:
                 values[name] = float(point[slots[0]])
-        return with_estimates(self.right, values)
+        for parameter, design in self.designs.items():
+            columns_alone = replace(design, offsets=())
+            for name, unit in zip(
+                coefficients(parameter, design), np.eye(design.width), strict=True
+            ):
+                values[hidden_column(name)] = columns_alone.expression(unit)
+        return with_estimates(node, values)
 
     def solve(self, problem: Problem, start: Floats | None = None) -> Solution:
         """Minimise the sum of squares in the basin of `start`."""
@@ -148,7 +175,7 @@ class NonlinearModel(Model):
         return np.where(has_converged(progress)[:, None], points[:, self.layout.places], np.nan)
 
     def solution(self, result: LMResult) -> Solution:
-        """The coefficients of a descent, in the order of `names`."""
+        """The coefficients of an iteration's result, in the order of `names`."""
         (names, places, labels, _), (point, cov_factor, _) = self.layout, result
         if names != labels:
             point, cov_factor = point[places], cov_factor[places]
@@ -173,7 +200,7 @@ class NonlinearModel(Model):
         """The problem, as the solver takes it."""
         weights = problem.errors.weights
         extra = [problem.response] if weights is None else [problem.response, np.sqrt(weights)]
-        objective, _ = self._arrange(problem.table, extra)
+        objective, _ = self.arrange(problem.table, extra)
         if problem.errors.is_independent:
             return objective
         return replace(objective, r_factor_at=functools.partial(self._whitened_r_factor, problem))
@@ -182,34 +209,46 @@ class NonlinearModel(Model):
         """The model on these rows. The rows of `data` begin with the `inputs`."""
         return TapeResiduals(data, self.bounds, cells, tape=self.roles.program.tape)
 
-    def _arrange(self, table: ModelFrame, extra: list[Floats]) -> tuple[Residuals, Ints | slice]:
-        """Stack the inputs, in the order of rows that puts those with like parameters together."""
-        columns = [evaluate(node, table) for node in self.inputs] + extra
-        data = as_matrix(columns) if columns else np.empty((0, len(table)))
+    def input_rows(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Floats:
+        """A row for each of the `inputs`, and `more` rows. The result must not be changed."""
+        if self.designs:
+            table = with_design_columns(self.designs, table)
+        rows = [*(evaluate(node, table) for node in self.inputs), *more]
+        return as_matrix(rows) if rows else np.empty((0, len(table)))
+
+    def arrange(self, table: ModelFrame, more: list[Floats]) -> tuple[Residuals, Ints | slice]:
+        """The residuals, in an order of rows that puts those with like parameters together."""
+        data = self.input_rows(table, more)
         if not self.levels or not len(table):
             return self.residuals_of(data), slice(None)
-        places = self.places_by_row(table)
-        rows = np.lexsort([self._codes(table, column) for column in self.levels])
-        places = places[rows]
-        firsts = np.flatnonzero(np.diff(places, axis=0, prepend=-1).any(axis=1))
-        spans = np.column_stack([firsts, [*firsts[1:], len(rows)]])
-        cells = split_cells(Cells(spans, places[firsts]))
-        return self.residuals_of(data.take(rows, axis=1), cells), rows
+        codes = {key: self._codes(table, key) for key in self.levels}
+        rows, spans = runs_of(np.column_stack(list(codes.values())))
+        first_rows = rows[spans[:, 0]]
+        places = self._places({key: each[first_rows] for key, each in codes.items()}, len(spans))
+        objective = self.residuals_of(data.take(rows, axis=1), Cells(spans, places))
+        if objective.is_thread_safe and len(rows) > LARGE:
+            objective = replace(objective, cells=split_cells(Cells(spans, places)))
+        return objective, rows
 
     def places_by_row(self, table: ModelFrame) -> Ints:
-        """For each row, the place in the point of each of the tape's parameters."""
-        places = np.empty((len(table), len(self.layout.slots)), dtype=np.int64)
-        for j, name in enumerate(self.roles.program.parameters):
-            column = self.roles.groups.get(name)
-            places[:, j] = self.layout.slots[j][self._codes(table, column) if column else 0]
+        """For each row, the place in the point of each parameter, in the solver's order."""
+        return self._places({key: self._codes(table, key) for key in self.levels}, len(table))
+
+    def _places(self, codes: dict[str, Ints], size: int) -> Ints:
+        places = np.empty((size, len(self.layout.slots)), dtype=np.int64)
+        for j, name in enumerate(self.roles.order):
+            key = self.roles.groups.get(name)
+            places[:, j] = self.layout.slots[j][codes[key] if key else 0]
         return places
 
-    def _codes(self, table: ModelFrame, column: str) -> Ints:
-        return recode(column, table.columns[column], self.levels[column]).codes
+    def _codes(self, table: ModelFrame, key: str) -> Ints:
+        columns = self.roles.factors[key]
+        column = table.columns[key] if len(columns) == 1 else combinations(table, columns)
+        return recode(key, column, self.levels[key]).codes
 
     def _jacobian(self, point: Floats, table: ModelFrame) -> Floats:
         """The derivatives by all of the point, and in one more column the model's value."""
-        objective, rows = self._arrange(table, [])
+        objective, rows = self.arrange(table, [])
         outputs = np.empty((len(self.layout.slots) + 1, len(table)))
         outputs[:, rows] = objective.evaluate(point, len(outputs))
         if not self.levels:
@@ -226,3 +265,20 @@ class NonlinearModel(Model):
             return block
 
         return qr_update(problem.blocks(block, len(point) + 1), len(point) + 1)
+
+
+def combinations(table: ModelFrame, columns: Sequence[str]) -> Factor:
+    """The combinations of levels that occur, such as "a:x". The first column varies fastest."""
+    factors = [as_groups(name, table.columns[name]) for name in columns]
+    rows, spans = runs_of(np.column_stack([factor.codes for factor in factors]))
+    codes = np.empty(len(table), np.int64)
+    codes[rows] = np.repeat(np.arange(len(spans)), spans[:, 1] - spans[:, 0])
+    labels = (":".join(f.labels[f.codes[row]] for f in factors) for row in rows[spans[:, 0]])
+    return Factor(codes, tuple(labels))
+
+
+def runs_of(keys: Ints) -> tuple[Ints, Ints]:
+    """A stable order of the rows of `keys`, last column first, and its spans of equal rows."""
+    rows = np.lexsort(keys.T)
+    firsts = np.flatnonzero(np.diff(keys[rows], axis=0, prepend=-1).any(axis=1))
+    return rows, np.column_stack([firsts, np.append(firsts, len(rows))[1:]])

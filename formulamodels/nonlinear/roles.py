@@ -4,71 +4,151 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from formulamodels.autodiff.tape import Program, compile_model
-from formulamodels.data.expressions import with_pi
 from formulamodels.data.source import Source
-from formulamodels.errors import FormulaError, quoted, suggestion, warn
-from formulamodels.formula.expansion import expand
+from formulamodels.errors import ArgumentError, quoted, suggestion, warn
+from formulamodels.formula.expansion import check_powers_of_e, with_constants
 from formulamodels.formula.functions import SUMMARIES
-from formulamodels.formula.parser import parse_formula
-from formulamodels.formula.tree import Call, Formula, Name, Node, Text, names_in, rewrite, walk
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.system import State, System
+from formulamodels.formula.system import outline as read_system
+from formulamodels.formula.system import own_functions as own_functions
+from formulamodels.formula.tree import Call, Name, Node, Statement, Text, names_in, rewrite, walk
+from formulamodels.nonlinear.responses import MAX_RESPONSES, Response, is_stacked, stacked_side
 
-MAX_LENGTH = 50_000
 MAX_PARAMETERS = 200  # as written; those by group may make up to `MAX_COEFFICIENTS`
-
-Functions = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Roles:
-    """A formula whose names are sorted out, and whose right side is compiled.
+    """A formula whose names are sorted out.
 
-    `parameters` are those to estimate, in the order of the results. `groups` gives the column of
-    each one that is written `name[column]`, and in `right` it stands without. `guessed` are the
-    parameters that the user did not declare. `columns` end with the left side's, as the solver's
-    rows do.
+    `parameters` are those to estimate, in the order of the results. `guessed` are those that the
+    user did not declare. One that was written `name[g]` or `name[g:h]` stands without its brackets
+    in all the trees; `groups` gives the text in them, and `factors` the columns of that text.
+    `parts`, `states` and `initial_time` are as in a `System`, less parts with names of their own.
     """
 
-    left: Node | None
-    right: Node
+    responses: tuple[Response, ...]
+    parts: dict[str, Node]
+    states: tuple[State, ...]
+    initial_time: Node | None
     parameters: tuple[str, ...]
     guessed: tuple[Name, ...]
     groups: dict[str, str]
-    variables: tuple[str, ...]
-    columns: tuple[str, ...]
-    program: Program
-    needs_freezing: bool
+    factors: dict[str, tuple[str, ...]]
+
+    @functools.cached_property
+    def is_stacked(self) -> bool:
+        """Whether there are several responses, or a complex one."""
+        return is_stacked(self.responses)
+
+    @functools.cached_property
+    def left(self) -> Node | None:
+        """The one real left side of all the responses."""
+        sides = [response.left for response in self.responses if response.left is not None]
+        return stacked_side(self.responses, sides) if sides else None
+
+    @functools.cached_property
+    def right(self) -> Node:
+        """The one real right side of all the responses."""
+        return stacked_side(self.responses, [response.right for response in self.responses])
+
+    @functools.cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that the responses' right sides need."""
+        return tuple(dict.fromkeys(name for each in self.responses for name in each.variables))
+
+    @functools.cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The `variables`, and then the columns of the left sides."""
+        return tuple(
+            dict.fromkeys([*self.variables, *(n for r in self.responses for n in r.columns)])
+        )
+
+    @functools.cached_property
+    def needs_freezing(self) -> bool:
+        """Whether a side has a column summary or a string, which depend on the rows of the fit."""
+        trees = [side for each in self.responses for side in (each.left, each.right) if side]
+        trees += self.parts.values()
+        for state in self.states:
+            trees += [state.derivative, state.initial, *state.increments]
+        return any(_needs_freezing(node) for tree in trees for node in walk(tree))
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The right side, compiled. A formula with states has none."""
+        return compile_model(self.right, self.parameters)
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The parameters in the solver's order, which has any linear ones first."""
+        return self.parameters if self.states else self.program.parameters
+
+    def rewritten(self, change: Callable[[Node], Node]) -> Roles:
+        """The same, with a change made to every right side."""
+        states = tuple(
+            State(s.name, change(s.derivative), change(s.initial), tuple(map(change, s.increments)))
+            for s in self.states
+        )
+        return replace(
+            self,
+            responses=tuple(replace(each, right=change(each.right)) for each in self.responses),
+            parts={name: change(part) for name, part in self.parts.items()},
+            states=states,
+            initial_time=self.initial_time and change(self.initial_time),
+        )
+
+    @functools.lru_cache(maxsize=64)  # noqa: B019  (roles are cached anyway)
+    def needing(self, columns: tuple[str, ...]) -> Roles:
+        """The same, with more columns that each response needs."""
+        responses = tuple(
+            replace(
+                each,
+                variables=tuple(dict.fromkeys(each.variables + columns)),
+                columns=tuple(dict.fromkeys(each.variables + columns + each.columns)),
+            )
+            for each in self.responses
+        )
+        return replace(self, responses=responses)
 
 
 def assign_roles(
-    formula: str,
-    functions: Mapping[str, str] | None,
+    formula: str | tuple[Statement, ...],
+    functions: Mapping[str, Any] | None,
     source: Source,
     declared: tuple[str, ...],
     fixed: tuple[str, ...],
+    modelled: tuple[str, ...] = (),
 ) -> Roles:
-    """Read a formula. A name is a parameter if it is `declared` or `fixed`, or is no column."""
-    own = () if functions is None else own_functions(functions)
-    if not isinstance(formula, str):
-        parse_formula(formula)
-    names = outline(formula, own)[1]
+    """Read a formula. A name is a parameter if it is not a column, or is named in an argument.
+
+    The `declared` parameters come first. Those that are `modelled` have a submodel.
+    """
+    system = read_system(formula, own_functions(functions))
+    in_data = tuple(filter(source.positions.__contains__, system.names))
     try:
-        roles = _roles(
-            formula, own, tuple(filter(source.positions.__contains__, names)), declared, fixed
-        )
+        roles = _roles(system, in_data, declared, fixed, modelled)
     except _NoColumn as absent:
         use, why = absent.args
         raise use.place.error(f"{source.absent(use.name)} {why}") from None
     if roles.guessed or not roles.variables:
-        _check_guesses(roles, source)
+        _check_guesses(roles, source, in_data, bool(modelled or roles.states))
     return roles
 
 
+def outline(formula: str, functions: Any) -> tuple[Any, dict[str, Name]]:
+    """The first response of a formula, and its names."""
+    system = read_system(formula, functions)
+    return system.responses[0], system.names
+
+
 class _NoColumn(Exception):
-    """A name that must be a column is none. The cache of roles knows no header to show."""
+    """A name must be a column, and is not. The message needs the header, which the cache lacks."""
 
 
 def base_name(name: str) -> str:
@@ -76,117 +156,150 @@ def base_name(name: str) -> str:
     return name.partition("[")[0] if str(name)[-1:] == "]" else name
 
 
-def own_functions(functions: Mapping[str, str] | None) -> Functions:
-    """The user's own functions, in a form that a cache can hold."""
-    if functions is None:
-        return ()
-    if not isinstance(functions, Mapping) or not all(
-        isinstance(f, str) for f in functions.values()
-    ):
-        raise FormulaError('`functions` is a dict of text, such as {"hill(x, k)": "x/(k + x)"}.')
-    return tuple(functions.items())
-
-
-@functools.lru_cache(maxsize=256)
-def outline(formula: str, functions: Functions) -> tuple[Formula, dict[str, Name]]:
-    """The expanded formula, and its names in the order in which they were written."""
-    if len(formula) > MAX_LENGTH:
-        raise FormulaError(
-            f"A nonlinear formula has at most {MAX_LENGTH:,} characters. Shorten it."
-        )
-    written, own = parse_formula(formula), dict(functions)
-    left = None if written.left is None else expand(written.left, own)
-    right = expand(written.right, own)
-    used = names_in(left, right)
-    # Names that only the body of an own function has come last.
-    order = sorted(
-        used, key=lambda name: (used[name].place.text != formula, used[name].place.start)
-    )
-    return Formula(left, right), {name: used[name] for name in order}
-
-
 @functools.lru_cache(maxsize=256)
 def _roles(
-    formula: str,
-    functions: Functions,
+    system: System,
     in_data: tuple[str, ...],
     declared: tuple[str, ...],
     fixed: tuple[str, ...],
+    modelled: tuple[str, ...],
 ) -> Roles:
-    expanded, names = outline(formula, functions)
+    names = system.names
     declared = tuple(base_name(str(name)) for name in declared)
-    for name in {*declared, *fixed} - names.keys():
-        raise FormulaError(f"`{name}` is not in the formula.{suggestion(name, names)}")
-    taken = {*in_data, *declared, *fixed}
-    left = None if expanded.left is None else with_pi(expanded.left, taken)
+    named = {*declared, *fixed, *modelled}
+    _check_named(system, named)
+    states = {state.name for state in system.states}
+    taken = {*in_data, *named, *states}
+    groups = _Groups(in_data)
+    used = {name: Name(name) for name in states}
+
+    def read_right(node: Node) -> Node:
+        node = groups.removed(with_constants(node, taken))
+        check_powers_of_e(node, {*in_data, *states}, named)
+        return node
+
+    def read_used(node: Node) -> Node:
+        node = read_right(node)
+        used.update(names_in(node))
+        return node
+
+    as_read = tuple(Response("", None, each.right, (), ()) for each in system.responses)
+    roles = Roles(as_read, {}, system.states, system.initial_time, (), (), {}, {})
+    roles = roles.rewritten(read_used)
+    grouped = groups.by_parameter()
+    guessed = [n for n in names if n in used and (n not in taken or n in grouped or n in modelled)]
+    parameters = tuple(name for name in dict.fromkeys([*declared, *guessed]) if name not in fixed)
+    _check_counts(roles, parameters)
+
+    factors = {":".join(columns): columns for columns in grouped.values()}
+    group_columns = [column for columns in factors.values() for column in columns]
+    responses = []
+    for written, response in zip(system.responses, roles.responses, strict=True):
+        left = written.left and with_constants(written.left, taken)
+        _check_left(left, in_data, {*declared, *modelled}, fixed)
+        own = [n for n in names_in(response.right) if n not in {*parameters, *fixed, *states}]
+        variables = tuple(dict.fromkeys(own + group_columns))
+        columns = tuple(dict.fromkeys([*variables, *(n for n in names_in(left) if n not in fixed)]))
+        label = "" if left is None else as_written(left)
+        responses.append(Response(label, left, response.right, variables, columns))
+    parts = {name: read_right(part) for name, part in system.parts.items()}
+    return replace(
+        roles,
+        responses=tuple(responses),
+        parts={name: part for name, part in parts.items() if names_in(part).keys() <= used.keys()},
+        parameters=parameters,
+        guessed=tuple(names[name] for name in guessed if name not in taken),
+        groups={name: ":".join(each) for name, each in grouped.items() if name not in fixed},
+        factors=factors,
+    )
+
+
+def _check_named(system: System, named: set[str]) -> None:
+    """Refuse an argument that names something other than a parameter."""
+    states = [state.name for state in system.states]
+    for name in sorted(named - system.names.keys()):
+        if name in system.parts or name in states:
+            kind = "state" if name in states else "named part"
+            raise ArgumentError(f"`{name}` is a {kind}, not a parameter.")
+        raise ArgumentError(f"`{name}` is not in the formula.{suggestion(name, system.names)}")
+
+
+def _check_left(
+    left: Node | None, columns: Container[str], parameters: Container[str], fixed: Container[str]
+) -> None:
     for name, use in names_in(left).items():
-        if name not in taken:
-            raise _NoColumn(use, "The left side takes no parameter.")
-        if name in declared and name not in fixed:
+        if name in parameters and name not in fixed:
             raise use.place.error(
                 "A parameter cannot stand on the left side: the fit would shrink the response "
                 "away. To estimate a transformation, use `fm.boxcox`."
             )
-    right, groups = _ungrouped(with_pi(expanded.right, taken), in_data)
-    used = names_in(right)
-    guessed = [n for n in names if n in used and (n not in taken or n in groups)]
-    parameters = tuple(name for name in dict.fromkeys([*declared, *guessed]) if name not in fixed)
-    if not 0 < len(parameters) <= MAX_PARAMETERS:
-        raise right.place.error(
-            f"The formula has {len(parameters)} parameters, and the limit is {MAX_PARAMETERS}."
-            if parameters
-            else "The formula has no parameter to estimate: every name is a column or is fixed. "
+        if name not in columns and name not in fixed:
+            raise _NoColumn(use, "The left side takes no parameter.")
+
+
+def _check_counts(roles: Roles, parameters: tuple[str, ...]) -> None:
+    place = roles.responses[-1].right.place
+    if not parameters:
+        raise place.error(
+            "The formula has no parameter to estimate: every name is a column or is fixed. "
             "Name the parameters in `start`, or use `fm.lm` for a linear formula."
         )
-    known = {*parameters, *fixed}
-    variables = tuple(dict.fromkeys([*(n for n in used if n not in known), *groups.values()]))
-    return Roles(
-        left,
-        right,
-        parameters,
-        tuple(names[name] for name in guessed if name not in taken),
-        {name: column for name, column in groups.items() if name not in fixed},
-        variables,
-        tuple(dict.fromkeys([*variables, *(n for n in names_in(left) if n not in fixed)])),
-        compile_model(right, parameters),
-        any(map(_needs_freezing, [*walk(right), *walk(left or right)])),
-    )
+    if len(parameters) > MAX_PARAMETERS:
+        raise place.error(
+            f"The formula has {len(parameters)} parameters, and the limit is {MAX_PARAMETERS}."
+        )
+    if len(roles.responses) > MAX_RESPONSES:
+        raise place.error(
+            f"The formula has {len(roles.responses)} responses, and the limit is {MAX_RESPONSES}. "
+            "Put them in one column, with another that says which is which, and write `a[which]`."
+        )
 
 
 def _needs_freezing(node: Node) -> bool:
     return isinstance(node, Text) or (isinstance(node, Call) and node.function in SUMMARIES)
 
 
-def _ungrouped(right: Node, columns: tuple[str, ...]) -> tuple[Node, dict[str, str]]:
-    """Write `Vm[state]` as `Vm`, and note the column of each such parameter."""
-    uses: dict[str, str | None] = {}
+class _Groups:
+    """Takes the brackets off `Vm[state]`, and remembers what was in them."""
 
-    def rule(node: Node) -> Node | None:
-        column: str | None
+    def __init__(self, columns: tuple[str, ...]) -> None:
+        self.columns = columns
+        self.uses: dict[str, tuple[str, ...]] = {}
+
+    def removed(self, node: Node) -> Node:
+        return rewrite(node, self._rule)
+
+    def by_parameter(self) -> dict[str, tuple[str, ...]]:
+        return {name: columns for name, columns in self.uses.items() if columns}
+
+    def _rule(self, node: Node) -> Node | None:
         match node:
-            case Call("[", (Name() as parameter, Name(column) as group)):
-                if column not in columns:
-                    raise _NoColumn(group, "Square brackets hold the column to group by.")
+            case Call("[", (Name() as parameter, *by)):
+                columns = names_in(*by)
+                for use in columns.values():
+                    self._check_column(use, "Square brackets hold the column to group by.")
             case Call(_, (Name() as label, Text()) | (Text(), Name() as label)):
-                if label.name not in columns:
-                    raise _NoColumn(label, "A comparison with a string needs a column.")
+                self._check_column(label, "A comparison with a string needs a column.")
                 return None
             case Name() as parameter:
-                column = None
+                columns = {}
             case _:
                 return None
-        if uses.setdefault(parameter.name, column) != column:
+        if self.uses.setdefault(parameter.name, tuple(columns)) != tuple(columns):
             raise node.place.error(f"`{parameter.name}` must be grouped alike wherever it stands.")
         return Name(parameter.name, node.place)
 
-    plain = rewrite(right, rule)
-    return plain, {name: column for name, column in uses.items() if column is not None}
+    def _check_column(self, use: Name, why: str) -> None:
+        if use.name not in self.columns:
+            raise _NoColumn(use, why)
 
 
-def _check_guesses(roles: Roles, source: Source) -> None:
+def _check_guesses(
+    roles: Roles, source: Source, in_data: tuple[str, ...], has_more_columns: bool
+) -> None:
     """Stop a misspelt column from becoming a parameter."""
-    unused = [column for column in source.positions if column not in roles.columns]
-    alike = {column.strip().casefold(): column for column in [*roles.columns, *unused]}
+    unused = [column for column in source.positions if column not in in_data]
+    alike = {column.strip().casefold(): column for column in [*in_data, *unused]}
     for guess in roles.guessed:
         column = alike.get(guess.name.strip().casefold())
         if column is not None and (len(guess.name) >= 3 or column.strip() == guess.name):
@@ -195,7 +308,7 @@ def _check_guesses(roles: Roles, source: Source) -> None:
             )
         if column in unused and roles.variables:
             warn(f"`{guess.name}` is read as a parameter, though there is a column `{column}`.")
-    if not roles.variables and len(roles.parameters) > 1:
+    if not (roles.variables or has_more_columns) and len(roles.parameters) > 1:
         suspect = max(roles.guessed, key=lambda guess: _likeness(guess.name, unused), default=None)
         raise (suspect or roles.right).place.error(
             f"The model uses no column: {quoted(roles.parameters)} are all read as parameters."

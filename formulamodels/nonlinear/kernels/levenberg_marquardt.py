@@ -47,6 +47,8 @@ _STATIONARY = 1e-8
 # standard errors have eight digits, if the step after it would be below _NEXT_CHANGE, and if it
 # lowers the sum of squares by less than the share _LAST_REDUCTION.
 _LAST_CHANGE, _NEXT_CHANGE, _LAST_REDUCTION = 2e-9, 2e-12, 1e-12
+# For a model with fewer digits, such as a differential equation, they are multiples of its error.
+_LAST_CHANGE_IN_ERRORS, _NEXT_CHANGE_IN_ERRORS = 1e4, 1e3
 _NEAR_ZERO = 1e-3  # changes in an estimate near zero are measured against this share of its error
 _SAFETY = 8  # times the estimated rounding error is surely more than the true one
 
@@ -166,8 +168,10 @@ def _test_convergence(state: State, progress: Any, settings: Settings) -> None:
     progress.best_reduction = reduction if math.isfinite(reduction) else math.inf
     progress.change = change
 
-    is_last_step = (change <= _LAST_CHANGE) & (change * rate <= _NEXT_CHANGE)
-    if is_last_step & (progress.best_reduction <= _LAST_REDUCTION * progress.rss):
+    precision = progress.precision
+    is_last_step = change <= max(_LAST_CHANGE, _LAST_CHANGE_IN_ERRORS * precision)
+    is_last_step &= change * rate <= max(_NEXT_CHANGE, _NEXT_CHANGE_IN_ERRORS * precision)
+    if is_last_step & (progress.best_reduction <= max(_LAST_REDUCTION, precision) * progress.rss):
         meets_bound(parameters)
         for j in range(len(parameters)):
             parameters[j].value = parameters[j].trial

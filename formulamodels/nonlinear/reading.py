@@ -1,0 +1,201 @@
+"""Read a call of `nls`, with all its options, as far as a problem that is ready to be fitted."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.data.sample import Sample, Weights, read_sample
+from formulamodels.data.source import Source
+from formulamodels.design.plan import Plan
+from formulamodels.design.spec import learn_design
+from formulamodels.error_models.api import var_ident
+from formulamodels.error_models.options import fixed_weights, read_error_model
+from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, suggestion
+from formulamodels.formula.tree import Number
+from formulamodels.nonlinear.arguments import (
+    by_name,
+    check_enough_rows,
+    declared_names,
+    read_problem,
+    read_start,
+)
+from formulamodels.nonlinear.kernels.layout import Settings
+from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
+from formulamodels.nonlinear.responses import RESPONSE, Response, by_response, stack
+from formulamodels.nonlinear.roles import Roles, assign_roles
+from formulamodels.nonlinear.submodels import (
+    check_coefficients,
+    owner_of,
+    plan_submodels,
+    start_by_coefficient,
+    with_submodels,
+)
+from formulamodels.problem import ErrorModel, Problem
+
+_MOST_ITERATIONS = 10**9  # a larger limit is no different, and may not fit the kernels' integers
+
+
+class Request(NamedTuple):
+    """What a formula and the options of `nls` ask for, checked against a table's header."""
+
+    roles: Roles
+    settings: Settings
+    errors: ErrorModel
+    has_own_sds: bool  # whether each of several responses has an SD to estimate
+    submodels: dict[str, Plan]
+    start: dict[str, Any]
+    fixed: dict[str, Any]
+    bounds: dict[str, Any]
+    subset: Any
+    weights: Any  # given ones, and not a model of them
+    sd: Any
+
+
+class Posed(NamedTuple):
+    """A problem with its model, and the solver's first point, which is NaN where not given."""
+
+    problem: Problem
+    model: NonlinearModel
+    start: Floats
+
+
+def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Request:
+    """Check a call. `options` has every argument of `nls` but the formula and the data."""
+    settings = read_settings(
+        options["method"], options["max_iter"], options["search"], options["trace"]
+    )
+    start, fixed = by_name("start", options["start"]), by_name("fixed", options["fixed"])
+    declared, held = declared_names(start, options["parameters"], fixed)
+    submodels = {}
+    if options["submodels"] is not None:
+        submodels = plan_submodels(options["submodels"], source)
+        declared = tuple(owner_of(name, submodels) or name for name in declared)
+        held = tuple(name for name in held if not owner_of(name, submodels))
+    roles = assign_roles(formula, options["functions"], source, declared, held, tuple(submodels))
+    if submodels:
+        roles = roles.needing(tuple(c for plan in submodels.values() for c in plan.predictors))
+    by_parameter = (start, fixed, by_name("bounds", options["bounds"]))
+    by_row = (options["subset"], fixed_weights(options["weights"]), options["sd"])
+    has_own_sds = len(roles.responses) > 1 and not options["pooled"] and options["sd"] is None
+    errors = _read_errors(roles, options, has_own_sds)
+    return Request(roles, settings, errors, has_own_sds, submodels, *by_parameter, *by_row)
+
+
+def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()) -> Posed:
+    """Read the rows that a request asks for, which must also have values in `more_columns`."""
+    roles, by_row = request.roles, (request.subset, request.weights, request.sd)
+    columns = more_columns
+    if request.errors.is_estimated and not request.has_own_sds:
+        columns = (*request.errors.columns(source), *columns)
+    if roles.is_stacked:
+        sample = _read_cells(roles.responses, source, columns, *by_row)
+    else:
+        sample = read_sample(source, (*roles.columns, *columns), *by_row)
+    return pose(request, sample)
+
+
+def pose(request: Request, sample: Sample) -> Posed:
+    """Freeze the model on the rows of a sample."""
+    roles, table = request.roles, sample.table
+    start, fixed, bounds = request.start, request.fixed, request.bounds
+    designs = {name: learn_design(plan, table) for name, plan in request.submodels.items()}
+    if designs:
+        for argument, given in (("start", start), ("fixed", fixed), ("bounds", bounds)):
+            check_coefficients(argument, given, designs)
+        roles = with_submodels(roles, designs, fixed)
+        start = start_by_coefficient(start, designs, table)
+    problem, model = read_problem(roles, sample, bounds, fixed, request.settings, request.errors)
+    if designs:
+        model = replace(model, designs=designs)
+        problem = replace(problem, model=model)
+    check_enough_rows(problem.nobs, model.names)
+    return Posed(problem, model, read_start(model, start))
+
+
+def read_settings(method: str, max_iter: int | None, search: bool | None, trace: bool) -> Settings:
+    """Check the arguments that say how to iterate."""
+    try:
+        return _settings(method, max_iter, search, trace)
+    except TypeError:  # the cache cannot hold such an argument, and the checks will name it
+        return _settings.__wrapped__(method, max_iter, search, trace)
+
+
+@functools.lru_cache(maxsize=16, typed=True)
+def _settings(method: str, max_iter: int | None, search: bool | None, trace: bool) -> Settings:
+    check_choice("method", method, ["levenberg-marquardt", "gauss-newton"])
+    check_choice("trace", trace, [False, True])
+    check_choice("search", search, [None, True, False])
+    if max_iter is not None and not (isinstance(max_iter, numbers.Integral) and max_iter > 0):
+        raise ArgumentError(f"`max_iter` must be a positive whole number, not {max_iter!r}.")
+    return Settings(min(int(max_iter or MAX_ITER), _MOST_ITERATIONS), method == "gauss-newton")
+
+
+def _read_errors(roles: Roles, options: Mapping[str, Any], has_own_sds: bool) -> ErrorModel:
+    weights, sd = options["weights"], options["sd"]
+    correlation, loss = options["correlation"], options["loss"]
+    if options["pooled"] is not False:
+        check_choice("pooled", options["pooled"], [False, True])
+    if roles.is_stacked and correlation is not None:
+        raise ArgumentError("`correlation` needs a formula with one real response.")
+    if has_own_sds:
+        if loss is not None or fixed_weights(weights) is not weights:
+            raise ArgumentError(
+                f"Each response has an SD of its own, which cannot go with "
+                f"{'`loss`' if loss is not None else 'a variance model'}. Pass pooled=True, with "
+                "the responses in units that make their errors alike."
+            )
+        weights = var_ident(RESPONSE)
+    return read_error_model(weights, sd, correlation, loss)
+
+
+def _read_cells(
+    responses: Sequence[Response],
+    source: Source,
+    columns: Sequence[str],
+    subset: Any,
+    weights: Any,
+    sd: Any,
+) -> Sample:
+    """A row for each observed cell. A missing value leaves out only the cells that need it."""
+    each = zip(
+        _for_each("weights", weights, responses), _for_each("sd", sd, responses), strict=True
+    )
+    samples = []
+    for response, (own_weights, own_sd) in zip(responses, each, strict=True):
+        names = (*response.columns, *columns)
+        try:
+            samples.append(read_sample(source, names, subset, own_weights, own_sd))
+        except DataError as error:
+            raise DataError(f"For the response `{response.label}`: {error}") from None
+    table, rows = stack(responses, [sample.table for sample in samples])
+    missing = sum(sample.missing for sample in samples)
+    if weights is None and sd is None:
+        return Sample(table, None, missing)
+    given = [s.weights or Weights(np.ones(len(s.table)), rule=Number(1.0)) for s in samples]
+    rules = [each.rule for each in given if each.rule is not None]
+    rule = by_response(responses, rules) if len(rules) == len(given) else None
+    values = np.concatenate([each.values for each in given])[rows]
+    return Sample(table, Weights(values, sd is not None, rule), missing)
+
+
+def _for_each(argument: str, given: Any, responses: Sequence[Response]) -> list[Any]:
+    """The `weights` or `sd` of each response, from one for all or a dict by response."""
+    if not isinstance(given, Mapping):
+        return [given] * len(responses)
+    labels = [response.label for response in responses]
+    for name in given.keys() - set(labels):
+        raise ArgumentError(
+            f"`{argument}` has `{name}`, but the responses are {quoted(labels)}."
+            f"{suggestion(str(name), labels)}"
+        )
+    if argument == "sd" and (absent := [label for label in labels if given.get(label) is None]):
+        raise ArgumentError(f"`sd` must be given for every response, and lacks {quoted(absent)}.")
+    return [given.get(label) for label in labels]
