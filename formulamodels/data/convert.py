@@ -1,21 +1,54 @@
-"""One column, of any library and dtype, to float64 numbers or a factor."""
+"""Convert one column, of any library and dtype, to float64 numbers or to a factor."""
 
 from __future__ import annotations
 
 import datetime
+import enum
 import numbers
+import pathlib
+import uuid
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.data.factor import Column, Factor, date_error, label_of, text_factor
-from formulamodels.data.partitions import is_dask
+from formulamodels.data import columnar
+from formulamodels.data.factor import (
+    Column,
+    Factor,
+    categorical_factor,
+    date_error,
+    label_of,
+    text_factor,
+)
 from formulamodels.errors import DataError
 
-_FEW_CELLS = 500  # up to here Python finds the different strings sooner than Arrow gets started
-_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_FEW_CELLS = 500  # up to here Python finds the distinct strings faster than Arrow does
+_TIMES = (
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+    np.datetime64,
+    np.timedelta64,
+    pd.Period,
+)
+_NUMBERS = (numbers.Real, Decimal)
+# What a level may be. Any other object would silently make a level of each row.
+_LABELS = (str, np.bool_, enum.Enum, pd.Interval, uuid.UUID, pathlib.PurePath, *_NUMBERS)
+_REMEDIES = {
+    "bytes": 'Decode them, with .str.decode("utf-8").',
+    "numpy": "Give each value a row or a column of its own.",
+    "pint": "Take their magnitudes, in one unit.",
+    "astropy": "Take their values, in one unit.",
+    "uncertainties": "Take their nominal values, and give their standard deviations as `sd=`.",
+    "shapely": "Make columns of their coordinates.",
+}
+
+
+def library_of(value: object) -> str:
+    """The package that an object's class comes from. Asking this imports nothing."""
+    return type(value).__module__.partition(".")[0]
 
 
 def convert(name: str, values: Any) -> Column:
@@ -24,83 +57,100 @@ def convert(name: str, values: Any) -> Column:
     if type(values) is np.ndarray and kind in "fiu":
         return values.astype(np.float64)
     if isinstance(values, np.ma.MaskedArray):
+        if kind in "fiu":
+            return np.asarray(values.astype(np.float64).filled(np.nan))
         return convert(name, np.array(values.tolist(), dtype=object))
     if isinstance(values, pd.Categorical):
-        return Factor(values.codes.astype(np.int64), tuple(values.categories.tolist()))
-    if kind in "mM" or isinstance(values.dtype, pd.PeriodDtype):
+        return categorical_factor(values.codes.astype(np.int64), values.categories.tolist())
+    if kind in "mM":
         raise date_error(name)
+    if hasattr(values.dtype, "units"):  # pint-pandas
+        raise _type_error(name, values.quantity)
     if kind in "fiu":
         return np.array(pd.array(values).to_numpy(np.float64, na_value=np.nan))
-    if isinstance(values.dtype, pd.ArrowDtype) and str(values.dtype).startswith("dictionary"):
-        return convert(name, values.__arrow_array__().to_pandas().array)
+    if is_arrow_dictionary(values):
+        return convert(name, columnar.read(values.__arrow_array__()))
     return _by_cells(name, values)
 
 
+def is_arrow_dictionary(values: Any) -> bool:
+    """Whether this is a pandas array that wraps Arrow's kind of categorical."""
+    return isinstance(values.dtype, pd.ArrowDtype) and str(values.dtype).startswith("dictionary")
+
+
 def _by_cells(name: str, values: Any) -> Column:
-    """Convert text, booleans or Python objects, by looking at each different cell once."""
+    """Convert text, booleans or Python objects, by looking at each distinct cell once."""
     if len(values) <= _FEW_CELLS and isinstance(values.dtype, pd.StringDtype):
         values = np.asarray(values, dtype=object)
     try:
-        codes, different = pd.factorize(values)
-    except (TypeError, NotImplementedError) as error:
-        raise DataError(f"`{name}` must hold one number or one label in each row.") from error
-    cells = different.tolist()
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError):  # the cells cannot be hashed
+        odd = (cell for cell in values[~pd.isna(values)] if not isinstance(cell, _LABELS))
+        raise _type_error(name, next(odd, values)) from None
+    cells = distinct.tolist()
     kinds = set(map(type, cells))
+    if kinds == {str}:
+        return text_factor(codes, cells)
     if any(issubclass(kind, _TIMES) for kind in kinds):
         raise date_error(name)
     if kinds and kinds <= {bool, np.bool_}:
         return Factor(np.array([*cells, -1], dtype=np.int64)[codes], (False, True))
-    if all(issubclass(kind, numbers.Real | Decimal) for kind in kinds):
+    if all(issubclass(kind, _NUMBERS) for kind in kinds):
         return np.array([*cells, np.nan], dtype=np.float64)[codes]
-    if any(issubclass(kind, complex) for kind in kinds):
-        raise DataError(f"`{name}` holds complex numbers. Fit the real and imaginary parts.")
-    if kinds != {str}:
-        merged, different = pd.factorize(np.array(list(map(label_of, cells)), dtype=object))
-        codes, cells = np.append(merged, -1)[codes], different.tolist()
-    return text_factor(codes, cells)
+    for cell in cells:
+        if not isinstance(cell, _LABELS):
+            raise _type_error(name, cell)
+    return text_factor(codes, list(map(label_of, cells)))
+
+
+def _type_error(name: str, cell: object) -> DataError:
+    if isinstance(cell, complex | np.complexfloating):
+        return DataError(
+            f"`{name}` holds complex numbers, where real ones are needed. Write Re({name}), "
+            f"Im({name}) or Mod({name}), or fit a complex model with `nls`."
+        )
+    library, kind = library_of(cell), type(cell).__name__
+    remedy = _REMEDIES.get(kind) or _REMEDIES.get(library)
+    return DataError(
+        f"`{name}` must hold one number or one label in each row, but it holds values of the type "
+        f"{kind if library == 'builtins' else f'{library}.{kind}'}"
+        f"{' (ufloat)' if library == 'uncertainties' else ''}. "
+        + (remedy or "Convert them to numbers, or with .astype(str) to labels.")
+    )
 
 
 def as_array(name: str, values: Any) -> Any:
-    """Give a list, a scalar or any library's series as a NumPy or pandas array."""
+    """Give a list, a scalar or any library's array as a NumPy or pandas array of the same shape."""
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, pd.Series | pd.Index):
         return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-    if isinstance(values, pd.api.extensions.ExtensionArray):
+    if isinstance(values, pd.api.extensions.ExtensionArray | np.ma.MaskedArray):
         return values
     if isinstance(values, list | tuple):
-        return as_array(name, pd.Series(values))
-    if not isinstance(values, np.ndarray | range) and not np.isscalar(values):
-        if is_dask(values):
+        if values and isinstance(values[0], list) and len(set(map(np.shape, values))) == 1:
+            return np.array(values)
+        return as_array(name, pd.Series(np.fromiter(values, object, len(values))).infer_objects())
+    match library_of(values):
+        case "polars" | "pyarrow" if not hasattr(values, "columns"):
+            return columnar.read(values)
+        case "xarray":
+            return as_array(name, values.compute().data)
+        case "dask":
             raise DataError(
                 f"`{name}` is a Dask collection, and the table is not. Make it a column of a Dask "
                 "DataFrame, or call `.compute()` on it."
             )
-        if type(values).__name__ == "DictionaryArray":  # Narwhals knows only chunked Arrow arrays
-            return values.to_pandas().array
-        import narwhals
+    if getattr(values, "units", None) is not None or getattr(values, "unit", None) is not None:
+        raise _type_error(name, values)  # new rows in another unit would be misread
+    return np.asarray(values)
 
-        series = narwhals.from_native(values, series_only=True, pass_through=True)
-        if isinstance(series, narwhals.Series):
-            return _from_narwhals(series)
-    array = np.atleast_1d(values)
-    if array.size != len(array):
+
+def as_vector(name: str, values: Any) -> Any:
+    """As `as_array`, for what must be one column."""
+    array = as_array(name, values)
+    if array.ndim == 1:
+        return array
+    if array.ndim and array.size != len(array):
         raise DataError(f"`{name}` must be one column, but its shape is {array.shape}.")
     return array.reshape(-1)
-
-
-def _from_narwhals(series: Any) -> Any:
-    """Give a Polars or Arrow column as a NumPy or pandas array."""
-    import narwhals
-
-    if series.dtype.is_numeric():
-        return series.cast(narwhals.Float64).to_numpy()
-    if series.dtype not in (narwhals.Enum, narwhals.Categorical):
-        return series.to_numpy()
-    if series.implementation.is_pyarrow():
-        return series.to_native().to_pandas().array
-    texts = series.cast(narwhals.String).to_numpy()
-    # Polars orders an Enum by its categories, and a Categorical by the alphabet.
-    ordered = series.dtype == narwhals.Enum
-    levels = (
-        series.dtype.categories if ordered else sorted(pd.factorize(texts)[1], key=str.casefold)
-    )
-    return pd.Categorical(texts, categories=list(levels))

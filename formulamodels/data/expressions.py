@@ -12,6 +12,7 @@ from formulamodels.arrays import Floats
 from formulamodels.data.factor import Factor, as_groups, as_numbers, label_of
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source
+from formulamodels.data.spelling import tidy
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.functions import ROWWISE, SUMMARIES
 from formulamodels.formula.printer import as_written
@@ -24,10 +25,10 @@ def with_pi(node: Node, taken: Container[str]) -> Node:
 
 
 def columns_of(node: Node | None, source: Source) -> list[str]:
-    """The columns that an expression reads. A name that is no column is an error."""
+    """The columns that an expression reads. A name that is not a column is an error."""
     names = names_in(node)
     for name, use in names.items():
-        if name not in source.positions:
+        if source.find(name) is None:
             raise use.place.error(source.absent(name))
     return list(names)
 
@@ -49,7 +50,7 @@ def freeze(node: Node, table: ModelFrame) -> Node:
                 if table.summaries is not None and not isinstance(table.columns[name], Factor):
                     return None  # a few rows do not show all the values of a numeric column
                 labels = as_groups(name, table.columns[name]).labels
-                if text.value not in labels and text.value.strip() not in labels:
+                if tidy(text.value) not in labels:
                     raise DataError(
                         f"`{name}` is never {text.value!r}.{suggestion(text.value, labels)} "
                         f"Its levels are {listing(map(repr, labels))}."
@@ -117,7 +118,7 @@ def _has_labels(comparison: Call, table: ModelFrame) -> bool:
 
 def _labels(side: Node, table: ModelFrame) -> np.ndarray[tuple[int, ...], np.dtype[np.object_]]:
     if isinstance(side, Text | Number):
-        return np.array(label_of(side.value).strip(), dtype=object)
+        return np.array(tidy(label_of(side.value)), dtype=object)
     column = table.columns[side.name] if isinstance(side, Name) else evaluate(side, table)
     factor = as_groups(as_written(side), column)
-    return np.array([label.strip() for label in factor.labels], dtype=object)[factor.codes]
+    return np.array(factor.labels, dtype=object)[factor.codes]

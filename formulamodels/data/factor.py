@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import math
 import re
-import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
+from formulamodels.data.spelling import loosely, tidy
 from formulamodels.errors import DataError, listing
 
 MAX_LEVELS = 10_000  # of a term
+EXACT_INTEGERS = 2.0**53  # from here on, floats skip whole numbers
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[/.]\d\d?[/.]\d{4}.*|\d\d?:\d\d(:\d\d)?")
 _SPELLINGS = {
@@ -27,7 +27,7 @@ _SPELLINGS = {
     "a detection limit: decide on a value for such cells, or make them missing": (
         re.compile(r"[<>≤≥]=?\s*[-+]?[\d.,]+")
     ),
-    "a unit or a sign that is no part of a number: remove it": (
+    "a unit or a sign that is not part of a number: remove it": (
         re.compile(r"[-+\u2212(]?[$€£¥]?\s*\d[\d.,\s]*[%$€£¥)]?")
     ),
 }
@@ -38,8 +38,8 @@ _NUMBER_LIKE = re.compile("|".join(each.pattern for each in (_NUMBER, *_SPELLING
 class Factor:
     """Each row's position among the `levels`, or -1 where it is missing.
 
-    A factor is `declared` when the user made it one; otherwise it is text, and open to doubt.
-    Text with very many levels is `unsorted` until it is put to use as labels.
+    A factor is `declared` if the user made it one. Otherwise it is text, which may be numbers that
+    were misread. Text with very many levels stays `unsorted` until it is used as labels.
     """
 
     codes: Ints
@@ -87,7 +87,7 @@ def as_factor(column: Column, name: str | None = None) -> Factor:
         return Factor(column.codes, column.levels)
     codes, values = pd.factorize(column, sort=True)
     # A round amount such as 1e18 is no identifier.
-    if name and any(v != float(f"{v:.15g}") for v in values[np.abs(values) >= 2.0**53]):
+    if name and any(v != float(f"{v:.15g}") for v in values[np.abs(values) >= EXACT_INTEGERS]):
         raise DataError(
             f"`{name}` has numbers of 16 digits or more, which as floats cannot all be told apart. "
             'To use them as labels, make the column a categorical, with .astype("category").'
@@ -96,22 +96,31 @@ def as_factor(column: Column, name: str | None = None) -> Factor:
 
 
 def text_factor(codes: Ints, texts: Sequence[str], most: float = MAX_LEVELS) -> Factor:
-    """Sort text ignoring case. Blank cells are missing, and stray spaces go unless they matter.
+    """Tidy text and sort it, ignoring case. Blank cells are missing.
 
     More than `most` levels are left unsorted, since they are most likely about to be refused.
     """
-    trimmed = list(map(str.strip, texts))
-    order = list(compress(range(len(texts)), trimmed))
-    names = trimmed if trimmed == texts or len(set(trimmed) - {""}) == len(order) else texts
-    if len(order) <= most:
-        keys = list(map(str.casefold, trimmed))
-        if len(set(keys)) < len(keys):  # as in R, lower case comes first
-            order.sort(key=lambda i: texts[i].swapcase())
-        order.sort(key=keys.__getitem__)
-    ranks = np.full(len(texts) + 1, -1)
-    ranks[order] = np.arange(len(order))
-    levels = tuple(map(names.__getitem__, order))
-    return Factor(ranks[codes], levels, declared=False, unsorted=len(order) > most)
+    tidied = list(map(tidy, texts))
+    levels = list(filter(None, dict.fromkeys(tidied)))
+    if len(levels) <= most:
+        levels.sort(key=str.swapcase)  # as in R, lower case comes first in a tie
+        levels.sort(key=str.casefold)
+    return Factor(_recoded(codes, tidied, levels), tuple(levels), False, len(levels) > most)
+
+
+def categorical_factor(codes: Ints, categories: list[Any]) -> Factor:
+    """Keep the order of a categorical's levels, and tidy those that are text."""
+    tidied = [tidy(level) if isinstance(level, str) else level for level in categories]
+    if tidied == categories:
+        return Factor(codes, tuple(categories))
+    levels = list(dict.fromkeys(tidied))
+    return Factor(_recoded(codes, tidied, levels), tuple(levels))
+
+
+def _recoded(codes: Ints, old: Sequence[Hashable], new: Sequence[Hashable]) -> Ints:
+    """Turn positions among the `old` levels into positions among the `new`, or into -1."""
+    positions = {level: position for position, level in enumerate(new)}
+    return np.array([*(positions.get(level, -1) for level in old), -1])[codes]
 
 
 def _in_order(factor: Factor) -> Factor:
@@ -174,36 +183,26 @@ def as_groups(name: str, column: Column, most: float = math.inf) -> Factor:
     if not column.declared:
         seen: dict[str, list[str]] = {}
         for label in column.labels:
-            seen.setdefault(_appearance(label), []).append(label)
+            seen.setdefault(loosely(label).rstrip(".,;:"), []).append(label)
         if alike := [label for group in seen.values() if len(group) > 1 for label in group]:
-            is_plain = all(unicodedata.is_normalized("NFKC", label) for label in alike)
             raise DataError(
-                f"`{name}` has levels that differ only in "
-                f"{'case or spaces' if is_plain else 'how their letters are encoded'}: "
-                f"{listing(map(repr if is_plain else ascii, alike))}. Make them the same, or keep "
-                f"them apart with a categorical column or factor({name})."
+                f"`{name}` has levels that differ only in case, spaces, punctuation or look-alike "
+                f"letters: {listing(map(ascii, alike))}. Make them the same, or keep them apart "
+                f"with a categorical column or factor({name})."
             )
     return column
 
 
-def _appearance(label: str) -> str:
-    """A label without its case, spare spaces, unseen characters and ways to encode a letter."""
-    if not (label.isascii() and label.isprintable()):
-        letters = unicodedata.normalize("NFKC", label)
-        label = "".join(each for each in letters if each.isprintable() or each.isspace())
-    return " ".join(label.casefold().split())
-
-
 def all_numerals(factor: Factor) -> bool:
     """Whether this is text in which every cell is a number."""
-    return not factor.declared and all(_NUMBER.fullmatch(text.strip()) for text in factor.labels)
+    return not factor.declared and all(map(_NUMBER.fullmatch, factor.labels))
 
 
 def _refuse_misread_numbers(name: str, factor: Factor) -> None:
     """Raise if half of the cells, or of the different cells, of a text column look like numbers."""
     if factor.declared:
         return
-    cells = [label.strip() for label in factor.labels]
+    cells = factor.labels
     if all(map(_DATE.fullmatch, cells)):
         raise date_error(name)
     if not any(matches := list(map(_NUMBER_LIKE.fullmatch, cells))):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ import pandas as pd
 from formulamodels.arrays import FEW_NUMBERS, Bools, Floats, Ints
 from formulamodels.data.factor import Column, Factor, all_numerals, as_numbers, recode
 from formulamodels.data.source import Source, snapshot
+from formulamodels.data.spelling import loosely, tidy
 from formulamodels.errors import DataError, listing
-from formulamodels.records import record
+
+_ROWS_NAMED = 5  # in a message
 
 
-@record
+@dataclass(slots=True, eq=False)
 class ModelFrame:
     """Columns with no missing value. `kept` is each row's position in the source.
 
@@ -45,9 +48,10 @@ class ModelFrame:
     def rows_where(self, faulty: Bools) -> str:
         """Name the first rows at fault, by the user's own index: "rows 2 and 5"."""
         positions = self.positions[faulty]
-        labels = [*self.source.index[positions[:5]]]
-        more = [f"{len(positions) - 5} more"] * (len(positions) > 5)
-        return f"row{'s' * (len(positions) > 1)} {listing(labels + more)}"
+        labels = self.source.index[positions[:_ROWS_NAMED]].tolist()
+        if len(positions) > _ROWS_NAMED:
+            labels.append(f"{len(positions) - _ROWS_NAMED} more")
+        return f"{'rows' if len(positions) > 1 else 'row'} {listing(labels)}"
 
     def spread(self, values: Floats, name: str | None = None) -> pd.Series[float]:
         """One value for each row of the source, on its index; NaN where a row was left out."""
@@ -61,13 +65,38 @@ class ModelFrame:
 
     def read_alike(self, data: Any, names: Iterable[str]) -> ModelFrame:
         """Read new rows for prediction, with each column of the kind and levels it has here."""
-        return self.conform(read_model_frame(snapshot(data), names))
+        source, names = snapshot(data), list(names)
+        for name in names:
+            if name not in source.positions:
+                # If the fit's table had both `t` and `T`, then one cannot stand for the other.
+                found = source.columns.names[source.position(name)]
+                if self.source.positions.get(found) not in (None, self.source.find(name)):
+                    raise DataError(source.absent(name))
+        return self.conform(read_model_frame(source, names))
+
+    def restricted(self, others: Iterable[str] = ()) -> ModelFrame:
+        """The same rows, from a source that holds only their values, and those of `others`."""
+        source = self.source.restricted([*self.columns, *others], self.kept)
+        return replace(self, source=source)
+
+    def without_rows(self) -> ModelFrame:
+        """Only the kinds of the columns, and the levels that these rows have."""
+        columns: dict[str, Column] = {}
+        for name, column in self.columns.items():
+            if not isinstance(column, Factor):
+                columns[name] = np.empty(0)
+                continue
+            # Text that holds numbers has the data themselves as its levels.
+            like = Factor(column.codes, ("0",), False) if all_numerals(column) else column
+            like = like.without_unused() if like is column and len(column) else like
+            columns[name] = replace(like, codes=np.empty(0, np.int64))
+        return ModelFrame(snapshot(dict.fromkeys(columns, np.empty(0))), columns, range(0))
 
     def conform(self, table: ModelFrame) -> ModelFrame:
         """Give the columns of a table that was just read the kinds and levels they have here."""
         for name, column in table.columns.items():
             match self.columns.get(name):
-                # New values of text that holds numbers are no new levels.
+                # New values of text that holds numbers are not new levels.
                 case Factor() as factor if not all_numerals(factor):
                     table.columns[name] = recode(name, column, factor)
                 case Factor() | None:
@@ -82,6 +111,8 @@ def read_model_frame(
 ) -> ModelFrame:
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
     names = list(names)
+    if not all(map(source.positions.__contains__, names)):
+        _check_distinct(source, names)
     clean, columns, factors, flawed = source.finite_columns(names), {}, [], []
     for name in names:
         columns[name] = column = clean[name] if name in clean else source.column(name)
@@ -102,6 +133,17 @@ def read_model_frame(
                 "make them missing to leave the rows out."
             )
     return table
+
+
+def _check_distinct(source: Source, names: list[str]) -> None:
+    """Refuse two names that differ in case, such as `t` and `T`, if one column has both."""
+    seen: dict[str, str] = {}
+    for name in sorted(names, key=source.positions.__contains__, reverse=True):
+        if (
+            tidy(seen.setdefault(loosely(name), name)) != tidy(name)
+            and name not in source.positions
+        ):
+            raise DataError(source.absent(name))
 
 
 def present(column: Column) -> Bools:

@@ -1,44 +1,116 @@
-"""The only uses of pandas's internals, which are why its major version is capped.
+"""Shortcuts through pandas's internals, each beside the public call that it stands for.
 
-`frame[name]` and `pd.Series(...)` each take longer than the solver does on a small fit.
+`frame[name]` and `pd.Series(...)` each take longer than the solver does on a small fit. The
+shortcuts are tried on a small table at import. If a version of pandas breaks one, the public calls
+are used, which are only slower.
 """
 
 from __future__ import annotations
 
 import functools
+import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from pandas._libs.internals import BlockPlacement  # type: ignore[import-not-found]
-from pandas.core.internals.blocks import NumpyBlock  # type: ignore[import-not-found]
-from pandas.core.internals.managers import SingleBlockManager  # type: ignore[import-not-found]
 
 from formulamodels.arrays import Floats
 
 
-def column_array(frame: Any, position: int) -> Any:
-    """A DataFrame's column, as a NumPy or pandas array that must not be changed."""
-    return frame._mgr.iget_values(position)
+class _Public:
+    """What the package needs of pandas, by its documented interface."""
+
+    @staticmethod
+    def labels(frame: Any) -> Any:
+        """The labels of a DataFrame's columns, as a list."""
+        return frame.columns.tolist()
+
+    @staticmethod
+    def column_array(frame: Any, position: int) -> Any:
+        """A DataFrame's column, as a NumPy or pandas array that must not be changed."""
+        column = frame.iloc[:, position]
+        return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+    @staticmethod
+    def copy_columns(frame: Any) -> Any:
+        """A copy of all a DataFrame's columns, from which `copied_array` takes one."""
+        return frame.copy()
+
+    copied_array = column_array
+
+    @staticmethod
+    def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:
+        """A Series that takes over `values`."""
+        return pd.Series(values, _index(names).view(), copy=False)
 
 
-def copied_columns(frame: Any) -> dict[int, Any]:
-    """Copies of all a DataFrame's columns, by position."""
-    columns: dict[int, Any] = {}
-    for block in frame._mgr.blocks:
-        values = block.values.copy()
-        columns.update(zip(block.mgr_locs, values if values.ndim == 2 else [values], strict=True))
-    return columns
+class _Shortcuts(_Public):
+    """The same, by way of the block manager."""
 
+    @staticmethod
+    def labels(frame: Any) -> Any:
+        header = frame._mgr.axes[0]
+        arrow = getattr(header._data, "_pa_array", None) if type(header) is pd.Index else None
+        return header.tolist() if arrow is None else arrow.to_pylist()
 
-def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:
-    """A Series that takes over `values`."""
-    index, placement = _axis(names)
-    manager = SingleBlockManager(NumpyBlock(values, placement, 1), index._view())
-    series: pd.Series[float] = pd.Series._from_mgr(manager, None)  # type: ignore[attr-defined]
-    object.__setattr__(series, "_name", None)
-    return series
+    @staticmethod
+    def column_array(frame: Any, position: int) -> Any:
+        return frame._mgr.iget_values(position)
+
+    @staticmethod
+    def copy_columns(frame: Any) -> Any:
+        manager = frame._mgr
+        blocks = [block.values.copy() for block in manager.blocks]
+        return blocks, manager.blknos.tolist(), manager.blklocs.tolist()
+
+    @staticmethod
+    def copied_array(frame: Any, position: int) -> Any:
+        blocks, block_numbers, rows = frame
+        block = blocks[block_numbers[position]]
+        return block[rows[position]] if block.ndim == 2 else block
+
+    @staticmethod
+    def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:
+        index, like = _template(names)
+        (block,) = like.blocks
+        manager = type(like)(type(block)(values, block.mgr_locs, 1), index._view())
+        series: pd.Series[float] = pd.Series._from_mgr(manager, None)  # type: ignore[attr-defined]
+        object.__setattr__(series, "_name", None)
+        return series
 
 
 @functools.lru_cache(maxsize=64)
-def _axis(names: tuple[str, ...]) -> tuple[Any, Any]:
-    return pd.Index(names), BlockPlacement(slice(0, len(names)))
+def _index(names: tuple[str, ...]) -> pd.Index[str]:
+    return pd.Index(names)
+
+
+@functools.lru_cache(maxsize=64)
+def _template(names: tuple[str, ...]) -> tuple[Any, Any]:
+    return _index(names), pd.Series(0.0, _index(names))._mgr  # type: ignore[operator]
+
+
+def _answers(calls: type[_Public]) -> list[Any]:
+    """What each call gives for a small table, in a form that can be compared."""
+    frame = pd.DataFrame({"x": [1.0, 2.0], "g": pd.array([3, 4]), "y": [5.0, 6.0]})
+    copy = calls.copy_columns(frame)
+    arrays = [calls.column_array(frame, 2), calls.copied_array(copy, 1)]
+    arrays.append(calls.copied_array(copy, 2))
+    series = calls.named_series(np.array([1.0, 2.0]), ("a", "b"))
+    columns = [(type(array), array.tolist()) for array in arrays]
+    return [calls.labels(frame), columns, series.name, series.copy().to_dict()]
+
+
+def _choose() -> type[_Public]:
+    try:
+        with warnings.catch_warnings(action="error"):
+            return _Shortcuts if _answers(_Shortcuts) == _answers(_Public) else _Public
+    except Exception:  # a change in private code could raise anything
+        return _Public
+
+
+_CALLS = _choose()
+labels = _CALLS.labels
+column_array = _CALLS.column_array
+copy_columns = _CALLS.copy_columns
+copied_array = _CALLS.copied_array
+named_series = _CALLS.named_series

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from formulamodels.arrays import FEW_NUMBERS, Bools, Floats
-from formulamodels.data.convert import as_array, convert
+from formulamodels.data.convert import as_vector, convert
 from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame, present, read_model_frame
@@ -21,7 +21,6 @@ from formulamodels.errors import DataError, quoted
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import Name, Node, Number
-from formulamodels.records import record
 
 # A column's name, an expression of columns, an array, or a Series that is matched by index.
 PerRow: TypeAlias = str | ArrayLike
@@ -40,7 +39,7 @@ class Weights:
     rule: Node | None = None
 
 
-@record
+@dataclass(slots=True, eq=False)
 class Sample:
     """The rows of a fit. `missing` counts those left out for a missing value."""
 
@@ -57,6 +56,9 @@ def read_sample(
     sd: PerRow | None = None,
 ) -> Sample:
     """Read the named columns in the rows that are chosen and complete, with their weights."""
+    if source.grid is not None:
+        names = list(names)
+        source.grid.check_spanned(map(source.position, names))
     wanted, asked = None, len(source.index)
     if subset is not None:
         chosen = subset_verdicts(source, subset)
@@ -72,7 +74,7 @@ def read_sample(
 
 def row_expression(text: str, source: Source) -> Node:
     """Read a column's name, however odd, or else an expression of columns."""
-    if text in source.positions:
+    if source.find(text) is not None:
         return Name(text)
     return with_pi(expand(parse_expression(text)), source.positions)
 
@@ -94,7 +96,9 @@ def row_values(argument: str, given: Any, source: Source) -> Any:
             f"`{argument}` takes a column's name, an expression or an array here, not a "
             f"{type(given).__name__}."
         )
-    values = as_array(argument, given)
+    if source.grid is not None:
+        return source.grid.flatten(argument, given)
+    values = as_vector(argument, given)
     if np.isscalar(given):
         return values.repeat(len(index))
     if len(values) != len(index):

@@ -2,64 +2,118 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats
-from formulamodels.data.convert import as_array, convert
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data import columnar, pandas_internals
+from formulamodels.data.convert import as_array, as_vector, convert, is_arrow_dictionary, library_of
 from formulamodels.data.factor import Column
-from formulamodels.data.pandas_internals import column_array, copied_columns
-from formulamodels.data.partitions import is_dask, refusal
+from formulamodels.data.grids import Grid, dataset_grid, joined_dataset
+from formulamodels.data.header import REPEATED, Header, read_header
+from formulamodels.data.partitions import refusal
 from formulamodels.errors import DataError, listing, suggestion
-from formulamodels.records import record
 
 # From pandas 3 on, a shallow copy is safe from later changes to the original.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _FLOAT = np.dtype(np.float64)
-_REPEATED = -1
 _FEW_CELLS = 40_000  # copying these takes less time than a shallow copy of their frame
-# With this many columns, and no more rows than this, fetching each costs more than copying it.
+# With this many columns, and no more rows than this, fetching each costs more than copying all.
 _MANY_COLUMNS, _FEW_ROWS = 100, 4096
+_PARTS = {"Re(": np.real, "Im(": np.imag}
 
 
-@record
+@dataclass(slots=True, eq=False)
 class Source:
     """A copy of a table, whose columns are converted when they are asked for.
 
-    Unless it `is_stable`, it shares memory with the user's table, so columns are always copied.
+    The name `Re(z)` or `Im(z)` gives that part of the column `z`, so all other code sees only
+    real numbers.
+
+    Attributes
+    ----------
+    frame, fetch
+        `fetch(frame, position)` gives a column as a NumPy or pandas array.
+    columns
+        The names of the columns.
+    positions
+        The position for each exact spelling of a name. A name in it is certainly a column.
+    is_stable
+        False if the arrays may be the user's own, so that they must be copied when read.
+    has_index
+        False if `index` only counts the rows.
+    labels
+        The user's own labels for the columns, if they are a pandas Index.
+    grid
+        The shape that the rows came in, if they are the cells of an array.
+    is_restricted
+        Whether the columns and values that a fit did not use have been removed.
     """
 
     frame: Any
+    fetch: Callable[[Any, int], Any]
+    columns: Header
     positions: dict[str, int]
     index: pd.Index[Any]
-    fetch: Callable[[Any, int], Any]
-    is_stable: bool = False
-    has_index: bool = True  # else `index` just counts the rows
+    is_stable: bool = True
+    has_index: bool = True
+    labels: pd.Index[Any] | None = None
+    grid: Grid | None = None
+    is_restricted: bool = False
+
+    def find(self, name: str) -> int | None:
+        """The position of a name that can only be a column. Its case need not be right."""
+        if name in self.positions:
+            return self.positions[name]
+        if name[:3] in _PARTS and name.endswith(")"):
+            return self.find(name[3:-1])
+        return self.columns.find(name)
+
+    def position(self, name: str) -> int:
+        """As `find`, but refuse a name that no column has, or that two have."""
+        position = self.find(name)
+        if position is None:
+            raise DataError(self.absent(name))
+        if position == REPEATED:
+            raise DataError(f"The header has two columns named `{name}`. Rename one of them.")
+        return position
 
     def array(self, name: str) -> Any:
         """One column in its own dtype, as a NumPy or pandas array. It must not be changed."""
-        position = self.positions.get(name)
-        if position is None:
-            raise DataError(self.absent(name))
-        if position == _REPEATED:
-            raise DataError(f"The header has two columns named `{name}`. Rename one of them.")
-        return self.fetch(self.frame, position)
+        position = self.positions.get(name, REPEATED)
+        if position != REPEATED:
+            return self.fetch(self.frame, position)
+        values = self.fetch(self.frame, self.position(name))
+        if name[:3] not in _PARTS:
+            return values
+        numbers = values if _is_complex(values) else convert(name[3:-1], values)
+        if not isinstance(numbers, np.ndarray):
+            raise DataError(f"`{name[3:-1]}` holds labels where numbers are needed.")
+        numbers = np.ma.filled(numbers.astype(np.complex128), np.nan)
+        return np.where(np.isnan(numbers), np.nan, _PARTS[name[:3]](numbers))
+
+    def is_complex(self, name: str) -> bool:
+        """Whether this is a column of complex numbers."""
+        return self.find(name) is not None and _is_complex(self.array(name))
 
     def column(self, name: str) -> Column:
         """One column as numbers or a factor, with all its rows."""
         values = self.array(name)
-        # A partition that Dask has moved lies in the message, maybe read-only or out of alignment.
+        # A partition that Dask has moved may be read-only or out of alignment.
         is_ready = type(values) is np.ndarray and values.dtype == _FLOAT and values.flags.carray
         return values if is_ready and self.is_stable else convert(name, values)
 
     def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
         """Of many or long pandas columns, those that hold finite numbers, copied into one block."""
-        if self.fetch != column_array:
+        if self.fetch is not pandas_internals.column_array:
             return {}
-        if (is_long := len(self.index) > _FEW_ROWS) and not self.is_stable:
+        is_long = len(self.index) > _FEW_ROWS
+        if is_long and not self.is_stable:
             names = [name for name in dict.fromkeys(names) if _is_plain(self.array(name).dtype)]
             block = np.array(list(map(self.array, names)), np.float64)
         elif not is_long and len(names) >= _MANY_COLUMNS:
@@ -72,7 +126,7 @@ class Source:
     def _all_at_once(self, names: Sequence[str]) -> tuple[list[str], Floats]:
         """Of the named columns, those of plain numbers, in one call to pandas."""
         frame = self.frame
-        places = np.array([self.positions.get(name, _REPEATED) for name in names])
+        places = np.array([self.positions.get(name, REPEATED) for name in names])
         is_plain = np.array(list(map(_is_plain, frame.dtypes.tolist())))
         plain = np.flatnonzero(is_plain[places] & (places >= 0))
         plain = plain[np.argsort(places[plain])]
@@ -82,17 +136,27 @@ class Source:
 
     def absent(self, name: str) -> str:
         """Say that a column is not there, and what is."""
-        return f"The data has no column `{name}`.{suggestion(name, self.positions)} {self.header()}"
+        if self.is_restricted:
+            return (
+                f"This fit was pickled, so it holds only the columns that it used, and `{name}` "
+                "is not one of them. Pass the table again, as `data=`."
+            )
+        if name in self.index.names:
+            return f"`{name}` is the data's index, not a column. Use data.reset_index()."
+        nearest = suggestion(name, self.columns.names)
+        return f"The data has no column `{name}`.{nearest} {self.header()}"
 
     def header(self) -> str:
         """Show the header, and what seems to have gone wrong in reading it."""
-        names = list(self.positions)
-        text = f"Its header is {listing(map(repr, names), most=12)}."
-        if any(mark in name for name in names[:1] for mark in ";\t|,"):
+        names = self.columns.names
+        text = f"Its header is {listing(map(repr, names), most=12) or 'empty'}."
+        if isinstance(self.labels, pd.MultiIndex):
+            return f"{text} The columns have a MultiIndex, whose levels are joined with `_`."
+        if self.labels is None and not isinstance(self.frame, columnar.LazyColumns):
+            return text  # it did not come from a file
+        if len(names) == 1 and any(mark in names[0] for mark in ";\t|,"):
             return f"{text} The file may have been read with the wrong separator: set `sep=`."
-        if (len(names) == 1 and self.has_index) or any(
-            name.startswith("Unnamed: 1") for name in names
-        ):
+        if len(names) == 1 or any(name.startswith("Unnamed: 1") for name in names):
             return f"{text} If the file has a title above its header, set `skiprows=`."
         return text
 
@@ -100,112 +164,124 @@ class Source:
         """A copy of the whole table."""
         if isinstance(self.frame, pd.DataFrame):
             return self.frame.copy()
-        if isinstance(self.frame, _Columns):
-            frame = pd.DataFrame(dict(sorted(self.frame.items())), index=self.index)
-            return frame.set_axis(self.frame.header, axis=1)
-        return pd.DataFrame({name: self.array(name) for name in self.positions}, index=self.index)
+        names = self.columns.names
+        arrays = {position: self.fetch(self.frame, position) for position in range(len(names))}
+        frame = pd.DataFrame(arrays, index=self.index)
+        return frame.set_axis(list(names) if self.labels is None else self.labels, axis=1)
+
+    def restricted(self, names: Iterable[str], rows: Ints | range) -> Source:
+        """A copy with only the named columns, which are missing in all but these rows.
+
+        It shares no memory with the rest. The index stays whole, so that results keep their shape.
+        """
+        kept = sorted({self.position(name) for name in names})
+        chosen = np.full(len(self.index), -1)
+        chosen[rows] = rows
+        arrays = [_taken(self.fetch(self.frame, position), chosen) for position in kept]
+        index = self.index
+        if isinstance(index, pd.MultiIndex):
+            index = index.remove_unused_levels()
+        header = read_header([self.columns.names[position] for position in kept])
+        source = _from_arrays(arrays, header, index, self.has_index)
+        source.grid = self.grid and Grid(self.grid.shape)
+        source.is_restricted = True
+        return source
 
 
-def snapshot(data: Any, caller: str = "this") -> Source:
-    """Take hold of a table, so that later changes to it change nothing here.
-
-    A Dask frame is refused, in the name of the `caller`.
-    """
+def snapshot(data: Any) -> Source:
+    """Take hold of a table, so that later changes to it change nothing here."""
     if isinstance(data, pd.DataFrame):
-        header, index = data.columns, data.index
-        positions = _Header.positions(header)
-        if len(positions) < _MANY_COLUMNS and len(index) * len(positions) <= _FEW_CELLS:
-            arrays = _Columns(copied_columns(data))
-            arrays.header = header
-            return Source(arrays, positions, index, dict.__getitem__, True)
-        frame = data.copy(deep=not _COPY_ON_WRITE)
-        return Source(frame, positions, frame.index, column_array, not _COPY_ON_WRITE)
+        labels, index = pandas_internals.labels(data), data.index
+        if len(labels) >= _MANY_COLUMNS or len(index) * len(labels) > _FEW_CELLS:
+            return view(data.copy(deep=not _COPY_ON_WRITE), is_stable=not _COPY_ON_WRITE)
+        header, copy = read_header(labels), pandas_internals.copy_columns(data)
+        fetch = pandas_internals.copied_array
+        return Source(copy, fetch, header, header.positions, index, labels=data.columns)
     if isinstance(data, Source):
         return data
+    match library_of(data), type(data).__name__:
+        case "polars", "DataFrame":
+            return _from_columnar(data.clone(), data.columns)
+        case "pyarrow", "Table" | "RecordBatch":
+            return _from_columnar(data, data.column_names)
+        case "xarray", "Dataset" | "DataArray":
+            return _from_dataset(data)
+        case "dask", "DataFrame":
+            raise refusal()
     if isinstance(data, Mapping):
         return _from_mapping(data)
-    if is_dask(data):
-        raise refusal(caller)
-    return _from_columnar(data)
+    remedies = {"LazyFrame": " Call `.collect()` on it.", "str": " Read a file with pandas."}
+    raise DataError(
+        "The data must be a dict of columns, a DataFrame (pandas, Polars or Dask), an Arrow table "
+        f"or an xarray Dataset, not a {type(data).__name__}."
+        + remedies.get(type(data).__name__, ' Name each column, as in {"x": values}.')
+    )
 
 
 def view(frame: pd.DataFrame, is_stable: bool = False) -> Source:
     """Read a DataFrame as it is, with no copy."""
-    return Source(frame, _Header.positions(frame.columns), frame.index, column_array, is_stable)
+    header, fetch = read_header(pandas_internals.labels(frame)), pandas_internals.column_array
+    return Source(
+        frame, fetch, header, header.positions, frame.index, is_stable, True, frame.columns
+    )
 
 
-class _Columns(dict[int, Any]):
-    """The arrays of a small DataFrame by position, which are quicker to copy than it is."""
-
-    header: pd.Index[Any]
+def _from_arrays(arrays: Any, header: Header, index: pd.Index[Any], has_index: bool) -> Source:
+    return Source(arrays, operator.getitem, header, header.positions, index, has_index=has_index)
 
 
-class _Copies(dict[int, Any]):
-    """A Polars or Arrow table's columns, copied when first read: they may be the user's arrays."""
-
-    def __init__(self, table: Any, header: list[str]) -> None:
-        self.table, self.header = table, header
-
-    def __missing__(self, position: int) -> Any:
-        column = self.table[name := self.header[position]]
-        # Narwhals takes longer over one column than the solver does over a small fit.
-        is_float = str(getattr(column, "dtype", None) or column.type) in ("Float64", "double")
-        values = column.to_numpy() if is_float else as_array(name, column)
-        return self.setdefault(position, values.copy())
+def _from_columnar(table: Any, names: list[str]) -> Source:
+    index = pd.RangeIndex.from_range(range(len(table)))
+    return _from_arrays(columnar.LazyColumns(table), read_header(names), index, has_index=False)
 
 
-class _Header:
-    """Remembers the last header that was read: fits to one table tend to follow each other."""
+def _from_dataset(data: Any) -> Source:
+    grid = dataset_grid(data)
+    header = read_header(list(grid.dataset.variables))
+    return Source(grid, Grid.column, header, header.positions, grid.index(), grid=grid)
 
-    last: tuple[object, dict[str, int]] = (None, {})
 
-    @classmethod
-    def positions(cls, header: pd.Index[Any]) -> dict[str, int]:
-        known, positions = cls.last
-        if known is not header:
-            positions = _positions(header.tolist())
-            cls.last = (header, positions)
-        return positions
+def _from_mapping(data: Mapping[Any, Any]) -> Source:
+    if data and all(type(values).__name__ == "DataArray" for values in data.values()):
+        return _from_dataset(joined_dataset(data))
+    header = read_header(list(data))
+    arrays = {name: as_array(name, values).copy() for name, values in data.items()}
+    largest = max(arrays.values(), key=lambda array: (array.size, array.ndim), default=np.empty(0))
+    if largest.ndim > 1 and largest.size != len(largest):
+        grid = Grid(largest.shape)
+        columns = [grid.flatten(name, array) for name, array in arrays.items()]
+        source = _from_arrays(columns, header, grid.index(), has_index=False)
+        source.grid = grid
+        return source
+    size, columns = max((len(a) for a in arrays.values() if a.ndim), default=len(arrays) and 1), []
+    for name, array in arrays.items():
+        columns.append(as_vector(name, array) if array.ndim else array.repeat(size))
+        if len(columns[-1]) != size:
+            raise DataError(f"`{name}` has {len(array)} rows, and others have {size}.")
+    indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes[1:]):
+        raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
+    index = indexes[0] if indexes else pd.RangeIndex.from_range(range(size))
+    return _from_arrays(columns, header, index, bool(indexes))
+
+
+def _taken(values: Any, rows: Ints) -> Any:
+    """A new array of these rows, in which -1 stands for a missing value."""
+    if is_arrow_dictionary(values):
+        values = columnar.read(values.__arrow_array__())
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.array(values.tolist(), dtype=object)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iuU" and (rows < 0).any():
+        values = pd.array(values)  # as floats, long integers would lose digits
+    taken = pd.api.extensions.take(values, rows, allow_fill=True)
+    return taken.remove_unused_categories() if isinstance(taken, pd.Categorical) else taken
 
 
 def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
 
 
-def _positions(header: Sequence[object]) -> dict[str, int]:
-    positions: dict[str, int] = {}
-    for position, name in enumerate(map(str, header)):
-        positions[name] = _REPEATED if name in positions else position
-    return positions
-
-
-def _from_mapping(data: Mapping[Any, Any]) -> Source:
-    arrays = [as_array(name, values).copy() for name, values in data.items()]
-    size = max(map(len, arrays), default=0)
-    for position, (name, values) in enumerate(data.items()):
-        if np.isscalar(values):
-            arrays[position] = arrays[position].repeat(size)
-        elif len(arrays[position]) != size:
-            raise DataError(f"`{name}` has {len(arrays[position])} rows, and others have {size}.")
-    indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
-    if not all(index.equals(indexes[0]) for index in indexes[1:]):
-        raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
-    index = indexes[0] if indexes else pd.RangeIndex(size)
-    return Source(arrays, _positions(list(data)), index, list.__getitem__, True, bool(indexes))
-
-
-def _from_columnar(data: Any) -> Source:
-    from narwhals.dependencies import is_polars_dataframe, is_pyarrow_table
-
-    if is_polars_dataframe(data):
-        copies = _Copies(data.clone(), data.columns)
-    elif is_pyarrow_table(data):
-        copies = _Copies(data, data.column_names)
-    else:
-        raise DataError(
-            "`data` must be a pandas, Polars or Dask DataFrame, an Arrow table or a dict of "
-            f"columns, not {type(data).__name__}. Collect a lazy Polars frame first; read a file "
-            "with pandas."
-        )
-    positions, index = _positions(copies.header), pd.RangeIndex(len(data))
-    return Source(copies, positions, index, dict.__getitem__, is_stable=True, has_index=False)
+def _is_complex(values: Any) -> bool:
+    if values.dtype != object:
+        return bool(values.dtype.kind == "c")
+    return any(isinstance(cell, complex) for cell in values)

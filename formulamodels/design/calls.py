@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from formulamodels.data.expressions import with_pi
 from formulamodels.data.factor import label_of
+from formulamodels.data.spelling import tidy
 from formulamodels.design.polynomials import MAX_DEGREE, Polynomial
 from formulamodels.design.splines import Spline
 from formulamodels.design.variables import CONTRASTS, Categorical, Numeric, Variable
@@ -193,7 +194,7 @@ def _flag(node: Node | None) -> bool:
 
 def _level(node: Node) -> str:
     if isinstance(node, Text):
-        return node.value
+        return tidy(node.value)
     if isinstance(node, Name):
         raise node.place.error(f'A level goes in quotes: "{node.name}".')
     return show(node) if _is_true(node) or _is_false(node) else label_of(_number(node))

@@ -55,17 +55,31 @@ class Plan:
 def plan_formula(formula: str, source: Source) -> Plan:
     """Read a linear formula, and check it against a table's header."""
     parse_formula(formula)  # refuses what is no text, which could not be a key of the cache
-    header = tuple(source.positions) if _has_dot(formula) else ("pi",) * ("pi" in source.positions)
+    header = ("pi",) if "pi" in source.positions else ()
+    if _has_dot(formula):
+        header = _as_spelt_in(formula, source)
     plan = _plan(formula, header)
     if not plan.mentioned.keys() <= source.positions.keys():
-        use = next(use for name, use in plan.mentioned.items() if name not in source.positions)
-        raise use.place.error(source.absent(use.name))
+        for name, use in plan.mentioned.items():
+            if source.find(name) is None:
+                raise use.place.error(source.absent(name))
     for operation, position in plan.terms.idle:
         if not _is_factor(plan.variables[position], source):
             raise arithmetic_error(operation)
     if plan.repeats_response:
         warn("The response is also a term on the right side, where it was dropped.")
     return plan
+
+
+def _as_spelt_in(formula: str, source: Source) -> tuple[str, ...]:
+    """The names that `.` stands for, spelt as in the formula, so that none counts twice."""
+    tree, names = parse_formula(formula), list(source.columns.names)
+    written = names_in(tree.left, tree.right)
+    for name in written:
+        position = source.find(name)
+        if position is not None and position >= 0 and names[position] not in written:
+            names[position] = name
+    return tuple(names)
 
 
 @functools.lru_cache(maxsize=256)

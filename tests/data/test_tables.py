@@ -215,7 +215,7 @@ def test_zero_weights_are_as_rows_left_out(fit):
         (line(), {"subset": "x > 9"}, "no rows left"),
         (line(), {"subset": 'g == "A"'}, "Did you mean `a`"),
         (line(), {"subset": [0, 1, 2, 3, 4, 5]}, "true or false"),
-        (line(g=["ctrl", "Ctrl", "ctrl "] * 2), {"subset": 'g == "ctrl"'}, "'ctrl '"),
+        (line(g=["ctrl", "Ctrl", "ctrl "] * 2), {"subset": 'g == "ctrl"'}, "'Ctrl'"),
     ],
 )
 def test_faults_are_named(fit, data, options, message):
@@ -244,8 +244,8 @@ def test_numbers_read_as_text_are_no_factor_unless_written_so(formula, cell):
         (line(x=1e200 * line().x, z=1e200), "x:z", "overflow|too large"),
         (line(g="a"), "x + g", "`g` has only one level"),
         (line(g=["ctrl", "Ctrl", "ctrl "] * 2), "x + g", "'Ctrl'"),
-        (line(g=["caf\xe9", "cafe\u0301", "tea"] * 2), "x + g", r"encoded: 'cafe\\u0301'"),
-        (line(g=["ctrl", "ctrl\u200b", "drug"] * 2), "x + g", r"'ctrl\\u200b'"),
+        (line(g=["control", "control.", "drug"] * 2), "x + g", "'control' and 'control.'"),
+        (line(g=["\xb5g", "\u03bcg", "mg"] * 2), "x + g", r"'\\xb5g' and '\\u03bcg'"),
     ],
 )
 def test_faults_in_terms_are_named(fit, data, terms, message):
@@ -280,12 +280,6 @@ def test_new_rows_need_the_columns_and_levels_of_the_fit(fit):
         result.predict({"x": [1]})
 
 
-@pytest.mark.parametrize("header", [" x", "X"])
-def test_a_header_that_is_nearly_right_is_shown(fit, header):
-    with pytest.raises(fm.Error, match=f"header is '{header}'"):
-        fit(line().rename(columns={"x": header}))
-
-
 SAVED = line().to_csv(index=False)
 
 
@@ -294,8 +288,7 @@ SAVED = line().to_csv(index=False)
     [
         (SAVED.replace(",", ";"), "separator"),
         (SAVED.replace(",", "\t"), "separator"),
-        (SAVED.replace(",", ", "), "' y'"),
-        (SAVED.upper(), "'Y'"),
+        (SAVED.replace(",", ", "), None),
         ("My results,,\n" + SAVED, "title"),
         ("My results\n" + SAVED, "header is 'My results'"),
         (SAVED.replace("\n3", "\n,,\n\n3") + ",,\n", None),
@@ -306,7 +299,7 @@ SAVED = line().to_csv(index=False)
 def test_files_as_people_save_them(fit, text, message):
     data = pd.read_csv(io.StringIO(text))
     if message is None:
-        assert_allclose(fit(data).coef, fit(data[["x", "y"]].astype(float)).coef)
+        assert_allclose(fit(data).coef, fit(line()).coef)
         assert fit(data).nobs == 6
     else:
         with pytest.raises(fm.Error, match=message):
