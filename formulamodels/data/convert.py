@@ -58,7 +58,7 @@ def convert(name: str, values: Any) -> Column:
         return values.astype(np.float64)
     if isinstance(values, np.ma.MaskedArray):
         if kind in "fiu":
-            return np.asarray(values.astype(np.float64).filled(np.nan))
+            return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
         return convert(name, np.array(values.tolist(), dtype=object))
     if isinstance(values, pd.Categorical):
         return categorical_factor(values.codes.astype(np.int64), values.categories.tolist())

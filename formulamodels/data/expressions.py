@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Container, Mapping
 from typing import TypeGuard
@@ -14,7 +15,8 @@ from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source
 from formulamodels.data.spelling import tidy
 from formulamodels.errors import DataError, listing, suggestion
-from formulamodels.formula.functions import ROWWISE, SUMMARIES
+from formulamodels.formula.evaluation import value_of
+from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node, Number, Text, names_in, rewrite, substitute
 
@@ -27,10 +29,14 @@ def with_pi(node: Node, taken: Container[str]) -> Node:
 def columns_of(node: Node | None, source: Source) -> list[str]:
     """The columns that an expression reads. A name that is not a column is an error."""
     names = names_in(node)
-    for name, use in names.items():
-        if source.find(name) is None:
-            raise use.place.error(source.absent(name))
+    check_columns(names, source)
     return list(names)
+
+
+def check_columns(names: Mapping[str, Name], source: Source) -> None:
+    """Refuse a name that is not a column, and point to where it was written."""
+    if (name := source.first_absent(names)) is not None:
+        raise names[name].place.error(source.absent(name))
 
 
 def freeze(node: Node, table: ModelFrame) -> Node:
@@ -76,7 +82,7 @@ def evaluate(node: Node, table: ModelFrame) -> Floats:
     """One number for each row, of a frozen expression. It may be a column itself: do not write."""
     if isinstance(node, Name):
         return as_numbers(node.name, table.columns[node.name])
-    values = _value(node, table)
+    values = value_of(node, {}, functools.partial(_from_table, table))
     return values if isinstance(values, np.ndarray) and values.ndim else np.full(len(table), values)
 
 
@@ -92,19 +98,15 @@ def finite(node: Node, table: ModelFrame) -> Floats:
     return values
 
 
-def _value(node: Node, table: ModelFrame) -> Floats | float:
+def _from_table(table: ModelFrame, node: Node) -> Floats | None:
+    """The value of a column, or of a comparison of labels."""
     match node:
-        case Name():
-            return evaluate(node, table)
-        case Number(value):
-            return value
+        case Name(name):
+            return as_numbers(name, table.columns[name])
         case Call("==" | "!=" as test, (left, right)) if _has_labels(node, table):
             same = _labels(left, table) == _labels(right, table)
             return np.asarray(same == (test == "=="), dtype=np.float64)
-        case Call(function, arguments) if function in ROWWISE:
-            result: Floats = ROWWISE[function](*[_value(part, table) for part in arguments])
-            return result
-    raise node.place.error("Only columns, numbers and functions of them can stand here.")
+    return None
 
 
 def _has_labels(comparison: Call, table: ModelFrame) -> bool:

@@ -13,7 +13,7 @@ import pandas as pd
 from formulamodels.arrays import FEW_NUMBERS, Bools, Floats, Ints
 from formulamodels.data.factor import Column, Factor, all_numerals, as_numbers, recode
 from formulamodels.data.source import Source, snapshot
-from formulamodels.data.spelling import loosely, tidy
+from formulamodels.data.spelling import loosely
 from formulamodels.errors import DataError, listing
 
 _ROWS_NAMED = 5  # in a message
@@ -70,7 +70,8 @@ class ModelFrame:
             if name not in source.positions:
                 # If the fit's table had both `t` and `T`, then one cannot stand for the other.
                 found = source.columns.names[source.position(name)]
-                if self.source.positions.get(found) not in (None, self.source.find(name)):
+                is_other = self.source.positions.get(found) not in (None, self.source.find(name))
+                if is_other and loosely(found) == loosely(name):
                     raise DataError(source.absent(name))
         return self.conform(read_model_frame(source, names))
 
@@ -111,8 +112,6 @@ def read_model_frame(
 ) -> ModelFrame:
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
     names = list(names)
-    if not all(map(source.positions.__contains__, names)):
-        _check_distinct(source, names)
     clean, columns, factors, flawed = source.finite_columns(names), {}, [], []
     for name in names:
         columns[name] = column = clean[name] if name in clean else source.column(name)
@@ -133,17 +132,6 @@ def read_model_frame(
                 "make them missing to leave the rows out."
             )
     return table
-
-
-def _check_distinct(source: Source, names: list[str]) -> None:
-    """Refuse two names that differ in case, such as `t` and `T`, if one column has both."""
-    seen: dict[str, str] = {}
-    for name in sorted(names, key=source.positions.__contains__, reverse=True):
-        if (
-            tidy(seen.setdefault(loosely(name), name)) != tidy(name)
-            and name not in source.positions
-        ):
-            raise DataError(source.absent(name))
 
 
 def present(column: Column) -> Bools:

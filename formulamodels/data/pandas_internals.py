@@ -50,7 +50,7 @@ class _Shortcuts(_Public):
     @staticmethod
     def labels(frame: Any) -> Any:
         header = frame._mgr.axes[0]
-        arrow = getattr(header._data, "_pa_array", None) if type(header) is pd.Index else None
+        arrow = getattr(header.array, "_pa_array", None) if type(header) is pd.Index else None
         return header.tolist() if arrow is None else arrow.to_pylist()
 
     @staticmethod
@@ -86,7 +86,7 @@ def _index(names: tuple[str, ...]) -> pd.Index[str]:
 
 @functools.lru_cache(maxsize=64)
 def _template(names: tuple[str, ...]) -> tuple[Any, Any]:
-    return _index(names), pd.Series(0.0, _index(names))._mgr  # type: ignore[operator]
+    return _index(names), pd.Series(0.0, _index(names))._mgr
 
 
 def _answers(calls: type[_Public]) -> list[Any]:

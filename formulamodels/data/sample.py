@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from formulamodels.arrays import FEW_NUMBERS, Bools, Floats
 from formulamodels.data.convert import as_vector, convert
-from formulamodels.data.expressions import columns_of, evaluate, freeze, with_pi
+from formulamodels.data.expressions import columns_of, evaluate, freeze
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame, present, read_model_frame
 from formulamodels.data.source import Source
 from formulamodels.data.subset import checked_verdicts, verdicts
 from formulamodels.errors import DataError, quoted
-from formulamodels.formula.expansion import expand
+from formulamodels.formula.expansion import expand, with_constants
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import Name, Node, Number
 
@@ -76,7 +76,7 @@ def row_expression(text: str, source: Source) -> Node:
     """Read a column's name, however odd, or else an expression of columns."""
     if source.find(text) is not None:
         return Name(text)
-    return with_pi(expand(parse_expression(text)), source.positions)
+    return with_constants(expand(parse_expression(text)), source.positions)
 
 
 def row_values(argument: str, given: Any, source: Source) -> Any:

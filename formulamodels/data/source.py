@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from formulamodels.data.factor import Column
 from formulamodels.data.grids import Grid, dataset_grid, joined_dataset
 from formulamodels.data.header import REPEATED, Header, read_header
 from formulamodels.data.partitions import refusal
+from formulamodels.data.spelling import loosely, tidy
 from formulamodels.errors import DataError, listing, suggestion
 
 # From pandas 3 on, a shallow copy is safe from later changes to the original.
@@ -73,6 +74,18 @@ class Source:
         if name[:3] in _PARTS and name.endswith(")"):
             return self.find(name[3:-1])
         return self.columns.find(name)
+
+    def first_absent(self, names: Collection[str]) -> str | None:
+        """Of names that can only be columns, the first that is not. `t` and `T` cannot be one."""
+        if all(map(self.positions.__contains__, names)):
+            return None
+        spellings = {loosely(name): name for name in names if name in self.positions}
+        for name in names:
+            if name not in self.positions:
+                is_ambiguous = tidy(spellings.setdefault(loosely(name), name)) != tidy(name)
+                if is_ambiguous or self.find(name) is None:
+                    return name
+        return None
 
     def position(self, name: str) -> int:
         """As `find`, but refuse a name that no column has, or that two have."""
@@ -154,7 +167,7 @@ class Source:
             return f"{text} The columns have a MultiIndex, whose levels are joined with `_`."
         if self.labels is None and not isinstance(self.frame, columnar.LazyColumns):
             return text  # it did not come from a file
-        if len(names) == 1 and any(mark in names[0] for mark in ";\t|,"):
+        if any(mark in name for name in names[:1] for mark in ";\t|,"):
             return f"{text} The file may have been read with the wrong separator: set `sep=`."
         if len(names) == 1 or any(name.startswith("Unnamed: 1") for name in names):
             return f"{text} If the file has a title above its header, set `skiprows=`."

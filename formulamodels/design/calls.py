@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Container
 from dataclasses import replace
 
-from formulamodels.data.expressions import with_pi
 from formulamodels.data.factor import label_of
 from formulamodels.data.spelling import tidy
 from formulamodels.design.polynomials import MAX_DEGREE, Polynomial
 from formulamodels.design.splines import Spline
 from formulamodels.design.variables import CONTRASTS, Categorical, Numeric, Variable
 from formulamodels.errors import listing
-from formulamodels.formula.expansion import bind, constant_value, expand
+from formulamodels.formula.evaluation import constant_value
+from formulamodels.formula.expansion import bind, expand, with_constants
+from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.printer import as_written, show
 from formulamodels.formula.tree import Call, Name, Node, Number, Text, rewrite
 
@@ -25,10 +26,10 @@ _TRUE = Number(1.0, spelling="TRUE")
 
 
 def read_variable(node: Node, taken: Container[str]) -> Variable:
-    """Make a variable of a leaf of the term algebra. `taken` holds "pi" if that is a column."""
-    if isinstance(node, Name) and node.name != "pi":
+    """Make a variable of a leaf of the term algebra. `taken` has the constants that are columns."""
+    if isinstance(node, Name) and node.name not in NAMED_CONSTANTS:
         return Numeric(show(node), (node,))
-    node = with_pi(node, taken)
+    node = with_constants(node, taken)
     if isinstance(node, Call) and node.function in _READERS:
         return _READERS[node.function](node)
     return Numeric(show(node), (read_input(node),))
@@ -98,7 +99,7 @@ def _relevel(call: Call) -> Categorical:
 
 
 def _as_categorical(x: Node, call: Call) -> Categorical:
-    inner = read_variable(x, ("pi",))
+    inner = read_variable(x, NAMED_CONSTANTS)
     if isinstance(inner, Categorical):
         return replace(inner, label=show(call))
     if not isinstance(inner, Numeric):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 
-from formulamodels.data.expressions import with_pi
+from formulamodels.data.expressions import check_columns
 from formulamodels.data.factor import Factor
 from formulamodels.data.source import Source
 from formulamodels.design.calls import read_input, read_variable
 from formulamodels.design.terms import Terms, arithmetic_error, expand_terms
 from formulamodels.design.variables import Categorical, Variable
 from formulamodels.errors import FormulaError, warn
+from formulamodels.formula.expansion import with_constants
+from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.tree import Name, Node, names_in
 
@@ -55,14 +57,11 @@ class Plan:
 def plan_formula(formula: str, source: Source) -> Plan:
     """Read a linear formula, and check it against a table's header."""
     parse_formula(formula)  # refuses what is no text, which could not be a key of the cache
-    header = ("pi",) if "pi" in source.positions else ()
+    header = tuple(name for name in NAMED_CONSTANTS if name in source.positions)
     if _has_dot(formula):
         header = _as_spelt_in(formula, source)
     plan = _plan(formula, header)
-    if not plan.mentioned.keys() <= source.positions.keys():
-        for name, use in plan.mentioned.items():
-            if source.find(name) is None:
-                raise use.place.error(source.absent(name))
+    check_columns(plan.mentioned, source)
     for operation, position in plan.terms.idle:
         if not _is_factor(plan.variables[position], source):
             raise arithmetic_error(operation)
@@ -90,7 +89,7 @@ def _has_dot(formula: str) -> bool:
 @functools.lru_cache(maxsize=32)
 def _plan(formula: str, header: tuple[str, ...]) -> Plan:
     tree, columns = parse_formula(formula), set(header)
-    left = None if tree.left is None else read_input(with_pi(tree.left, columns))
+    left = None if tree.left is None else read_input(with_constants(tree.left, columns))
     response = names_in(left)
     terms = expand_terms(tree.right, [name for name in header if name not in response])
     itself = (terms.variables.index(tree.left),) if tree.left in terms.variables else None
@@ -100,8 +99,8 @@ def _plan(formula: str, header: tuple[str, ...]) -> Plan:
     terms = replace(terms, terms=tuple(term for term in terms.terms if term != itself), idle=idle)
     variables = tuple([read_variable(node, columns) for node in terms.variables])
     used = sorted(set().union(*terms.terms))
-    plain = {node.name: i for i in used if isinstance(node := terms.variables[i], Name)}
-    plain.pop("pi", None)
+    plain = {x.name: i for i in used if isinstance(x := terms.variables[i], Name)}
+    plain = {name: i for name, i in plain.items() if name in columns or name not in NAMED_CONSTANTS}
     derived = tuple(sorted({*used} - {*plain.values()}))
     predictors = names_in(*[x for i in (*used, *terms.offsets) for x in variables[i].inputs])
     mentioned = response | names_in(*[node for v in variables for node in v.inputs])

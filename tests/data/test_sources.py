@@ -57,7 +57,7 @@ def test_a_linear_formula_ignores_case_where_one_header_matches(formula):
 def test_case_is_never_guessed_between_two_columns():
     with pytest.raises(fm.FormulaError, match="no column `Ab`"):
         fm.lm("y ~ Ab", line(ab=1, AB=2))
-    with pytest.raises(fm.DataError, match="no column `X`"):
+    with pytest.raises(fm.FormulaError, match="no column `X`"):
         fm.lm("y ~ X + x", line())
     with pytest.raises(fm.DataError, match="no column `x`"):
         fm.lm("y ~ x", line(X=0)).predict({"X": [1]})
@@ -171,9 +171,9 @@ def test_arrays_of_one_shape():
 def test_a_dataset():
     xr = pytest.importorskip("xarray")
     z = xr.DataArray(image()["z"], {"y": range(5), "x": range(7)}, name="z")
-    data = xr.Dataset({"w": z.x + 1.0, "z": z, "turned": z.T, "gain": 2.0})
+    data = snapshot(xr.Dataset({"w": z.x + 1.0, "z": z, "turned": z.T, "gain": 2.0}))
     expected = fm.lm("z ~ x + y", image(), weights="x + 1")
-    for given in data, z, {"z": z}:
+    for given in data, snapshot(z), {"z": z}:
         fit = fm.lm("z ~ x + y", given, weights=z.x + 1)
         assert_allclose(fit.stderr, expected.stderr)
         assert_allclose(fit.fitted.to_xarray(), expected.fitted.unstack())
