@@ -119,7 +119,7 @@ def _type_error(name: str, cell: object) -> DataError:
     )
 
 
-def as_array(name: str, values: Any) -> Any:
+def as_shaped(name: str, values: Any) -> Any:
     """Give a list, a scalar or any library's array as a NumPy or pandas array of the same shape."""
     if type(values) is np.ndarray:
         return values
@@ -130,12 +130,12 @@ def as_array(name: str, values: Any) -> Any:
     if isinstance(values, list | tuple):
         if values and isinstance(values[0], list) and len(set(map(np.shape, values))) == 1:
             return np.array(values)
-        return as_array(name, pd.Series(np.fromiter(values, object, len(values))).infer_objects())
+        return as_shaped(name, pd.Series(np.fromiter(values, object, len(values))).infer_objects())
     match library_of(values):
         case "polars" | "pyarrow" if not hasattr(values, "columns"):
             return columnar.read(values)
         case "xarray":
-            return as_array(name, values.compute().data)
+            return as_shaped(name, values.compute().data)
         case "dask":
             raise DataError(
                 f"`{name}` is a Dask collection, and the table is not. Make it a column of a Dask "
@@ -146,9 +146,9 @@ def as_array(name: str, values: Any) -> Any:
     return np.asarray(values)
 
 
-def as_vector(name: str, values: Any) -> Any:
-    """As `as_array`, for what must be one column."""
-    array = as_array(name, values)
+def as_array(name: str, values: Any) -> Any:
+    """As `as_shaped`, for what must be one column."""
+    array = as_shaped(name, values)
     if array.ndim == 1:
         return array
     if array.ndim and array.size != len(array):

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from formulamodels.data.convert import as_array, as_vector, library_of
+from formulamodels.data.convert import as_array, as_shaped, library_of
 from formulamodels.errors import DataError, quoted
 
 MAX_CELLS = 500_000_000  # a column of these takes 4 GB
@@ -44,7 +44,7 @@ class Grid:
         """A value for each cell, from an array on this grid or on some of its axes."""
         if self.dimensions and library_of(values) == "xarray":
             values = self._aligned(name, values)
-        array = as_array(name, values)
+        array = as_shaped(name, values)
         if array.ndim == 0:
             return array.repeat(math.prod(self.shape))
         if array.shape == self.shape:
@@ -55,7 +55,7 @@ class Grid:
                 array = array.repeat(size // array.shape[axis], axis)
             return array.reshape(-1)
         if array.size == math.prod(self.shape) == len(array):
-            return as_vector(name, array)
+            return as_array(name, array)
         raise DataError(f"`{name}` has the shape {array.shape}, but the data has {self.shape}.")
 
     def column(self, position: int) -> Any:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from formulamodels.arrays import FEW_NUMBERS, Bools, Floats
-from formulamodels.data.convert import as_vector, convert
+from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import columns_of, evaluate, freeze
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame, present, read_model_frame
@@ -98,7 +98,7 @@ def row_values(argument: str, given: Any, source: Source) -> Any:
         )
     if source.grid is not None:
         return source.grid.flatten(argument, given)
-    values = as_vector(argument, given)
+    values = as_array(argument, given)
     if np.isscalar(given):
         return values.repeat(len(index))
     if len(values) != len(index):

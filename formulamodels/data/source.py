@@ -12,7 +12,7 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data import columnar, pandas_internals
-from formulamodels.data.convert import as_array, as_vector, convert, is_arrow_dictionary, library_of
+from formulamodels.data.convert import as_array, as_shaped, convert, is_arrow_dictionary, library_of
 from formulamodels.data.factor import Column
 from formulamodels.data.grids import Grid, dataset_grid, joined_dataset
 from formulamodels.data.header import REPEATED, Header, read_header
@@ -258,7 +258,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
     if data and all(type(values).__name__ == "DataArray" for values in data.values()):
         return _from_dataset(joined_dataset(data))
     header = read_header(list(data))
-    arrays = {name: as_array(name, values).copy() for name, values in data.items()}
+    arrays = {name: as_shaped(name, values).copy() for name, values in data.items()}
     largest = max(arrays.values(), key=lambda array: (array.size, array.ndim), default=np.empty(0))
     if largest.ndim > 1 and largest.size != len(largest):
         grid = Grid(largest.shape)
@@ -268,7 +268,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
         return source
     size, columns = max((len(a) for a in arrays.values() if a.ndim), default=len(arrays) and 1), []
     for name, array in arrays.items():
-        columns.append(as_vector(name, array) if array.ndim else array.repeat(size))
+        columns.append(as_array(name, array) if array.ndim else array.repeat(size))
         if len(columns[-1]) != size:
             raise DataError(f"`{name}` has {len(array)} rows, and others have {size}.")
     indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
