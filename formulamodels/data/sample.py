@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,7 +20,9 @@ from formulamodels.data.source import Source
 from formulamodels.data.subset import checked_verdicts, verdicts
 from formulamodels.errors import DataError, quoted
 from formulamodels.formula.expansion import expand, with_constants
+from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.parser import parse_expression
+from formulamodels.formula.system import Functions, own_functions
 from formulamodels.formula.tree import Name, Node, Number
 
 # A column's name, an expression of columns, an array, or a Series that is matched by index.
@@ -54,6 +57,7 @@ def read_sample(
     subset: PerRow | None = None,
     weights: PerRow | None = None,
     sd: PerRow | None = None,
+    functions: Mapping[str, Any] | None = None,
 ) -> Sample:
     """Read the named columns in the rows that are chosen and complete, with their weights."""
     if source.grid is not None:
@@ -61,22 +65,28 @@ def read_sample(
         source.grid.check_spanned(map(source.position, names))
     wanted, asked = None, len(source.index)
     if subset is not None:
-        chosen = subset_verdicts(source, subset)
+        chosen = subset_verdicts(source, subset, functions)
         wanted, asked = chosen == 1, int(np.count_nonzero(chosen))
     if weights is None and sd is None:
         table, inverse_variances = read_model_frame(source, names, wanted), None
     else:
-        table, inverse_variances = _read_weighted(source, names, wanted, weights, sd)
+        table, inverse_variances = _read_weighted(source, names, wanted, weights, sd, functions)
     if not len(table):
         raise DataError(f"There are no rows left to fit: {_why_empty(table, wanted)}.")
     return Sample(table, inverse_variances, asked - len(table))
 
 
-def row_expression(text: str, source: Source) -> Node:
+def row_expression(text: str, source: Source, functions: Mapping[str, Any] | None = None) -> Node:
     """Read a column's name, however odd, or else an expression of columns."""
     if source.find(text) is not None:
         return Name(text)
-    return with_constants(expand(parse_expression(text)), source.positions)
+    constants = tuple(filter(source.positions.__contains__, NAMED_CONSTANTS))
+    return _expression(text, constants, own_functions(functions))
+
+
+@functools.lru_cache(maxsize=256)
+def _expression(text: str, constants: tuple[str, ...], functions: Functions) -> Node:
+    return with_constants(expand(parse_expression(text), dict(functions)), constants)
 
 
 def row_values(argument: str, given: Any, source: Source) -> Any:
@@ -131,14 +141,19 @@ def _are_plain(values: Floats) -> bool:
 
 
 def _read_weighted(
-    source: Source, names: Iterable[str], wanted: Bools | None, weights: Any, sd: Any
+    source: Source,
+    names: Iterable[str],
+    wanted: Bools | None,
+    weights: Any,
+    sd: Any,
+    functions: Mapping[str, Any] | None,
 ) -> tuple[ModelFrame, Weights]:
     check_one_weighting(weights, sd)
     known_sd = sd is not None
     argument, given = ("sd", sd) if known_sd else ("weights", weights)
     rule: Node | None
     if isinstance(given, str):
-        rule = row_expression(given, source)
+        rule = row_expression(given, source, functions)
         table = read_model_frame(source, [*names, *columns_of(rule, source)], wanted)
         rule = freeze(rule, table) if len(table) else rule
         values = evaluate(rule, table) if len(table) else np.empty(0)
@@ -154,10 +169,12 @@ def _read_weighted(
     return table, Weights(checked_weights(values, known_sd, table), known_sd, rule)
 
 
-def subset_verdicts(source: Source, subset: PerRow) -> Floats:
+def subset_verdicts(
+    source: Source, subset: PerRow, functions: Mapping[str, Any] | None = None
+) -> Floats:
     """1 in the rows that `subset=` chooses, and NaN where a missing value leaves that open."""
     if isinstance(subset, str):
-        return verdicts(row_expression(subset, source), source, is_frozen=False)
+        return verdicts(row_expression(subset, source, functions), source, is_frozen=False)
     values = convert("subset", row_values("subset", subset, source))
     return checked_verdicts(as_numbers("subset", values))
 

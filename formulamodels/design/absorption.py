@@ -10,8 +10,9 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.model_frame import ModelFrame
+from formulamodels.design.codings import INDICATORS
 from formulamodels.design.spec import Design, lay_out
-from formulamodels.design.variables import INDICATORS, Categorical
+from formulamodels.design.variables import Categorical
 
 MANY_LEVELS = 12  # from about here, sums by level take less time than products of columns
 

@@ -3,117 +3,129 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
+from typing import Any
 
 from formulamodels.data.factor import label_of
 from formulamodels.data.spelling import tidy
+from formulamodels.design.bins import binned, equal_breaks
+from formulamodels.design.codings import CONTRASTS, PATSY_CODINGS, PatsyCoding, read_coding
 from formulamodels.design.polynomials import MAX_DEGREE, Polynomial
-from formulamodels.design.splines import Spline
-from formulamodels.design.variables import CONTRASTS, Categorical, Numeric, Variable
+from formulamodels.design.shorthand import arguments, flag, truth, written_out
+from formulamodels.design.splines import Spline, Tensor
+from formulamodels.design.variables import Categorical, Numeric, Variable
 from formulamodels.errors import listing
 from formulamodels.formula.evaluation import constant_value
 from formulamodels.formula.expansion import bind, expand, with_constants
 from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.printer import as_written, show
-from formulamodels.formula.tree import Call, Name, Node, Number, Text, rewrite
+from formulamodels.formula.tree import Call, Name, Node, Number, Text
 
 MAX_COLUMNS = 100_000
 MAX_POLY_INPUTS = 100
 MAX_SPLINE_DEGREE = 20
 MAX_KNOTS = 1_000
-_TRUE = Number(1.0, spelling="TRUE")
+MAX_TENSOR_COLUMNS = 5_000  # centring them takes a square matrix of 200 MB
 
 
-def read_variable(node: Node, taken: Container[str]) -> Variable:
+def read_variable(node: Node, taken: Container[str], functions: Mapping[str, Any]) -> Variable:
     """Make a variable of a leaf of the term algebra. `taken` has the constants that are columns."""
     if isinstance(node, Name) and node.name not in NAMED_CONSTANTS:
         return Numeric(show(node), (node,))
-    node = with_constants(node, taken)
-    if isinstance(node, Call) and node.function in _READERS:
-        return _READERS[node.function](node)
-    return Numeric(show(node), (read_input(node),))
+    variable: Any = _variable(with_constants(written_out(node, functions), taken))
+    labelled: Variable = replace(variable, label=show(node))
+    return labelled
 
 
-def read_input(node: Node) -> Node:
-    """Expand an expression, in which `scale` may have all of R's arguments."""
-    return expand(rewrite(node, _scale))
-
-
-def _scale(node: Node) -> Node | None:
-    if not (isinstance(node, Call) and node.function == "scale" and node.arguments[1:]):
-        return None
-    x, given = _arguments(node, "center", "scale")
-    centre, spread = (given.get(key, _TRUE) for key in ("center", "scale"))
-    centre = Call("mean", (x,)) if _is_true(centre) else centre
-    centred = Call("+", (x, Call("-", (centre,))), node.place)
-    if _is_true(spread):
-        # R divides by the root mean square about the centre, with the divisor n - 1.
-        bias = Call("mean", (centred,))
-        variance = Call("mean", (_squared(Call("+", (centred, Call("-", (bias,))))),))
-        ratio = Call("/", (Call("mean", (_squared(centred),)), variance))
-        spread = Call("*", (Call("sd", (x,)), Call("sqrt", (ratio,))))
-    return centred if _is_false(spread) else Call("/", (centred, spread), node.place)
-
-
-def _squared(node: Node) -> Node:
-    return Call("^", (node, Number(2.0)))
-
-
-def _is_true(node: Node) -> bool:
-    return isinstance(node, Number | Name) and show(node) in ("TRUE", "T")
-
-
-def _is_false(node: Node) -> bool:
-    return isinstance(node, Number | Name) and show(node) in ("FALSE", "F")
+def _variable(node: Node) -> Variable:
+    if isinstance(node, Call) and (reader := _READERS.get(node.function.removeprefix("patsy."))):
+        return reader(node)
+    return Numeric(show(node), (expand(node),))
 
 
 def _offset(call: Call) -> Variable:
-    return Numeric(show(call), (read_input(_arguments(call)[0]),))
+    return Numeric(show(call), (expand(arguments(call)[0]),))
 
 
 def _factor(call: Call) -> Categorical:
-    x, given = _arguments(call, "levels")
-    order = tuple(map(_level, _vector(given["levels"]))) if given else None
-    return replace(_as_categorical(x, call), order=order)
+    x, given = arguments(call, "levels")
+    return _as_categorical(x, call, given.get("levels"))
 
 
 def _coded(call: Call) -> Categorical:
-    x, given = _arguments(call, "contr")
-    factor = _as_categorical(x, call)
-    if not given:
-        return factor
-    coding = as_written(given["contr"]).strip("\"'").removeprefix("contr.").lower()
-    if coding not in CONTRASTS:
-        raise given["contr"].place.error(f"The codings are {listing(CONTRASTS)}.")
-    return replace(factor, coding=coding)
+    """R's `C(g, contr)`, and patsy's `C(g, contrast, levels)`."""
+    x, given = arguments(call, "contr", "levels", "contrast")
+    factor = _as_categorical(x, call, given.get("levels"))
+    if "contr" in given and "contrast" in given:
+        raise call.place.error("The coding is given twice.")
+    coding = given.get("contr") or given.get("contrast")
+    return factor if coding is None else replace(factor, coding=_coding(coding))
+
+
+def _coding(node: Node) -> Any:
+    if isinstance(node, Call) and node.function == "c":
+        rows = [list(map(_number, _vector(row))) for row in _vector(node)]
+        return read_coding(as_written(node), rows)
+    written = node.function if isinstance(node, Call) else as_written(node).strip("\"'")
+    name = written.removeprefix("contr.").rpartition(".")[2].lower()
+    if name.title() not in PATSY_CODINGS:
+        raise node.place.error(f"The codings are {listing(PATSY_CODINGS)}, or a matrix.")
+    keyword, value = PATSY_CODINGS[name.title()], None
+    if isinstance(node, Call) and node.arguments:
+        if keyword is None or written.startswith("contr."):
+            raise node.place.error(f"Write `{written}` with no arguments.")
+        value = bind(node, [keyword]).get(keyword)
+    if value is None or as_written(value) in ("None", "NULL"):
+        return name if name in CONTRASTS else PatsyCoding(name.title())
+    if keyword == "scores":
+        return PatsyCoding("Poly", tuple(map(_number, _vector(value))))
+    return PatsyCoding(name.title(), _level_or_position(value))
 
 
 def _relevel(call: Call) -> Categorical:
-    x, given = _arguments(call, "ref")
+    x, given = arguments(call, "ref")
     if not given:
         raise call.place.error('Name the reference level, as in relevel(g, ref = "b").')
-    is_position = isinstance(given["ref"], Number) and show(given["ref"])[0].isdigit()
-    reference = _number(given["ref"]) if is_position else _level(given["ref"])
-    return replace(_as_categorical(x, call), reference=reference)
+    return replace(_as_categorical(x, call), reference=_level_or_position(given["ref"]))
 
 
-def _as_categorical(x: Node, call: Call) -> Categorical:
-    inner = read_variable(x, NAMED_CONSTANTS)
-    if isinstance(inner, Categorical):
-        return replace(inner, label=show(call))
-    if not isinstance(inner, Numeric):
+def _as_categorical(x: Node, call: Call, levels: Node | None = None) -> Categorical:
+    inner = _variable(x)
+    if not isinstance(inner, Numeric | Categorical):
         raise x.place.error(f"`{call.function}` needs one column here.")
-    return Categorical(show(call), inner.inputs)
+    factor = inner if isinstance(inner, Categorical) else Categorical(show(call), inner.inputs)
+    return factor if levels is None else replace(factor, order=tuple(map(_level, _vector(levels))))
+
+
+def _cut(call: Call) -> Categorical:
+    """R's `cut`, and pandas's, which has the same intervals under other names."""
+    if call.function == "cut":
+        x, given = arguments(call, "breaks", "labels", "include.lowest", "right")
+    else:
+        x, given = arguments(call, "bins", "right", "labels", "include_lowest")
+    x, written = expand(x), given.get("breaks") or given.get("bins")
+    if written is None:
+        raise call.place.error("Give the breaks, as in cut(x, c(0, 5, 10)), or cut(x, 3).")
+    if len(ends := _vector(written)) < 2:
+        breaks = equal_breaks(x, _whole(written, "breaks", 2, MAX_KNOTS))
+    else:
+        breaks = tuple(map(Number, sorted(map(_number, ends))))
+    include_lowest = flag(given.get("include.lowest") or given.get("include_lowest"))
+    factor = binned(show(call), x, breaks, flag(given.get("right"), True), include_lowest)
+    if "labels" not in given:
+        return factor
+    names = tuple(map(_level, _vector(given["labels"])))
+    if not len(set(names)) == len(names) == len(breaks) - 1:
+        raise given["labels"].place.error(f"Give {len(breaks) - 1} different labels.")
+    return replace(factor, names=names)
 
 
 def _poly(call: Call) -> Polynomial:
-    keywords = tuple(a for a in call.arguments if isinstance(a, Call) and a.function == "=")
-    inputs = [a for a in call.arguments if not (isinstance(a, Call) and a.function == "=")]
-    given = bind(Call(call.function, keywords, call.place), ("degree", "raw"))
-    if "degree" not in given and inputs[1:] and constant_value(read_input(inputs[-1])) is not None:
+    inputs, given = _inputs_and_keywords(call, "degree", "raw")
+    if "degree" not in given and inputs[1:] and constant_value(expand(inputs[-1])) is not None:
         given["degree"] = inputs.pop()
-    expanded = tuple(map(read_input, inputs))
+    expanded = tuple(map(expand, inputs))
     if not inputs or any(constant_value(x) is not None for x in expanded):
         raise call.place.error("Write poly(x, 2), or poly(x1, x2, 2) for several columns.")
     degree = _whole(given.get("degree", Number(1.0)), "degree", 1, MAX_DEGREE)
@@ -122,28 +134,69 @@ def _poly(call: Call) -> Polynomial:
             f"A polynomial has at most {MAX_POLY_INPUTS} variables and {MAX_COLUMNS:,} columns. "
             "Lower the degree, or use fewer variables."
         )
-    return Polynomial(show(call), expanded, degree, _flag(given.get("raw")))
+    return Polynomial(show(call), expanded, degree, flag(given.get("raw")))
 
 
-def _spline(call: Call) -> Spline:
-    natural = call.function == "ns"
-    options = ["df", "knots", *["degree"] * (not natural), "intercept", "Boundary.knots"]
-    x, given = _arguments(call, *options)
-    degree = _whole(given.get("degree", Number(3.0)), "degree", 1, MAX_SPLINE_DEGREE)
-    intercept = _flag(given.get("intercept"))
-    knots, boundary = (
-        tuple(map(_number, _vector(given[key]))) if key in given else None
-        for key in ("knots", "Boundary.knots")
-    )
-    if boundary is not None and len(boundary) != 2:
-        raise given["Boundary.knots"].place.error("Give two numbers, as in c(0, 10).")
-    count, least = len(knots or ()), degree + intercept - 2 * natural
+def _bs(call: Call) -> Spline:
+    options = ["df", "knots", "degree", "intercept", "Boundary.knots"]
+    x, given = arguments(call, *options, "include_intercept", "lower_bound", "upper_bound")
+    degree = _whole(given.get("degree", Number(3.0)), "degree", 0, MAX_SPLINE_DEGREE)
+    intercept = flag(given.get("intercept") or given.get("include_intercept"))
+    return _with_knots(Spline(show(call), (expand(x),), "bs", degree, intercept), call, given)
+
+
+def _ns(call: Call) -> Spline:
+    x, given = arguments(call, "df", "knots", "intercept", "Boundary.knots")
+    spline = Spline(show(call), (expand(x),), "ns", intercept=flag(given.get("intercept")))
+    return _with_knots(spline, call, given)
+
+
+def _cubic(call: Call) -> Spline:
+    x, given = arguments(call, "df", "knots", "lower_bound", "upper_bound", "constraints")
+    if "df" not in given and "knots" not in given:
+        raise call.place.error(f"Give `df` or `knots`, as in {call.function}(x, df = 4).")
+    spline = Spline(show(call), (expand(x),), "cr", is_centred=_is_centred(given))
+    return _with_knots(replace(spline, kind="cc") if "cc" in call.function else spline, call, given)
+
+
+def _with_knots(spline: Spline, call: Call, given: dict[str, Node]) -> Spline:
+    """Read the arguments that place the knots. `spline` has none yet, and so its least width."""
+    knots = tuple(map(_number, _vector(given["knots"]))) if "knots" in given else None
+    low, high = (_number(given[k]) if k in given else None for k in ("lower_bound", "upper_bound"))
+    if (both := given.get("Boundary.knots")) is not None:
+        if len(_vector(both)) != 2 or (low, high) != (None, None):
+            raise both.place.error("Give the boundary once, as two numbers: c(0, 10).")
+        low, high = sorted(map(_number, _vector(both)))
+    if not all(math.isfinite(knot or 0) for knot in (*(knots or ()), low, high)):
+        raise call.place.error("Knots must be finite.")
+    count = len(knots or ())
+    least = spline.width + 1 if spline.kind in ("cr", "cc") else max(spline.width, 1)
     if "df" in given:
-        count = _whole(given["df"], "df", least, MAX_KNOTS) - least
+        count = _whole(given["df"], "df", least, MAX_KNOTS) - spline.width
         if knots is not None and len(knots) != count:
             raise call.place.error("`df` and `knots` disagree. Give one of them.")
-    inputs = (read_input(x),)
-    return Spline(show(call), inputs, natural, degree, intercept, count, knots, boundary)
+    if spline.width + count < least:
+        raise call.place.error("This basis needs an inner knot. Give `df` or `knots`.")
+    return replace(spline, count=count, knots=knots, boundary=(low, high))
+
+
+def _te(call: Call) -> Tensor:
+    margins, given = _inputs_and_keywords(call, "constraints")
+    tensor = Tensor(show(call), tuple(map(_variable, margins)), _is_centred(given))
+    if not margins or any(isinstance(margin, Categorical) for margin in tensor.margins):
+        raise call.place.error("`te` takes splines, as in te(cr(x, df = 4), cr(z, df = 3)).")
+    if not 0 < tensor.width <= MAX_TENSOR_COLUMNS:
+        raise call.place.error(f"`te` must give from 1 to {MAX_TENSOR_COLUMNS:,} columns.")
+    return tensor
+
+
+def _is_centred(given: dict[str, Node]) -> bool:
+    constraints = given.get("constraints")
+    if constraints is None or as_written(constraints) in ("None", "NULL"):
+        return False
+    if constraints != Text("center"):
+        raise constraints.place.error('The only constraint is "center".')
+    return True
 
 
 _READERS: dict[str, Callable[[Call], Variable]] = {
@@ -154,16 +207,21 @@ _READERS: dict[str, Callable[[Call], Variable]] = {
     "relevel": _relevel,
     "poly": _poly,
     "polym": _poly,
-    "bs": _spline,
-    "ns": _spline,
+    "bs": _bs,
+    "ns": _ns,
+    "cr": _cubic,
+    "cc": _cubic,
+    "te": _te,
+    "cut": _cut,
+    "pd.cut": _cut,
 }
 
 
-def _arguments(call: Call, *options: str) -> tuple[Node, dict[str, Node]]:
-    given = bind(call, ("x", *options))
-    if "x" not in given:
-        raise call.place.error(f"`{call.function}` needs a column, as in {call.function}(x).")
-    return given.pop("x"), given
+def _inputs_and_keywords(call: Call, *options: str) -> tuple[list[Node], dict[str, Node]]:
+    """The arguments of a call that takes any number by position, and `options` only by name."""
+    keywords = tuple(a for a in call.arguments if isinstance(a, Call) and a.function == "=")
+    inputs = [argument for argument in call.arguments if argument not in keywords]
+    return inputs, bind(Call(call.function, keywords, call.place), options)
 
 
 def _vector(node: Node) -> tuple[Node, ...]:
@@ -174,6 +232,8 @@ def _vector(node: Node) -> tuple[Node, ...]:
 
 
 def _number(node: Node) -> float:
+    if isinstance(node, Call) and node.function == "-":  # -Inf, which `expand` would refuse
+        return -_number(node.arguments[0])
     value = constant_value(expand(node))
     if value is None:
         raise node.place.error("A number should come here.")
@@ -187,10 +247,10 @@ def _whole(node: Node, name: str, least: int, most: int) -> int:
     return int(value)
 
 
-def _flag(node: Node | None) -> bool:
-    if node is not None and not (_is_true(node) or _is_false(node)):
-        raise node.place.error("TRUE or FALSE should come here.")
-    return node is not None and _is_true(node)
+def _level_or_position(node: Node) -> str | float:
+    return (
+        _level(node) if isinstance(node, Text | Name) or truth(node) is not None else _number(node)
+    )
 
 
 def _level(node: Node) -> str:
@@ -198,4 +258,4 @@ def _level(node: Node) -> str:
         return tidy(node.value)
     if isinstance(node, Name):
         raise node.place.error(f'A level goes in quotes: "{node.name}".')
-    return show(node) if _is_true(node) or _is_false(node) else label_of(_number(node))
+    return label_of(_number(node)) if truth(node) is None else show(node)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from formulamodels.data.expressions import check_columns
 from formulamodels.data.factor import Factor
 from formulamodels.data.source import Source
-from formulamodels.design.calls import read_input, read_variable
+from formulamodels.design.calls import read_variable
+from formulamodels.design.shorthand import unquoted, written_out
 from formulamodels.design.terms import Terms, arithmetic_error, expand_terms
 from formulamodels.design.variables import Categorical, Variable
 from formulamodels.errors import FormulaError, warn
-from formulamodels.formula.expansion import with_constants
+from formulamodels.formula.expansion import expand, with_constants
 from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.parser import parse_formula
-from formulamodels.formula.tree import Name, Node, names_in
+from formulamodels.formula.system import Functions, own_functions
+from formulamodels.formula.tree import Formula, Name, Node, names_in
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,13 +58,14 @@ class Plan:
         return [*names_in(self.left), *self.predictors]
 
 
-def plan_formula(formula: str, source: Source) -> Plan:
-    """Read a linear formula, and check it against a table's header."""
-    parse_formula(formula)  # refuses what is no text, which could not be a key of the cache
-    header = tuple(name for name in NAMED_CONSTANTS if name in source.positions)
+def plan_formula(formula: str, source: Source, functions: Mapping[str, Any] | None = None) -> Plan:
+    """Read a linear formula with the user's own `functions`, and check it against a header."""
+    parse_formula(formula)  # refuses anything but text, before it is used as a key of the caches
     if _has_dot(formula):
         header = _as_spelt_in(formula, source)
-    plan = _plan(formula, header)
+    else:
+        header = tuple(filter(source.positions.__contains__, NAMED_CONSTANTS))
+    plan = _plan(formula, header, own_functions(functions))
     check_columns(plan.mentioned, source)
     for operation, position in plan.terms.idle:
         if not _is_factor(plan.variables[position], source):
@@ -72,7 +77,7 @@ def plan_formula(formula: str, source: Source) -> Plan:
 
 def _as_spelt_in(formula: str, source: Source) -> tuple[str, ...]:
     """The names that `.` stands for, spelt as in the formula, so that none counts twice."""
-    tree, names = parse_formula(formula), list(source.columns.names)
+    tree, names = _parsed(formula), list(source.columns.names)
     written = names_in(tree.left, tree.right)
     for name in written:
         position = source.find(name)
@@ -86,18 +91,24 @@ def _has_dot(formula: str) -> bool:
     return "." in names_in(parse_formula(formula).right)
 
 
+@functools.lru_cache(maxsize=256)
+def _parsed(formula: str) -> Formula:
+    tree = parse_formula(formula)
+    return Formula(tree.left and unquoted(tree.left), unquoted(tree.right))
+
+
 @functools.lru_cache(maxsize=32)
-def _plan(formula: str, header: tuple[str, ...]) -> Plan:
-    tree, columns = parse_formula(formula), set(header)
-    left = None if tree.left is None else read_input(with_constants(tree.left, columns))
+def _plan(formula: str, header: tuple[str, ...], functions: Functions) -> Plan:
+    tree, columns, own = _parsed(formula), set(header), dict(functions)
+    left = tree.left and expand(with_constants(written_out(tree.left, own), columns))
     response = names_in(left)
     terms = expand_terms(tree.right, [name for name in header if name not in response])
     itself = (terms.variables.index(tree.left),) if tree.left in terms.variables else None
     repeats = itself in terms.terms
-    # `y ~ . - y` is a habit, and no arithmetic.
+    # `y ~ . - y` is a common habit, and is not meant as arithmetic.
     idle = tuple(pair for pair in terms.idle if not (_has_dot(formula) and pair[1:] == itself))
     terms = replace(terms, terms=tuple(term for term in terms.terms if term != itself), idle=idle)
-    variables = tuple([read_variable(node, columns) for node in terms.variables])
+    variables = tuple([read_variable(node, columns, own) for node in terms.variables])
     used = sorted(set().union(*terms.terms))
     plain = {x.name: i for i in used if isinstance(x := terms.variables[i], Name)}
     plain = {name: i for name, i in plain.items() if name in columns or name not in NAMED_CONSTANTS}

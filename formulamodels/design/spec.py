@@ -17,17 +17,17 @@ from formulamodels.data.expressions import evaluate, finite
 from formulamodels.data.factor import Factor, as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.calls import MAX_COLUMNS
+from formulamodels.design.codings import INDICATORS, ContrastMatrix, read_contrasts
 from formulamodels.design.plan import Plan
 from formulamodels.design.polynomials import Polynomial
 from formulamodels.design.variables import (
-    CONTRASTS,
-    INDICATORS,
     Categorical,
     Numeric,
     Variable,
     learn_input,
+    row_products,
 )
-from formulamodels.errors import DataError, FormulaError, check_choice, quoted, suggestion
+from formulamodels.errors import ArgumentError, DataError, quoted, suggestion
 from formulamodels.formula.tree import Call, Name, Node, names_in, walk
 
 INTERCEPT = "(Intercept)"
@@ -51,16 +51,12 @@ class Term(NamedTuple):
 
     def values(self, table: ModelFrame, dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """Its columns, one in each row."""
-        values = self.parts[0].values(table, dtype)
-        for part in self.parts[1:]:
-            product = part.values(table, dtype)[:, None] * values
-            values = product.reshape(len(product) * len(values), len(table))
-        return values
+        return row_products(self.parts, table, dtype)
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The terms of a linear model. The intercept, if there is one, is column 0 and no term.
+    """The terms of a linear model. The intercept, if there is one, is column 0, and is not a term.
 
     `variables` are the columns of the data that it reads.
     """
@@ -156,9 +152,11 @@ class Design:
         """The same model, with `coding` for each factor that has contrasts."""
 
         def recode(part: Variable) -> Variable:
-            if isinstance(part, Categorical) and part.coding != INDICATORS:
-                return replace(part, coding=coding)
-            return part
+            if not isinstance(part, Categorical) or part.coding == INDICATORS:
+                return part
+            if isinstance(part.coding, ContrastMatrix) and not part.coding.spans_all_levels():
+                return part  # another coding would be another model
+            return replace(part, coding=coding)
 
         terms = [term._replace(parts=tuple(map(recode, term.parts))) for term in self.terms]
         return replace(self, terms=tuple(terms))
@@ -167,7 +165,7 @@ class Design:
 def learn_design(
     plan: Plan,
     table: ModelFrame,
-    contrasts: Mapping[str, str] | None = None,
+    contrasts: Mapping[str, Any] | None = None,
     known: Mapping[int, Variable] | None = None,
 ) -> Design:
     """Freeze a plan on the rows of a fit: its levels, codings, recurrences, knots and means.
@@ -268,21 +266,17 @@ def is_named(variable: Variable, name: str) -> bool:
 
 
 def _with_contrasts(
-    variables: dict[int, Variable], contrasts: Mapping[str, str]
+    variables: dict[int, Variable], contrasts: Mapping[str, Any]
 ) -> dict[int, Variable]:
-    if not isinstance(contrasts, Mapping):
-        raise FormulaError('`contrasts` is a dict from factor to coding, such as {"g": "sum"}.')
     factors = {i: v for i, v in variables.items() if isinstance(v, Categorical)}
     coded: dict[int, Variable] = {}
-    for name, given in contrasts.items():
-        coding = given.removeprefix("contr.") if isinstance(given, str) else given
-        check_choice(f"contrasts[{name!r}]", coding, CONTRASTS)
+    for name, coding in (read_contrasts(contrasts) or {}).items():
         named = [i for i, f in factors.items() if is_named(f, name)]
         if not named:
             labels = [factor.label for factor in factors.values()]
-            raise FormulaError(
-                f"`contrasts` names `{name}`, which is no factor of the formula."
+            raise ArgumentError(
+                f"`contrasts` names `{name}`, which is not a factor of the formula."
                 f"{suggestion(str(name), labels)} Its factors are {quoted(labels) or 'none'}."
             )
-        coded |= {i: replace(factors[i], coding=coding) for i in named}
+        coded |= {i: factors[i].with_coding(coding) for i in named}
     return coded

@@ -78,9 +78,10 @@ class _Algebra:
                 return self.sum(node, (node,))
             case Call("^", (base, exponent)):
                 return self.power(node, base, exponent)
-            case Call("|", (Number() | Name() | Call("+"), Name() | Call(":" | "/"))):
+            case Call("|" | "||", (Number() | Name() | Call("+"), Name() | Call(":" | "/"))):
                 raise node.place.error(
-                    "There are no random effects. Make the group a fixed term, as in y ~ x + g. "
+                    "This fit has no random effects. Use `fm.lme`, or make the group a fixed "
+                    "term, as in y ~ x + g. "
                     f"For a logical or, write I({as_written(node)})."
                 )
             case Call("%in%", (_, Call("c"))):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -27,13 +27,19 @@ from formulamodels.data.factor import (
     recode,
 )
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.errors import DataError, listing, suggestion
+from formulamodels.design.codings import INDICATORS as INDICATORS
+from formulamodels.design.codings import (
+    PatsyCoding,
+    column_suffixes,
+    contrast_rows,
+    frozen_coding,
+    level_named,
+)
+from formulamodels.errors import DataError, listing
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.tree import Call, Name, Node
 
-CONTRASTS = ("treatment", "sum", "helmert", "poly")
 _NUMERAL = re.compile(r"\s*[-+]?[.,]?\d")
-INDICATORS = "indicators"  # the coding with a column for every level
 
 
 class Variable(Hashable, Protocol):
@@ -99,12 +105,13 @@ class Categorical:
     """A factor and its coding.
 
     `order` and `reference` are what the formula asks of the levels, and `levels` the outcome. A
-    `reference` that is a number counts from 1, as in R.
+    `reference` that is a number counts from 1, as in R. Once the levels are learned, `coding` is a
+    name or a `ContrastMatrix`.
     """
 
     label: str
     inputs: tuple[Node]
-    coding: str = "treatment"
+    coding: Any = "treatment"
     order: tuple[str, ...] | None = None
     reference: str | float | None = None
     levels: tuple[Any, ...] = ()
@@ -117,18 +124,13 @@ class Categorical:
     @property
     def suffixes(self) -> Sequence[str]:
         """The levels, or R's names for the contrasts."""
-        numbers = range(1, len(self.levels))
-        if self.coding == "poly":
-            return [(".L", ".Q", ".C")[i - 1] if i < 4 else f"^{i}" for i in numbers]
-        if self.coding in ("sum", "helmert"):
-            return list(map(str, numbers))
-        return self.like.labels[self.coding == "treatment" :]
+        return column_suffixes(self.coding, self.like.labels)
 
     def learn(self, table: ModelFrame) -> Categorical:
         """Find the levels and put them in order."""
         node = self.inputs[0]
         node = node if isinstance(node, Name) else learn_input(node, table)[0]
-        column = _column(node, table)
+        column = self.column(node, table)
         column = column if isinstance(column, Factor) else as_factor(column, self.label)
         _check_level_count(self.label, column)  # before any text is sorted
         factor = as_factor(column)
@@ -139,11 +141,31 @@ class Categorical:
             )
         is_plain = self.order is None and self.reference is None
         levels = factor.levels if is_plain else self._arranged(factor)
-        return Categorical(self.label, (node,), self.coding, self.order, self.reference, levels)
+        return replace(self, inputs=(node,), levels=levels).with_coding(self.coding)
+
+    def with_coding(self, coding: Any) -> Categorical:
+        """The same factor, whose levels are known, with any coding that `read_coding` gives."""
+        if isinstance(coding, str):
+            return self if coding == self.coding else replace(self, coding=coding)
+        labels = self.like.labels
+        if isinstance(coding, PatsyCoding) and coding.name == "Treatment":
+            reference = labels[0] if coding.argument is None else coding.argument
+            first = labels.index(level_named(self.label, reference, labels))
+            levels = (self.levels[first], *self.levels[:first], *self.levels[first + 1 :])
+            return replace(self, coding="treatment", levels=levels)
+        return replace(self, coding=frozen_coding(self.label, coding, labels))
+
+    def column(self, node: Node, table: ModelFrame) -> Column:
+        """The values of its frozen input, which stand for the levels."""
+        if isinstance(node, Name):
+            return table.columns[node.name]
+        if is_logical(node):
+            return Factor(finite(node, table).astype(np.int64), (False, True)).without_unused()
+        return finite(node, table)
 
     def codes(self, table: ModelFrame) -> Ints:
         """Each row's position among the levels."""
-        column = _column(self.inputs[0], table)
+        column = self.column(self.inputs[0], table)
         if isinstance(column, Factor) and column.levels == self.levels:
             return column.codes
         return recode(self.label, column, self.like).codes
@@ -162,21 +184,8 @@ class Categorical:
 
     @cached_property
     def contrasts(self) -> Floats:
-        """R's contrast matrix, transposed: a row for each design column."""
-        count = len(self.levels)
-        level, contrast = np.arange(count), np.arange(1, count)[:, None]
-        match self.coding:
-            case "sum":
-                return np.asarray(1.0 * (level == contrast - 1) - (level == count - 1))
-            case "helmert":
-                return np.asarray(1.0 * contrast * (level == contrast) - (level < contrast))
-            case "poly":
-                # The eigenvectors of a recurrence's matrix hold its polynomials' values (Golub and
-                # Welsch 1969). These are the discrete Chebyshev polynomials.
-                steps = level[1:] * np.sqrt((count**2 - level[1:] ** 2) / (4 * level[1:] ** 2 - 1))
-                vectors = np.linalg.eigh(np.diag(steps, -1))[1]
-                return np.asarray(vectors[1:] * np.sign(vectors[0]))
-        return np.eye(count)[int(self.coding == "treatment") :]
+        """The contrast matrix, transposed: a row for each design column."""
+        return contrast_rows(self.coding, len(self.levels))
 
     def _arranged(self, factor: Factor) -> tuple[Any, ...]:
         by_label = dict(zip(factor.labels, factor.levels, strict=True))
@@ -186,14 +195,11 @@ class Categorical:
                 f"`{self.label}` does not list the level {listing(unlisted)}. Add it to `levels`, "
                 "or leave its rows out with `subset=`."
             )
-        first = labels[0] if self.reference is None else label_of(self.reference)
         if isinstance(self.reference, float) and self.reference in range(1, len(labels) + 1):
             first = labels[int(self.reference) - 1]
-        if first not in by_label:
-            raise DataError(
-                f"`{self.label}` has no level {first!r}.{suggestion(first, labels)} "
-                f"Its levels are {listing(map(repr, labels))}."
-            )
+        else:
+            reference = labels[0] if self.reference is None else label_of(self.reference)
+            first = level_named(self.label, reference, labels)
         return tuple(by_label[label] for label in dict.fromkeys([first, *labels]))
 
 
@@ -208,12 +214,13 @@ def is_logical(node: Node) -> bool:
     return isinstance(node, Call) and node.function in LOGICAL
 
 
-def _column(node: Node, table: ModelFrame) -> Column:
-    if isinstance(node, Name):
-        return table.columns[node.name]
-    if is_logical(node):
-        return Factor(finite(node, table).astype(np.int64), (False, True)).without_unused()
-    return finite(node, table)
+def row_products(parts: Sequence[Variable], table: ModelFrame, dtype: DTypeLike) -> NDArray[Any]:
+    """All products of a design column from each variable. The first varies fastest."""
+    values = parts[0].values(table, dtype)
+    for part in parts[1:]:
+        product = part.values(table, dtype)[:, None] * values
+        values = product.reshape(len(product) * len(values), len(table))
+    return values
 
 
 def _check_level_count(label: str, factor: Factor) -> None:

@@ -114,7 +114,7 @@ def test_refusals(right, message):
         fm.lm(f"y ~ {right}", DATA)
 
 
-@pytest.mark.parametrize("contrasts", [{"x": "sum"}, {"a": "wrong"}, "sum", {"a": np.eye(2)}])
+@pytest.mark.parametrize("contrasts", [{"x": "sum"}, {"a": "wrong"}, "sum", {"a": {"b": 1}}])
 def test_contrasts_are_never_ignored(contrasts):
     with pytest.raises(fm.FormulaError, match="contrasts"):
         fm.lm("y ~ x + a", DATA, contrasts=contrasts)
