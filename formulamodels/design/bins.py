@@ -47,8 +47,8 @@ class Binned(Categorical):
         outside = (codes < 0) | (codes >= len(self.names))
         if outside.any():
             raise DataError(
-                f"`{self.label}` has no interval for {table.rows_where(outside)}. Widen the breaks, "
-                "set include.lowest = TRUE, or leave the rows out."
+                f"`{self.label}` has no interval for {table.rows_where(outside)}. Widen the "
+                "breaks, set include.lowest = TRUE, or leave the rows out."
             )
         return Factor(codes, self.names).without_unused()
 
