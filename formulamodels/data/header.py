@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from formulamodels.data.spelling import loosely, tidy
 
 REPEATED = -1  # the position of a name that two columns have
+COMPLEX_PARTS = {"Re(": np.real, "Im(": np.imag}  # `Re(z)` names a part of the column `z`
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,8 @@ class Header:
     def find(self, name: str) -> int | None:
         """The position of the column with this name, or of the only one that differs in case."""
         position = self.positions.get(name)
+        if position is None and name[:3] in COMPLEX_PARTS and name.endswith(")"):
+            return self.find(name[3:-1])
         return self._loose_positions.get(loosely(name)) if position is None else position
 
     @functools.cached_property

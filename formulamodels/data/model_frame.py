@@ -77,8 +77,13 @@ class ModelFrame:
 
     def restricted(self, others: Iterable[str] = ()) -> ModelFrame:
         """The same rows, from a source that holds only their values, and those of `others`."""
-        source = self.source.restricted([*self.columns, *others], self.kept)
+        names = [name for name in self.columns if self.source.find(name) is not None]
+        source = self.source.restricted([*names, *others], self.kept)
         return replace(self, source=source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only what the fit used, and never the rest of the user's table."""
+        return ModelFrame, (self.restricted().source, self.columns, self.kept, self.summaries)
 
     def without_rows(self) -> ModelFrame:
         """Only the kinds of the columns, and the levels that these rows have."""

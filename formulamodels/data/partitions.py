@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from formulamodels.arrays import quiet
+from formulamodels.data.header import read_header
 from formulamodels.errors import DataError
 
 FAN_IN = 8  # results that one task merges
@@ -52,7 +53,17 @@ class _Sealed:
 
 def only(frame: Any, names: Collection[str]) -> Any:
     """The named columns alone, so that Dask reads no others."""
-    return frame[[label for label in frame.columns if str(label) in names]]
+    labels = list(frame.columns)
+    header = read_header(labels)
+    wanted = {header.find(name) for name in names}
+    kept = [j for j, name in enumerate(header.names) if j in wanted or name in names]
+    if not all(isinstance(label, str) for label in labels):  # which Dask's optimiser cannot sort
+        return frame.map_partitions(_take_columns, kept, meta=_take_columns(frame._meta, kept))
+    return frame[[labels[j] for j in kept]]
+
+
+def _take_columns(part: Any, positions: list[int]) -> Any:
+    return part.iloc[:, positions]
 
 
 def can_be_matched(frame: Any, values: Any) -> bool:

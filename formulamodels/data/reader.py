@@ -61,10 +61,10 @@ def with_row_options(frame: Any, options: dict[str, Any]) -> tuple[Any, dict[str
     return frame, options, list(names_in(*rules.values()))
 
 
-def rule_of(argument: str, given: Any, header: Source) -> Node | None:
+def rule_of(argument: str, given: Any, header: Source, functions: Any = None) -> Node | None:
     """The expression of columns that an argument with a value for each row stands for."""
     if isinstance(given, str):
-        columns_of(rule := row_expression(given, header), header)
+        columns_of(rule := row_expression(given, header, functions), header)
         return rule
     if isinstance(given, numbers.Real | None):
         return None if given is None else Number(float(given))
@@ -113,7 +113,8 @@ def reader_for(
             raise refusal(f"`{name}=`")
     frame, given = with_series(frame.copy(), {name: options.get(name) for name in PER_ROW})
     header = header_of(frame)
-    subset, weights, sd = (rule_of(name, given[name], header) for name in PER_ROW)
+    functions = options.get("functions")
+    subset, weights, sd = (rule_of(name, given[name], header, functions) for name in PER_ROW)
     check_one_weighting(weights, sd)
     names = tuple(dict.fromkeys([*columns, *names_in(weights, sd)]))
     read_model_frame(header, names)  # refuses dates and repeated names before any pass

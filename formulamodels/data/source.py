@@ -15,7 +15,7 @@ from formulamodels.data import columnar, pandas_internals
 from formulamodels.data.convert import as_array, as_shaped, convert, is_arrow_dictionary, library_of
 from formulamodels.data.factor import Column
 from formulamodels.data.grids import Grid, dataset_grid, joined_dataset
-from formulamodels.data.header import REPEATED, Header, read_header
+from formulamodels.data.header import COMPLEX_PARTS, REPEATED, Header, read_header
 from formulamodels.data.partitions import refusal
 from formulamodels.data.spelling import loosely, tidy
 from formulamodels.errors import DataError, listing, suggestion
@@ -26,7 +26,6 @@ _FLOAT = np.dtype(np.float64)
 _FEW_CELLS = 40_000  # copying these takes less time than a shallow copy of their frame
 # With this many columns, and no more rows than this, fetching each costs more than copying all.
 _MANY_COLUMNS, _FEW_ROWS = 100, 4096
-_PARTS = {"Re(": np.real, "Im(": np.imag}
 
 
 @dataclass(slots=True, eq=False)
@@ -69,11 +68,7 @@ class Source:
 
     def find(self, name: str) -> int | None:
         """The position of a name that can only be a column. Its case need not be right."""
-        if name in self.positions:
-            return self.positions[name]
-        if name[:3] in _PARTS and name.endswith(")"):
-            return self.find(name[3:-1])
-        return self.columns.find(name)
+        return self.positions[name] if name in self.positions else self.columns.find(name)
 
     def first_absent(self, names: Collection[str]) -> str | None:
         """Of names that can only be columns, the first that is not. `t` and `T` cannot be one."""
@@ -102,17 +97,18 @@ class Source:
         if position != REPEATED:
             return self.fetch(self.frame, position)
         values = self.fetch(self.frame, self.position(name))
-        if name[:3] not in _PARTS:
+        if name[:3] not in COMPLEX_PARTS:
             return values
         numbers = values if _is_complex(values) else convert(name[3:-1], values)
         if not isinstance(numbers, np.ndarray):
             raise DataError(f"`{name[3:-1]}` holds labels where numbers are needed.")
         numbers = np.ma.filled(numbers.astype(np.complex128), np.nan)
-        return np.where(np.isnan(numbers), np.nan, _PARTS[name[:3]](numbers))
+        return np.where(np.isnan(numbers), np.nan, COMPLEX_PARTS[name[:3]](numbers))
 
-    def is_complex(self, name: str) -> bool:
-        """Whether this is a column of complex numbers."""
-        return self.find(name) is not None and _is_complex(self.array(name))
+    def complex_columns(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those of these names that are columns of complex numbers."""
+        found = [name for name in names if name in self.positions or self.find(name) is not None]
+        return tuple([name for name in found if _is_complex(self.array(name))])
 
     def column(self, name: str) -> Column:
         """One column as numbers or a factor, with all its rows."""
@@ -188,17 +184,30 @@ class Source:
         It shares no memory with the rest. The index stays whole, so that results keep their shape.
         """
         kept = sorted({self.position(name) for name in names})
-        chosen = np.full(len(self.index), -1)
-        chosen[rows] = rows
+        chosen = np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
         arrays = [_taken(self.fetch(self.frame, position), chosen) for position in kept]
         index = self.index
         if isinstance(index, pd.MultiIndex):
             index = index.remove_unused_levels()
         header = read_header([self.columns.names[position] for position in kept])
-        source = _from_arrays(arrays, header, index, self.has_index)
+        source = _from_arrays(_SomeRows(arrays, rows, len(index)), header, index, self.has_index)
         source.grid = self.grid and Grid(self.grid.shape)
         source.is_restricted = True
         return source
+
+
+@dataclass(frozen=True)
+class _SomeRows:
+    """Columns of `size` rows, of which only the values in some `rows` are stored."""
+
+    arrays: list[Any]
+    rows: Ints | range
+    size: int
+
+    def __getitem__(self, position: int) -> Any:
+        chosen = np.full(self.size, -1)
+        chosen[self.rows] = np.arange(len(self.rows))
+        return _taken(self.arrays[position], chosen)
 
 
 def snapshot(data: Any) -> Source:
@@ -220,7 +229,7 @@ def snapshot(data: Any) -> Source:
         case "xarray", "Dataset" | "DataArray":
             return _from_dataset(data)
         case "dask", "DataFrame":
-            raise refusal()
+            raise refusal("this function")
     if isinstance(data, Mapping):
         return _from_mapping(data)
     remedies = {"LazyFrame": " Call `.collect()` on it.", "str": " Read a file with pandas."}
@@ -295,6 +304,10 @@ def _is_plain(dtype: object) -> bool:
 
 
 def _is_complex(values: Any) -> bool:
-    if values.dtype != object:
-        return bool(values.dtype.kind == "c")
-    return any(isinstance(cell, complex) for cell in values)
+    if type(values) is np.ndarray and values.dtype.kind == "O":
+        return (
+            bool(len(values))
+            and not isinstance(values[0], str)
+            and any(isinstance(cell, complex) for cell in values)
+        )
+    return bool(values.dtype.kind == "c")

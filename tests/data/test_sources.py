@@ -54,6 +54,19 @@ def test_a_linear_formula_ignores_case_where_one_header_matches(formula):
     assert list(fit.augment())[:3] == ["X", "Y", "G"]
 
 
+@pytest.mark.parametrize("labels", [[0, 1, 2], [0, "y", 2.5], [" X", "Y ", "G"]])
+def test_any_labels_on_dask(labels):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(line().set_axis(labels, axis=1), 2)
+    x, y, g = (f"`{str(label).strip()}`" for label in labels)
+    expected = fm.lm("y ~ x + g", line(), weights="x")
+    fit = fm.lm(f"{y} ~ {x} + {g}".lower(), frame, weights=frame[labels[0]])
+    assert_allclose(fit.coef, expected.coef)
+    assert_allclose(fit.predict(frame).compute(), expected.fitted)
+    assert_allclose(fit.residuals.compute(), expected.residuals)
+    assert_allclose(fm.nls(f"{y} ~ a + b*{x}", frame).coef, [-0.02, 2.02])
+    assert len(fm.nls_by(f"{y} ~ b*{x}", frame, g.strip("`")).coef) == 3
+
+
 def test_case_is_never_guessed_between_two_columns():
     with pytest.raises(fm.FormulaError, match="no column `Ab`"):
         fm.lm("y ~ Ab", line(ab=1, AB=2))
@@ -171,9 +184,9 @@ def test_arrays_of_one_shape():
 def test_a_dataset():
     xr = pytest.importorskip("xarray")
     z = xr.DataArray(image()["z"], {"y": range(5), "x": range(7)}, name="z")
-    data = snapshot(xr.Dataset({"w": z.x + 1.0, "z": z, "turned": z.T, "gain": 2.0}))
+    data = xr.Dataset({"w": z.x + 1.0, "z": z, "turned": z.T, "gain": 2.0})
     expected = fm.lm("z ~ x + y", image(), weights="x + 1")
-    for given in data, snapshot(z), {"z": z}:
+    for given in data, z, {"z": z}:
         fit = fm.lm("z ~ x + y", given, weights=z.x + 1)
         assert_allclose(fit.stderr, expected.stderr)
         assert_allclose(fit.fitted.to_xarray(), expected.fitted.unstack())
@@ -186,7 +199,7 @@ def test_a_dataset():
 
 def test_the_parts_of_a_complex_column():
     source = snapshot({"z": [1 + 2j, None, complex(3, np.nan)], "x": [1, 2, 3]})
-    assert (source.is_complex("z"), source.is_complex("x")) == (True, False)
+    assert source.complex_columns(["x", "z", "a"]) == ("z",)
     assert_allclose(source.column("Re(z)"), [1, np.nan, np.nan])
     assert_allclose(source.column("Im(z)"), [2, np.nan, np.nan])
     assert_allclose(source.column("Im(x)"), 0)
@@ -200,7 +213,7 @@ def test_a_restricted_table_holds_nothing_else(container, repeats):
     data = container(columns)
     data = data.astype({"g": "category"}) if container is pd.DataFrame else data
     table = read_sample(snapshot(data), ["x", "g"], "x < 3").table
-    for kept in table.restricted(["id"]), table.without_rows():
+    for kept in table, table.restricted(["id"]), table.without_rows():
         assert b"secret" not in pickle.dumps(kept)
         assert np.float64(123.456).tobytes() not in pickle.dumps(kept)
         assert kept.columns["g"].levels == ("a", "b")
