@@ -33,7 +33,7 @@ def read(column: Any) -> Any:
     import narwhals as nw
 
     if is_arrow := type(column).__module__.startswith("pyarrow"):
-        import pyarrow  # type: ignore[import-untyped]
+        import pyarrow
 
         column = pyarrow.chunked_array([column]) if isinstance(column, pyarrow.Array) else column
         if pyarrow.types.is_dictionary(column.type):

@@ -210,8 +210,11 @@ class _SomeRows:
         return _taken(self.arrays[position], chosen)
 
 
-def snapshot(data: Any) -> Source:
-    """Take hold of a table, so that later changes to it change nothing here."""
+def snapshot(data: Any, caller: str = "this") -> Source:
+    """Take hold of a table, so that later changes to it change nothing here.
+
+    A Dask frame is refused, in the name of the `caller`.
+    """
     if isinstance(data, pd.DataFrame):
         labels, index = pandas_internals.labels(data), data.index
         if len(labels) >= _MANY_COLUMNS or len(index) * len(labels) > _FEW_CELLS:
@@ -229,7 +232,7 @@ def snapshot(data: Any) -> Source:
         case "xarray", "Dataset" | "DataArray":
             return _from_dataset(data)
         case "dask", "DataFrame":
-            raise refusal("this function")
+            raise refusal(caller)
     if isinstance(data, Mapping):
         return _from_mapping(data)
     remedies = {"LazyFrame": " Call `.collect()` on it.", "str": " Read a file with pandas."}
