@@ -57,7 +57,7 @@ def only(frame: Any, names: Collection[str]) -> Any:
     header = read_header(labels)
     wanted = {header.find(name) for name in names}
     kept = [j for j, name in enumerate(header.names) if j in wanted or name in names]
-    if not all(isinstance(label, str) for label in labels):  # which Dask's optimiser cannot sort
+    if is_dask(frame) and set(map(type, labels)) != {str}:  # Dask's optimiser needs text labels
         return frame.map_partitions(_take_columns, kept, meta=_take_columns(frame._meta, kept))
     return frame[[labels[j] for j in kept]]
 

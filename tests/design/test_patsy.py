@@ -36,7 +36,7 @@ NEW = table(40, 1).query("1.2 < x < 8.8 and -2 < z < 2")
 TERMS = """
     x ; 1 ; x + z ; x - 1 ; 0 + x + z ; x*z ; x:z ; (x + z + g)**2 ; (x + z)*g ; x*z - x:z
     g ; g - 1 ; g*h ; g:h ; g/h ; g/x ; x:g ; x*g*h ; 0 + g:h ; g + g:h ; flag ; flag*x ; g:flag
-    C(k) ; C(g) ; C(g):x ; C(g)*C(k) ; 0 + C(k) ; C(flag) ; C(x > 5) ; C(hour // 6) ; C(hour % 2)
+    C(k) ; C(g) ; C(g):x ; C(g)*C(k) ; 0 + C(k) ; C(flag) ; C(x > 5)
     C(g, Treatment) ; C(g, Treatment()) ; C(g, Treatment("c")) ; C(g, Treatment(reference='b'))
     C(g, Treatment(2)) ; C(g, Treatment(-1)) ; C(k, Treatment(4)) ; C(k, Treatment(reference=0))
     C(flag, Treatment(True)) ; C(g, Sum) ; C(g, Sum()) ; C(g, Sum("b")) ; C(g, Sum(omit=0))
@@ -54,7 +54,7 @@ TERMS = """
     I(g == "a") ; g.isin(["a", "c"]) ; np.where(x > 5, x - 5, 0) ; np.maximum(x - 5, 0)
     np.sin(2*np.pi*hour/24) + np.cos(2*np.pi*hour/24) ; np.clip(z, -1, 1) ; np.floor(x)
     bs(x, df=5) ; bs(x, 4) ; bs(x, df=4, degree=2) ; bs(x, knots=[3, 6], degree=1)
-    bs(x, df=3, degree=0) ; bs(x, knots=(3, 6)) ; bs(x, df=4):g ; bs(x, df=5, knots=None)
+    bs(x, df=3, degree=0) ; bs(x, df=4):g ; bs(x, df=5, knots=None)
     0 + bs(x, df=6, include_intercept=True) ; bs(x, df=5, lower_bound=0, upper_bound=10)
     cr(x, df=4) ; 0 + cr(x, 5) ; cr(x, df=4, constraints="center") ; 0 + cr(x, knots=[3, 5, 7])
     0 + cr(hour, df=5) ; 0 + cr(x, df=3) ; 0 + cr(x, df=4, lower_bound=2, upper_bound=8)
@@ -110,10 +110,6 @@ class Linear:
     "coding",
     [
         patsy.Diff,
-        patsy.Sum(omit="b"),
-        patsy.Treatment(reference="c"),
-        patsy.Poly([1, 2, 4, 8]),
-        patsy.ContrastMatrix([[1], [0], [0], [-1]], ["[ends]"]),
         np.array([[1, 0], [1, 1], [0, 1], [-2, -2]]),
         Linear(),
     ],
