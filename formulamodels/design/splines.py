@@ -84,11 +84,15 @@ class Spline:
             # A spline is determined by its values at the averages of its knots (Greville's points).
             points = np.convolve(knots[1:-1], np.ones(self.degree) / self.degree, "valid")
             points = points.clip(low, high)
-            values = getattr(patsy, self.kind)(points, knots=inner, lower_bound=low, upper_bound=high)
+            values = getattr(patsy, self.kind)(
+                points, knots=inner, lower_bound=low, upper_bound=high
+            )
             b_splines = replace(plain, kind="bs")._basis(points)
             coefficients = np.linalg.solve(b_splines, values)
         if self.is_centred:
-            coefficients = coefficients @ _centring(replace(plain, coefficients=coefficients), table)
+            coefficients = coefficients @ _centring(
+                replace(plain, coefficients=coefficients), table
+            )
         return replace(plain, coefficients=coefficients)
 
     def _place_knots(self, x: Floats) -> list[float]:
