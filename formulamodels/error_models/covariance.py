@@ -324,7 +324,7 @@ class Covariance(ErrorModel):
         factor = np.zeros((len(used), len(inverse)))
         factor[used] = inverse * (scale * plug_in.scale)
         note = _ALLOWS.format(" and ".join(estimated))
-        return adjustment.vcov(factor, shift / scale, plug_in.df, note)
+        return adjustment.vcov(factor, shift / scale, plug_in.df, note, variance)
 
     def _adjustment(
         self, basis: Floats, table: ModelFrame, series: Autoregression | None

@@ -20,6 +20,7 @@ We depart from them as follows. `benchmarks/coverage.py` shows the coverage that
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -28,6 +29,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats, Ints, lengths
+from formulamodels.data.model_frame import ModelFrame
+from formulamodels.error_models.variance import VarianceModel
+from formulamodels.errors import DataError
 from formulamodels.problem import row_slices
 from formulamodels.vcov import Vcov
 
@@ -63,17 +67,19 @@ class Changes(NamedTuple):
 class KenwardRoger(Vcov):
     """The adjusted covariance. `df` is that of the residuals, which no contrast exceeds.
 
-    Loadings times `to_plug_in` are those under Φ, the coordinates of `changes`. `noise_df` is the
-    degrees of freedom of a typical row's SD.
+    Loadings times `to_plug_in` are those under Φ, the coordinates of `changes`. The log SD of a
+    typical row has the variance `log_sd_variance`, and those of the `levels`, if any, their own.
     """
 
     changes: Changes
     to_plug_in: Floats
-    noise_df: float
     divides_df: bool
+    log_sd_variance: float
+    level_variances: Floats | None
+    levels: VarianceModel | None
 
-    def df_of(self, loadings: Floats, noise: Floats | float = 0.0) -> Floats:
-        """The degrees of freedom of each contrast, plus a new error whose SD is `noise`."""
+    def df_of(self, loadings: Floats) -> Floats:
+        """The degrees of freedom of each contrast."""
         plug_in, sizes = loadings @ self.to_plug_in, lengths(loadings)
         plug_in_sizes = lengths(plug_in)
         units, variances = plug_in / plug_in_sizes[:, None], np.zeros(len(sizes))
@@ -81,10 +87,18 @@ class KenwardRoger(Vcov):
         for rows in row_slices(len(units), len(values)):
             by_source = np.add.reduceat(values * (units[rows] @ vectors.T) ** 2, starts, axis=1)
             variances[rows] = np.sum(by_source**2, axis=1)
-        df = self._limited(2 / variances, (sizes / plug_in_sizes) ** 2)
-        # The two variances rest on the same residuals, so their errors are taken to move together.
-        share = np.nan_to_num((noise / np.hypot(noise, sizes)) ** 2)
-        return np.asarray(self._limited(((1 - share) / df**0.5 + share / self.noise_df**0.5) ** -2))
+        return np.asarray(self._limited(2 / variances, (sizes / plug_in_sizes) ** 2))
+
+    def prediction_df(self, loadings: Floats, noise: Floats, table: ModelFrame) -> Floats:
+        """The same, where each is a row of the `table` plus a new error whose SD is `noise`."""
+        variances: Any = self.log_sd_variance
+        if self.levels is not None and self.level_variances is not None:
+            with contextlib.suppress(KeyError, DataError):  # new rows with weights of their own
+                variances = self.level_variances[self.levels.codes(table)]
+        # Both parts rest on the same residuals, so their errors are taken to move together.
+        share = np.nan_to_num((noise / np.hypot(noise, lengths(loadings))) ** 2)
+        error = (1 - share) / np.sqrt(self.df_of(loadings)) + share * np.sqrt(2 * variances)
+        return np.asarray(self._limited(error**-2))
 
     def joint(self, loadings: Floats) -> tuple[float, float]:
         """To test independent contrasts together: a multiplier of Wald's statistic, and its df."""
@@ -120,9 +134,17 @@ class Adjustment(NamedTuple):
     changes: Changes
     step: Floats
     log_sd_variance: float
+    level_variances: Floats | None = None
     divides_df: bool = False
 
-    def vcov(self, plug_in: Floats, shift: Floats, df: float, note: str) -> KenwardRoger:
+    def vcov(
+        self,
+        plug_in: Floats,
+        shift: Floats,
+        df: float,
+        note: str,
+        levels: VarianceModel | None = None,
+    ) -> KenwardRoger:
         """The adjusted covariance.
 
         The solution's `cov_factor` times `plug_in` is the factor of Φ in whose coordinates all is
@@ -136,7 +158,9 @@ class Adjustment(NamedTuple):
             note,
             changes=self.changes,
             to_plug_in=np.linalg.inv(factor),
-            noise_df=0.5 / self.log_sd_variance if self.log_sd_variance else math.inf,
+            log_sd_variance=self.log_sd_variance,
+            level_variances=self.level_variances,
+            levels=None if self.level_variances is None else levels,
             divides_df=self.divides_df,
         )
 
@@ -167,8 +191,8 @@ def by_level(columns: Floats, codes: Ints, is_pure_error: bool) -> Adjustment:
     directions /= 1 - values.clip(0, _LARGEST_EXCESS)
     step = np.log(np.bincount(codes, columns[-1] ** 2) / np.maximum(left, _SINGULAR)) / 2
     changes = Changes(np.sqrt(noise) * leverages, vectors, starts)
-    log_sd_variance = np.average(0.5 / df, weights=counts)
-    return Adjustment(directions @ directions.T, changes, step, log_sd_variance, not is_pure_error)
+    adjusted, typical = directions @ directions.T, np.average(0.5 / df, weights=counts)
+    return Adjustment(adjusted, changes, step, typical, 0.5 / df, divides_df=not is_pure_error)
 
 
 class Slopes(NamedTuple):

@@ -1,6 +1,7 @@
 """Variance models and correlated errors."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,10 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import formulamodels as fm
+from formulamodels.error_models import covariance
+from formulamodels.error_models.irls import irls
+from formulamodels.linear.model import linear_problem
+from formulamodels.problem import ErrorModel, Progress
 from tests.support import line, reference, shared
 
 R = reference("variance")
@@ -57,7 +62,7 @@ def ar1_matrix(phi, times):
 def test_agrees_with_nlme(name, method):
     formula, data, weights, correlation = CASES[name]
     fit = fm.gls(formula, load(data), weights=weights, correlation=correlation, method=method)
-    r = R["gls"][name][method]
+    fit, r = fit.with_vcov("plug-in"), R["gls"][name][method]
     assert_allclose(fit.coef, r["coef"], rtol=1e-4)
     assert_allclose(fit.stderr, r["stderr"], rtol=1e-4)
     assert_allclose(fit.sigma, r["sigma"], rtol=1e-4)
@@ -110,7 +115,7 @@ def test_nls_and_gls_agree_on_a_linear_model(weights):
 def test_members_reflect_the_estimated_weights(function, formula, weights):
     data = growth()
     fit = pickle.loads(pickle.dumps(function(formula, data, weights=weights)))
-    frozen = function(formula, data, weights=fit.weights)
+    frozen, fit = function(formula, data, weights=fit.weights), fit.with_vcov("plug-in")
     assert_allclose(fit.tidy().iloc[:, 1:3], frozen.tidy().iloc[:, 1:3], rtol=1e-7)
     new = data.iloc[[7, 2]].drop(columns="y")
     expected = frozen.predict(new, "prediction", weights=fit.weights.iloc[[7, 2]])
@@ -176,7 +181,7 @@ def test_ar1_equals_its_matrix_in_any_order_and_with_gaps(seed):
     within = np.kron(np.eye(3), ar1_matrix([0.7, -0.6][seed % 2], np.arange(60)))
     data["y"] = 0.1 * data["t"] + np.linalg.cholesky(within) @ random.normal(size=180)
     data = data.sample(150 - 20 * seed, random_state=seed)
-    fit = fm.gls("y ~ t", data, correlation=fm.cor_ar1("t", "g"))
+    fit = fm.gls("y ~ t", data, correlation=fm.cor_ar1("t", "g")).with_vcov("plug-in")
     times, groups = data["t"].to_numpy(), data["g"].to_numpy()
     logliks = []
     for nudge in (-1e-3, 1e-3, 0):
@@ -271,6 +276,15 @@ def test_a_group_with_no_spread_is_named():
     data = {"g": list("aaabbbccc"), "y": [1, 2, 4, 5, 5, 5, 3, 9, 4]}
     with pytest.raises(fm.DataError, match="zero in rows 3, 4 and 5"):
         fm.lm("y ~ g", data, weights=fm.var_ident("g"))
+
+
+def test_replicates_are_weighted_by_their_variances():
+    data = growth(each=3)
+    fit = fm.lm("y ~ x", data, weights=fm.var_replicates("x"))
+    assert_allclose(fit.weights, 1 / data.groupby("x")["y"].transform("var"))
+    assert fit.predict({"x": [1.5]}, "prediction", weights=[1.0]).notna().all(axis=None)
+    with pytest.raises(fm.DataError, match="Only those have replicates"):
+        fit.predict({"x": [1.5]}, "prediction")
 
 
 def test_textbook_examples():
@@ -401,9 +415,31 @@ def test_the_coefficients_are_those_of_the_estimated_covariance(weights, seed):
     random = np.random.default_rng(seed)
     x = random.uniform(0.3, 10, 30)
     data = {"x": x, "y": 2 + 3 * x + 0.3 * x * random.normal(size=30)}
-    fit = fm.gls("y ~ x", data, weights=weights, correlation=fm.cor_ar1())
+    fit = fm.gls("y ~ x", data, weights=weights, correlation=fm.cor_ar1()).with_vcov("plug-in")
     sds = fit.weights.to_numpy() ** -0.5
     cov = np.outer(sds, sds) * ar1_matrix(fit.correlation.coef["phi"], np.arange(30))
     known = fm.gls("y ~ x", data, cov=cov)
     assert_allclose(fit.tidy().iloc[:, 1:3], known.tidy().iloc[:, 1:3], rtol=1e-10)
     assert_allclose(fm.anova(fit), fm.anova(known), rtol=1e-9)
+
+
+def test_weights_that_never_settle_are_given_up():
+    rounds = []
+
+    class Swinging(ErrorModel):
+        def update(self, problem, solution):
+            rounds.append(solution)
+            return problem.with_weights(np.arange(1.0, 7) ** (-1) ** len(rounds)), Progress.MOVING
+
+    problem = replace(linear_problem("y ~ x", line()), errors=Swinging())
+    with pytest.raises(fm.ConvergenceError, match="did not settle"):
+        irls(problem, problem.solve())
+    assert len(rounds) < 100
+
+
+@pytest.mark.parametrize("method", ["REML", "ML"])
+def test_many_levels_give_the_fit_of_newtons_method(method, monkeypatch):
+    options = {"weights": fm.var_ident("Chick"), "method": method, "subset": "Chick != 18"}
+    fit = fm.gls("log(weight) ~ poly(Time, 2)", load("ChickWeight"), **options)
+    monkeypatch.setattr(covariance, "_MANY_LEVELS", 100)
+    assert_allclose(fit.variance.coef, fit.update().variance.coef, rtol=1e-4)
