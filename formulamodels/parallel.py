@@ -44,6 +44,7 @@ def thread_map(
     threads = thread_count() if len(pieces) > 1 else 1
     # A worker that waited for its own pool would wait for ever.
     alone = threads == 1 or threading.current_thread().name.startswith(_POOL_NAME)
+    alone = alone or not threading.main_thread().is_alive()  # Python has shut the pools down
     results = map(work, pieces) if alone else _pool(threads, os.getpid()).map(quiet(work), pieces)
     return results if label is None else with_progress(results, len(pieces), label)
 
@@ -56,7 +57,7 @@ def with_progress(items: Iterable[Result], total: int | None, label: str) -> Ite
         if time.monotonic() - began > SECONDS_BEFORE_PROGRESS and _ONE_BAR.acquire(blocking=False):
             from tqdm import tqdm
 
-            watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+            watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
             bar = tqdm(remaining, label, total, leave=False, initial=done, disable=not watched)
             try:
                 yield from bar

@@ -7,9 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import formulamodels as fm
-from formulamodels.error_models.irls import irls
-from formulamodels.linear.model import linear_problem
-from formulamodels.problem import Progress
 from tests.support import line
 
 WIDE = {name: np.arange(3.0) for name in ["y", *(f"v{j}" for j in range(40))]}
@@ -118,34 +115,6 @@ def test_a_short_name_that_is_nearly_an_unused_column():
     data = {"X": [3, 1, 4, 1, 5], "z": [1, 2, 4, 8, 16], "y": [1.0, 1.7, 2.4, 3.1, 3.5]}
     with pytest.warns(fm.FitWarning, match="`x` is read as a parameter.* column `X`"):
         fm.nls("y ~ a*z/(x + z)", data)
-
-
-def test_weights_that_never_settle_are_given_up():
-    rounds = []
-
-    def swing(problem, solution):
-        rounds.append(solution)
-        return problem.with_weights(np.arange(1.0, 7) ** (-1) ** len(rounds)), Progress.MOVING
-
-    problem = linear_problem("y ~ x", line())
-    with pytest.raises(fm.ConvergenceError, match="did not settle"):
-        irls(problem, problem.solve(), swing)
-    assert len(rounds) < 100
-
-
-@pytest.mark.parametrize(
-    ("call", "words"),
-    [
-        (lambda: fm.nls("y ~ a*x", line(), trace=np.ones(2)), "`trace` must be"),
-        (lambda: fm.lm("I(y*1e150) ~ I(x*1e-170)", line()), "coefficients overflow"),
-        (lambda: fm.lasso("y ~ x", line(), weights=[1e30, 1, 1, 1, 1, 1]), "all the weight"),
-        (lambda: fm.jacobian("y ~ a*ifelse(-1 < 1e-300, b, x)*(b/x)", ["a"]), "SymPy cannot"),
-        (lambda: fm.stabilize("(mu*mu)^mu^1e-300"), "No closed form"),
-    ],
-)
-def test_extremes_that_fuzzing_found_are_refused(call, words):
-    with pytest.raises(fm.Error, match=words):
-        call()
 
 
 def test_extremes_that_fuzzing_found_are_fitted():

@@ -4,17 +4,20 @@ import gc
 import multiprocessing
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import textwrap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import formulamodels as fm
 from formulamodels.data.partitions import sealed
+from formulamodels.native.loader import load_kernels
 from tests.support import decay
 
 
@@ -63,25 +66,84 @@ def test_heavy_libraries_load_only_when_needed():
 
 @pytest.fixture
 def doubling(tmp_path):
-    """Starts a process that calls a tiny kernel of its own, where no other cache can be written."""
-    (tmp_path / "twice.py").write_text(
-        "from formulamodels.jit import entry\n@entry('int64(int64)')\ndef twice(x): return 2 * x\n"
+    """Starts a process that calls a tiny kernel of its own, and says if it imported Numba."""
+    (tmp_path / "tiny").mkdir()
+    (tmp_path / "tiny" / "__init__.py").touch()
+    (tmp_path / "tiny" / "twice.py").write_text(
+        "from formulamodels.jit import entry\n"
+        "@entry('float64(float64[::1])')\n"
+        "def twice(x): return 2 * x[0]\n"
     )
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull) | {"NUMBA_CACHE_DIR": ""}
-    program = "from twice import twice; print(twice(21))"
-    return lambda: python(program, cwd=tmp_path, env=os.environ | nowhere)
+
+    def start(before="", path=tmp_path, folders=(tmp_path / "cache",)):
+        program = f"""
+            import pathlib, sys, numpy
+            from formulamodels.native import loader
+            loader._folders = lambda: list(map(pathlib.Path, {list(map(str, folders))}))
+            sys.path.insert(0, {str(path)!r})
+            {before}
+            twice = loader.load_kernels("tiny.twice").twice
+            print(twice(numpy.array([21.0])), "numba" in sys.modules)
+        """
+        return python(program)
+
+    return start
 
 
-def test_processes_compile_at_once_and_say_so_once(doubling):
+def test_processes_compile_at_once_and_later_ones_need_no_numba(doubling):
     outputs, errors = zip(*[child.communicate() for child in [doubling(), doubling()]], strict=True)
-    assert outputs == ("42\n", "42\n")
+    assert [output.split()[0] for output in outputs] == ["42.0", "42.0"]
     assert "compiling" in "".join(errors)
-    assert doubling().communicate() == ("42\n", "")
+    assert doubling().communicate() == ("42.0 False\n", "")
 
 
-def test_no_cache_can_be_written(doubling, tmp_path):
-    (tmp_path / "__pycache__").touch()
-    assert doubling().communicate()[0] == "42\n"
+def test_a_cache_that_cannot_be_written_is_still_read(doubling, tmp_path):
+    nowhere = Path(os.devnull, "cache")
+    assert doubling("sys.stderr = None", folders=[nowhere]).communicate() == ("42.0 True\n", "")
+    doubling().communicate()
+    assert doubling(folders=[nowhere, tmp_path / "cache"]).communicate()[0] == "42.0 False\n"
+
+
+def test_a_truncated_cache_file_is_made_again(doubling, tmp_path):
+    doubling().communicate()
+    (saved,) = (tmp_path / "cache").iterdir()
+    saved.write_bytes(saved.read_bytes()[:-100])
+    assert doubling().communicate()[0] == "42.0 True\n"
+
+
+def test_kernels_in_a_zip_archive_follow_their_source(doubling, tmp_path):
+    source = tmp_path / "tiny" / "twice.py"
+    for factor in (2, 3):
+        source.write_text(source.read_text().replace("2 *", f"{factor} *"))
+        archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path, "tiny")
+        assert doubling(path=archive).communicate()[0] == f"{21.0 * factor} True\n"
+
+
+def test_a_kernel_refuses_arrays_of_another_type():
+    merge = load_kernels("formulamodels.nonlinear.kernels.entries").merge
+    good = [np.zeros((1, 2, 2)), np.zeros((1, 1), np.int64), np.zeros((2, 2)), np.zeros(2)]
+    assert merge(*good) is None
+    read_only = np.zeros(2)
+    read_only.flags.writeable = False
+    for bad in [np.zeros(2, np.int64), np.zeros((2, 1)), np.zeros(4)[::2], read_only, [0.0, 0.0]]:
+        with pytest.raises((TypeError, ValueError)):
+            merge(*good[:3], bad)
+    with pytest.raises(TypeError, match="a tuple of 4"):
+        merge(*good[:3])
+
+
+def test_fits_run_without_numba_and_in_a_thread_that_outlives_the_main_one():
+    fm.nls("y ~ a*exp(-k*t)", decay())
+    fm.lasso("mpg ~ .", fm.datasets.load("mtcars"))
+    output = python("""
+        import sys, threading, formulamodels as fm
+        def late():
+            threading.main_thread().join()
+            fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+            print(fm.lasso("mpg ~ .", fm.datasets.load("mtcars")).nobs, "numba" in sys.modules)
+        threading.Thread(target=late).start()
+    """).communicate()
+    assert output == ("32 False\n", "")
 
 
 def test_many_formulas_do_not_fill_memory():

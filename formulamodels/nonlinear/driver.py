@@ -10,15 +10,14 @@ other parameters as Kaufman's (1975) approximate Jacobian.
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
+from formulamodels.native.loader import load_kernels
 from formulamodels.nonlinear.kernels.layout import PARAMETER, PROGRESS, Settings, Stop
 from formulamodels.parallel import with_progress
 
@@ -28,12 +27,9 @@ Watcher: TypeAlias = Callable[[float, Floats], None]
 Reducer: TypeAlias = Callable[[Floats, Ints, Floats, Floats], None]
 
 
-@functools.cache
-def kernels() -> ModuleType:
-    """The compiled entries. Numba is imported only when a fit first needs it."""
-    from formulamodels.nonlinear.kernels import entries
-
-    return entries
+def kernels() -> Any:
+    """The compiled entries of `kernels/entries.py`."""
+    return load_kernels("formulamodels.nonlinear.kernels.entries")
 
 
 class Batch:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.errors import ConvergenceError
 from formulamodels.linalg.moments import Path
+from formulamodels.native.loader import load_kernels
 from formulamodels.penalised.dense import dense_path
 from formulamodels.penalised.penalties import Bridge, ElasticNet, Penalty
 from formulamodels.penalised.reduction import Reduced
@@ -17,6 +17,7 @@ from formulamodels.penalised.reduction import Reduced
 BATCH = 8  # lambdas solved on one working set, and then checked by one matrix product
 MARGIN = 0.9  # a column joins the working set if it is expected this near its threshold
 FEWEST_CANDIDATES = 100
+_VECTORS = 11  # rows of working storage that a path kernel needs
 CROWDED = 2  # with this many active columns for each row, it is cheaper to work on the rows
 WORK_PER_CALL = 4e9  # columns cubed, times lambdas: well under a second between Ctrl-C checks
 
@@ -68,20 +69,19 @@ def _gram_path(
     gram: Floats, cross: Floats, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
 ) -> Floats:
     """Run a kernel along the lambdas. The rows from one that does not settle onwards are NaN."""
-    from formulamodels.penalised.kernels import bridge, elastic_net, quadratic
-
-    kernel: Callable[..., bool]
     if isinstance(penalty, Bridge):
-        kernel, shape, lams = bridge.bridge_path, penalty.gamma, lams / 2
+        kernel = load_kernels("formulamodels.penalised.kernels.bridge").bridge_path
+        shape, lams = penalty.gamma, lams / 2
     else:
-        kernel, shape, lams = elastic_net.elastic_net_path, penalty.alpha, lams.copy()
+        kernel = load_kernels("formulamodels.penalised.kernels.elastic_net").elastic_net_path
+        shape, lams = penalty.alpha, lams.copy()
     width = len(cross)
     path = np.full((len(lams), width), np.nan)
     state = (
         start.copy(),
         np.empty((width, width)),
         np.zeros(width, np.int64),
-        np.zeros((quadratic.VECTORS, width)),
+        np.zeros((_VECTORS, width)),
         np.zeros(2, np.int64),
     )
     stride = max(1, int(WORK_PER_CALL / max(width, 1) ** 3))

@@ -13,7 +13,6 @@ PATH_SIGNATURE = (
     "boolean(f8[:, ::1], f8[::1], f8[::1], f8, f8, f8[:, ::1],"
     " f8[::1], f8[:, ::1], i8[::1], f8[:, ::1], i8[::1])"
 )
-VECTORS = 11  # rows of working storage that a path kernel needs
 TIE = 1e-9  # of two columns that are as good as each other, the first enters
 MOST_ROUNDS = 20_000  # at one lambda; a handful is usual
 
