@@ -25,6 +25,7 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
 from formulamodels.nonlinear.reading import Request, pose, read_request, read_rows
 from formulamodels.nonlinear.reading import read_settings as read_settings
+from formulamodels.nonlinear.stacked_fit import StackedFit, StackedRows
 from formulamodels.results.spec import FitSpec, fit_spec
 from formulamodels.rows import HeldRows, partitioned_rows
 
@@ -150,8 +151,10 @@ def nls(
     posed = read_rows(request, source)
     watch = functools.partial(_print_iteration, posed.model) if trace else None
     problem, solution, outcome = first_fit(posed, search, watch)
-    rows = HeldRows(problem)
-    return _checked(NonlinearFit(call, rows.estimate(solution), rows, outcome))
+    is_stacked = request.roles.is_stacked
+    rows = StackedRows(problem) if is_stacked else HeldRows(problem)
+    kind = StackedFit if is_stacked else NonlinearFit
+    return _checked(kind(call, rows.estimate(solution), rows, outcome))
 
 
 def _in_passes(call: FitSpec, data: Any, request: Request) -> NonlinearFit:

@@ -6,20 +6,22 @@ import functools
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats
-from formulamodels.data.expressions import finite, freeze
+from formulamodels.data.expressions import evaluate, finite, freeze, is_summary, with_summaries
 from formulamodels.data.factor import Factor, as_groups, label_of
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Sample
 from formulamodels.errors import ArgumentError, DataError, listing, suggestion
-from formulamodels.formula.tree import Node, Number, substitute
+from formulamodels.formula.tree import Node, Number, substitute, walk
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import Layout, NonlinearModel, combinations
+from formulamodels.nonlinear.responses import own_rows
 from formulamodels.nonlinear.roles import Roles, base_name
 from formulamodels.problem import EQUAL_ERRORS, ErrorModel, Problem
 
@@ -65,13 +67,12 @@ def read_problem(
     errors: ErrorModel = EQUAL_ERRORS,
 ) -> tuple[Problem, NonlinearModel]:
     """Freeze the formula on the sample's rows."""
-    table, left = sample.table, roles.left
+    table = sample.table
     if roles.groups or roles.needs_freezing:
         model = _model(roles, table, bounds, fixed, settings)
     else:
         model = _model_for_any_rows(roles, bounds, fixed, settings)
-    if left is not None and (fixed or roles.needs_freezing):
-        left = freeze(substitute(left, constants_of(fixed)), table)
+    left = model.frozen.left
     response = np.zeros(len(table)) if left is None else finite(left, table)
     errors = errors.given(sample.weights)
     return Problem(model, table, left, response, errors, sample.missing), model
@@ -139,15 +140,34 @@ def _model(
     layout = _layout(roles, levels, held)
     constants = constants_of(held)
 
+    summaries = _summaries_by_response(roles, table, constants) if table is not None else {}
+
     def frozen(node: Node) -> Node:
         node = substitute(node, constants) if constants else node
-        return freeze(node, table) if roles.needs_freezing and table is not None else node
+        if roles.needs_freezing and table is not None:
+            return freeze(with_summaries(node, summaries), table)
+        return node
 
     inputs = () if roles.states else tuple(map(frozen, roles.program.inputs))
     limits = _limits(roles, levels, layout, bounds, held)
-    is_changed = constants or roles.needs_freezing
-    frozen_roles = roles.rewritten(frozen) if is_changed else roles
+    frozen_roles = roles
+    if constants or roles.needs_freezing:
+        responses = tuple(replace(y, left=y.left and frozen(y.left)) for y in roles.responses)
+        frozen_roles = replace(roles, responses=responses).rewritten(frozen)
     return NonlinearModel(roles, frozen_roles, inputs, layout, limits, settings, levels)
+
+
+def _summaries_by_response(
+    roles: Roles, table: ModelFrame, constants: Mapping[str, Number]
+) -> dict[Node, float]:
+    """In stacked rows, a summary such as `mean(x)` is over those of the first response with it."""
+    values: dict[Node, float] = {}
+    for place, response in enumerate(roles.responses if roles.is_stacked else ()):
+        own = table.take(own_rows(table, place))
+        for side in filter(None, (response.left, response.right)):
+            for node in filter(is_summary, walk(substitute(side, constants))):
+                values.setdefault(node, float(evaluate(freeze(node, own), own)[0]))
+    return values
 
 
 def _levels(roles: Roles, key: str, table: ModelFrame) -> Factor:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, quiet
+from formulamodels.data.model_frame import ModelFrame, read_model_frame
 from formulamodels.errors import FitError, listing, warn
 from formulamodels.formula.system import outline, own_functions
 from formulamodels.formula.tree import Number, names_in
@@ -17,12 +19,15 @@ from formulamodels.nonlinear.arguments import by_name, constants_of
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome
 from formulamodels.nonlinear.partitioned import Passes
-from formulamodels.nonlinear.profile import Profiler
+from formulamodels.nonlinear.profile import Derived, Profiler
 from formulamodels.nonlinear.residuals import Residuals
 from formulamodels.nonlinear.roles import base_name
+from formulamodels.nonlinear.submodels import owner_of
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
 from formulamodels.rows import PartitionedRows
+
+_EXACT = 1e-13  # a fit whose error SD is below this share of the response has only rounding error
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +52,7 @@ class NonlinearFit(LeastSquaresFit):
 
     @property
     def iterations(self) -> int:
-        """The steps that the last descent took."""
+        """The steps that the last iteration from a start took."""
         return int(self._outcome.result.progress["iterations"])
 
     def summary(self) -> Summary:
@@ -71,23 +76,109 @@ class NonlinearFit(LeastSquaresFit):
             ]
         )
 
+    def equation(self) -> Any:
+        """The fitted model as a SymPy equation, or a list of them if it has several statements.
+
+        Examples
+        --------
+        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+        >>> round(fit.equation().rhs.subs("Time", 2), 3)
+        12.525
+        """
+        equations = self._model.equations(self._estimates)
+        return equations[0] if len(equations) == 1 else equations
+
+    @quiet
+    def components(self, new: Any = None) -> pd.DataFrame:
+        """Take the fitted model apart: a column for each term of its sum, named part and state.
+
+        Parameters
+        ----------
+        new
+            A table with the columns of the formula's right side. By default, the rows of the fit.
+
+        Examples
+        --------
+        >>> fit = fm.nls("Weight ~ b0 + b1*2^(-Days/th)", fm.datasets.load("wtloss"))
+        >>> fit.components({"Days": [0, 365]}).round(1)
+             b0  b1*2^(-Days/th)
+        0  81.4            102.7
+        1  81.4             17.3
+        """
+        model, coef = self._model, self._estimates
+
+        def in_rows(table: ModelFrame) -> pd.DataFrame:
+            columns = model.components(coef, table).items()
+            return pd.DataFrame({label: _spread(table, values) for label, values in columns})
+
+        if new is None and not model.roles.is_stacked:
+            frame: pd.DataFrame = self._rows.map(lambda part: in_rows(part.table))
+            return frame
+        schema = self._rows.schema
+        if new is not None:
+            return in_rows(schema.read_alike(new, model.roles.variables))
+        source = self._problem.table.source
+        wanted = np.isin(np.arange(len(source.index)), self._problem.table.positions)
+        return in_rows(schema.conform(read_model_frame(source, model.roles.variables, wanted)))
+
+    def _repr_html_(self) -> str:
+        is_simple = len(self._model.roles.responses) == 1 and not self._model.roles.states
+        return super()._repr_html_() if is_simple else self.summary()._repr_html_()
+
     @property
     def _constants(self) -> dict[str, Number]:
         model = self._model
         levels = zip(model.layout.labels, model.bounds[0].tolist(), strict=True)
         return constants_of(self.fixed | {n: v for n, v in levels if n not in model.names})
 
-    def _profile_interval(self, level: float, required: bool) -> Floats | None:
+    def _profiler(self, required: bool) -> Profiler | None:
+        """What follows the sum of squares, if that is what the fit's intervals rest on."""
         if self._vcov_kind in SANDWICHES or self._outcome.error or self._errors.is_estimated:
             if required:
-                raise FitError("A profile needs a plain least-squares optimum. Use method='wald'.")
+                raise FitError(
+                    "A profile needs a plain least-squares optimum, with no estimated weights or "
+                    "sandwich covariance. Use the default method, or the bootstrap."
+                )
             return None
-        model, best = self._model, self._outcome.result
-        if not self._vcov.scale > 1e-13 * best.progress["response_norm"]:
-            return None  # an exact fit: its profile is rounding error
-        objective, places = self._objective(), model.layout.places.tolist()
-        reach = critical_t(level, self._vcov.df)
-        ends, gaps, better = Profiler(objective, best, self._vcov.scale).intervals(places, reach)
+        best = self._outcome.result
+        if not self._vcov.scale > _EXACT * best.progress["response_norm"]:
+            return None
+        return Profiler(self._objective(), best, self._vcov.scale)
+
+    def _profile_table(self, level: float) -> pd.DataFrame:
+        """Points along each profile, as far as `level`: `term value tau`, and the coefficients."""
+        if (profiler := self._profiler(required=True)) is None:
+            raise FitError("The fit is exact, so its profiles would show only rounding error.")
+        names, places = self._model.names, self._model.layout.places
+        tau = float(critical_t(level, self._vcov.df))
+        rows = [
+            (name, point.value, point.tau, *point.point[places])
+            for name, place in zip(names, places.tolist(), strict=True)
+            for point in profiler.table(place, tau)
+        ]
+        return pd.DataFrame(rows, columns=["term", "value", "tau", *names])
+
+    def _derived_profile(self, function: Derived, level: float) -> Floats | None:
+        """The profile interval of a function of the coefficients, or None if it is Wald's."""
+        model, places = self._model, self._model.layout.places
+
+        def at_point(point: Floats) -> tuple[float, Floats]:
+            value, by_coefficient = function(point[places])
+            gradient = np.zeros(len(point))
+            gradient[places] = by_coefficient
+            return value, gradient
+
+        profiler = self._profiler(required=True)
+        if profiler is None or (derived := profiler.of_derived(at_point)) is None:
+            return None
+        tau = float(critical_t(level, self._vcov.df))
+        return np.asarray(derived.intervals([len(model.layout.labels)], tau).ends[0])
+
+    def _profile_interval(self, level: float, required: bool) -> Floats | None:
+        if (profiler := self._profiler(required)) is None:
+            return None
+        model, places = self._model, self._model.layout.places.tolist()
+        ends, gaps, better = profiler.intervals(places, float(critical_t(level, self._vcov.df)))
         for j in np.flatnonzero(~np.isnan(gaps[:, 0])):
             warn(
                 f"The data do not fix the sign of {model.names[j]}: very large values of either "
@@ -109,7 +200,8 @@ class NonlinearFit(LeastSquaresFit):
     def _roles_note(self) -> str:
         roles = self._model.roles
         fixed = listing(f"{name} = {value}" for name, value in self.fixed.items())
-        columns = listing(dict.fromkeys([*names_in(self._estimate.left), *roles.variables]), 20)
+        lefts = names_in(*(response.left for response in self._model.frozen.responses))
+        columns = listing(dict.fromkeys([*lefts, *roles.variables]), 20)
         parameters = listing(roles.parameters, 20)
         return f"Read as columns: {columns}; as parameters: {parameters}" + (
             f"; fixed: {fixed}" if fixed else ""
@@ -138,8 +230,19 @@ class NonlinearFit(LeastSquaresFit):
         options = dict(self._spec.options)
         if formula != self.formula:
             names = outline(formula, own_functions(options["functions"])).names
-            for argument in ("start", "bounds", "fixed"):
-                entries = by_name(argument, options[argument]).items()
-                options[argument] = {name: v for name, v in entries if base_name(name) in names}
+            submodels = options["submodels"] or {}
+            for argument in ("start", "bounds", "fixed", "submodels"):
+                options[argument] = {
+                    name: value
+                    for name, value in by_name(argument, options[argument]).items()
+                    if (owner_of(name, submodels) or base_name(name)) in names
+                }
             options["parameters"] = [name for name in options["parameters"] or () if name in names]
         return options
+
+
+def _spread(table: ModelFrame, values: Any) -> pd.Series[Any]:
+    """`table.spread`, for values that may be complex."""
+    if np.iscomplexobj(values):
+        return table.spread(values.real) + 1j * table.spread(values.imag)
+    return table.spread(values)

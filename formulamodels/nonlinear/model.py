@@ -59,7 +59,8 @@ class NonlinearModel(Model):
 
     `frozen` is `roles` with the fixed values and column summaries written in, and so are the
     `inputs`. `bounds` are in the order of the solver's point. `levels` has those of each factor
-    that parameters are grouped by, and `designs` the submodels.
+    that parameters are grouped by, and `designs` the submodels. A plot of one response leaves out
+    the `hidden` columns.
 
     Another kind of model overrides `residuals_of`, `structure`, `linear` and `breakpoints`.
     """
@@ -72,6 +73,7 @@ class NonlinearModel(Model):
     settings: Settings
     levels: dict[str, Factor]
     designs: dict[str, Design] = field(default_factory=dict, kw_only=True)
+    hidden: frozenset[str] = field(default=frozenset(), kw_only=True)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -82,7 +84,9 @@ class NonlinearModel(Model):
     def variables(self) -> tuple[str, ...]:
         """The columns that the model reads."""
         roles = self.roles
-        return (*roles.variables, RESPONSE, IMAGINARY) if roles.is_stacked else roles.variables
+        if not roles.is_stacked:
+            return roles.variables
+        return tuple(n for n in (*roles.variables, RESPONSE, IMAGINARY) if n not in self.hidden)
 
     @property
     def structure(self) -> Structure:
@@ -127,6 +131,19 @@ class NonlinearModel(Model):
     def expression(self, coef: Floats) -> Any:
         """The model in SymPy."""
         return self.expression_of(self.frozen.right, coef)
+
+    def equations(self, coef: Floats) -> list[Any]:
+        """Each response as a SymPy equation."""
+        from formulamodels.symbolic.expressions import equation
+
+        return [equation(y.left, self.expression_of(y.right, coef)) for y in self.frozen.responses]
+
+    def components(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
+        """The value in each row of each term of the sum, and of each named part."""
+        values = self.point(coef)[self.places_by_row(table)].T
+        table = with_design_columns(self.designs, table)
+        table.columns.update(zip(self.roles.order, values, strict=True))
+        return {label: evaluate(part, table) for label, part in self.frozen.parts.items()}
 
     def expression_of(self, node: Node, coef: Floats) -> Any:
         """A frozen tree in SymPy. A parameter by group is a sum over indicators of its levels."""

@@ -96,14 +96,18 @@ class Profiler:
             points += [refit._replace(tau=way * refit.tau) for refit in refits]
         return sorted(points, key=lambda point: point.value)
 
-    def of_derived(self, function: Derived) -> Profiler:
+    def of_derived(self, function: Derived) -> Profiler | None:
         """The profiles of a problem with one more parameter, the last, that equals `function`.
 
-        One more residual ties the two together, so this is the quadratic penalty method.
+        One more residual ties the two together, so this is the quadratic penalty method. A
+        function that does not depend on the estimates has no profile.
         """
         objective, size = self.objective, len(self.best.point)
         value, gradient = function(self.best.point)
-        weight = _STIFFNESS * self.scale / math.hypot(*(gradient @ self.cov_factor))
+        stderr = math.hypot(*(gradient @ self.cov_factor))
+        if not 0 < stderr < math.inf:
+            return None
+        weight = _STIFFNESS * self.scale / stderr
 
         def r_factor(point: Floats) -> Floats:
             value, gradient = function(point[:-1])

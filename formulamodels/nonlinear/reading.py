@@ -15,8 +15,8 @@ from formulamodels.data.sample import Sample, Weights, read_sample
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan
 from formulamodels.design.spec import learn_design
-from formulamodels.error_models.api import var_ident
 from formulamodels.error_models.options import fixed_weights, read_error_model
+from formulamodels.error_models.variance import ByGroup
 from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, suggestion
 from formulamodels.formula.tree import Number
 from formulamodels.nonlinear.arguments import (
@@ -57,6 +57,15 @@ class Request(NamedTuple):
     subset: Any
     weights: Any  # given ones, and not a model of them
     sd: Any
+    functions: Mapping[str, Any] | None
+
+
+class SdByResponse(ByGroup):
+    """An SD for each response. The column that tells them apart is hidden, and not in the data."""
+
+    def columns(self, source: Source) -> list[str]:
+        """The hidden column."""
+        return [RESPONSE]
 
 
 class Posed(NamedTuple):
@@ -76,14 +85,19 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
     declared, held = declared_names(start, options["parameters"], fixed)
     submodels = {}
     if options["submodels"] is not None:
-        submodels = plan_submodels(options["submodels"], source)
+        submodels = plan_submodels(options["submodels"], source, options["functions"])
         declared = tuple(owner_of(name, submodels) or name for name in declared)
         held = tuple(name for name in held if not owner_of(name, submodels))
     roles = assign_roles(formula, options["functions"], source, declared, held, tuple(submodels))
     if submodels:
         roles = roles.needing(tuple(c for plan in submodels.values() for c in plan.predictors))
     by_parameter = (start, fixed, by_name("bounds", options["bounds"]))
-    by_row = (options["subset"], fixed_weights(options["weights"]), options["sd"])
+    by_row = (
+        options["subset"],
+        fixed_weights(options["weights"]),
+        options["sd"],
+        options["functions"],
+    )
     has_own_sds = len(roles.responses) > 1 and not options["pooled"] and options["sd"] is None
     errors = _read_errors(roles, options, has_own_sds)
     return Request(roles, settings, errors, has_own_sds, submodels, *by_parameter, *by_row)
@@ -91,7 +105,7 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
 
 def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()) -> Posed:
     """Read the rows that a request asks for, which must also have values in `more_columns`."""
-    roles, by_row = request.roles, (request.subset, request.weights, request.sd)
+    roles, by_row = request.roles, (request.subset, request.weights, request.sd, request.functions)
     columns = more_columns
     if request.errors.is_estimated and not request.has_own_sds:
         columns = (*request.errors.columns(source), *columns)
@@ -152,7 +166,7 @@ def _read_errors(roles: Roles, options: Mapping[str, Any], has_own_sds: bool) ->
                 f"{'`loss`' if loss is not None else 'a variance model'}. Pass pooled=True, with "
                 "the responses in units that make their errors alike."
             )
-        weights = var_ident(RESPONSE)
+        weights = SdByResponse(RESPONSE)
     return read_error_model(weights, sd, correlation, loss)
 
 
@@ -163,6 +177,7 @@ def _read_cells(
     subset: Any,
     weights: Any,
     sd: Any,
+    functions: Mapping[str, Any] | None,
 ) -> Sample:
     """A row for each observed cell. A missing value leaves out only the cells that need it."""
     each = zip(
@@ -172,7 +187,7 @@ def _read_cells(
     for response, (own_weights, own_sd) in zip(responses, each, strict=True):
         names = (*response.columns, *columns)
         try:
-            samples.append(read_sample(source, names, subset, own_weights, own_sd))
+            samples.append(read_sample(source, names, subset, own_weights, own_sd, functions))
         except DataError as error:
             raise DataError(f"For the response `{response.label}`: {error}") from None
     table, rows = stack(responses, [sample.table for sample in samples])

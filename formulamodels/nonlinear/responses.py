@@ -7,13 +7,13 @@ profiles and groups all see an ordinary problem with one real response.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from formulamodels.arrays import Bools, Ints
-from formulamodels.data.factor import Column, Factor
+from formulamodels.data.factor import Column, Factor, as_factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.formula.tree import Call, Name, Node, Text
 
@@ -92,13 +92,7 @@ def _filled(column: Column, needed: Bools) -> Column:
     return column.without_unused() if isinstance(column, Factor) else column
 
 
-def as_response(
-    responses: Sequence[Response], table: ModelFrame, place: int, imaginary: bool = False
-) -> ModelFrame:
-    """Plain rows, marked as being of one response. Columns that it does not need may be absent."""
-    labels = tuple(response.label for response in responses)
-    marks: Mapping[str, Column] = {
-        RESPONSE: Factor(np.full(len(table), place), labels),
-        IMAGINARY: np.full(len(table), float(imaginary)),
-    }
-    return ModelFrame(table.source, {**table.columns, **marks}, table.kept)
+def own_rows(table: ModelFrame, place: int, imaginary: bool = False) -> Ints:
+    """The stacked rows of one response, or of its imaginary part."""
+    is_own = as_factor(table.columns[RESPONSE]).codes == place
+    return np.flatnonzero(is_own & (np.asarray(table.columns[IMAGINARY]) == imaginary))

@@ -14,9 +14,7 @@ from formulamodels.errors import ArgumentError, quoted, suggestion, warn
 from formulamodels.formula.expansion import check_powers_of_e, with_constants
 from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.system import State, System
-from formulamodels.formula.system import outline as read_system
-from formulamodels.formula.system import own_functions as own_functions
+from formulamodels.formula.system import State, System, outline, own_functions
 from formulamodels.formula.tree import Call, Name, Node, Statement, Text, names_in, rewrite, walk
 from formulamodels.nonlinear.responses import MAX_RESPONSES, Response, is_stacked, stacked_side
 
@@ -30,7 +28,8 @@ class Roles:
     `parameters` are those to estimate, in the order of the results. `guessed` are those that the
     user did not declare. One that was written `name[g]` or `name[g:h]` stands without its brackets
     in all the trees; `groups` gives the text in them, and `factors` the columns of that text.
-    `parts`, `states` and `initial_time` are as in a `System`, less parts with names of their own.
+    `parts` are the terms of the right sides and the named parts, for `components`. `states` and
+    `initial_time` are as in a `System`.
     """
 
     responses: tuple[Response, ...]
@@ -129,8 +128,11 @@ def assign_roles(
 
     The `declared` parameters come first. Those that are `modelled` have a submodel.
     """
-    system = read_system(formula, own_functions(functions))
+    system = outline(formula, own_functions(functions))
     in_data = tuple(filter(source.positions.__contains__, system.names))
+    # A left side has no parameter, so a name there can be a column whose case is different.
+    if lefts := [name for name in _left_names(system) if name not in in_data + fixed]:
+        in_data += tuple(n for n in lefts if source.first_absent([*in_data, n]) is None)
     try:
         roles = _roles(system, in_data, declared, fixed, modelled)
     except _NoColumn as absent:
@@ -141,14 +143,13 @@ def assign_roles(
     return roles
 
 
-def outline(formula: str, functions: Any) -> tuple[Any, dict[str, Name]]:
-    """The first response of a formula, and its names."""
-    system = read_system(formula, functions)
-    return system.responses[0], system.names
-
-
 class _NoColumn(Exception):
     """A name must be a column, and is not. The message needs the header, which the cache lacks."""
+
+
+@functools.lru_cache(maxsize=256)
+def _left_names(system: System) -> tuple[str, ...]:
+    return tuple(names_in(*(response.left for response in system.responses)))
 
 
 def base_name(name: str) -> str:
@@ -202,7 +203,7 @@ def _roles(
         columns = tuple(dict.fromkeys([*variables, *(n for n in names_in(left) if n not in fixed)]))
         label = "" if left is None else as_written(left)
         responses.append(Response(label, left, response.right, variables, columns))
-    parts = {name: read_right(part) for name, part in system.parts.items()}
+    parts = {name: read_right(part) for name, part in _components(system).items()}
     return replace(
         roles,
         responses=tuple(responses),
@@ -212,6 +213,21 @@ def _roles(
         groups={name: ":".join(each) for name, each in grouped.items() if name not in fixed},
         factors=factors,
     )
+
+
+def _components(system: System) -> dict[str, Node]:
+    """Each term of the responses' sums, by its text, and then each named part."""
+    named = {id(part) for part in system.parts.values()}
+
+    def terms_of(node: Node) -> list[Node]:
+        if id(node) in named:
+            return []
+        if isinstance(node, Call) and node.function == "+":
+            return [term for argument in node.arguments for term in terms_of(argument)]
+        return [node]
+
+    terms = [term for response in system.responses for term in terms_of(response.right)]
+    return {" ".join(as_written(term).split()): term for term in terms} | system.parts
 
 
 def _check_named(system: System, named: set[str]) -> None:
@@ -298,7 +314,8 @@ def _check_guesses(
     roles: Roles, source: Source, in_data: tuple[str, ...], has_more_columns: bool
 ) -> None:
     """Stop a misspelt column from becoming a parameter."""
-    unused = [column for column in source.positions if column not in in_data]
+    used = {source.find(name) for name in in_data}
+    unused = [column for column in source.columns.names if source.positions[column] not in used]
     alike = {column.strip().casefold(): column for column in [*in_data, *unused]}
     for guess in roles.guessed:
         column = alike.get(guess.name.strip().casefold())

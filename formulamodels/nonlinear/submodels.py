@@ -25,7 +25,7 @@ from formulamodels.nonlinear.roles import MAX_PARAMETERS, Roles
 Designs: TypeAlias = Mapping[str, Design]
 
 
-def plan_submodels(submodels: Any, source: Source) -> dict[str, Plan]:
+def plan_submodels(submodels: Any, source: Source, functions: Any) -> dict[str, Plan]:
     """Read the argument `submodels`."""
     example = '{"a": "~ group + x"}'
     if not isinstance(submodels, Mapping) or not all(
@@ -34,7 +34,8 @@ def plan_submodels(submodels: Any, source: Source) -> dict[str, Plan]:
         raise ArgumentError(f"`submodels` is a dict of linear formulas, such as {example}.")
     plans = {}
     for name, text in submodels.items():
-        plan = plans[str(name)] = plan_formula(text if "~" in text else f"~ {text}", source)
+        formula = text if "~" in text else f"~ {text}"
+        plan = plans[str(name)] = plan_formula(formula, source, functions)
         if plan.left is not None:
             raise ArgumentError(f"A submodel has no left side. Write it as in {example}.")
     return plans

@@ -1,0 +1,221 @@
+"""The result of a fit with several responses, or a complex one, whose rows were stacked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.data.factor import Factor
+from formulamodels.data.partitions import is_dask, refusal
+from formulamodels.data.source import snapshot
+from formulamodels.errors import FitError, listing
+from formulamodels.formula.tree import Call, Node
+from formulamodels.inference.prediction import Predictor
+from formulamodels.nonlinear.fit import NonlinearFit
+from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE, Response, own_rows
+from formulamodels.problem import Problem
+from formulamodels.results import statistics
+from formulamodels.rows import HeldRows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from formulamodels.plots.canvas import Target
+
+# The members for which a cell is as good as a row of the data.
+_TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`"}
+
+
+class Channel(NamedTuple):
+    """A real response, or one part of a complex one."""
+
+    response: Response
+    place: int
+    part: str = ""  # "Re" or "Im"
+
+    @property
+    def label(self) -> str:
+        """Its name in results."""
+        return f"{self.part}({self.response.label})" if self.part else self.response.label
+
+    @property
+    def left(self) -> Node | None:
+        """Its left side."""
+        left = self.response.left
+        return Call(self.part, (left,)) if self.part and left else left
+
+    def rows_of(self, problem: Problem) -> Problem:
+        """Its own rows of a stacked problem."""
+        rows = own_rows(problem.table, self.place, self.part == "Im")
+        return replace(problem.take(rows), left=self.left)
+
+
+class StackedRows(HeldRows):
+    """Rows that are the cells of a table. What has a value for each row of the table is refused."""
+
+    def collect(self, purpose: str) -> Problem:
+        """All the cells, if that serves the `purpose`."""
+        return self._problem if purpose in _TAKES_CELLS else _refuse(purpose)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StackedFit(NonlinearFit):
+    """A nonlinear fit of several responses, or of a complex one.
+
+    `fitted`, `residuals`, `weights` and `predict` have a column for each response. `nobs` counts
+    the residuals, of which a complex value has two.
+    """
+
+    @property
+    def sigma(self) -> Any:
+        """The residual standard error of each response, or one for all if they share it."""
+        if not self._has_own_sds:
+            return super().sigma
+        sigma, ratios = super().sigma, self._errors.parts["variance"][1]
+        labels = [response.label for response in self._model.roles.responses]
+        return pd.Series([sigma * ratios.get(y, 1.0) for y in labels], labels)
+
+    @property
+    def weights(self) -> Any:
+        """The weight of each cell."""
+        weights = super().weights
+        return weights.apply(np.real) if weights.ndim == 2 else weights.map(np.real)
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2`, adjusted for the number of coefficients."""
+        total_df = self.nobs - len(self._channels)
+        return float(statistics.adjusted_r_squared(self.r2, total_df, self.df_resid))
+
+    def glance(self) -> pd.DataFrame:
+        """One row of the fit's statistics. Responses with their own SD have a `sigma` each."""
+        row = super().glance()
+        if not self._has_own_sds:
+            return row
+        return row.drop(columns="sigma").assign(**self.sigma.add_prefix("sigma_"))
+
+    @quiet
+    def predict(self, new: Any = None, *arguments: Any, **options: Any) -> Any:
+        """Work out each response on new rows, or on those of the fit.
+
+        The arguments are those of a fit with one response, and `weights` and `sd` may be dicts by
+        response. With an interval the columns have two levels, the response and `fit lower upper`,
+        and a complex response has an interval for each of its parts.
+        """
+        if is_dask(new):
+            raise refusal("`predict` with several or complex responses")
+        table = None if new is None else snapshot(new).to_pandas()
+        results = []
+        for channel in self._channels:
+            own = {
+                name: value.get(channel.response.label) if isinstance(value, Mapping) else value
+                for name, value in options.items()
+            }
+            marked = None if table is None else table.assign(**self._marks(channel))
+            results.append(
+                self._of_channel(channel, new is None).predict(marked, *arguments, **own)
+            )
+        return self._joined(results)
+
+    @quiet
+    def augment(self, data: Any = None) -> pd.DataFrame:
+        """The data, with the columns `.fitted` and `.resid` for each response."""
+        table = snapshot(self._rows.data if data is None else data).to_pandas()
+        for name, values in ((".fitted", self.fitted), (".resid", self.residuals)):
+            wide = values.to_frame(name) if values.ndim == 1 else values.add_prefix(f"{name}.")
+            for label, column in wide.items():
+                table[str(label)] = np.asarray(column)
+        return table
+
+    def inverse_predict(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Not available: it needs a formula with one real response."""
+        _refuse("`inverse_predict`")
+
+    def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
+        """Draw a panel for each response, along the first predictor or the one named by `which`.
+
+        A complex response has a panel for its real part and one for its imaginary part.
+        """
+        from formulamodels.plots.canvas import panels
+        from formulamodels.plots.fits import plot_curves
+
+        axes = panels(len(self._channels), ax)
+        for axis, channel in zip(axes, self._channels, strict=False):
+            plot_curves(self._to_draw(channel), axis, which)
+        return axes[0]
+
+    @property
+    def _has_own_sds(self) -> bool:
+        is_pooled = self._spec.options["pooled"] or self._errors.known_sd
+        return len(self._model.roles.responses) > 1 and not is_pooled
+
+    @property
+    def _channels(self) -> list[Channel]:
+        return [
+            Channel(response, place, part)
+            for place, response in enumerate(self._model.frozen.responses)
+            for part in (("Re", "Im") if response.is_complex else ("",))
+        ]
+
+    def _parts(self) -> Iterator[Problem]:
+        return (channel.rows_of(self._problem) for channel in self._channels)
+
+    @property
+    def _explained(self) -> float:
+        """Each response is measured against its own mean."""
+        return sum(HeldRows(part).tally.total for part in self._parts()) - self.rss
+
+    def _of_channel(self, channel: Channel, with_rows: bool) -> NonlinearFit:
+        """The same estimates and covariance, as a fit of one response."""
+        rows = HeldRows(channel.rows_of(self._problem)) if with_rows else self._rows
+        fit = NonlinearFit(
+            self._spec, self._estimate._replace(left=channel.left), rows, self._outcome
+        )
+        vars(fit)["_vcov"] = self._vcov  # the cached value, which needs the rows of all responses
+        return fit
+
+    def _to_draw(self, channel: Channel) -> Predictor:
+        fit, hidden = self._of_channel(channel, with_rows=True), self._marks(channel)
+        drawn = replace(self._model, hidden=frozenset(hidden))
+        return replace(fit._predictor, rows=fit._rows.with_model(drawn))
+
+    def _marks(self, channel: Channel) -> dict[str, Any]:
+        """The hidden columns, and stand-ins for the columns that only other responses need."""
+        marks: dict[str, Any] = {}
+        for name in self._model.roles.variables:
+            if name not in channel.response.variables:
+                column = self._rows.schema.columns[name]
+                marks[name] = column.levels[0] if isinstance(column, Factor) else 1.0
+        return marks | {RESPONSE: channel.response.label, IMAGINARY: float(channel.part == "Im")}
+
+    @quiet
+    def _by_row(self, name: str, values: Callable[[Problem], Floats]) -> Any:
+        return self._joined([part.table.spread(values(part), name) for part in self._parts()])
+
+    def _joined(self, results: list[Any]) -> Any:
+        """Put the results of the channels side by side, with two parts as one complex column."""
+        pairs = zip(self._channels, results, strict=True)
+        if results[0].ndim == 2:
+            return pd.concat({channel.label: result for channel, result in pairs}, axis=1)
+        columns: dict[str, Any] = {}
+        for channel, result in pairs:
+            label = channel.response.label
+            columns[label] = columns[label] + 1j * result if channel.part == "Im" else result
+        return columns[label] if len(columns) == 1 else pd.concat(columns, axis=1)
+
+    def _error_notes(self) -> list[str]:
+        if not self._has_own_sds:
+            return super()._error_notes()
+        _, *notes = self._of_channel(self._channels[0], with_rows=False)._error_notes()
+        sds = listing((f"{label} {sd:.4g}" for label, sd in self.sigma.items()), len(self.sigma))
+        size = f"Residual standard errors: {sds}, on {self.df_resid} degrees of freedom"
+        return [size, *(note for note in notes if not note.startswith("Variance:"))]
+
+
+def _refuse(member: str) -> NoReturn:
+    raise FitError(f"{member} needs a formula with one real response.")
