@@ -17,15 +17,15 @@ class LazyColumns(dict[int, Any]):
         self.table = table
 
     def __missing__(self, position: int) -> Any:
+        is_polars = hasattr(self.table, "to_series")
+        column = self.table.to_series(position) if is_polars else self.table.column(position)
         # Narwhals takes longer over one column than the solver does over a small fit.
-        if hasattr(self.table, "to_series"):
-            column = self.table.to_series(position)
-            is_number = column.dtype.is_float() or repr(column.dtype) == "Int64"
-            is_plain = is_number and not column.null_count()
-        else:
-            column = self.table.column(position)
-            is_plain = str(column.type) in ("double", "int64") and not column.null_count
-        return self.setdefault(position, (column.to_numpy() if is_plain else read(column)).copy())
+        kind = type(column.dtype).__name__ if is_polars else str(column.type)
+        is_plain = kind in ("Float64", "double")
+        if kind in ("Int64", "int64"):
+            is_plain = not (column.null_count() if is_polars else column.null_count)
+        values = column.to_numpy() if is_plain else read(column)
+        return self.setdefault(position, values.copy())
 
 
 def read(column: Any) -> Any:

@@ -24,7 +24,7 @@ from formulamodels.data.factor import (
 )
 from formulamodels.errors import DataError
 
-_FEW_CELLS = 500  # up to here Python finds the distinct strings faster than Arrow does
+_FEW_CELLS = 200  # up to here Python finds the distinct strings faster than Arrow does
 _TIMES = (
     datetime.date,
     datetime.time,
@@ -56,6 +56,8 @@ def convert(name: str, values: Any) -> Column:
     kind = values.dtype.kind
     if type(values) is np.ndarray and kind in "fiu":
         return values.astype(np.float64)
+    if type(values) is np.ndarray and kind == "b":
+        return Factor(values.astype(np.int64), (False, True))
     if isinstance(values, np.ma.MaskedArray):
         if kind in "fiu":
             return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
@@ -81,7 +83,12 @@ def is_arrow_dictionary(values: Any) -> bool:
 def _by_cells(name: str, values: Any) -> Column:
     """Convert text, booleans or Python objects, by looking at each distinct cell once."""
     if len(values) <= _FEW_CELLS and isinstance(values.dtype, pd.StringDtype):
-        values = np.asarray(values, dtype=object)
+        texts = [
+            cell if isinstance(cell, str) else "" for cell in np.asarray(values, object).tolist()
+        ]
+        positions: dict[str, int] = {}
+        rows = [positions.setdefault(text, len(positions)) for text in texts]
+        return text_factor(np.array(rows, np.int64), list(positions))
     try:
         codes, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError):  # the cells cannot be hashed

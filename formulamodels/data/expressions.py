@@ -9,16 +9,26 @@ from typing import TypeGuard
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.data.factor import Factor, as_groups, as_numbers, label_of
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source
 from formulamodels.data.spelling import tidy
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.evaluation import value_of
-from formulamodels.formula.functions import SUMMARIES
+from formulamodels.formula.functions import COMPARISONS, SUMMARIES
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.tree import Call, Name, Node, Number, Text, names_in, rewrite, substitute
+from formulamodels.formula.tree import (
+    Call,
+    Name,
+    Node,
+    Number,
+    Text,
+    names_in,
+    rewrite,
+    substitute,
+    walk,
+)
 
 
 def with_pi(node: Node, taken: Container[str]) -> Node:
@@ -28,9 +38,17 @@ def with_pi(node: Node, taken: Container[str]) -> Node:
 
 def columns_of(node: Node | None, source: Source) -> list[str]:
     """The columns that an expression reads. A name that is not a column is an error."""
-    names = names_in(node)
-    check_columns(names, source)
+    names = _outline(node)[0]
+    if source.first_absent(names) is not None:
+        check_columns(names_in(node), source)
     return list(names)
+
+
+@functools.lru_cache(maxsize=256)
+def _outline(node: Node | None) -> tuple[tuple[str, ...], bool]:
+    """An expression's names, and whether `freeze` has anything to do in it."""
+    parts = walk(node) if node else ()
+    return tuple(names_in(node)), any(isinstance(part, Text) or is_summary(part) for part in parts)
 
 
 def check_columns(names: Mapping[str, Name], source: Source) -> None:
@@ -61,9 +79,10 @@ def freeze(node: Node, table: ModelFrame) -> Node:
                         f"`{name}` is never {text.value!r}.{suggestion(text.value, labels)} "
                         f"Its levels are {listing(map(repr, labels))}."
                     )
+                return part
         return None
 
-    return rewrite(node, rule)
+    return rewrite(node, rule) if _outline(node)[1] else node
 
 
 def is_summary(node: Node) -> TypeGuard[Call]:
@@ -103,24 +122,40 @@ def _from_table(table: ModelFrame, node: Node) -> Floats | None:
     match node:
         case Name(name):
             return as_numbers(name, table.columns[name])
-        case Call("==" | "!=" as test, (left, right)) if _has_labels(node, table):
-            same = _labels(left, table) == _labels(right, table)
-            return np.asarray(same == (test == "=="), dtype=np.float64)
+        case Call("==" | "!=") if _has_labels(node, table):
+            return np.asarray(comparison(node, table), np.float64)
     return None
 
 
-def _has_labels(comparison: Call, table: ModelFrame) -> bool:
+def comparison(node: Node, table: ModelFrame) -> Bools | None:
+    """Decide a comparison of labels, or of a column with a number. None for anything else."""
+    if not isinstance(node, Call) or node.function not in COMPARISONS:
+        return None
+    test, (left, right) = COMPARISONS[node.function], node.arguments
+    if node.function in ("==", "!=") and _has_labels(node, table):
+        known: dict[str, int] = {}
+        outcome = test(_codes(left, table, known), _codes(right, table, known))
+        return outcome if np.ndim(outcome) else np.full(len(table), outcome)
+    if isinstance(left, Name) and isinstance(right, Number):
+        return np.asarray(test(evaluate(left, table), right.value))
+    return None
+
+
+def _has_labels(test: Call, table: ModelFrame) -> bool:
     """Whether the sides are to be compared as labels. Booleans and numerals go as numbers."""
-    if any(isinstance(side, Text) for side in comparison.arguments):
+    if any(isinstance(side, Text) for side in test.arguments):
         return True
-    columns = [table.columns[side.name] for side in comparison.arguments if isinstance(side, Name)]
+    columns = [table.columns[side.name] for side in test.arguments if isinstance(side, Name)]
     factors = [c for c in columns if isinstance(c, Factor) and not {*c.levels} <= {False, True}]
     return len(factors) == 2 or any(factor.declared for factor in factors)
 
 
-def _labels(side: Node, table: ModelFrame) -> np.ndarray[tuple[int, ...], np.dtype[np.object_]]:
+def _codes(side: Node, table: ModelFrame, known: dict[str, int]) -> Ints | int:
+    """Each row's label as its number among the `known` labels, to which new ones are added."""
     if isinstance(side, Text | Number):
-        return np.array(tidy(label_of(side.value)), dtype=object)
+        return known.setdefault(tidy(label_of(side.value)), len(known))
     column = table.columns[side.name] if isinstance(side, Name) else evaluate(side, table)
     factor = as_groups(as_written(side), column)
-    return np.array(factor.labels, dtype=object)[factor.codes]
+    return np.array([known.setdefault(label, len(known)) for label in factor.labels], int)[
+        factor.codes
+    ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,9 +61,10 @@ class Factor:
 
     def without_unused(self) -> Factor:
         """Drop the levels that no row has. No row may be missing."""
-        used = np.bincount(self.codes, minlength=len(self.levels)) > 0
-        if used.all():
+        counts = np.bincount(self.codes, minlength=len(self.levels))
+        if np.count_nonzero(counts) == len(counts):
             return self
+        used = counts > 0
         levels = tuple(level for level, keep in zip(self.levels, used, strict=True) if keep)
         return Factor((np.cumsum(used) - 1)[self.codes], levels, self.declared, self.unsorted)
 
@@ -180,17 +182,21 @@ def as_groups(name: str, column: Column, most: float = math.inf) -> Factor:
     if len(column.levels) > most:
         return column
     column = _in_order(column)
-    if not column.declared:
-        seen: dict[str, list[str]] = {}
-        for label in column.labels:
-            seen.setdefault(loosely(label).rstrip(".,;:"), []).append(label)
-        if alike := [label for group in seen.values() if len(group) > 1 for label in group]:
-            raise DataError(
-                f"`{name}` has levels that differ only in case, spaces, punctuation or look-alike "
-                f"letters: {listing(map(ascii, alike))}. Make them the same, or keep them apart "
-                f"with a categorical column or factor({name})."
-            )
+    if not column.declared and (alike := _look_alikes(column.labels)):
+        raise DataError(
+            f"`{name}` has levels that differ only in case, spaces, punctuation or look-alike "
+            f"letters: {listing(map(ascii, alike))}. Make them the same, or keep them apart with a "
+            f"categorical column or factor({name})."
+        )
     return column
+
+
+def _look_alikes(labels: Sequence[str]) -> list[str]:
+    keys = [loosely(label).rstrip(".,;:") for label in labels]
+    if len(set(keys)) == len(keys):
+        return []
+    counts = Counter(keys)
+    return [label for label, key in zip(labels, keys, strict=True) if counts[key] > 1]
 
 
 def all_numerals(factor: Factor) -> bool:

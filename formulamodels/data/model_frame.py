@@ -55,9 +55,13 @@ class ModelFrame:
 
     def spread(self, values: Floats, name: str | None = None) -> pd.Series[float]:
         """One value for each row of the source, on its index; NaN where a row was left out."""
+        return pd.Series(self.padded(values), self.source.index.view(), name=name, copy=False)
+
+    def padded(self, values: Any) -> Floats:
+        """As `spread`, but a plain array."""
         full = np.full(len(self.source.index), np.nan)
         full[slice(None) if self.is_whole() else self.positions] = values
-        return pd.Series(full, index=self.source.index.view(), name=name, copy=False)
+        return full
 
     def is_whole(self) -> bool:
         """Whether these are all the rows of the source, in its order."""
@@ -126,8 +130,8 @@ def read_model_frame(
             flawed.append(name)
             wanted = present(column) if wanted is None else wanted & present(column)
     table = ModelFrame(source, columns, range(len(source.index)))
-    if wanted is not None and not wanted.all():
-        table = table.take(np.flatnonzero(wanted))
+    if wanted is not None and len(kept := wanted.nonzero()[0]) < len(wanted):
+        table = ModelFrame(source, {name: column[kept] for name, column in columns.items()}, kept)
     for name in factors + flawed:
         if isinstance(column := table.columns[name], Factor):
             table.columns[name] = column.without_unused()
@@ -147,7 +151,7 @@ def present(column: Column) -> Bools:
 def _is_clean(column: Column) -> bool:
     """Whether no row can be missing or infinite."""
     if isinstance(column, Factor):
-        return bool(column.codes.min(initial=0) >= 0)
+        return not np.count_nonzero(column.codes < 0)
     if len(column) <= FEW_NUMBERS:
         return math.isfinite(sum(column.tolist()))
     return b"\0" not in np.isfinite(column).tobytes()  # quicker than `all`

@@ -17,7 +17,7 @@ from formulamodels.data.expressions import columns_of, evaluate, freeze
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame, present, read_model_frame
 from formulamodels.data.source import Source
-from formulamodels.data.subset import checked_verdicts, verdicts
+from formulamodels.data.subset import Verdicts, checked_verdicts, verdicts
 from formulamodels.errors import DataError, quoted
 from formulamodels.formula.expansion import expand, with_constants
 from formulamodels.formula.functions import NAMED_CONSTANTS
@@ -66,7 +66,8 @@ def read_sample(
     wanted, asked = None, len(source.index)
     if subset is not None:
         chosen = subset_verdicts(source, subset, functions)
-        wanted, asked = chosen == 1, int(np.count_nonzero(chosen))
+        wanted = chosen if chosen.dtype == bool else chosen == 1
+        asked = int(np.count_nonzero(chosen))  # NaN counts, so an undecided row is missing
     if weights is None and sd is None:
         table, inverse_variances = read_model_frame(source, names, wanted), None
     else:
@@ -171,12 +172,14 @@ def _read_weighted(
 
 def subset_verdicts(
     source: Source, subset: PerRow, functions: Mapping[str, Any] | None = None
-) -> Floats:
-    """1 in the rows that `subset=` chooses, and NaN where a missing value leaves that open."""
+) -> Verdicts:
+    """Whether `subset=` chooses each row."""
     if isinstance(subset, str):
         return verdicts(row_expression(subset, source, functions), source, is_frozen=False)
-    values = convert("subset", row_values("subset", subset, source))
-    return checked_verdicts(as_numbers("subset", values))
+    values = row_values("subset", subset, source)
+    if type(values) is np.ndarray and values.dtype == bool:
+        return values
+    return checked_verdicts(as_numbers("subset", convert("subset", values)))
 
 
 def check_one_weighting(weights: object, sd: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -234,6 +235,8 @@ def snapshot(data: Any, caller: str = "this") -> Source:
         case "dask", "DataFrame":
             raise refusal(caller)
     if isinstance(data, Mapping):
+        if data and all(type(values).__name__ == "DataArray" for values in data.values()):
+            return _from_dataset(joined_dataset(data))
         return _from_mapping(data)
     remedies = {"LazyFrame": " Call `.collect()` on it.", "str": " Read a file with pandas."}
     raise DataError(
@@ -255,9 +258,16 @@ def _from_arrays(arrays: Any, header: Header, index: pd.Index[Any], has_index: b
     return Source(arrays, operator.getitem, header, header.positions, index, has_index=has_index)
 
 
+@functools.lru_cache(maxsize=16)
+def _counting(size: int) -> pd.RangeIndex:
+    """The index of rows that have none. It can be shared, since results get views of it."""
+    return pd.RangeIndex(size)
+
+
 def _from_columnar(table: Any, names: list[str]) -> Source:
-    index = pd.RangeIndex.from_range(range(len(table)))
-    return _from_arrays(columnar.LazyColumns(table), read_header(names), index, has_index=False)
+    return _from_arrays(
+        columnar.LazyColumns(table), read_header(names), _counting(len(table)), has_index=False
+    )
 
 
 def _from_dataset(data: Any) -> Source:
@@ -267,10 +277,15 @@ def _from_dataset(data: Any) -> Source:
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Source:
-    if data and all(type(values).__name__ == "DataArray" for values in data.values()):
-        return _from_dataset(joined_dataset(data))
     header = read_header(list(data))
     arrays = {name: as_shaped(name, values).copy() for name, values in data.items()}
+    shapes = {array.shape for array in arrays.values()}
+    if (
+        set(map(type, data.values())) == {np.ndarray}
+        and len(shapes) == 1
+        and len(shape := shapes.pop()) == 1
+    ):
+        return _from_arrays(list(arrays.values()), header, _counting(*shape), has_index=False)
     largest = max(arrays.values(), key=lambda array: (array.size, array.ndim), default=np.empty(0))
     if largest.ndim > 1 and largest.size != len(largest):
         grid = Grid(largest.shape)
@@ -286,7 +301,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
     indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
     if not all(index.equals(indexes[0]) for index in indexes[1:]):
         raise DataError("The Series in `data` have different indexes. Join them in a DataFrame.")
-    index = indexes[0] if indexes else pd.RangeIndex.from_range(range(size))
+    index = indexes[0] if indexes else _counting(size)
     return _from_arrays(columns, header, index, bool(indexes))
 
 
