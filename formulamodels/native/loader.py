@@ -171,11 +171,15 @@ def _link(machine_code: _MachineCode, engine: Any) -> SimpleNamespace:
         importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code.code))
     engine.finalize_object()
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
     new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     definitions = {
         name: _MethodDef(name.encode(), engine.get_function_address(name), _METH_VARARGS)
         for name in machine_code.entries
     }
-    functions = {name: new_function(ctypes.byref(d), None, None) for name, d in definitions.items()}
+    functions = {
+        name: new_function(ctypes.byref(d), TypeError, None) for name, d in definitions.items()
+    }
     return SimpleNamespace(**functions, _kept_alive=(engine, definitions))

@@ -35,7 +35,10 @@ _LETTERS = {types.Float: "df", types.Integer: "lqihbLQIHB", types.Boolean: "?", 
 
 
 def wrapper_of(name: str, compiled: Any) -> str:
-    """The LLVM code of `PyObject *name(PyObject *self, PyObject *arguments)` for a kernel."""
+    """The LLVM code of `PyObject *name(PyObject *self, PyObject *arguments)` for a kernel.
+
+    `self` is the class of the exception to raise: Numba gives the `PyExc_` symbols other values.
+    """
     context = compiled.target_context
     module = context.create_module(name)
     function = ir.Function(module, ir.FunctionType(_POINTER, [_POINTER, _POINTER]), name)
@@ -49,7 +52,7 @@ def wrapper_of(name: str, compiled: Any) -> str:
         writer.builder, kernel, result_type, argument_types, arguments
     )
     writer.call("PyEval_RestoreThread", _VOID, thread)
-    writer.require(status.is_ok, "RuntimeError", "raised an exception")
+    writer.require(status.is_ok, "raised an exception")
     writer.builder.ret(writer.to_python(result, result_type))
     return str(module)
 
@@ -69,19 +72,17 @@ class _Writer:
     def text(self, text: str) -> Any:
         return self.context.insert_const_string(self.builder.module, text)
 
-    def require(self, condition: Any, exception: str, fault: str) -> None:
+    def require(self, condition: Any, fault: str) -> None:
         """Raise a Python exception unless the condition holds."""
         builder = self.builder
         with builder.if_then(builder.not_(condition), likely=False):
-            name, module = f"PyExc_{exception}", builder.module
-            kind = module.globals.get(name) or ir.GlobalVariable(module, _POINTER, name)
             message = self.text(f"the kernel `{self.name}` {fault}")
-            self.call("PyErr_SetString", _VOID, builder.load(kind), message)
+            self.call("PyErr_SetString", _VOID, builder.function.args[0], message)
             builder.ret(_POINTER(None))
 
     def require_equal(self, value: Any, expected: int, fault: str) -> None:
         is_equal = self.builder.icmp_signed("==", value, value.type(expected))
-        self.require(is_equal, "TypeError", fault)
+        self.require(is_equal, fault)
 
     def checked(self, value: Any) -> Any:
         """The result of a call, unless that call has raised an exception."""
@@ -129,7 +130,7 @@ class _Writer:
             for letter in letters.encode():
                 is_letter = builder.icmp_unsigned("==", first, first.type(letter))
                 is_known = builder.or_(is_known, is_letter)
-            self.require(is_known, "TypeError", fault)
+            self.require(is_known, fault)
 
         shape, strides = (
             [builder.load(builder.gep(buffer[name], [_SIZE(i)])) for i in range(kind.ndim)]
