@@ -90,6 +90,11 @@ class Model(Protocol):
         """The columns whose values it takes as labels, even if they are numbers."""
         return set()
 
+    def mean_by_row(self, coef: Floats, table: ModelFrame) -> Floats:
+        """The model's value, where each row of the table has its own row of `coef`."""
+        means = [self.mean(own, table.take(slice(i, i + 1))) for i, own in enumerate(coef)]
+        return np.concatenate(means)
+
     def project(self, coef: Floats, table: ModelFrame, factor: Floats) -> Floats:
         """The gradient times `factor`, without the coefficients that have no standard error."""
         gradient, estimated = self.gradient(coef, table), ~np.isnan(factor).any(axis=1)
@@ -142,6 +147,11 @@ class ErrorModel:
     def is_estimated(self) -> bool:
         """Whether its weights come from the fit, so that a refit must estimate them again."""
         return False
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the misfit is a sum of squares, and not the deviance of another family."""
+        return True
 
     @property
     def is_independent(self) -> bool:
@@ -250,6 +260,10 @@ class ErrorModel:
         return self.plug_in_vcov(solution, nobs)
 
     # Values for each row.
+
+    def deviances(self, response: Floats, mean: Floats) -> Floats:
+        """Each row's share of the deviance, if its weight were 1."""
+        return np.square(response - mean)
 
     def working_residuals(self, residuals: Floats) -> Floats:
         """The residuals that tests and influence go by."""

@@ -15,8 +15,9 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from formulamodels.arrays import quiet
+from formulamodels.arrays import Floats, quiet
 from formulamodels.data.expressions import finite
+from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import map_partitions, map_reduce, only, refusal
 from formulamodels.data.reader import Reader, header_of, no_rows, with_row_options
@@ -49,6 +50,30 @@ class Tally:
     def total(self) -> float:
         """The response's sum of squares about its mean."""
         return float(self.response.products[0, 0])
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The range of a numeric column. Those of partitions merge by `+`."""
+
+    lowest: float
+    least_positive: float
+    highest: float
+
+    @classmethod
+    def of(cls, values: Floats) -> Extent:
+        """The extent of some values. If none is positive, `least_positive` is infinite."""
+        least_positive = values.min(initial=np.inf, where=values > 0)
+        return cls(float(values.min()), float(least_positive), float(values.max()))
+
+    def __add__(self, other: Extent) -> Extent:
+        least_positive = min(self.least_positive, other.least_positive)
+        highest = max(self.highest, other.highest)
+        return Extent(min(self.lowest, other.lowest), least_positive, highest)
+
+
+def _counted_values(name: str, problem: Problem) -> Floats:
+    return as_numbers(name, problem.table.columns[name])[problem.counted]
 
 
 @quiet
@@ -113,6 +138,14 @@ class Rows(ABC):
     def schema(self) -> ModelFrame:
         """The kinds and levels of the columns, by which new rows are read."""
         return self._problem.table
+
+    def extent(self, name: str) -> Extent:
+        """The range of a numeric column, in the rows that count."""
+        return self.reduce(lambda part: Extent.of(_counted_values(name, part)))
+
+    def mean_of(self, name: str) -> float:
+        """The unweighted mean of a numeric column, in the rows that count."""
+        return float(self.reduce(lambda part: _counted_values(name, part).sum())) / self.nobs
 
     def estimate(self, solution: Solution) -> Estimate:
         """What a fit keeps of a solution on these rows."""

@@ -13,10 +13,15 @@ from formulamodels.arrays import EPSILON
 from formulamodels.errors import ArgumentError
 
 
-def critical_t(level: float, df: Any) -> Any:
-    """How many standard errors a two-sided interval reaches on each side, for one df or many."""
+def check_level(level: float) -> None:
+    """Refuse a coverage that is not a probability."""
     if not isinstance(level, numbers.Real) or not 0 < level < 1:
         raise ArgumentError(f"`level` must lie between 0 and 1, as 0.95 does, not {level!r}.")
+
+
+def critical_t(level: float, df: Any) -> Any:
+    """How many standard errors a two-sided interval reaches on each side, for one df or many."""
+    check_level(level)
     tail = (1 - level) / 2
     return -np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))[()]
 

@@ -17,20 +17,23 @@ from formulamodels.data.source import snapshot
 from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, warn
 from formulamodels.formula.tree import Name
 from formulamodels.inference.back_transform import inverse_of, smeared
-from formulamodels.inference.distributions import critical_t
+from formulamodels.inference.distributions import check_level, critical_t
 from formulamodels.problem import Estimate, Problem, row_slices
 from formulamodels.rows import Rows
 from formulamodels.vcov import Vcov
+
+_SLOPE_STEP = 1e-4  # standard errors: a central difference is then right to about eight digits
 
 
 class Request(NamedTuple):
     """The options of `predict`."""
 
-    interval: str | None
-    level: float
-    weights: PerRow | None
-    sd: PerRow | None
-    back_transform: str | None
+    interval: str | None = None
+    level: float = 0.95
+    weights: PerRow | None = None
+    sd: PerRow | None = None
+    back_transform: str | None = None
+    se: bool = False
 
     @property
     def needs_noise(self) -> bool:
@@ -41,6 +44,8 @@ class Request(NamedTuple):
         """Refuse options that are unknown, or would do nothing."""
         check_choice("interval", self.interval, [None, "confidence", "prediction"])
         check_choice("back_transform", self.back_transform, [None, "median", "mean"])
+        check_choice("se", self.se, [False, True])
+        check_level(self.level)
         if not self.needs_noise and (self.weights is not None or self.sd is not None):
             raise ArgumentError(
                 '`weights` and `sd` matter only with interval="prediction" or '
@@ -154,25 +159,55 @@ class Predictor:
         )
         return table.take(known)
 
+    def values(
+        self, table: ModelFrame, request: Request, noise: Floats | float = 0.0
+    ) -> list[Floats]:
+        """The prediction in each row, and the ends of any interval. `noise` is each error's SD."""
+        ends = [self.mean(table)]
+        if request.interval is not None:
+            added = noise if request.interval == "prediction" else 0.0
+            reach = self.half_width(table, request.level, added)
+            ends += [ends[0] - reach, ends[0] + reach]
+        return self._on_scale(table, request, noise, ends)
+
     def _predicted(self, table: ModelFrame, request: Request, own: Problem | None = None) -> Any:
         """The values in some rows. If those are the fit's `own`, their weights are known."""
-        interval, level, weights, sd, back_transform = request
+        weights, sd = request.weights, request.sd
         noise: Floats | float = 0.0
         if request.needs_noise and own is not None and weights is None and sd is None:
             noise = self.noise / np.sqrt(own.weights)
         elif request.needs_noise:
             noise = self.new_sd(table, weights, sd)
-        ends = [self.mean(table)]
-        if interval is not None:
-            reach = self.half_width(table, level, noise if interval == "prediction" else 0.0)
-            ends += [ends[0] - reach, ends[0] + reach]
-        if back_transform is not None and not isinstance(self.estimate.left, Name):
-            sizes = np.divide(noise, self.noise) if back_transform == "mean" else None
-            ends = self._transformed_back(table, ends, sizes, interval)
-        if interval is None:
-            return table.spread(ends[0], "fit")
-        columns = zip(["fit", "lower", "upper"], map(table.spread, ends), strict=True)
-        return pd.DataFrame(dict(columns))
+        fit, *ends = self.values(table, request, noise)
+        if not (ends or request.se):
+            return table.spread(fit, "fit")
+        columns = {"fit": fit}
+        if request.se:
+            columns["std_error"] = self._stderr_on_scale(table, request, noise)
+        columns |= zip(["lower", "upper"], ends, strict=False)
+        values = np.column_stack([table.padded(column) for column in columns.values()])
+        return pd.DataFrame(values, table.source.index.view(), list(columns), copy=False)
+
+    def _stderr_on_scale(
+        self, table: ModelFrame, request: Request, noise: Floats | float
+    ) -> Floats:
+        """The standard error of the curve, carried through any `back_transform` by its slope."""
+        stderr = self.stderr(table)[0]
+        if request.back_transform is None or isinstance(self.estimate.left, Name):
+            return stderr
+        mean, step = self.mean(table), _SLOPE_STEP * stderr
+        band = request._replace(interval="confidence")
+        _, lower, upper = self._on_scale(table, band, noise, [mean, mean - step, mean + step])
+        return (upper - lower) / (2 * _SLOPE_STEP)
+
+    def _on_scale(
+        self, table: ModelFrame, request: Request, noise: Floats | float, ends: list[Floats]
+    ) -> list[Floats]:
+        """Values of the left side, on the scale that was asked for."""
+        if request.back_transform is None or isinstance(self.estimate.left, Name):
+            return ends
+        sizes = np.divide(noise, self.noise) if request.back_transform == "mean" else None
+        return self._transformed_back(table, ends, sizes, request.interval)
 
     def _transformed_back(
         self,

@@ -133,7 +133,7 @@ def gls(
     --------
     >>> fit = fm.gls("level ~ year", fm.datasets.load("LakeHuron"), correlation=fm.cor_ar1())
     >>> fit.stderr.round(4).to_dict()
-    {'(Intercept)': 24.3626, 'year': 0.0127}
+    {'(Intercept)': 24.785, 'year': 0.0129}
     """
     check_options(options, gls)
     check_choice("method", method, ["REML", "ML"])

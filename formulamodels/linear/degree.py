@@ -6,13 +6,13 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import quiet
+from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.source import snapshot
 from formulamodels.design.plan import plan_formula
@@ -25,6 +25,7 @@ from formulamodels.formula.printer import show
 from formulamodels.formula.tree import Call
 from formulamodels.inference.adequacy import MAX_POWER, is_exact
 from formulamodels.inference.distributions import f_p_value
+from formulamodels.inference.hypotheses import wald
 from formulamodels.linear.api import lm
 from formulamodels.linear.fit import LinearFit
 
@@ -169,16 +170,29 @@ def _pattern(family: _Family, fit_of: Callable[[int], LinearFit], degree: int) -
     for higher in filter(family.is_within_reach, range(degree + 1, degree + LOOK_AHEAD + 1)):
         full = fit_of(higher)
         if full.df_resid < fit_of(higher - 1).df_resid and full._plug_in.df:
-            df = fit.df_resid - full.df_resid
-            gain = np.float64(max(_misfit(fit, full) - full._solution.rss, 0))
-            tests.append(f_p_value(gain / df / full._plug_in.scale**2, df, full._plug_in.df))
+            tests.append(_p_value_of_rest(fit, full))
     tests = [p for p in tests if not math.isnan(p)]
     return min(1.0, len(tests) * float(min(tests))) if tests else math.nan
 
 
-def _misfit(fit: LinearFit, full: LinearFit) -> float:
-    """A fit's sum of squares by the full one's estimated weights, or its bounded residuals."""
+def _p_value_of_rest(fit: LinearFit, full: LinearFit) -> float:
+    """Wald's test, by the covariance of the `full` polynomial, that the lower one is enough."""
+    vcov, solution, count = full._vcov, full._solution, fit.df_resid - full.df_resid
     if not full._errors.is_estimated:
-        return fit.rss
-    response = full._fitted + full._bounded
-    return replace(full._problem, model=fit._problem.model, response=response).solve().rss
+        gain = np.float64(max(fit.rss - full.rss, 0))
+        return float(f_p_value(gain / count / vcov.scale**2, count, vcov.df))
+    # In the full model's orthonormal basis, find the directions that the lower one does not span.
+    problem, rank = full._problem, solution.rank
+
+    def make(rows: slice | Ints) -> Floats:
+        table = problem.table.take(rows)
+        bases = [f._model.project(f._estimates, table, f._solution.cov_factor) for f in (full, fit)]
+        return np.hstack(bases)
+
+    blocks = problem.blocks(make, 2 * len(solution.coef))
+    spanned = sum(block[:, :rank].T @ block[:, rank:] for block in blocks)
+    rest = np.linalg.qr(spanned, mode="complete")[0][:, -count:].T
+    loadings = vcov.factor(rest)
+    multiplier, df = vcov.joint(loadings)
+    chi_square = wald(rest @ solution.effects[~np.isnan(solution.effects)], loadings)
+    return float(f_p_value(multiplier * chi_square / count, count, df))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,26 +16,21 @@ from formulamodels.arrays import Floats, quiet
 from formulamodels.data.pandas_internals import named_series
 from formulamodels.errors import check_options
 from formulamodels.formula.update import updated
-from formulamodels.inference.prediction import Predictor
+from formulamodels.inference.distributions import check_level
 from formulamodels.problem import ErrorModel, Estimate, Model, Problem, Solution
 from formulamodels.results import statistics
+from formulamodels.results.drawable import Drawable
+from formulamodels.results.foreign_names import ForeignNames
 from formulamodels.results.spec import FitSpec
-from formulamodels.results.summary import Summary, coefficient_row
+from formulamodels.results.summary import coefficient_row
 from formulamodels.rows import Rows
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from formulamodels.plots.canvas import Target
-
-_MOST_TYPESET = 24  # coefficients
 # Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
 Kind = TypeVar("Kind", bound="Fit")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(ABC):
+class Fit(Drawable, ForeignNames):
     """A fitted model. It is immutable: each member gives a new object, which is the caller's.
 
     It is the call that made it, the estimate, and the rows. Only members that need rows read them.
@@ -52,11 +47,6 @@ class Fit(ABC):
 
     @property
     @abstractmethod
-    def _predictor(self) -> Predictor:
-        """The fitted model, as prediction and plots take it."""
-
-    @property
-    @abstractmethod
     def rss(self) -> float:
         """The residual sum of squares, weighted as the fit is."""
 
@@ -64,10 +54,6 @@ class Fit(ABC):
     @abstractmethod
     def df_resid(self) -> float:
         """The residual degrees of freedom."""
-
-    @abstractmethod
-    def summary(self) -> Summary:
-        """The estimates and statistics in R's layout: text when printed, HTML in a notebook."""
 
     @property
     def formula(self) -> str:
@@ -111,13 +97,28 @@ class Fit(ABC):
         total_df = self.nobs - self._has_intercept
         return float(statistics.adjusted_r_squared(self.r2, total_df, self.df_resid))
 
-    def tidy(self) -> pd.DataFrame:
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
         """A row for each coefficient: `term estimate std_error statistic p_value`.
 
-        The tests do not hold for a penalised fit, and are NaN there.
+        With a `level`, the columns `lower` and `upper` are those of `confint`. Tests and intervals
+        do not hold for a penalised fit, and are NaN there.
+
+        Examples
+        --------
+        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).tidy(level=0.95).round(2)
+                  term  estimate  std_error  statistic  p_value  lower  upper
+        0  (Intercept)    -17.58       6.76      -2.60     0.01 -31.17  -3.99
+        1        speed      3.93       0.42       9.46     0.00   3.10   4.77
         """
         columns = statistics.tidy_columns(self._estimates, self._stderr, self._coefficient_df)
+        if level is not None:
+            columns["lower"], columns["upper"] = self._interval_ends(level).T
         return pd.DataFrame({"term": self._model.names, **columns})
+
+    def _interval_ends(self, level: float) -> Floats:
+        """The default confidence interval of each coefficient."""
+        check_level(level)
+        return np.full((len(self._estimates), 2), np.nan)
 
     def equation(self) -> Any:
         """The fitted model as a SymPy equation.
@@ -131,48 +132,6 @@ class Fit(ABC):
         from formulamodels.symbolic.expressions import equation
 
         return equation(self._estimate.left, self._model.expression(self._estimates))
-
-    def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
-        """Draw the data with the fitted curve and its 95% confidence band, coloured by group.
-
-        Each predictor has a panel, in which the others are held at their medians or commonest
-        levels, and the points are the curve plus the residuals.
-
-        Parameters
-        ----------
-        ax
-            Matplotlib Axes to draw on, or several. As many panels are drawn as there are Axes.
-        which
-            The predictor to draw, or a list of them. By default, the first twelve.
-
-        Returns
-        -------
-        Axes
-            The first panel. Its `figure` has them all.
-
-        Examples
-        --------
-        >>> fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD")).plot()
-        <Axes: xlabel='Time', ylabel='demand'>
-        """
-        from formulamodels.plots.fits import plot_curves
-
-        return plot_curves(self._predictor, ax, which)
-
-    def diagnostics(self) -> Figure:
-        """Draw the residuals against the fitted values and each predictor, with a smoother.
-
-        Then come their normal quantiles, their size against the fitted values and, where the fit
-        has it, leverage, with the three most influential rows named by the data's index.
-
-        Examples
-        --------
-        >>> len(fm.lm("dist ~ speed", fm.datasets.load("cars")).diagnostics().axes)
-        5
-        """
-        from formulamodels.plots.fits import diagnostics
-
-        return diagnostics(self._predictor)
 
     def update(self: Kind, formula: str | None = None, **options: Any) -> Kind:
         """Fit again, with another formula, other `data` or other options.
@@ -278,9 +237,3 @@ class Fit(ABC):
             f"{coefficient_row(self._model.names, self._estimates)}\n"
             f"{self.nobs} rows, residual sum of squares {self.rss:.4g}"
         )
-
-    def _repr_html_(self) -> str:
-        from formulamodels.results.typesetting import typeset
-
-        is_short = len(self._estimates) <= _MOST_TYPESET
-        return (typeset(self.equation()) if is_short else "") + self.summary()._repr_html_()

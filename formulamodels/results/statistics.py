@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.inference.distributions import t_p_value
+from formulamodels.inference.distributions import critical_t, t_p_value
 
 
 def _share(part: Any, whole: Any) -> Any:
@@ -36,8 +36,18 @@ def bic(loglik: Any, count: Any, nobs: Any) -> Any:
 
 
 @quiet
-def tidy_columns(coef: Floats, stderr: Floats, df: Any) -> dict[str, Floats]:
-    """The columns of `tidy`. Where `df` is None, tests do not hold, and their columns are NaN."""
+def tidy_columns(
+    coef: Floats, stderr: Floats, df: Any, level: float | None = None
+) -> dict[str, Floats]:
+    """The columns of `tidy`, with Wald's interval if there is a `level`.
+
+    Where `df` is None, tests and intervals do not hold, and their columns are NaN.
+    """
     statistic = coef / (np.nan if df is None else stderr)
-    p_value = t_p_value(statistic, np.nan if df is None else df)
-    return {"estimate": coef, "std_error": stderr, "statistic": statistic, "p_value": p_value}
+    df = np.nan if df is None else df
+    columns = {"estimate": coef, "std_error": stderr, "statistic": statistic}
+    columns["p_value"] = t_p_value(statistic, df)
+    if level is not None:
+        reach = critical_t(level, df) * stderr
+        columns |= {"lower": coef - reach, "upper": coef + reach}
+    return columns
