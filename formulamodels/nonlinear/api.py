@@ -151,6 +151,8 @@ def nls(
     posed = read_rows(request, source)
     watch = functools.partial(_print_iteration, posed.model) if trace else None
     problem, solution, outcome = first_fit(posed, search, watch)
+    if problem.errors.is_estimated:
+        outcome = outcome.reweighted(problem, posed.model, solution.coef)
     is_stacked = request.roles.is_stacked
     rows = StackedRows(problem) if is_stacked else HeldRows(problem)
     kind = StackedFit if is_stacked else NonlinearFit

@@ -55,6 +55,22 @@ class NonlinearFit(LeastSquaresFit):
         """The steps that the last iteration from a start took."""
         return int(self._outcome.result.progress["iterations"])
 
+    @property
+    def alternatives(self) -> pd.DataFrame:
+        """Other optima that fit about as well: a row for each, with the coefficients and `rss`.
+
+        It is empty if none was found. A fit from a full `start` looks for none, unless it is in
+        doubt or has `search=True`.
+
+        Examples
+        --------
+        >>> data = {"x": [0.5, 1, 2, 3, 4, 8], "y": [0.6, 2, 5.1, 6.9, 8, 9.4]}
+        >>> fm.nls("y ~ V*x^2/(K^2 + x^2)", data).alternatives.round(2)
+              V     K   rss
+        0  9.96 -1.98  0.01
+        """
+        return self._outcome.alternatives.table(self._model.names)
+
     def summary(self) -> Summary:
         """The estimates and statistics in R's layout: text when printed, HTML in a notebook.
 
@@ -215,10 +231,7 @@ class NonlinearFit(LeastSquaresFit):
             side = {lower[j]: "lower", upper[j]: "upper"}.get(self._estimates[j])
             reason = f"is at its {side} bound" if side else "has no derivative there"
             notes.append(f"{model.names[j]} {reason}, so it has no standard error.")
-        if outcome.alternative is not None:
-            pairs = zip(model.names, outcome.alternative[model.layout.places], strict=True)
-            values = listing((f"{name} = {value:.4g}" for name, value in pairs), 12)
-            notes.append(f"A tied solution fits equally well: {values}. `start` chooses.")
+        notes += outcome.alternatives.notes(model.names)
         if outcome.error is not None:
             return [*notes, f"NOT CONVERGED. {outcome.error}"]
         if outcome.searched:

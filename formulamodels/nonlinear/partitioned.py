@@ -24,6 +24,7 @@ from formulamodels.linalg.qr import RFactor
 from formulamodels.nonlinear.arguments import constants_of
 from formulamodels.nonlinear.kernels.layout import Stop
 from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.multistart.alternatives import refitted
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
 from formulamodels.nonlinear.multistart.diagnosis import diagnose
 from formulamodels.nonlinear.residuals import LMResult, Residuals, Watcher
@@ -116,11 +117,9 @@ class Passes:
             if error is pilot.error and len(sample.table) < self.rows.nobs:
                 error.args = (f"{where}{error} A few passes over all the rows did no better.",)
             return Outcome(best, pilot.searched, error=error)
-        if pilot.alternative is not None:
-            alternative = self._minimise(sample, pilot.result, pilot.alternative, None)
-            if alternative.converged and math.isclose(alternative.rss, best.rss, rel_tol=1e-9):
-                return Outcome(best, pilot.searched, alternative.point)
-        return Outcome(best, pilot.searched)
+        objective = model.objective(sample).reduced_by(self.r_factor)
+        others = refitted(pilot.alternatives, model, objective, self.rows.nobs, best)
+        return Outcome(best, pilot.searched, others)
 
     def _minimise(
         self, sample: Problem, pilot: LMResult, start: Floats, watch: Watcher | None

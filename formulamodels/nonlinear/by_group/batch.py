@@ -1,126 +1,144 @@
 """Fit one model to many groups of rows, in the compiled loop.
 
-A search of each group would take milliseconds. So all are first fitted from one start, those in
-doubt are tried again from a common stock of candidates, and only what is left is searched alone.
+A search of each group would take milliseconds. So the pooled rows and a few groups are searched,
+and all groups are fitted from what that finds. Those in doubt are tried again from a common stock
+of candidates, and only what is left is searched alone. Optima are ranked as for a single fit.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats, Ints, lengths
+from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.errors import Error
-from formulamodels.nonlinear.by_group.shared_starts import Seeds, find_seeds
 from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.best_fit import best_fit
-from formulamodels.nonlinear.multistart.global_fit import RUNNING_OFF, is_vaguely_negative
-from formulamodels.nonlinear.multistart.group_starts import best_in_each, untied
-from formulamodels.nonlinear.multistart.search import SAME, Multistart
-from formulamodels.nonlinear.residuals import LMResults, Residuals, has_converged
-from formulamodels.nonlinear.structure import structure_of
+from formulamodels.nonlinear.multistart.doubts import needs_multistart, past_infinity
+from formulamodels.nonlinear.multistart.group_starts import best_in_each
+from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
+from formulamodels.nonlinear.multistart.search import optima
+from formulamodels.nonlinear.multistart.symmetries import preferred_in_each
+from formulamodels.nonlinear.multistart.trials import Trials
+from formulamodels.nonlinear.residuals import LMResults, has_converged
 from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem
 
 _SEARCHED = 3  # groups that are searched alone, to supply starts for the others
+_TRIED = 32  # groups in which other optima are tried, to see if all should be fitted from them too
 _FEW = 8  # of so few groups, those in doubt are simply searched alone
+_MOST_STOCKED = 3  # nonlinear parameters; with more there are too many optima for a common stock
+_POOR = 3  # times the most that is left unexplained in a searched group
 
 
 def fit_groups(
     problem: Problem, model: NonlinearModel, spans: Ints, start: Floats, search: bool | None
 ) -> tuple[LMResults, dict[int, str]]:
-    """Fit each span of the problem's rows, and give the reasons of those that fail."""
-    batch = _Batch(problem, model, spans, start)
-    fits, alone = batch.together(search)
+    """Fit each span of the problem's rows. One that fails has its best point, and a reason."""
+    fits, alone = _Batch(problem, model, spans, start).together(search)
     failures = {}
     for group in with_progress(np.flatnonzero(alone).tolist(), int(alone.sum()), "searching"):
-        rows = problem.take(slice(*spans[group]))
         try:
-            outcome = best_fit(rows, model, start, search, reference=batch.seeds.reference)
+            outcome = best_fit(
+                problem.take(slice(*spans[group])), model, start, search, warns=False
+            )
+            fits.put(group, outcome.result)
             error: Error | None = outcome.error
         except Error as raised:
             error = raised
-        if error is None:
-            fits.put(group, outcome.result)
-        else:
+        if error is not None:
             failures[group] = str(error)
     return fits, failures
 
 
 class _Batch:
     def __init__(self, problem: Problem, model: NonlinearModel, spans: Ints, start: Floats) -> None:
-        self.model, self.spans, self.start = model, spans, start
-        self.objective, self.given = model.objective(problem), not np.isnan(start).any()
-        self.freedom = np.maximum(np.diff(spans).ravel() - len(start), 1)
-        few = spans[:: -(-len(spans) // _SEARCHED)]
-        self.searches = [self.search_of(self.objective.within(span)) for span in few]
-        self.seeds = Seeds(start, start[None], start[None])
-        if not self.given:
-            self.seeds = find_seeds(self.search_of(self.objective), self.searches, spans, start)
-
-    def search_of(self, rows: Residuals) -> Multistart:
-        return Multistart(self.model.roles.program, rows, self.model.settings.max_iter)
+        self.model, self.structure, self.spans, self.start = model, model.structure, spans, start
+        self.rows, self.is_given = model.objective(problem), not np.isnan(start).any()
+        self.ranking = Ranking(self.structure, self.rows, start, spans)
+        few = [self.rows.within(span) for span in spans[:: -(-len(spans) // _SEARCHED)]]
+        self.trials = [Trials(self.structure, rows, model.settings.max_iter) for rows in few]
+        self.seeds, self.unexplained = start[None], np.inf
 
     def together(self, search: bool | None) -> tuple[LMResults, Bools]:
         """The fits from common starts, and which groups must still be fitted alone."""
-        fits = self.from_basins()
+        model, structure = self.model, self.structure
+        fits = self.from_point(self.start) if self.is_given else self.from_search()
         if search is not None:
             return fits, ~has_converged(fits.progress) | search
-        doubtful, structure = fits.progress["doubt"] > 0, self.searches[0].structure
-        if structure.angles or len(structure.nonlinear) > 3:  # too many optima for a common stock
-            doubtful |= fits.progress["unexplained"] > 3 * self.seeds.unexplained
-        elif len(self.spans) > _FEW and doubtful.any():
-            doubtful[doubtful] = ~self.try_again(fits, np.flatnonzero(doubtful))
-        doubtful |= self.past_infinity(fits, ~doubtful)
-        self.untie(fits, ~doubtful)
-        return fits, doubtful
+        alone = needs_multistart(model, self.rows, self.start, fits, self.spans) > 0
+        if structure.angles or len(structure.nonlinear) > _MOST_STOCKED:
+            alone |= fits.progress["unexplained"] > _POOR * self.unexplained
+        elif len(self.spans) > _FEW and alone.any():
+            alone[alone] = ~self.try_again(fits, np.flatnonzero(alone))
+        points = preferred_in_each(self.ranking, Candidates.of(fits))
+        moved = np.flatnonzero((points != fits.points).any(axis=1) & ~alone)
+        self.refit(fits, moved, points[moved])
+        alone |= ~has_converged(fits.progress) | self.ranking.breaks_convention(fits.points)
+        for group, _, _ in past_infinity(structure, self.rows, self.start, fits, self.spans):
+            alone[group] = True
+        return fits, alone
 
-    def from_basins(self) -> LMResults:
-        """Each group's best fit from the starts that all share."""
+    def from_point(self, point: Floats) -> LMResults:
+        """Each group's fit from one point."""
         settings = self.model.settings
-        settings = settings if self.given else settings._replace(varpro=True, halving=False)
-        starts = (np.tile(point, (len(self.spans), 1)) for point in self.seeds.basins)
-        each = (
-            self.objective.minimise_batch(s, settings, self.spans, label="fitting") for s in starts
-        )
-        fits = next(each)
-        for others in each:
-            is_lower = others.progress["rss"] * (1 + SAME) < fits.progress["rss"]
-            better = np.flatnonzero(is_lower & has_converged(others.progress))
-            fits.put(better, LMResults(*(array[better] for array in others)))
+        settings = settings if self.is_given else settings._replace(varpro=True, halving=False)
+        starts = np.tile(point, (len(self.spans), 1))
+        return self.rows.minimise_batch(starts, settings, self.spans, label="fitting")
+
+    def from_search(self) -> LMResults:
+        """Each group's best fit from the optima that come close to the best in some group."""
+        pooled = Trials(self.structure, self.rows, self.model.settings.max_iter)
+        found = [optima(trials, self.start) for trials in [pooled, *self.trials]]
+        self.unexplained = max(curves[0].progress["unexplained"][0] for curves in found[1:])
+        firsts = [curve.take(np.arange(1)) for curves in found for curve in curves]
+        converged = [each for each in firsts if has_converged(each.progress[0])]
+        self.seeds = np.concatenate([each.points for each in converged or firsts])
+        first, *others = self.close_basins()
+        fits, groups = self.from_point(first), np.arange(len(self.spans))
+        for again in map(self.from_point, others):
+            differs = np.abs(again.progress["rss"] / fits.progress["rss"] - 1) > tuning.SAME
+            contested = groups[differs | ~has_converged(fits.progress)]
+            ranking = self.ranking.of(contested)
+            pair = [
+                Candidates.of(each, groups).take(contested).renumbered() for each in (fits, again)
+            ]
+            scores = (
+                ranking.scores(pair[0].joined(pair[1]))[0].reshape(2, -1)
+                if len(contested)
+                else np.zeros((2, 0))
+            )
+            better = contested[scores[1] < scores[0]]
+            fits.put(better, LMResults(*(array[better] for array in again)))
         return fits
+
+    def close_basins(self) -> Floats:
+        """One seed for each optimum that comes close to the best in a group that is tried."""
+        tried = self.ranking.of(np.arange(0, len(self.spans), len(self.spans) // _TRIED + 1))
+        count, seeds = len(tried.spans), self.seeds
+        groups = np.tile(np.arange(count), len(seeds))
+        fits = tried.minimise(seeds.repeat(count, axis=0), groups, tuning.MEDIUM_FIT)
+        scores, ties = (each.reshape(-1, count) for each in tried.scores(fits))
+        is_close = scores < scores.min(axis=0) + tuning.CLOSE
+        is_close &= has_converged(fits.progress).reshape(-1, count)
+        kept = [int(is_close.sum(axis=1).argmax())]
+        for j in range(len(seeds)):
+            if (is_close[j] & (ties[kept] != ties[j]).all(axis=0)).any():
+                kept.append(j)
+        return seeds[kept]
 
     def try_again(self, fits: LMResults, groups: Ints) -> Bools:
         """Improve some fits from a stock of candidates. Tells which several starts agree on."""
-        count = 16 * len(self.searches[0].structure.nonlinear) ** 2 + 1
-        stock = np.concatenate([search.draw({})[:count] for search in self.searches])
-        spans, own = self.spans[groups], fits.progress[groups]
-        points, rss, agreeing = best_in_each(self.objective, spans, None, self.seeds.optima, stock)
-        margin = rss / self.freedom[groups] if self.given else SAME * rss
-        better = ~has_converged(own) | (own["rss"] - rss > margin)
-        self.refit(fits, groups[better], points[better])
+        count = 16 * len(self.structure.nonlinear) ** 2 + 1
+        stock = np.concatenate([trials.draw({})[:count] for trials in self.trials])
+        ranking, own = self.ranking.of(groups), fits.progress[groups]
+        best, agreeing = best_in_each(ranking, self.seeds, stock)
+        margin = tuning.START_MARGIN / ranking.freedom if self.is_given else tuning.SAME
+        is_better = ~has_converged(own) | (own["rss"] > best.rss * (1 + margin))
+        self.refit(fits, groups[is_better], best.points[is_better])
         now = fits.progress[groups]
-        return np.asarray(has_converged(now) & ((agreeing > 1) | (now["doubt"] == 0)))
-
-    def past_infinity(self, fits: LMResults, settled: Bools) -> Bools:
-        """Which fits have a vague negative shift that runs off if it is made positive."""
-        stderr = lengths(fits.cov_factors) * np.sqrt(fits.progress["rss"] / self.freedom)[:, None]
-        vague = is_vaguely_negative(fits.points, stderr, self.start) & settled[:, None]
-        suspect = np.zeros(len(settled), bool)
-        for place in structure_of(self.model.roles.program).shifts:
-            starts = fits.points[groups := np.flatnonzero(vague[:, place])]
-            starts[:, place] *= -1
-            flipped = self.objective.minimise_batch(starts, RUNNING_OFF, self.spans[groups])
-            suspect[groups] |= ~has_converged(flipped.progress)
-        return suspect
-
-    def untie(self, fits: LMResults, settled: Bools) -> None:
-        """Move each fit that has a tied image nearer the reference to that image."""
-        groups, reference = np.flatnonzero(settled), self.seeds.reference
-        own = fits.points[groups]
-        points = untied(self.model, self.objective, self.spans[groups], own, reference)
-        moved = (points != own).any(axis=1)
-        self.refit(fits, groups[moved], points[moved])
+        is_tame = ranking.faults(Candidates.of(fits).take(groups).renumbered()) == 0
+        return np.asarray(is_tame & ((agreeing > 1) | (now["doubt"] == 0)))
 
     def refit(self, fits: LMResults, groups: Ints, starts: Floats) -> None:
-        again = self.objective.minimise_batch(starts, self.model.settings, self.spans[groups])
-        fits.put(groups, again)
+        fits.put(groups, self.rows.minimise_batch(starts, self.model.settings, self.spans[groups]))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats, lengths
+from formulamodels.arrays import EPSILON, Bools, Floats, lengths
 from formulamodels.errors import (
     ConvergenceError,
     FitError,
@@ -15,15 +16,17 @@ from formulamodels.errors import (
     quoted,
     suggestion,
 )
-from formulamodels.nonlinear.kernels.layout import Settings, Stop
+from formulamodels.nonlinear.kernels.layout import ROUNDING, Settings, Stop
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.domain import centring, undefined
-from formulamodels.nonlinear.residuals import FEW_ITERATIONS, MOST_INFLATION, LMResult, Residuals
+from formulamodels.nonlinear.residuals import FEW_ITERATIONS, LMResult, Residuals
 from formulamodels.problem import Problem
 
 _EXTREME = 1e200
 _FAR = 10  # times its usual size, or this share of it: a parameter has run off
 _VERY_FAR = 1e10
+_PULL, _MOST_PULLS = 100.0, 8  # the factor by which a runaway is pulled back, and how often
+_NUDGE = 1e-7  # a relative change that is above rounding, and too small for curvature to show
 _BEATEN = 0.999
 _FLAT = 1 + 1e-9  # a sum of squares that rises by less has not risen
 _INVOLVED = 1e-3  # a parameter's least share in a direction that the data does not determine
@@ -43,25 +46,22 @@ def diagnose(
     A `premise` says under what condition there is no best fit.
     """
     if best.progress["stop"] == Stop.UNDEFINED:
+        if searcher := model.structure.searcher:
+            return searcher.undefined(problem, best.point, searched)
         return undefined(
             problem, model, np.nan_to_num(best.point, nan=1.0), len(usual) > 0, searched
         )
     labels = np.array(model.layout.labels, dtype=object)
-    free = objective.bounds[0] < objective.bounds[1]
-    free[model.breakpoints] = False
     extreme = (best.point != 0) & (np.abs(np.log(np.abs(best.point))) > np.log(_EXTREME))
     if extreme.any() and (advice := centring(problem, model)):
         large = np.abs(best.point[extreme]).max() > 1
         verb = "overflows" if large else "underflows"
         return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
-    if error := _silenced(model, objective, best, free):
+    if error := _silenced(model, objective, best):
         return error
     r_factors = [objective.r_factor(point) for point in usual]
-    for _ in range(2):  # the second time, so that what makes up for each is among them too
-        for r_factor in r_factors:
-            free = _involved(_blind_directions(r_factor, free)) if free.any() else free
-    if r_factors and free.any():
-        return _unidentifiable(problem, model, list(labels[free]), "on any data like this")
+    if error := _redundant(problem, model, objective, r_factors):
+        return error
     if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < FEW_ITERATIONS:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
@@ -77,11 +77,88 @@ def diagnose(
     return _degenerate(problem, model, objective, best, usual, verdict)
 
 
-def _silenced(
-    model: NonlinearModel, objective: Residuals, best: LMResult, free: Bools
+def hidden_redundancy(
+    problem: Problem,
+    model: NonlinearModel,
+    objective: Residuals,
+    best: LMResult,
+    usual: Callable[[], Floats],
 ) -> FitError | None:
+    """The error for a fit that has converged only because a bound holds a redundant parameter."""
+    if not np.isnan(best.cov_factor).any():
+        return None
+    if _redundant(problem, model, objective, [objective.r_factor(best.point)]) is None:
+        return None
+    return _silenced(model, objective, best) or _redundant(
+        problem, model, objective, [*map(objective.r_factor, usual())]
+    )
+
+
+def without_noise(model: NonlinearModel, objective: Residuals, best: LMResult) -> LMResult:
+    """Zero an exact fit's amplitudes that are mere rounding, if that leaves a parameter idle."""
+    noise = ROUNDING * best.progress["noise"]
+    if not best.rss < noise**2:
+        return best
+    sizes = lengths(objective.r_factor(best.point), axis=0)[:-1] * best.point
+    idle = [j for j in model.linear if abs(sizes[j]) < noise]
+    point = best.point.copy()
+    point[idle] = 0
+    zeroed = objective.evaluate_at(point)
+    return zeroed if idle and zeroed.progress["inflation"] > objective.most_inflation else best
+
+
+def short_of_rounding(
+    model: NonlinearModel, objective: Residuals, limit: LMResult, usual: Floats
+) -> LMResult:
+    """Pull a runaway back until the sum of squares no longer owes anything to rounding error.
+
+    Far out, 1 - exp(-k*t) takes only a few values, and a fit can exploit those steps.
+    """
+    is_exact = objective.r_factor_at is None and objective.precision <= EPSILON
+    if not len(usual) or not is_exact or model.breakpoints:
+        return limit
+    for _ in range(_MOST_PULLS):
+        point = limit.point
+        growth = np.nan_to_num(np.log(np.abs(point) / np.median(np.abs(usual), axis=0)), neginf=0)
+        growth[model.linear] = 0
+        place, nudged = int(np.abs(growth).argmax()), point.copy()
+        nudged[place] *= 1 + _NUDGE
+        effect = np.linalg.norm(objective.r_factor(point)[:, place]) * abs(point[place])
+        seen = np.linalg.norm(objective.residuals(nudged) - objective.residuals(point)) / _NUDGE
+        if not abs(seen - effect) > _INVOLVED * (10 * effect + limit.progress["response_norm"]):
+            break
+        pulled = _pulled(objective, point, place, _PULL ** np.sign(growth[place]))
+        limit = objective.evaluate_at(pulled.point)
+    return limit
+
+
+def _redundant(
+    problem: Problem, model: NonlinearModel, objective: Residuals, r_factors: list[Floats]
+) -> FitError | None:
+    """Blame the parameters that cannot be told apart at any of the points with these R factors."""
+    free = _free(model, objective)
+    if not r_factors:
+        return None
+    # At any one point a term may have died out, which makes its parameters idle there alone.
+    involved = [_involved(_blind_directions(objective, each, free)) for each in r_factors]
+    free = np.mean(involved, axis=0) >= 0.5
+    if not free.any() or not all(len(_blind_directions(objective, r, free)) for r in r_factors):
+        return None
+    labels = np.array(model.layout.labels, dtype=object)
+    return _unidentifiable(problem, model, list(labels[free]), "on any data like this")
+
+
+def _free(model: NonlinearModel, objective: Residuals) -> Bools:
+    """The parameters that are not held, and that derivatives can speak for."""
+    free: Bools = objective.bounds[0] < objective.bounds[1]
+    free[model.breakpoints] = False
+    return free
+
+
+def _silenced(model: NonlinearModel, objective: Residuals, best: LMResult) -> FitError | None:
     """Blame a bound that holds an amplitude at zero, if that leaves other parameters idle."""
     labels, point = np.array(model.layout.labels, dtype=object), best.point
+    free = _free(model, objective)
     pinned = [j for j in model.linear if free[j] and point[j] == 0 and 0 in model.bounds[:, j]]
     idle = free & ~objective.r_factor(point)[:, :-1].any(axis=0) if pinned else free & False
     if not idle.any():
@@ -105,7 +182,7 @@ def _degenerate(
     labels, point = np.array(model.layout.labels, dtype=object), best.point
     free = (model.bounds[0] < point) & (point < model.bounds[1])
     r_factor = objective.r_factor(point)
-    blind = _blind_directions(r_factor, free)
+    blind = _blind_directions(objective, r_factor, free)
     stderr = lengths(best.cov_factor) * np.sqrt(best.rss / problem.nobs)
     loose = free & (_involved(blind) | ~(stderr < 3 * np.abs(point)))
     growth = np.abs(point) / np.median(np.abs(usual), axis=0) if len(usual) else np.ones(len(point))
@@ -203,12 +280,12 @@ def _determined(labels: Floats, best: LMResult, r_factor: Floats, loose: Bools, 
     return f", and only {listing(known)} {verb} determined ({listing(values)})" if known else ""
 
 
-def _blind_directions(r_factor: Floats, free: Bools) -> Floats:
+def _blind_directions(objective: Residuals, r_factor: Floats, free: Bools) -> Floats:
     """In rows, the directions in which the free parameters can move with no effect."""
     columns = np.nan_to_num(r_factor[:-1, :-1][:, free], posinf=0, neginf=0)
     norms = lengths(columns, axis=0)
     _, values, directions = np.linalg.svd(columns / np.where(norms > 1e-305, norms, 1))
-    blind = np.zeros((np.count_nonzero(values < 10 / MOST_INFLATION), len(free)))
+    blind = np.zeros((np.count_nonzero(values < 10 / objective.most_inflation), len(free)))
     blind[:, free] = directions[len(values) - len(blind) :]
     return blind
 

@@ -33,6 +33,8 @@ def check_range(problem: Problem) -> None:
 
 def centring(problem: Problem, model: NonlinearModel) -> str:
     """Advise on the predictor that lies furthest from zero for its span, if one is far."""
+    if model.roles.states:
+        return ""
     calls = (part for part in walk(model.roles.program.skeleton) if isinstance(part, Call))
     bases = [call.arguments[0] for call in calls if call.function == "^"]
     for j, node in enumerate(model.inputs):

@@ -1,25 +1,34 @@
-"""Start values for parameters by group."""
+"""Start values for parameters by group, as in `a[g]`, and for many groups at once."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
-from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.nonlinear.multistart.search import SCORING, Multistart
-from formulamodels.nonlinear.multistart.symmetries import Symmetries
-from formulamodels.nonlinear.residuals import LMResults, Residuals
+from formulamodels.nonlinear.multistart import tuning
+from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
+from formulamodels.nonlinear.multistart.search import optima
+from formulamodels.nonlinear.multistart.symmetries import preferred_in_each
+from formulamodels.nonlinear.multistart.trials import Trials
+from formulamodels.nonlinear.residuals import LMResult, Residuals, has_converged
 from formulamodels.parallel import with_progress
 
-_SEARCHED_CELLS = 4
-_AT_ONCE = 512  # spans, each with the whole stock
+_SEARCHED = 4  # groups that are searched alone for starts; also the failures that end a mending
+_MENDINGS = 5  # each can bring the shared parameters nearer, so that more groups are found
+_GAIN = 1e-3  # a smaller share of a group's sum of squares is not worth another fit
+_STOCK = 64  # candidates that are scored in every group
+_PICKS = (0, 1, 3, 7)  # the ranks of those that are then iterated from
+_AT_ONCE = 512  # groups, each with the whole stock
 
 
 def pooled(model: NonlinearModel, objective: Residuals, start: Floats) -> tuple[Residuals, Floats]:
     """The plain objective in which all groups share each parameter, and a start for it."""
-    slots = model.layout.slots
-    lower, upper = objective.bounds
+    if not model.levels:
+        return objective.with_data(objective.data), start
+    slots, (lower, upper) = model.layout.slots, objective.bounds
     bounds = np.array([[lower[each].min(), upper[each].max()] for each in slots]).T.copy()
     given = [start[each][~np.isnan(start[each])] for each in slots]
     hint = np.array([np.median(values) if len(values) else np.nan for values in given])
@@ -34,112 +43,105 @@ def spread(model: NonlinearModel, points: Floats) -> Floats:
     return np.clip(whole, *model.bounds)
 
 
-def grouped_starts(
-    model: NonlinearModel, objective: Residuals, search: Multistart, common: Floats
-) -> list[Floats]:
-    """Starts for a fit by groups, given the pooled fit `common`.
+class Grouped:
+    """The search for a model with parameters by group. `trials` are of its pooled objective."""
 
-    Groups may differ so much that the pooled fit is far from all of them. So a few are searched
-    alone, and each of those fits in turn supplies the shared parameters.
-    """
-    assert objective.cells is not None
-    program, plain, (spans, columns) = model.roles.program, search.whole, objective.cells
-    seeds = [common]
-    large = np.flatnonzero(spans[:, 1] - spans[:, 0] > len(common))
-    for span in spans[large[:: len(large) // _SEARCHED_CELLS + 1]]:
-        rows = plain.within(span)
-        if len(rows.data) == plain.inputs + 1 or rows.data[-1].any():
-            alone = Multistart(program, rows, search.max_iter)
-            best = alone.run(np.full(len(common), np.nan)).one(0)
-            seeds += [Symmetries(alone, common).preferred(best.point)] if best.converged else []
-    shared, starts, stock = _is_shared(model), [], search.draw({})[:64]
-    for seed in seeds if shared.any() else seeds[:1]:
-        bounds = objective.bounds[:, columns].transpose(1, 0, 2).copy()
-        bounds[:, :, shared] = seed[shared]
-        points, rss, _ = best_in_each(plain, spans, bounds, np.array([seed, *seeds]), stock)
-        start = spread(model, seed[None])[0]
-        start[columns] = points
-        starts.append((rss.sum(), start))
-    starts.sort(key=lambda pair: pair[0])
-    return [spread(model, common[None])[0], *(start for _, start in starts[:2])]
+    def __init__(
+        self, model: NonlinearModel, objective: Residuals, trials: Trials, hint: Floats
+    ) -> None:
+        assert objective.cells is not None
+        self.model, self.objective, self.trials, self.hint = model, objective, trials, hint
+        self.spans, self.columns = objective.cells
+        self.is_shared: Bools = (self.columns == self.columns[0]).all(axis=0)
+
+    def starts(self, common: Floats) -> list[Floats]:
+        """Starts for the whole fit, given the pooled fit `common`.
+
+        Groups may differ so much that the pooled fit is far from all of them. So a few are searched
+        alone, and each of those fits in turn supplies the shared parameters.
+        """
+        plain, seeds = self.trials.whole, [common]
+        large = self.spans[np.diff(self.spans)[:, 0] > len(common)]
+        for rows in map(plain.within, large[:: len(large) // _SEARCHED + 1]):
+            if len(rows.data) == rows.inputs + 1 or rows.data[-1].any():
+                best = self.search(rows, self.hint)
+                seeds += [best.points[0]] if has_converged(best.progress[0]) else []
+        stock, starts = (
+            np.array(seeds) if self.model.structure.searcher else self.trials.draw({})[:_STOCK],
+            [],
+        )
+        for seed in seeds if self.is_shared.any() else seeds[:1]:
+            best, _ = best_in_each(self.ranking(seed), np.array([seed, *seeds]), stock)
+            start = spread(self.model, seed[None])[0]
+            start[self.columns] = best.points
+            starts.append((best.rss.sum(), start))
+        starts.sort(key=lambda pair: pair[0])
+        return [spread(self.model, common[None])[0], *(start for _, start in starts[:2])]
+
+    def mended(self, best: LMResult, polish: Callable[[Floats], LMResult]) -> LMResult:
+        """Search alone the groups that a fit misses, worst first, for as long as that helps."""
+        for _ in range(_MENDINGS):
+            point, failures = best.point.copy(), 0
+            now = self.trials.whole.evaluate_at_each(point[self.columns], self.spans).progress
+            worst_first = np.argsort(-now["rss"] / np.diff(self.spans)[:, 0])
+            for cell in worst_first[now["misfit"][worst_first] > 0].tolist():
+                own = point[self.columns[cell]]
+                rows = self.objective.cell(cell).holding(self.is_shared, own)
+                found = rows.evaluate_at(
+                    self.search(rows, np.where(self.is_shared, own, self.hint)).points[0]
+                )
+                if found.rss < now["rss"][cell] * (1 - _GAIN):
+                    point[self.columns[cell]] = found.point
+                elif (failures := failures + 1) == _SEARCHED:
+                    break
+            if (point == best.point).all() or not (again := polish(point)).rss < best.rss:
+                break
+            best = again
+        return best
+
+    def preferred(self, point: Floats) -> Floats:
+        """The point with the preferred twin in each group, where the shared parameters allow it."""
+        point, own = point.copy(), point[self.columns]
+        ranking = self.ranking(own[0])
+        fits = ranking.minimise(own, np.arange(len(own)), tuning.MEDIUM_FIT)
+        twins = preferred_in_each(ranking, fits)
+        is_moved = (twins != fits.points).any(axis=1)
+        point[self.columns[is_moved]] = twins[is_moved]
+        return point
+
+    def ranking(self, shared: Floats) -> Ranking:
+        """The ranking within each group, with the shared parameters held at these values."""
+        bounds = self.objective.bounds[:, self.columns].transpose(1, 0, 2).copy()
+        bounds[:, :, self.is_shared] = shared[self.is_shared]
+        return Ranking(self.model.structure, self.trials.whole, self.hint, self.spans, bounds)
+
+    def search(self, rows: Residuals, start: Floats) -> Candidates:
+        """The best curve for one group's rows."""
+        return optima(Trials(self.model.structure, rows, self.trials.max_iter), start)[0]
 
 
-def with_misses_searched(
-    model: NonlinearModel, objective: Residuals, search: Multistart, point: Floats
-) -> Floats:
-    """The point, with a search of their own for the groups that it fits badly, the worst first."""
-    assert objective.cells is not None
-    program, (spans, columns), point = model.roles.program, objective.cells, point.copy()
-    shared, failures = _is_shared(model), 0
-    now = search.whole.evaluate_at_each(point[columns], spans).progress
-    worst_first = np.argsort(-now["rss"] / np.diff(spans).ravel())
-    for cell in worst_first[now["misfit"][worst_first] > 0].tolist():
-        own = point[columns[cell]]
-        rows = objective.cell(cell).holding(shared, own)
-        found = Multistart(program, rows, search.max_iter).run(np.where(shared, own, np.nan))
-        best = rows.evaluate_at(found.points[0])
-        if best.rss < now["rss"][cell] * (1 - 1e-3):
-            point[columns[cell]] = best.point
-        elif (failures := failures + 1) == _SEARCHED_CELLS:
-            break
-    return point
+def best_in_each(ranking: Ranking, seeds: Floats, stock: Floats) -> tuple[Candidates, Ints]:
+    """Fit each group from the `seeds`, and from the best of a `stock` of candidates.
 
-
-def _is_shared(model: NonlinearModel) -> Bools:
-    return np.array([name not in model.roles.groups for name in model.roles.program.parameters])
-
-
-def reference_of(plain: Residuals, start: Floats, common: Floats) -> Floats:
-    """What the groups' ties should be near: the start, or else the shape of the pooled fit."""
-    shape = np.where(np.arange(len(common)) < plain.linear, np.nan, common)
-    return np.where(np.isnan(start), shape, start)
-
-
-def untied(
-    model: NonlinearModel, plain: Residuals, spans: Ints, points: Floats, reference: Floats
-) -> Floats:
-    """Each span's point, or else its tied image that is nearest the `reference`."""
-
-    def ties_in(run: int) -> Symmetries:
-        return Symmetries(Multistart(model.roles.program, plain.within(spans[run]), 1), reference)
-
-    points = points.copy()
-    if len(points):
-        longest = int(np.diff(spans).argmax())
-        for run in np.flatnonzero(ties_in(longest).astray(points[longest], points)).tolist():
-            points[run] = ties_in(run).preferred(points[run])
-    return points
-
-
-def best_in_each(
-    plain: Residuals, spans: Ints, bounds: Floats | None, seeds: Floats, stock: Floats
-) -> tuple[Floats, Floats, Ints]:
-    """Fit each span of rows from the `seeds`, and from the best of a `stock` of candidates.
-
-    Gives each span's best point, where ties go to the first seed, its sum of squares, and how
-    many of the starts reached that.
+    Gives each group's best fit, where ties go to the first seed, and how many starts reached it.
     """
 
-    def from_each(starts: Floats, runs: slice, settings: Settings) -> LMResults:
-        count = starts.shape[1]
-        own = None if bounds is None else bounds[runs].repeat(count, axis=0)
-        jobs = starts.reshape(-1, starts.shape[2])
-        return plain.minimise_batch(jobs, settings, spans[runs].repeat(count, axis=0), own)
+    def best_of(groups: Ints) -> tuple[Candidates, Ints]:
+        count = len(groups)
+        scored = ranking.minimise(
+            np.tile(stock, (count, 1)), groups.repeat(len(stock)), tuning.SCORE
+        )
+        picks = np.argsort(scored.rss.reshape(count, -1), axis=1).take(_PICKS, axis=1, mode="clip")
+        starts = np.concatenate([np.tile(seeds, (count, 1, 1)), stock[picks]], axis=1)
+        each = starts.shape[1]
+        fits = ranking.minimise(np.concatenate(starts), groups.repeat(each), tuning.GROUP_FIT)
+        rss = fits.rss.reshape(count, each)
+        reached = rss <= rss.min(axis=1, keepdims=True) * (1 + 10 * tuning.SAME)
+        return fits.take(np.arange(count) * each + reached.argmax(axis=1)), reached.sum(axis=1)
 
-    def best_of(runs: slice) -> tuple[Floats, Floats, Ints]:
-        count = len(spans[runs])
-        scores = from_each(np.tile(stock, (count, 1, 1)), runs, SCORING).progress["rss"]
-        order = np.argsort(scores.reshape(count, -1), axis=1)
-        picks = stock[order.take([0, 1, 3, 7], axis=1, mode="clip")]
-        starts = np.concatenate([np.tile(seeds, (count, 1, 1)), picks], axis=1)
-        fits = from_each(starts, runs, Settings(30, varpro=True, ftol=1e-7))
-        rss = fits.progress["rss"].reshape(count, -1)
-        reached = rss <= rss.min(axis=1, keepdims=True) * (1 + 1e-5)
-        points = fits.points.reshape(starts.shape)[np.arange(count), reached.argmax(axis=1)]
-        return points, rss.min(axis=1), reached.sum(axis=1)
-
-    pieces = [slice(first, first + _AT_ONCE) for first in range(0, len(spans), _AT_ONCE)]
-    points, rss, agreeing = zip(
+    count = len(ranking.spans)
+    pieces = np.array_split(np.arange(count), count // _AT_ONCE + 1)
+    best, agreeing = zip(
         *with_progress(map(best_of, pieces), len(pieces), "searching"), strict=True
     )
-    return np.concatenate(points), np.concatenate(rss), np.concatenate(agreeing)
+    return best[0].joined(*best[1:]), np.concatenate(agreeing)

@@ -9,7 +9,7 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.formula.tree import Call, Node, Number
-from formulamodels.nonlinear.structure import Structure, terms_of, value_of
+from formulamodels.nonlinear.structure import Structure, terms_of
 
 INVERSES: dict[str, Callable[[Floats], Floats]] = {
     "log": np.exp,
@@ -125,4 +125,4 @@ class StartSampler:
     def at(self, node: Node, rows: Ints) -> Floats:
         """Its values in these rows, which have a column for each candidate."""
         inputs = {name: self.inputs[name][rows] for name in self.structure.inputs_in(node)}
-        return np.broadcast_to(value_of(node, self.values | inputs), rows.shape)
+        return np.broadcast_to(self.structure.value(node, self.values | inputs), rows.shape)

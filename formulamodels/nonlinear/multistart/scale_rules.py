@@ -27,11 +27,15 @@ _ANYWHERE, _NO_ZERO, _INSIDE = (0.7, 0.15), (0.1, 0.4), (1.0, 0.0)
 class RuleSampler(StartSampler):
     """Draws one batch of candidates, by the rules."""
 
-    def draw(self, response: Floats, frequencies: Callable[[str], Floats]) -> Floats:
-        """Candidates in rows, in the tape's order. `frequencies` has the likely ones by input."""
-        self.frequencies = frequencies
-        # A parameter that is both a factor and inside another may take its scale from either.
-        self.outside_in = self.random.random() < 0.4
+    def draw(
+        self, response: Floats, frequencies: Callable[[str], Floats], outside_in: bool
+    ) -> Floats:
+        """Candidates in rows, in the solver's order. `frequencies` has the likely ones by input.
+
+        A parameter that is both a factor and inside another may take its scale from either: from
+        the product if `outside_in`.
+        """
+        self.frequencies, self.outside_in = frequencies, outside_in
         rows, always = self.any_rows(), np.ones(self.count, bool)
         target = ScaleTarget(rows, response[rows[0]], ~always, always, response[rows[0]])
         self.visit(self.structure.skeleton, target if response.any() else None, _ANYWHERE)

@@ -1,48 +1,98 @@
-"""Samples of rows that do not pass over the few that matter, such as a line in a spectrum."""
+"""Few rows that stand for a large table, and keep what a uniform sample would pass over.
+
+A rare dose is kept by stratified sampling. A narrow line or a small step is found in the residuals
+of all the rows, by a multiscale scan statistic: the largest standardised sum over a window.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats
+from formulamodels.arrays import Floats, Ints
+from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.residuals import Residuals
 
-_FEW = 0.01  # of the rows
-_LIGHTEST = 0.05  # weight; with less, the noise in other rows would outweigh a narrow feature
-_WILD = 36  # times the mean square: six standard deviations
-_USUAL_SHARE = 0.12  # of the sum of squares that the worst few hold; 0.085 with normal errors
+_TAIL = 0.01  # the share of rows at each end that does not count as the bulk
+_RARE_SHARE = 5  # rare rows make up at most one in so many of a sample
+_LIGHTEST = 0.05  # weight; with less, the noise in other rows would outweigh the rare ones
+_STANDS_OUT = 6.0  # standard deviations, which noise reaches in one table of a million rows in 300
+_SURROUNDINGS = 4  # times its own width, on each side of a window, is kept in fine bins
 
 
-def rare_rows(rows: Residuals, sample: Residuals) -> Bools:
-    """Where an input or the response is far from the sample's bulk, as a rare dose is."""
-    rare = np.zeros(rows.size, bool)
+def representative(rows: Residuals) -> Residuals:
+    """A sample that has rows where an input or the response is far from its bulk, if any."""
+    size = max(tuning.ROWS, 10 * rows.bounds.shape[1])
+    sample = rows.subsample(size)
+    if sample.size == rows.size:
+        return sample
+    is_rare = np.zeros(rows.size, bool)
     for values, sampled in zip(rows.data[: rows.inputs + 1], sample.data, strict=False):
-        lowest, highest = np.quantile(sampled, [_FEW, 1 - _FEW], method="nearest")
-        rare |= (values < 2 * lowest - highest) | (values > 2 * highest - lowest)
-    return rare
+        low, high = np.quantile(sampled, [_TAIL, 1 - _TAIL], method="nearest")
+        is_rare |= (values < 2 * low - high) | (values > 2 * high - low)
+    if not is_rare.any():
+        return sample
+    random, chosen, weights = np.random.default_rng(0), [], []
+    for stratum, most in [(is_rare, size // _RARE_SHARE), (~is_rare, size)]:
+        members = np.flatnonzero(stratum)
+        chosen.append(random.choice(members, taken := min(len(members), most), replace=False))
+        weights += [max(len(members) / taken * size / rows.size, _LIGHTEST)] * taken
+    data = _with_weights(rows, np.concatenate(chosen))
+    data[-1] *= np.sqrt(weights)
+    return rows.with_data(data)
 
 
-def worst_rows(rows: Residuals, point: Floats) -> list[Bools]:
-    """The rows that a point misses wildly, and the few that it fits worst if they stand out."""
-    response, *sqrt_weights = rows.data[rows.inputs :]
-    squares = np.prod([response - rows.evaluate(point)[0], *sqrt_weights], axis=0) ** 2
-    worst = squares > np.quantile(squares[:: 1 + rows.size // 20_000], 1 - _FEW)
-    worst &= squares[worst].sum() > _USUAL_SHARE * squares.sum()
-    return [stratum for stratum in (squares > _WILD * squares.mean(), worst) if stratum.any()]
+def focused(rows: Residuals, point: Floats) -> Residuals | None:
+    """Bins of rows that show where a fit's residuals stand out, or None if they do nowhere.
 
-
-def stratified(rows: Residuals, strata: list[Bools], size: int) -> Residuals:
-    """At most `size` rows, up to a fifth of them from each of the `strata`.
-
-    Weights make up for the uneven chances, so that the sum of squares stays near proportion.
+    Bins lie along the input that shows it best, and are narrow around that place. Each becomes one
+    of its rows, with the fitted value plus the bin's mean residual, and with the bin's weight.
     """
-    rest, samples, left = np.ones(rows.size, bool), [], size
-    for stratum in [*strata, rest]:
-        if count := len(members := np.flatnonzero(stratum & rest)):
-            taken = min(count, left if stratum is rest else size // 5)
-            data = rows.data[:, np.random.default_rng(0).choice(members, taken, replace=False)]
-            data = data if len(data) > rows.inputs + 1 else np.vstack([data, np.ones(taken)])
-            data[-1] *= np.sqrt(max(count / taken * size / rows.size, _LIGHTEST))
-            samples.append(data)
-            rest[members], left = False, left - taken
-    return rows.with_data(np.ascontiguousarray(np.hstack(samples)))
+    is_weighted = len(rows.data) > rows.inputs + 1
+    residuals = np.nan_to_num(rows.residuals(point))
+    weights = rows.data[-1] ** 2 if is_weighted else None
+    products = residuals * rows.data[-1] if is_weighted else residuals
+    highest, found = _STANDS_OUT * float(np.sqrt(residuals @ residuals / rows.size)), None
+    for values in rows.data[: rows.inputs]:
+        if not 0 < (extent := np.ptp(values)) < np.inf:
+            continue
+        cells = ((values - values.min()) * (min(rows.size, tuning.MOST_ROWS) / extent)).astype(
+            np.int64
+        )
+        sums, masses = (np.asarray(np.bincount(cells, v), float) for v in (products, weights))
+        height, middle, width = _highest_window(sums, masses)
+        if height > highest:
+            highest, found = height, (cells, sums, masses, middle, width)
+    if found is None:
+        return None
+    cells, sums, masses, middle, width = found
+    reach = _SURROUNDINGS * width
+    coarse = np.searchsorted(masses.cumsum(), np.linspace(0, masses.sum(), tuning.ROWS * 2 // 3))
+    fine = np.linspace(middle - reach, middle + reach, tuning.ROWS // 3).astype(np.int64)
+    edges = np.unique(np.concatenate([coarse, fine]).clip(0, len(sums) - 1))
+    total, mass = np.add.reduceat(sums, edges), np.add.reduceat(masses, edges)
+    # A bin's row is the one in the middle of its weight.
+    row_of = np.zeros(len(sums), np.int64)
+    row_of[cells] = np.arange(rows.size)
+    middles = np.searchsorted(masses.cumsum(), (mass.cumsum() - mass / 2)[mass > 0])
+    data = _with_weights(rows, row_of[middles])
+    data[-2] = rows.with_data(data).evaluate(point)[0] + (total / mass)[mass > 0]
+    data[-1] = np.sqrt(mass[mass > 0])
+    return rows.with_data(data)
+
+
+def _highest_window(sums: Floats, masses: Floats) -> tuple[float, int, int]:
+    """The largest |sum|/sqrt(mass) over windows of 2, 4, 8... cells, its middle and its width."""
+    best, width = (0.0, 0, 1), 1
+    while len(sums) > 1:
+        sums, masses = sums[:-1] + sums[1:], masses[:-1] + masses[1:]
+        squares = sums * sums / (masses + 1e-300)
+        place = int(squares.argmax())
+        best = max(best, (float(np.sqrt(squares[place])), (place + 1) * width, 2 * width))
+        sums, masses, width = sums[::2], masses[::2], 2 * width
+    return best
+
+
+def _with_weights(rows: Residuals, chosen: Ints) -> Floats:
+    """The data of some rows, with weights of 1 if it has none."""
+    data = rows.data.take(chosen, axis=1)
+    return data if len(data) > rows.inputs + 1 else np.vstack([data, np.ones(len(chosen))])

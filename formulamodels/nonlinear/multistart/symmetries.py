@@ -1,171 +1,182 @@
-"""Choose among fits with the same sum of squares: exchanged terms, signs and phases."""
+"""Find an optimum's twins, by changing signs, exchanging parameters and turning phases.
+
+After each move the linear parameters are solved for, which shows an exact symmetry at once. Other
+twins, such as the negative root of a binding equation, lie only near such an image, and a short fit
+from there reaches them. Moves are made from the preferred twin until none gives a better one.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats
-from formulamodels.nonlinear.kernels.layout import Settings
-from formulamodels.nonlinear.multistart.search import Multistart
+from formulamodels.arrays import Floats, Ints
+from formulamodels.nonlinear.kernels.layout import Stop
+from formulamodels.nonlinear.multistart import tuning
+from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
+from formulamodels.nonlinear.residuals import has_converged
+from formulamodels.nonlinear.structure import Structure
 
-_MOST_PAIRED = 8  # curved parameters; of more, only those of one term are paired
+_FEW = 8  # nonlinear parameters; with more, only exact symmetries within a term are looked for
 _MOST_PAIRS = 64
+_HALF_TURNS = (-1, 0, 1, 2)  # from the nearest to where a phase should be
+_UNTRIED, _SCORED, _ITERATED = range(3)  # how far the moves from a candidate have been followed
 
 
-class Symmetries:
-    """The images of a fit that are just as good. `start` is NaN where the user gave no value."""
-
-    def __init__(self, search: Multistart, start: Floats) -> None:
-        self.search, self.structure, self.start = search, search.structure, start
-        self.places = {name: place for place, name in enumerate(self.structure.parameters)}
-        nonlinear = [] if search.is_too_large else self.structure.nonlinear
-        self.nonlinear = [self.places[name] for name in nonlinear]
-        self.pairs = [
-            (self.places[first], self.places[second])
-            for first, second in itertools.combinations(nonlinear, 2)
-            if len(nonlinear) <= _MOST_PAIRED or self.structure.in_one_term(first, second)
-        ][:_MOST_PAIRS]
-
-    def preferred(self, point: Floats) -> Floats:
-        """The tie nearest the start, or else the one that a person would write."""
-        if not self.nonlinear:
-            return point
-        rank = functools.partial(self.rank, phases=self.phases(point))
-        for _ in range(4 * len(self.nonlinear)):
-            moves = [*self.reflections(point), *self.turns(point), *self.exchanges(point)]
-            best = min([point, *self.tied(point, moves)], key=rank)
-            if best is point:  # swaps are dear, and so wait for the other moves
-                best = min([point, *self.tied(point, self.swaps(point), 12)], key=rank)
-            if best is point:
+def with_twins(ranking: Ranking, fits: Candidates) -> Candidates:
+    """Add the twins of the best curves, and any other optimum that the moves lead to."""
+    count, tried = len(ranking.structure.nonlinear), np.full(len(fits.points), _UNTRIED)
+    for _ in range(4 * count + 4 if count <= tuning.MOST_NONLINEAR else 0):
+        chosen = leaders(ranking, fits)
+        if len(untried := chosen[tried[chosen] == _UNTRIED]):
+            tried[untried], found = _SCORED, _exact_twins(ranking, fits.take(untried))
+        else:
+            first = chosen[np.unique(fits.groups[chosen], return_index=True)[1]]
+            first = first[tried[first] == _SCORED]
+            if count > _FEW or not len(first):
                 break
-            point = best
-        return point
+            images, parents = _images(ranking, fits.take(first), with_swaps=True)
+            short = ranking.minimise(images, fits.groups[first][parents], tuning.SHORT_FIT)
+            tried[first], found = _ITERATED, finished(ranking, short, fits)
+        fits = fits.joined(found.take(unlike(found, fits, 1e-4)))
+        tried = np.append(tried, np.full(len(fits.points) - len(tried), _UNTRIED))
+    return fits
 
-    def others(self, point: Floats) -> Floats:
-        """In rows, a few of the ties that one move gives."""
-        moves = [*self.reflections(point), *self.exchanges(point)]
-        images = [*self.tied(point, moves), *self.tied(point, self.swaps(point), 12)]
-        return np.reshape(images[:4], (-1, len(point)))
 
-    def alternative(self, point: Floats) -> Floats | None:
-        """A tie that means something else: two parameters of one term have changed places."""
-        names = self.structure.parameters
-        for (i, j), swapped in zip(self.pairs, self.swaps(point), strict=True):
-            if self.structure.in_one_term(names[i], names[j]):
-                for image in self.tied(point, [swapped], 12):
-                    if np.allclose(image[[j, i]], point[[i, j]], rtol=1e-3, atol=0):
-                        return None if np.allclose(image, point, rtol=1e-3, atol=0) else image
-        return None
+def leaders(ranking: Ranking, fits: Candidates) -> Ints:
+    """The places of the preferred twin of each curve that is in contention, the best first."""
+    scores, ties = ranking.scores(fits)
+    chosen = ranking.best(fits, scores, ties)
+    chosen = chosen[np.lexsort([scores[chosen], fits.groups[chosen]])]
+    first = np.searchsorted(fits.groups[chosen], fits.groups[chosen])
+    # A sample of rows may mislead, so there the margin is wider.
+    is_close = ~(scores[chosen] > scores[chosen[first]] + 2 * tuning.LIMIT_MARGIN)
+    return np.asarray(chosen[is_close & (np.arange(len(chosen)) - first < tuning.CONTENDERS)])
 
-    def astray(self, example: Floats, points: Floats) -> Bools:
-        """Which points may have a tie nearer the start, if they have those of an `example`."""
-        nonlinear, start = self.nonlinear, self.start
-        found = np.zeros(len(points), bool)
-        if not nonlinear:
-            return found
-        for place, half_turn in self.phases(example).items():
-            found |= np.abs(points[:, place] - start[place]) > half_turn / 2
-        # Moves made on the places themselves show what goes where, and with which sign.
-        marks = np.arange(1.0, len(example) + 1)
-        for move in [*self.reflections(marks), *self.exchanges(marks), *self.swaps(marks)]:
-            order, signs = np.abs(move).astype(int) - 1, np.sign(move)
-            apart = [
-                np.abs(each - start)[:, nonlinear] / (np.abs(each) + np.abs(start))[:, nonlinear]
-                for each in (points, points[:, order] * signs)
-            ]
-            nearer = np.nansum(apart[1] ** 2, axis=1) < np.nansum(apart[0] ** 2, axis=1)
-            if (nearer & ~found).any() and self.tied(example, [example[order] * signs], 12):
-                found |= nearer
-        return found
 
-    def tied(self, point: Floats, moves: list[Floats], iterations: int = 0) -> list[Floats]:
-        """Those moves that fit as well as the point, once the linear parameters are solved for.
+def finished(ranking: Ranking, short: Candidates, known: Candidates) -> Candidates:
+    """Finish the best of those short fits that came near the best and are not `known`."""
+    count, fits = len(known.points), known.joined(short.take(unlike(short, known, 0.03)))
+    excess = ranking.excess(fits)[0]
+    # The best may be a wild curve or a limit, so fits within its margin can still win.
+    is_near = (excess < tuning.WILD_MARGIN + tuning.CLOSE) | bool(ranking.structure.conventions)
+    near = fits.take(is_near & (np.arange(len(excess)) >= count) & np.isfinite(fits.rss))
+    if not len(near.points):
+        return near
+    is_moving = near.progress["stop"] != Stop.CONVERGED
+    scores = ranking.scores(near, finished=False)[0] + tuning.CLOSE * is_moving
+    near = near.take(np.lexsort([scores, near.groups]))
+    place = np.arange(len(scores)) - np.searchsorted(near.groups, near.groups)
+    near = near.take(place < tuning.RUNNERS_UP)
+    return ranking.minimise(near.points, near.groups, tuning.LONG_FIT)
 
-        With `iterations`, the curved parameters that a move leaves alone may make up for it too.
-        """
-        if not moves:
-            return []
-        objective, held = self.search.objective, None
-        points = np.array([*moves, *[point] * (len(moves) if iterations else 1)])
-        if iterations:
-            moved = np.tile(points[: len(moves)] != point, (2, 1))
-            held = np.where(moved[:, None], points[:, None], objective.bounds)
-            held = np.clip(held, *objective.bounds)
-        settings = Settings(iterations, varpro=True, ftol=1e-12)
-        tried = objective.minimise_batch(points, settings, bounds=held)
-        after, before = np.split(tried.progress["rss"], [len(moves)])
-        same = np.abs(after - before) <= 1e-7 * before + self.search.floor
-        return list(tried.points[: len(moves)][same])
 
-    def reflections(self, point: Floats) -> Iterator[Floats]:
-        """One sign changed, or two."""
-        for places in [*([place] for place in self.nonlinear), *map(list, self.pairs)]:
-            yield _with(point, places, -point[places])
+def preferred_in_each(ranking: Ranking, fits: Candidates) -> Floats:
+    """The preferred twin of each group's fit.
 
-    def swaps(self, point: Floats) -> list[Floats]:
-        """Two parameters exchanged."""
-        return [_with(point, [i, j], point[[j, i]]) for i, j in self.pairs]
+    Fits whose estimates have the same signs and the same order are alike in this. So one of each
+    pattern is tried, and the others only if that one has a better twin.
+    """
+    points, structure = fits.points.copy(), ranking.structure
 
-    def exchanges(self, point: Floats) -> Iterator[Floats]:
-        """Two components exchanged."""
-        for first, second in itertools.combinations(self.structure.components, 2):
-            if len(first) == len(second) and not set(first) & set(second):
-                there = [self.places[name] for name in first + second]
-                yield _with(point, there, point[np.roll(there, len(first))])
+    def improve(groups: Ints) -> None:
+        own = ranking.of(groups)
+        found = with_twins(own, fits.take(groups).renumbered())
+        scores, ties = own.scores(found)
+        scores[ties != ties[found.groups]] = np.inf
+        points[groups] = found.points[own.best(found, scores, found.groups)]
 
-    def turns(self, point: Floats) -> Iterator[Floats]:
-        """A phase moved by half turns, to near its start or zero."""
-        for place, half_turn in self.phases(point).items():
-            nearest = round((np.nan_to_num(self.start[place]) - point[place]) / half_turn)
-            partners = [sum(pair) - place for pair in self.pairs if place in pair]
-            for count in {nearest - 1, nearest, nearest + 1} - {0}:
-                turned = _with(point, [place], point[place] + count * half_turn)
-                yield turned
-                yield from (_with(turned, [j], -turned[j]) for j in partners)
+    groups = np.flatnonzero(has_converged(fits.progress))
+    if not len(groups) or not structure.nonlinear:
+        return points
+    own = points[groups]
+    turns = [own[:, structure.places[n]] // ranking.half_turn(n, own) for n in structure.phases]
+    linear = len(structure.linear)
+    pattern = np.column_stack(
+        [own < 0, own[:, :linear].argsort(), own[:, linear:].argsort(), *turns]
+    )
+    _, examples, patterns = np.unique(_hashed(pattern), return_index=True, return_inverse=True)
+    improve(groups[examples])
+    is_moved = (points[groups[examples]] != own[examples]).any(axis=1)[patterns]
+    is_moved[examples] = False
+    if is_moved.any():
+        improve(groups[is_moved])
+    return points
 
-    def phases(self, point: Floats) -> dict[int, float]:
-        """The parameters that shift an angle alike in all rows, and the change that adds pi."""
-        found = {}
-        for angle in self.structure.angles:
-            for place in sorted(map(self.places.__getitem__, self.structure.parameters_in(angle))):
-                nudge = abs(point[place]) or 1.0
-                images = np.array([point, _with(point, [place], point[place] + nudge)])
-                slopes = np.diff(self.search.at(angle, images), axis=0)[0] / nudge
-                if np.ptp(slopes) < 1e-6 * abs(slopes[0]):
-                    found[place] = float(np.pi / abs(slopes[0]))
-        return found
 
-    def rank(self, point: Floats, phases: dict[int, float]) -> tuple[float, ...]:
-        """Least for the tie nearest the start; then for positive values and small phases.
+def _exact_twins(ranking: Ranking, fits: Candidates) -> Candidates:
+    """The images that fit just as well with no iteration. Each takes its parent's record."""
+    images, parents = _images(ranking, fits, with_swaps=False)
+    parent = fits.take(parents)
+    scored = ranking.minimise(images, parent.groups, tuning.SCORE)
+    floor = (tuning.EXACT * parent.progress["response_norm"]) ** 2
+    is_tied = np.abs(scored.rss - parent.rss) <= tuning.SAME / 10 * parent.rss + floor
+    is_tied &= (scored.points == images)[:, ranking.rows.linear :].all(axis=1)  # within bounds
+    return parent._replace(points=scored.points).take(is_tied)
 
-        Last, components go from left to right, and from the largest rate to the smallest.
-        """
-        names, locations = self.structure.parameters, self.structure.locations
-        shapes = [j for j in self.nonlinear if j not in phases]
-        keys = [
-            self.distance(point, phases),
-            sum(point[j] < 0 for j in shapes if names[j] not in locations),
-            sum(point[: len(self.structure.linear)] < 0),
-            *(point[j] for j in shapes if names[j] in locations),
-            *(-point[j] for j in shapes if names[j] not in locations),
-            *(abs(point[j]) for j in sorted(phases)),
+
+def _images(ranking: Ranking, fits: Candidates, with_swaps: bool) -> tuple[Floats, Ints]:
+    """Each fit after each move, in rows, and the place of the fit that each came from."""
+    structure, points = ranking.structure, fits.points
+    moves = _moves(structure, with_swaps)
+    images = [(points[:, np.abs(moves) - 1] * np.sign(moves)).transpose(1, 0, 2)]
+    for name in () if with_swaps else structure.phases:
+        place, half_turn = structure.places[name], ranking.half_turn(name, points)
+        aim = ranking.start[place]
+        if np.isnan(aim):
+            inputs = ranking.inputs(fits.groups)
+            aim = ranking.range_of(name, inputs)[0] if name in structure.locations else 0
+        turns = np.round((aim - points[:, place]) / half_turn) + np.array(_HALF_TURNS)[:, None]
+        images.append(np.tile(points, (len(_HALF_TURNS), 1, 1)))
+        images[-1][:, :, place] += turns * half_turn
+    stacked = np.concatenate(images)
+    return stacked.reshape(-1, points.shape[1]), np.tile(np.arange(len(points)), len(stacked))
+
+
+@functools.lru_cache(maxsize=64)
+def _moves(structure: Structure, with_swaps: bool) -> Ints:
+    """Signed permutations, in rows: -3 in a place means that it gets minus the third parameter."""
+    names, same = structure.nonlinear, np.arange(1, len(structure.parameters) + 1)
+    pairs = [
+        pair
+        for pair in itertools.combinations(names, 2)
+        if len(names) <= _FEW or structure.in_one_term(*pair)
+    ][:_MOST_PAIRS]
+    changes: list[tuple[tuple[str, ...], tuple[str, ...], int]]
+    changes = [((name,), (name,), -1) for name in names]
+    changes = (
+        [*changes, *((pair, pair, -1) for pair in pairs)] if structure.searcher is None else []
+    )
+    changes += [(pair, pair[::-1], 1) for pair in pairs]
+    if with_swaps and structure.searcher is None:
+        changes += [(pair, pair[::-1], -1) for pair in pairs]
+    for first, second in () if with_swaps else itertools.combinations(structure.components, 2):
+        if len(first) == len(second) and not set(first) & set(second):
+            changes.append((first + second, second + first, 1))
+    moves = np.tile(same, (len(changes), 1))
+    for move, (targets, sources, sign) in zip(moves, changes, strict=True):
+        move[[structure.places[n] for n in targets]] = [
+            sign * same[structure.places[n]] for n in sources
         ]
-        return tuple(float(f"{key:.9g}") for key in keys)
-
-    def distance(self, point: Floats, phases: dict[int, float]) -> float:
-        """From the start: by ratios, except for phases and locations, which have no true zero."""
-        apart = np.abs(point - self.start)
-        distances = np.arcsinh(apart / (2 * np.sqrt(np.abs(point * self.start))))
-        for j in self.structure.shifts:
-            distances[j] = apart[j] / phases.get(j, abs(point[j]) + abs(self.start[j]))
-        return float(np.sum(distances[np.isfinite(distances)] ** 2))
+    return moves
 
 
-def _with(point: Floats, places: list[int], values: Floats | float) -> Floats:
-    changed = point.copy()
-    changed[places] = values
-    return changed
+def unlike(fits: Candidates, known: Candidates, tolerance: float) -> Ints:
+    """The places of the fits that differ from the `known` ones and from each other.
+
+    Values are compared after rounding their logarithms, so a few copies get through.
+    """
+    both = known.joined(fits)
+    rounded = np.round(np.log(np.abs(both.points)) / tolerance)
+    rss = np.round(np.log(both.rss + (tuning.EXACT * both.progress["response_norm"]) ** 2) * 1e3)
+    keys = _hashed(np.column_stack([rounded, both.points < 0, rss, both.groups]))
+    firsts = np.sort(np.unique(keys, return_index=True)[1]) - len(known.points)
+    return np.asarray(firsts[firsts >= 0])
+
+
+def _hashed(rows: Floats) -> Floats:
+    """One number for each row of whole numbers, which differs where they do."""
+    weights = np.sqrt(np.arange(rows.shape[1]) + np.pi)
+    return np.asarray((np.clip(rows, -1e8, 1e8) * weights).sum(axis=1))

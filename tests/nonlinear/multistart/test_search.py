@@ -129,9 +129,7 @@ def test_parameters_that_run_off(start):
 
 
 def test_an_optimum_past_infinity_is_owned_up_to():
-    with pytest.raises(
-        fm.ConvergenceError, match=r"^The optimum lies just past infinity, at K = -"
-    ):
+    with pytest.raises(fm.ConvergenceError, match=r"^The data do not level off.* at K = -"):
         fm.nls("y ~ V*x/(K + x)", line())
     assert fm.nls("y ~ V*x/(K + x)", line(), {"V": -900, "K": -400}).coef.K < -6
 
