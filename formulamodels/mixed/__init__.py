@@ -1,0 +1,1 @@
+"""Mixed-effects models with one grouping factor: `lme` and `nlme`."""
