@@ -1,6 +1,6 @@
 """Fit a nonlinear mixed model by the alternating algorithm of Lindstrom and Bates.
 
-In each group y = f(β, b) + e, with b ~ N(0, σ²D). Two steps take turns:
+In each group y = f(β, b) + e, with b ~ N(0, sigma²·D). Two steps take turns:
 
 - The linear mixed-effects step linearises f at the present β and b, and estimates the variances.
 - The penalised nonlinear least-squares (PNLS) step holds the variances, and minimises
@@ -22,7 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats
+from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.mixed import newton
+from formulamodels.mixed.effects import Evaluator
 from formulamodels.mixed.likelihood import Deviance, LinearMixedModel, Variances
 from formulamodels.mixed.reduction import Groups
 from formulamodels.mixed.within import WithinErrors
@@ -31,18 +33,21 @@ _TOLERANCE = 1e-9  # a squared step in standard errors, for each group
 _LEAST_GAIN_RATIO = 0.25  # the usual threshold of trust-region methods
 _LEAST_SHARE = 0.05
 _MAX_HALVINGS = 30
+_ROUGHLY = 1.0  # a fall in the deviance that is small enough to rank first guesses
+_DEPENDENT = 1e-11  # a column's part outside the span of the others, when that is rounding error
+_EXACT = 1e9  # effects so many times larger than the errors leave only rounding in the residuals
+_SIMPLIFY = "Try fewer random effects, independent ones (`||`), or other start values."
 
 
 @dataclass(frozen=True, eq=False)
 class MixedProblem:
     """A mixed model on arrays, with the rows in the order of their groups.
 
-    `evaluate` takes β and the effects (q, groups). It gives a new array (q + p + 1, rows): the
-    derivatives by the effects, those by β, and the mean. `errors_at` takes the fitted values.
-    `bounds` has a row of lower and a row of upper ends for β; equal ends hold a coefficient.
+    `errors_at` takes the fitted values. `bounds` has a row of lower and a row of upper ends for β;
+    equal ends hold a coefficient. If it `is_linear`, the first linearisation is exact.
     """
 
-    evaluate: Callable[[Floats, Floats], Floats]
+    evaluate: Evaluator
     response: Floats
     groups: Groups
     errors_at: Callable[[Floats], WithinErrors]
@@ -50,6 +55,15 @@ class MixedProblem:
     correlated: bool
     restricted: bool
     sigma: float | None
+    is_linear: bool
+
+    def linearised(self, state: State, free: Bools) -> LinearMixedModel:
+        """The linear model of the working response y - f + Zb, whose estimate is a step in β."""
+        q, errors = len(state.effects), self.errors_at(state.columns[-1])
+        columns = state.columns[np.concatenate([np.ones(q, bool), free, [True]])]
+        columns[-1] = self.response - columns[-1] + self.groups.times(columns[:q], state.effects)
+        options = self.correlated, self.restricted, errors, self.sigma
+        return LinearMixedModel(columns, self.groups, q, *options)
 
 
 class State(NamedTuple):
@@ -63,73 +77,83 @@ class State(NamedTuple):
 class MixedSolution(NamedTuple):
     """Where the alternation ended. `deviance` is of the linearisation by the `free` part of β."""
 
-    coef: Floats
-    effects: Floats
+    state: State
     free: Bools
     deviance: Deviance
     iterations: int
-    converged: bool
 
 
 def alternate(
     problem: MixedProblem, state: State, start: Variances | list[Floats], max_iter: int
 ) -> MixedSolution:
     """Iterate from some variances, or from the best of several guesses at the errors' `theta`."""
-    converged, shares, last = False, np.ones(len(problem.groups.sizes)), None
-    tolerance = _TOLERANCE * len(shares)
-    theta = start.theta if isinstance(start, Variances) else start[0]
-    for iteration in range(1, max_iter + 1):  # noqa: B007
-        errors = problem.errors_at(state.columns[-1])
-        free = _free(problem, state, errors, theta)
-        model = linearised(problem, state, errors, free)
-        if isinstance(start, Variances):
-            point, gain = newton.minimise(Deviance(model, start), steps=1)
-        else:
-            guesses = (newton.minimise(newton.first_guess(model, t), 1.0) for t in start)
-            point, gain = min(guesses, key=lambda guess: guess[0].value)
-        start, theta = point.variances, point.variances.theta
+    shares, last = np.ones(len(problem.groups.sizes)), None
+    for iteration in range(1, max_iter + 1):
+        free = _free(problem, state, start.theta if isinstance(start, Variances) else start[0])
+        point, gain = _variance_step(problem.linearised(state, free), start, problem.is_linear)
+        start = point.variances
+        # A group's step has two parts: its own, and that by which it follows the step in β.
         predictors = point.predictors()
         own = predictors[:, -1] - state.effects
-        if last is not None:
-            shares = _relaxed(point, shares, last, own)
-        last = own
+        shares, last = shares if last is None else _relaxed(point, shares, last, own), own
         step = np.zeros(len(free))
         step[free] = point.coef
         step = np.clip(state.coef + step, *problem.bounds) - state.coef
         moves = shares * own - step[free] @ predictors[:, :-1]
-        state, size = _line_search(problem, state, point, step, moves)
-        if converged := max(size, gain) < tolerance:
-            break
-        if not math.isfinite(size):
-            break
-    return MixedSolution(state.coef, state.effects, free, point, iteration, converged)
+        if problem.is_linear:
+            coef, effects, size = state.coef + step, state.effects + moves, 0.0
+            state = State(coef, effects, problem.evaluate(coef, effects))
+        else:
+            state, size = _line_search(problem, state, point, step, moves)
+        if max(size, gain) < _TOLERANCE * len(shares):
+            return MixedSolution(state, free, point, iteration)
+    raise ConvergenceError(
+        f"The mixed model did not converge in {max_iter} iterations. {_SIMPLIFY}"
+    )
 
 
-def linearised(
-    problem: MixedProblem, state: State, errors: WithinErrors, free: Bools
-) -> LinearMixedModel:
-    """The linear model of the working response y - f + Zb. Its fixed effects are a step in β."""
-    q = len(state.effects)
-    columns = state.columns[np.concatenate([np.ones(q, bool), free, [True]])]
-    columns[-1] = problem.response - columns[-1] + problem.groups.times(columns[:q], state.effects)
-    options = problem.correlated, problem.restricted, errors, problem.sigma
-    return LinearMixedModel(columns, problem.groups, q, *options)
+def _variance_step(
+    model: LinearMixedModel, start: Variances | list[Floats], is_exact: bool
+) -> tuple[Deviance, float]:
+    """The linear mixed-effects step. It goes all the way only if the linearisation `is_exact`."""
+    if isinstance(start, Variances):
+        point = Deviance(model, start)
+    else:
+        guesses = [newton.first_guess(model, theta) for theta in start]
+        if len(start[0]):
+            guesses = [newton.minimise(guess, tolerance=_ROUGHLY)[0] for guess in guesses]
+        point = min(guesses, key=lambda guess: guess.value)
+    point, gain = newton.minimise(point) if is_exact else newton.minimise(point, steps=1)
+    pivots, norms = np.abs(point.r_factor.diagonal()), np.linalg.norm(point.r_factor, axis=0)
+    if not (pivots > _DEPENDENT * norms)[:-1].all():
+        raise ConvergenceError(
+            "The fixed effects have moved to where the data cannot tell them apart. " + _SIMPLIFY
+        )
+    if not (point.value < math.inf and point.variances.scales.max() < _EXACT):
+        raise DataError(
+            "The model fits every group exactly, so there is no error within groups to estimate. "
+            "Look for a response that is constant within groups, or copied from row to row."
+        )
+    return point, gain
 
 
-def _free(problem: MixedProblem, state: State, errors: WithinErrors, theta: Floats) -> Bools:
+def _free(problem: MixedProblem, state: State, theta: Floats) -> Bools:
     """The coefficients that are not on a bound, or that the residuals draw away from it."""
     at_lower, at_upper = state.coef == problem.bounds
     if not (at_lower != at_upper).any():
         return np.asarray(~at_lower)
-    residuals = problem.response - state.columns[-1]
-    columns = errors.whiten(np.vstack([state.columns[len(state.effects) : -1], residuals]), theta)
+    columns = state.columns[len(state.effects) :].copy()
+    columns[-1] = problem.response - columns[-1]
+    columns = problem.errors_at(state.columns[-1]).whiten(columns, theta)
     return np.asarray(~np.where(columns[:-1] @ columns[-1] > 0, at_upper, at_lower))
 
 
 def _standardised(point: Deviance, effects: Floats) -> Floats:
     """Effects in units of their SDs, without the directions in which they have none."""
     basis, scales, _ = point.variances
-    return np.asarray(np.linalg.inv(basis) / np.where(scales > 0, scales, np.inf)[:, None] @ effects)
+    return np.asarray(
+        np.linalg.inv(basis) / np.where(scales > 0, scales, np.inf)[:, None] @ effects
+    )
 
 
 def _relaxed(point: Deviance, shares: Floats, last: Floats, own: Floats) -> Floats:
@@ -146,7 +170,9 @@ def _line_search(
     """Halve a PNLS step until the linearisation holds along it. Also gives its squared length."""
     q, errors, theta = len(moves), point.model.errors, point.variances.theta
     change = problem.groups.times(state.columns[:q], moves) + step @ state.columns[q:-1]
-    residuals, change = errors.whiten(np.array([problem.response - state.columns[-1], change]), theta)
+    residuals, change = errors.whiten(
+        np.array([problem.response - state.columns[-1], change]), theta
+    )
     size = change @ change + np.square(_standardised(point, moves)).sum()
     noise = 1e-12 * point.rss
     for halvings in range(_MAX_HALVINGS):
@@ -160,4 +186,7 @@ def _line_search(
         is_close = shortfall <= (1 - _LEAST_GAIN_RATIO) * share * (2 - share) * size + noise
         if is_close and math.isfinite(columns.sum()):
             return State(coef, effects, columns), float(size / point.sigma**2)
-    return state, math.inf
+    raise ConvergenceError(
+        "No step from the present estimates improves the fit, as happens at a kink or at the edge "
+        f"of the model's domain. {_SIMPLIFY}"
+    )

@@ -1,11 +1,11 @@
 """The profiled deviance of a linear mixed model, with its exact derivatives.
 
-In each group y = Xβ + Zb + e, with b ~ N(0, σ²D) and, once the rows are whitened, e ~ N(0, σ²I).
-With V = I + ZDZ', minus twice the log-likelihood is
+In each group y = Xβ + Zb + e, with b ~ N(0, sigma²·D) and, once the rows are whitened,
+e ~ N(0, sigma²·I). With V = I + ZDZ', minus twice the log-likelihood is
 
-    Σ log|V| + N log(2πσ²) + rss/σ²   (+ log|Σ X'V⁻¹X| for REML),
+    Σ log|V| + N log(2π·sigma²) + rss/sigma²   (+ log|Σ X'V⁻¹X| for REML),
 
-where rss = Σ (y - Xβ)'V⁻¹(y - Xβ), and N is the number of rows, less p for REML. β and σ are
+where rss = Σ (y - Xβ)'V⁻¹(y - Xβ), and N is the number of rows, less p for REML. β and sigma are
 profiled out. The derivatives are those of Lindstrom and Bates (1988), "Newton-Raphson and EM
 algorithms for linear mixed-effects models for repeated-measures data", JASA 83. They are built
 from two small matrices a group: S = Z'V⁻¹Z, and T = Z'V⁻¹[X y]R⁻¹, where R'R = Σ [X y]'V⁻¹[X y].
@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ class LinearMixedModel:
     q: int
     correlated: bool
     restricted: bool
-    errors: WithinErrors = WithinErrors()
+    errors: WithinErrors = field(default_factory=WithinErrors)
     sigma: float | None = None
 
     @property
@@ -145,10 +145,12 @@ class Deviance:
         return np.asarray(flat.reshape(products.shape))
 
     def effects_cov_factors(self) -> Floats:
-        """For each group F, with σ²F'F the covariance of its effects given its rows and β."""
+        """For each group F, with sigma²·F'F the covariance of its effects given its rows and β."""
         basis, scales, _ = self.variances
         scaled = (self._z * scales[:, None]).transpose(1, 0, 2)
-        return solve_shifted(scaled, np.broadcast_to((basis * scales).T[..., None], scaled.shape))[0]
+        return solve_shifted(scaled, np.broadcast_to((basis * scales).T[..., None], scaled.shape))[
+            0
+        ]
 
     @functools.cached_property
     def _weights(self) -> Floats:
@@ -181,30 +183,34 @@ class Deviance:
         if self.model.sigma is not None:
             weights[-1, -1] = 0
         flat = self.decreases.reshape(-1, weights.size)
-        return self._sum_of_traces(2 * self._u - self.s) - (flat * weights.ravel()) @ flat.T
+        hessian: Floats = self.sum_of_traces(2 * self._u - self.s)
+        hessian -= (flat * weights.ravel()) @ flat.T
+        return hessian
 
-    def information(self) -> Floats:
-        """The expectation of `hessian`."""
-        model, information = self.model, 0.0
-        if model.restricted:
+    def information(self, restricted: bool) -> Floats:
+        """The expectation of `hessian`, under ML or REML."""
+        projected, count = self._projected(restricted), self.model.columns.shape[1]
+        information = self.sum_of_traces(2 * projected - self.s)
+        if restricted:
             flat = self.decreases[:, :-1, :-1].reshape(len(self.decreases), -1)
-            information = flat @ flat.T
-        if model.sigma is None:
-            information -= np.outer(self.traces, self.traces / model.count)
-        return self._sum_of_traces(2 * self._projected - self.s) + information
+            information += flat @ flat.T
+            count -= len(self.r_factor) - 1
+        if self.model.sigma is None:
+            traces = self.model.entries.units @ projected.sum(axis=-1).ravel()
+            information -= np.outer(traces, traces / count)
+        return information
 
-    @functools.cached_property
-    def _projected(self) -> Floats:
+    def _projected(self, restricted: bool) -> Floats:
         """S, less what the fixed effects take of it under REML."""
         fixed = self.t[:, :-1]
-        return self.s - np.einsum("akg,bkg->abg", fixed, fixed) if self.model.restricted else self.s
+        return self.s - np.einsum("akg,bkg->abg", fixed, fixed) if restricted else self.s
 
-    @property
-    def traces(self) -> Floats:
-        """The expected fall of rss/σ² with each unit change of D."""
-        return np.asarray(self.model.entries.units @ self._projected.sum(axis=-1).ravel())
+    def sigma_slopes(self) -> Floats:
+        """The expected change of log sigma² with each unit change of D."""
+        projected = self._projected(self.model.restricted).sum(axis=-1)
+        return np.asarray(self.model.entries.units @ projected.ravel() / -self.model.count)
 
-    def _sum_of_traces(self, matrices: Floats) -> Floats:
+    def sum_of_traces(self, matrices: Floats) -> Floats:
         """Σ tr(MESF) over the groups' `matrices` M, for each pair of unit changes E and F."""
         q, units = self.model.q, self.model.entries.units
         products = matrices.reshape(q * q, -1) @ self.s.reshape(q * q, -1).T

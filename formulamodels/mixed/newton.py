@@ -15,6 +15,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats
+from formulamodels.errors import IdentifiabilityError
 from formulamodels.mixed.likelihood import Deviance, LinearMixedModel, Variances
 
 TOLERANCE = 1e-10  # a fall in the deviance, which is the square of a step in standard errors
@@ -35,9 +36,12 @@ def first_guess(model: LinearMixedModel, theta: Floats) -> Deviance:
     z = model.errors.whiten(model.columns[:q], theta) / np.sqrt(len(model.groups.sizes))
     r_factor = np.linalg.qr(z.T, "r") if model.correlated else np.diag(np.linalg.norm(z, axis=1))
     point = Deviance(model, Variances(lapack.dtrtri(r_factor)[0], np.full(q, _FIRST_SCALE), theta))
+    _check_identifiable(point)
     for _ in range(_MAX_STEPS):
         basis, scales, _ = point.variances
-        step = lapack.dgesv(point.information(), -entries.units @ point.gradient.ravel())[2]
+        step = lapack.dgesv(
+            point.information(model.restricted), -entries.units @ point.gradient.ravel()
+        )[2]
         target = np.diag(scales**2) + (step @ entries.units).reshape(q, q)
         variances = target.diagonal()
         if model.correlated:
@@ -49,6 +53,18 @@ def first_guess(model: LinearMixedModel, theta: Floats) -> Deviance:
             return new if new.value < point.value else point
         point = new
     return point
+
+
+def _check_identifiable(point: Deviance) -> None:
+    """Refuse a design in which some change of D has no effect on the restricted likelihood."""
+    sizes = np.sqrt(point.sum_of_traces(point.s).diagonal())
+    information = point.information(restricted=True) / sizes / sizes[:, None]
+    if not (np.isfinite(information).all() and lapack.dsyev(information)[0][0] > _SINGULAR):
+        raise IdentifiabilityError(
+            "The data cannot tell the variance of some random effect from the other variances, "
+            "the errors or the fixed effects. This happens if each group has one row, if two "
+            "effects act alike within every group, or if the groups are also fixed effects."
+        )
 
 
 class LocalModel:
@@ -133,4 +149,6 @@ def inverse_factor(information: Floats, least: float = 0.0) -> Floats:
     sizes = np.sqrt(np.maximum(np.abs(information.diagonal()), least))
     sizes[sizes == 0] = 1
     values, vectors, _ = lapack.dsyev(information / sizes / sizes[:, None])
-    return np.asarray((vectors / np.sqrt(np.maximum(values, max(least * 1e-2, _SINGULAR)))).T / sizes)
+    return np.asarray(
+        (vectors / np.sqrt(np.maximum(values, max(least * 1e-2, _SINGULAR)))).T / sizes
+    )

@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,9 @@ _TOLERANCE = 1e-8
 _LEAST_BEND = 1.0  # where the deviance is flatter than this, a unit step is long enough
 
 
-def profile_ends(best: Deviance, values: Callable[[Deviance, float], Floats], reach: float) -> Floats:
+def profile_ends(
+    best: Deviance, values: Callable[[Deviance, float], Floats], reach: float
+) -> Floats:
     """The lower and upper end of each of the `values`, which take a point and its sigma.
 
     The deviance rises by `reach` squared. The search is in coordinates where that is about a ball.
@@ -45,17 +48,20 @@ def profile_ends(best: Deviance, values: Callable[[Deviance, float], Floats], re
 
     # Off the optimum, since a variance of zero has no slope there.
     origin = np.full(len(factor) + 1, 0.1 / len(factor))
-    slopes = optimize.approx_fprime(origin, lambda place: at(*place)[:-1], _NUDGE)
+    nearby = np.array([at(*place) for place in origin + _NUDGE * np.eye(len(origin))])
+    slopes = (nearby - at(*origin)).T / _NUDGE
+
+    within_reach: Any = {"type": "ineq", "fun": lambda place: at(*place)[-1]}
 
     def end(j: int, sign: float) -> float:
-        slope = np.atleast_2d(slopes)[j]
+        slope = slopes[j]
         if not (size := np.linalg.norm(slope)) > 0:
             return float(at(*origin)[j])
         result = optimize.minimize(
             lambda place: -sign * (at(*place)[j] - at(*origin)[j]) / size,
             origin + sign * reach / 2 * slope / size,
             method="SLSQP",
-            constraints={"type": "ineq", "fun": lambda place: at(*place)[-1]},
+            constraints=within_reach,
             options={"eps": _NUDGE, "ftol": _TOLERANCE},
         )
         found = at(*result.x)

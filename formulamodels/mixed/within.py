@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.error_models.variance import Curve
 from formulamodels.error_models.whitening import Autoregression
 
@@ -55,10 +55,28 @@ class WithinErrors:
     def log_sd(self, theta: Floats) -> tuple[Floats, Floats]:
         """The log SDs of `curve`, not centred, and their slopes."""
         assert self.curve is not None
-        return self.curve(theta if self.series is None else theta[:-1])
+        own = theta if self.series is None else theta[:-1]
+        log_sd, slopes = self.curve(own)
+        return log_sd, slopes[: len(own)]
+
+    def take(self, rows: Ints) -> WithinErrors:
+        """The errors of some whole groups, which may repeat. A series must be in order of time."""
+        whole, series = self.curve, self.series
+
+        def curve(theta: Floats) -> tuple[Floats, Floats]:
+            assert whole is not None
+            log_sd, slopes = whole(theta)
+            return log_sd[rows], slopes[:, rows]
+
+        if series is not None:
+            # Every group starts after an infinite gap, as the first one must be made to.
+            kinds = np.append(series.gaps.argmax(), series.kinds)[rows[1:]]
+            series = replace(series, kinds=kinds, counts=np.bincount(kinds, None, len(series.gaps)))
+        sqrt_weights = None if self.sqrt_weights is None else self.sqrt_weights[rows]
+        return WithinErrors(sqrt_weights, whole and curve, series, self.units)
 
     def _weighted(self, columns: Floats, theta: Floats) -> Floats:
         if self.curve is not None:
             log_sd = self.log_sd(theta)[0]
-            return np.asarray(columns * np.exp(log_sd.mean() - log_sd))
+            columns = columns * np.exp(log_sd.mean() - log_sd)
         return columns if self.sqrt_weights is None else columns * self.sqrt_weights

@@ -91,7 +91,10 @@ def test_the_adjustment_is_kenward_and_rogers():
     basis, x = point.sigma * point.r_inverse[:-1, :-1], model.columns[model.q : -1].T
     factor = variances.basis * variances.scales
     inverse = np.linalg.inv(np.eye(len(x)) + marginal(model, factor @ factor.T)) / point.sigma**2
-    slopes = [np.eye(len(x)), *(marginal(model, unit.reshape(3, 3)) for unit in model.entries.units)]
+    slopes = [
+        np.eye(len(x)),
+        *(marginal(model, unit.reshape(3, 3)) for unit in model.entries.units),
+    ]
     weighted = inverse @ x @ basis
     projection = inverse - weighted @ weighted.T
     information = [[np.trace(projection @ a @ projection @ b) / 2 for a in slopes] for b in slopes]

@@ -1,0 +1,294 @@
+"""The result of `lme` or `nlme`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+
+from formulamodels.arrays import Floats, quiet
+from formulamodels.design.spec import Design, Term
+from formulamodels.errors import FitError, check_choice, listing
+from formulamodels.inference.distributions import f_p_value
+from formulamodels.inference.hypotheses import wald
+from formulamodels.inference.influence import augmented
+from formulamodels.linear.fit import LinearFit, carried_options
+from formulamodels.linear.model import LinearModel
+from formulamodels.mixed.bootstrap import bootstrap_groups
+from formulamodels.mixed.prediction import MixedPredictor
+from formulamodels.mixed.random_effects import RANDOM, Arranged, RandomEffects
+from formulamodels.mixed.terms import split_formula
+from formulamodels.mixed.variation import RandomPart
+from formulamodels.nonlinear.fit import NonlinearFit
+from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.results.summary import Grid, Summary, coefficient_row
+from formulamodels.rows import HeldRows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _refused(name: str, remedy: str) -> Callable[..., Any]:
+    def member(*arguments: Any, **options: Any) -> NoReturn:
+        """Not available for a mixed fit."""
+        raise FitError(f"`{name}` is not available for a mixed fit. {remedy}")
+
+    return member
+
+
+def _refused_value(name: str, remedy: str) -> Any:
+    return property(_refused(name, remedy))
+
+
+_BY_LIKELIHOOD = 'Compare fits by method="ML" with fm.anova or fm.compare.'
+_BY_RESIDUALS = "See `augment()`, `diagnostics()` and `random.effects`."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedFit(LeastSquaresFit):
+    """A mixed-effects model, as `fm.lme` and `fm.nlme` return it.
+
+    `fitted`, `residuals`, `predict` and `augment` use each group's own effects. All that is about
+    `coef`, the fixed effects, is about the population: a group whose effects are zero.
+    """
+
+    r2 = _refused_value("r2", _BY_LIKELIHOOD)
+    adj_r2 = _refused_value("adj_r2", _BY_LIKELIHOOD)
+    lack_of_fit = _refused("lack_of_fit", _BY_RESIDUALS)
+    curvature = _refused("curvature", _BY_RESIDUALS)
+
+    @property
+    def _errors(self) -> RandomEffects:
+        assert isinstance(self._estimate.errors, RandomEffects)
+        return self._estimate.errors
+
+    @property
+    def random(self) -> RandomPart:
+        """How the groups vary: `sd`, `corr`, `effects`, `confint()` and `is_singular`."""
+        return RandomPart(self._errors, self._estimate, self._rows)
+
+    @functools.cached_property
+    def _predictor(self) -> MixedPredictor:
+        return MixedPredictor(self._estimate, self._rows, self._noise, self._vcov, population=True)
+
+    @property
+    def _group_predictor(self) -> MixedPredictor:
+        return replace(self._predictor, population=False)
+
+    @functools.cached_property
+    @quiet
+    def _fitted(self) -> Floats:
+        return MixedPredictor(self._estimate, self._rows, self._noise).mean(self._problem.table)
+
+    @property
+    def fitted(self) -> pd.Series[float]:
+        """The curve of each row's group, on the input's index; NaN where left out."""
+        return self._by_row("fitted", lambda _: self._fitted)
+
+    @property
+    def residuals(self) -> pd.Series[float]:
+        """The response less `fitted`, not weighted."""
+        return self._by_row("residuals", lambda _: self._residuals)
+
+    @quiet
+    def predict(
+        self, new: Any = None, *arguments: Any, population: bool = False, **options: Any
+    ) -> Any:
+        """Work out the curve of each row's group, or the population's for a new group.
+
+        The arguments are those of any fit, and `population=True` leaves the groups out of account.
+        A prediction interval for the population has the variation between groups too.
+
+        Examples
+        --------
+        >>> fit = fm.lme("Reaction ~ Days + (Days | Subject)", fm.datasets.load("sleepstudy"))
+        >>> fit.predict({"Days": [5, 5], "Subject": ["308", "new"]}).round(1).tolist()
+        [352.0, 303.7]
+        """
+        check_choice("population", population, [False, True])
+        view = copy.copy(self)  # unlike `replace`, it keeps what has been worked out
+        vars(view)["_predictor"] = self._predictor if population else self._group_predictor
+        return super(MixedFit, view).predict(new, *arguments, **options)
+
+    @quiet
+    def augment(self) -> pd.DataFrame:
+        """The data, with `.fitted .resid .std_resid`, and the population's curve as `.fixed`."""
+        problem = self._rows.collect("`augment`")
+        standardised = problem.weighted(self._residuals) / self._noise
+        fixed = self._model.mean(self._estimates, problem.table)
+        return augmented(problem, self._fitted, {".std_resid": standardised, ".fixed": fixed})
+
+    def diagnostics(self) -> Figure:
+        """Draw the residuals within groups against the fitted values and each predictor."""
+        from formulamodels.plots.fits import diagnostics
+
+        return diagnostics(self._group_predictor)
+
+    def glance(self) -> pd.DataFrame:
+        """One row of the fit's statistics, with the number of `groups`."""
+        members = ["sigma", "loglik", "aic", "bic", "rss", "df_resid", "nobs"]
+        row = pd.DataFrame({member: [getattr(self, member)] for member in members})
+        return row.assign(groups=len(self._errors.keys))
+
+    @quiet
+    def bootstrap(self, n: int = 1999, kind: str = "case", seed: int = 0) -> pd.DataFrame:
+        """Resample whole groups and refit: a row of fixed effects for each of `n` draws."""
+        check_choice("kind", kind, ["case"])
+        arranged = Arranged(self._rows.collect("`bootstrap`"))
+        draws = bootstrap_groups(arranged, self._estimates, n, seed)
+        return pd.DataFrame(draws, columns=list(self._model.names))
+
+    def with_vcov(self, kind: str = "plug-in", **options: Any) -> Self:
+        """The same fit, with standard errors that take the variances as known, as R's do."""
+        if kind != "plug-in":
+            _refused(f"with_vcov({kind!r})", 'Use "plug-in", or `bootstrap()`.')()
+        return super().with_vcov(kind, **options)
+
+    def _profile_interval(self, level: float, required: bool) -> None:
+        if required:
+            _refused('method="profile"', 'Use the default, or "bootstrap".')()
+
+    @quiet
+    def summary(self) -> Summary:
+        """The estimates and statistics in nlme's layout: text when printed, HTML in a notebook."""
+        errors, names = self._errors, self._model.names
+        criteria = {"AIC": self.aic, "BIC": self.bic, "logLik": self.loglik}
+        parts: list[str | Grid] = [
+            f"{self._title}\n  Formula: {self.formula}",
+            Grid([""], {name: [f"{value:.3f}"] for name, value in criteria.items()}),
+            "",
+            *self.random._parts(),
+            *(f"{n.title()}: {part}" for n, part in self._error_estimates().items() if n != RANDOM),
+            *errors.notes(None),
+            "\nFixed effects:",
+        ]
+        grid, *codes = self._coefficient_parts()
+        assert isinstance(grid, Grid)
+        columns, dfs = list(grid.columns.items()), np.broadcast_to(self._coefficient_df, len(names))
+        dfs = np.where(np.isnan(self._stderr), np.nan, dfs)
+        columns.insert(2, ("DF", ["NA" if np.isnan(df) else f"{df:.1f}" for df in dfs]))
+        parts += [Grid(names, dict(columns)), *codes, *self._coefficient_notes()]
+        if self._vcov.note:
+            parts.append(self._vcov.note)
+        problem = self._problem
+        quartiles = np.quantile(problem.weighted(self._residuals), [0, 0.25, 0.5, 0.75, 1])
+        cells = zip(["Min", "Q1", "Med", "Q3", "Max"], quartiles / self._noise, strict=True)
+        parts += ["\nStandardized Within-Group Residuals:"]
+        parts += [Grid([""], {name: [f"{value:.3f}"] for name, value in cells})]
+        parts += [f"\nNumber of Observations: {self.nobs}", *self._row_notes()]
+        return Summary([*parts, f"Number of Groups: {len(errors.keys)}"])
+
+    @property
+    def _method(self) -> str:
+        return "REML" if self._errors.restricted else "maximum likelihood"
+
+    def _coefficient_notes(self) -> list[str]:
+        raise NotImplementedError
+
+    def _designs(self) -> dict[str, Design]:
+        """The designs whose terms `anova` tests, by what their coefficients' names begin with."""
+        raise NotImplementedError
+
+    @quiet
+    def _term_anova(self, kind: int) -> pd.DataFrame:
+        """Wald's F test of each term, with the fit's own degrees of freedom."""
+        coef, unscaled, factor = self._estimates, self._solution.cov_factor, self._cov_factor
+        places = {name: j for j, name in enumerate(self._model.names) if not np.isnan(factor[j, 0])}
+        if kind != 1 and np.isnan(coef).any():
+            raise FitError(f"Type {kind} tests are undefined, since a coefficient is aliased.")
+        rows = {}
+        for prefix, design in self._designs().items():
+            for term, left_out in _hypotheses(design, kind):
+                own, others = (
+                    [places[prefix + name] for name in names if prefix + name in places]
+                    for names in (design.names[term.columns], left_out)
+                )
+                if own:
+                    # Without the other terms, the estimates would lose their regression on them.
+                    slopes = np.linalg.lstsq(unscaled[others].T, unscaled[own].T, rcond=None)[0].T
+                    loadings = factor[own] - slopes @ factor[others]
+                    multiplier, df = self._vcov.joint(loadings)
+                    f = multiplier * wald(coef[own] - slopes @ coef[others], loadings) / len(own)
+                    rows[prefix + term.label] = len(own), df, f, float(f_p_value(f, len(own), df))
+        return pd.DataFrame(rows.values(), list(rows), ["df", "den_df", "F", "p_value"])
+
+    def __repr__(self) -> str:
+        coefficients = coefficient_row(self._model.names, self._estimates)
+        size = f"{self.nobs} rows in {len(self._errors.keys)} groups"
+        return (
+            f"{self._title}: {self.formula}\n{coefficients}\n{self.random}\n"
+            f"{size}, log-likelihood {self.loglik:.6g}"
+        )
+
+
+def _hypotheses(design: Design, kind: int) -> Iterator[tuple[Term, list[str]]]:
+    """Each term, and the columns that are left out to test it: later (1) or containing (2) ones."""
+    labels = [{part.label for part in term.parts} for term in design.terms]
+    for j, term in enumerate(design.terms):
+        pairs = zip(design.terms, labels, strict=True)
+        containing = [other for other, parts in pairs if labels[j] < parts]
+        others = {1: design.terms[j + 1 :], 2: containing, 3: []}[kind]
+        yield term, [name for other in others for name in design.names[other.columns]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearMixedFit(MixedFit, LinearFit):
+    """The result of `fm.lme`."""
+
+    @property
+    def _title(self) -> str:
+        return f"Linear mixed-effects model fit by {self._method}"
+
+    def _coefficient_notes(self) -> list[str]:
+        return self._design_notes()
+
+    def _designs(self) -> dict[str, Design]:
+        return {"": self._design}
+
+    @quiet
+    def _term_anova(self, kind: int) -> pd.DataFrame:
+        if kind != 3:
+            return super()._term_anova(kind)
+        problem = replace(self._problem, model=LinearModel(self._design.recoded("sum")))
+        problem, solution = problem.errors.refit(problem, self._solution)
+        rows = HeldRows(problem)
+        recoded = replace(self, _estimate=rows.estimate(solution), _rows=rows)
+        return MixedFit._term_anova(recoded, kind)
+
+    def _options_for(self, formula: str) -> dict[str, Any]:
+        return carried_options(self._spec, self._rows.schema.source, split_formula(formula)[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NonlinearMixedFit(MixedFit, NonlinearFit):
+    """The result of `fm.nlme`."""
+
+    @property
+    def _title(self) -> str:
+        return f"Nonlinear mixed-effects model fit by {self._method}"
+
+    @property
+    def iterations(self) -> int:
+        """The turns that the alternation took."""
+        return self._errors.estimates.iterations
+
+    def _coefficient_notes(self) -> list[str]:
+        names = np.array(self._model.names)[~self._errors.estimates.free]
+        on_bounds = [f"On a bound, and so with no standard error: {listing(names)}"]
+        return [self._roles_note(), *(on_bounds if len(names) else [])]
+
+    def _designs(self) -> dict[str, Design]:
+        return {f"{name}.": design for name, design in self._model.designs.items()}
+
+    def _term_anova(self, kind: int) -> pd.DataFrame:
+        if not self._designs() or kind == 3:
+            raise FitError(
+                "Of one nonlinear fit, `anova` tests the terms of its submodels, by type 1 or 2. "
+                "For other tests, use `test`, or compare two fits: anova(reduced, fit)."
+            )
+        return super()._term_anova(kind)
