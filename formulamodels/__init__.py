@@ -28,6 +28,9 @@ from formulamodels.linear.boxcox import BoxCox
 from formulamodels.linear.degree import DegreeSelection, select_degree
 from formulamodels.linear.fit import LinearFit
 from formulamodels.linear.transformations import Linearization, boxcox, linearize, stabilize
+from formulamodels.mixed.api import lme, nlme
+from formulamodels.mixed.fit import MixedFit
+from formulamodels.mixed.variation import RandomPart
 from formulamodels.nonlinear.api import nls
 from formulamodels.nonlinear.by_group.api import nls_by
 from formulamodels.nonlinear.by_group.fits import GroupFits
@@ -56,9 +59,11 @@ __all__ = [
     "IdentifiabilityError",
     "LinearFit",
     "Linearization",
+    "MixedFit",
     "NonlinearFit",
     "PathFit",
     "PenalisedFit",
+    "RandomPart",
     "RidgeFit",
     "VarianceModel",
     "anova",
@@ -73,7 +78,9 @@ __all__ = [
     "lasso",
     "linearize",
     "lm",
+    "lme",
     "model_matrix",
+    "nlme",
     "nls",
     "nls_by",
     "ridge",

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from formulamodels.arrays import Floats, quiet
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.plots import canvas, tuning
-from formulamodels.plots.fits import chosen_panels
+from formulamodels.plots.options import chosen_panels
 from formulamodels.problem import Problem, row_slices
 from formulamodels.rows import Rows
 

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from matplotlib import pyplot, rcParams
+from matplotlib import pyplot, rcParams, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.legend import Legend
 
 from formulamodels.arrays import Floats
-from formulamodels.errors import FormulaError
+from formulamodels.errors import ArgumentError
 
 MAX_PANELS = 12
 ALL_POINTS = 5_000  # beyond this, a point that would be hidden under another is not drawn
 _CELLS = 200  # across a panel: each is smaller than a marker
+_LABEL_WIDTH = 42  # the letters that fit along the smallest panel
+_LONGEST_NAME = 30  # in a legend or on a tick
 
 # Users' names stay text, whatever `$`, `\` or `_` they hold.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -30,7 +35,7 @@ def panels(count: int, ax: Target = None, small: bool = False) -> list[Axes]:
     if ax is not None:
         given = list(np.ravel(np.asarray(ax, dtype=object)))
         if not given or not all(isinstance(one, Axes) for one in given):
-            raise FormulaError(f"`ax` must be a Matplotlib Axes, or several, not {ax!r}.")
+            raise ArgumentError(f"`ax` must be a Matplotlib Axes, or several, not {ax!r}.")
         return given[:count]
     across = count if count <= 3 else math.ceil(math.sqrt(count))
     down = math.ceil(count / across)
@@ -45,25 +50,38 @@ def panels(count: int, ax: Target = None, small: bool = False) -> list[Axes]:
     return grid[:count]
 
 
-def log_floor(x: Floats) -> float | None:
-    """The least positive value, if the values span decades and lie more evenly on a log scale."""
+def spans_decades(x: Floats) -> bool:
+    """Whether values span two decades or more, and lie more evenly on a log scale."""
     positive = x[x > 0]
     if x.min() < 0 or not len(positive):
-        return None
+        return False
     low, middle, high = positive.min(), np.median(positive), positive.max()
     if high < 100 * low:
-        return None
+        return False
     plain, logged = (middle - low) / (high - low), math.log(middle / low) / math.log(high / low)
-    return float(low) if plain < 0.2 and abs(logged - 0.5) < 0.5 - plain else None
+    return bool(plain < 0.2 and abs(logged - 0.5) < 0.5 - plain)
 
 
-def scale_x(ax: Axes, x: Floats) -> None:
-    """Make the axis logarithmic if that suits. A dose of zero keeps a place at its left end."""
-    floor = log_floor(x)
-    if floor is not None and x.min() > 0:
+def log_floor(x: Floats) -> float:
+    """Where a logarithmic axis starts. If some values are zero, it is linear below that."""
+    return float(x[x > 0].min() / (1 if x.min() > 0 else 3))
+
+
+def use_log_scale(ax: Axes, x: Floats) -> None:
+    """Make the x axis logarithmic. A dose of zero keeps a place at its left end."""
+    floor, has_zero = log_floor(x), x.min() == 0
+    decades = math.log10(x.max() / floor)
+    if has_zero:
+        ax.set_xscale("symlog", linthresh=floor, linscale=0.1 + decades / 20)
+    else:
         ax.set_xscale("log")
-    elif floor is not None:
-        ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(floor)), linscale=0.5)
+    if decades > 5 or not 1e-4 <= floor < x.max() <= 1e5:
+        return  # Matplotlib's powers of ten are shorter than these numbers written out
+    steps = (1,) if decades > 3 else (1, 3) if decades > 1.5 else (1, 2, 5)
+    ticks = ticker.LogLocator(subs=steps).tick_values(floor, x.max())
+    ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[ticks > floor * 0.9]]))
+    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def cells(values: Floats, count: int) -> Any:
@@ -82,7 +100,8 @@ def scatter(ax: Axes, x: Floats, y: Floats, colour: Any = "C0") -> None:
         chosen = np.full(_CELLS**2, -1)
         chosen[places] = np.arange(len(x))
         x, y = x[chosen[chosen >= 0]], y[chosen[chosen >= 0]]
-    alpha = 0.2 if crowded else 0.7  # a curve of the same colour must show through a crowd
+    # A curve of the same colour must show through a crowd.
+    alpha = 0.2 if crowded else 0.35 if len(x) > 300 else 0.7
     ax.scatter(x, y, size**2, color=colour, alpha=alpha, linewidths=0, rasterized=crowded)
 
 
@@ -94,25 +113,47 @@ def jittered(codes: Floats, width: float = 0.3) -> Floats:
 
 def name_axes(ax: Axes, x: str, y: str, title: str = "", levels: Sequence[str] = ()) -> None:
     """Label a panel. With `levels`, those name the whole numbers on its x axis."""
-    ax.set_xlabel(x, **LITERAL)
-    ax.set_ylabel(y, **LITERAL)
+    ax.set_xlabel(_wrapped(x), **LITERAL)
+    ax.set_ylabel(_wrapped(y), **LITERAL)
     if title:
-        ax.set_title(title, fontsize="medium", **LITERAL)
+        ax.set_title(_wrapped(title), fontsize="medium", **LITERAL)
     if levels:
         shown = range(0, len(levels), math.ceil(len(levels) / 25))
-        labels = [levels[i] for i in shown]
+        labels = [shortened(levels[i]) for i in shown]
         ax.set_xticks(shown, labels, rotation=90 * (len("".join(labels)) > 30), **LITERAL)
         ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, _LABEL_WIDTH, max_lines=3, placeholder="…")
+
+
+def shortened(name: str) -> str:
+    """A name, without its middle if it is long."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+
+
 def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str = "") -> None:
-    """Add a legend. Its texts are set afterwards, since Matplotlib skips one that starts with _."""
+    """Add a legend: in an empty part of the panel if there is one, and otherwise beside it."""
+    box = _legend(ax, entries, title, loc="best")
+    marks = [c.get_offsets() for c in ax.collections if isinstance(c, PathCollection)]
+    marks += [line.get_xydata() for line in ax.lines]
+    ax.autoscale_view()
+    places = ax.transData.transform(np.concatenate([np.asarray(each) for each in marks]))
+    if box.get_window_extent().padded(4).count_contains(places):
+        _legend(ax, entries, title, loc="upper left", bbox_to_anchor=(1.02, 1), borderaxespad=0)
+
+
+def _legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str, **place: Any) -> Legend:
+    """The texts are set afterwards, since Matplotlib skips one that starts with _."""
     handles = [handle for handle, _ in entries]
-    box = ax.legend(handles, [" "] * len(handles), title=title, fontsize="small")
+    box = ax.legend(handles, [" "] * len(handles), title=title, fontsize="small", **place)
     box.get_title().set(**LITERAL)
     for text, (handle, label) in zip(box.get_texts(), entries, strict=True):
-        text.set(text=label, **LITERAL)
+        text.set(text=shortened(label), **LITERAL)
         handle.set_label(label.replace("$", r"\$"))
+    return box
 
 
 def note_omitted(axes: Sequence[Axes], shown: int, total: int, what: str) -> None:

@@ -1,10 +1,11 @@
-"""Curves along a lambda: a penalty's weight, or a Box-Cox power."""
+"""Curves along one parameter: a penalty's weight, a Box-Cox power, or a profiled coefficient."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
@@ -13,6 +14,7 @@ from formulamodels.plots import canvas
 
 _NAMED = 10
 MAX_PATHS = 500
+_VALLEY = 4  # the height shown, in units of the shallower side of the minimum
 
 
 def paths(ax: Axes, lams: Floats, coef: Floats, names: Sequence[str], lam: float) -> None:
@@ -33,7 +35,19 @@ def validation(ax: Axes, lams: Floats, error: Floats, stderr: Floats | None, lam
     if stderr is not None:
         ends = error - stderr, error + stderr
         ax.fill_between(lams, *ends, color=line.get_color(), alpha=0.2, linewidth=0)
+    best = int(np.nanargmin(error))
+    ax.plot(lams[best], error[best], "o", color=line.get_color())
+    _show_valley(ax, error, best, 0.0 if stderr is None else stderr[best])
     _mark_penalty(ax, lams, lam, "Mean squared error", f"Cross-validation: lam = {lam:.3g}")
+
+
+def _show_valley(ax: Axes, error: Floats, best: int, stderr: float) -> None:
+    """Cut off the far ends of the curve, which can be many times as high as its valley is deep."""
+    least = error[best]
+    sides = [np.nanmax(error[: best + 1]) - least, np.nanmax(error[best:]) - least]
+    reach = max(_VALLEY * max(min(sides), stderr), 0.2 * least)
+    if max(sides) > reach > 0:
+        ax.set_ylim(least - 1.1 * stderr - 0.05 * reach, least + reach)
 
 
 def _mark_penalty(ax: Axes, lams: Floats, lam: float, y_name: str, title: str) -> None:
@@ -63,3 +77,21 @@ def profile(
         title += f", 95% interval {interval[0]:.3g} to {interval[1]:.3g}"
     canvas.name_axes(panel, "lam", y_name, title)
     return panel
+
+
+def profiles(ax: canvas.Target, table: pd.DataFrame, level_tau: float) -> Axes:
+    """A panel of |tau| along each coefficient. It is a V if the sum of squares is quadratic.
+
+    The profile interval ends where the curve crosses the line at `level_tau`.
+    """
+    terms = list(table.groupby("term", sort=False))
+    axes = canvas.panels(min(len(terms), canvas.MAX_PANELS), ax)
+    for axis, (term, points) in zip(axes, terms, strict=False):
+        points = points.sort_values("value")
+        axis.plot(points["value"], points["tau"].abs(), ".-")
+        axis.axhline(level_tau, **canvas.GUIDE)
+        axis.set_ylim(0, 1.3 * level_tau)
+        canvas.name_axes(axis, str(term), "|τ|")
+    if ax is None:
+        canvas.note_omitted(axes, len(axes), len(terms), "coefficients")
+    return axes[0]

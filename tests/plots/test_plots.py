@@ -12,7 +12,7 @@ from matplotlib.collections import PathCollection, PolyCollection
 from scipy import stats
 
 import formulamodels as fm
-from formulamodels.plots import canvas, residuals
+from formulamodels.plots import canvas, diagnostics
 from tests.support import decay, line
 
 load = fm.datasets.load
@@ -73,7 +73,9 @@ def test_groups_have_their_own_colours_and_curves():
     ],
 )
 def test_the_axis_is_logarithmic_where_doses_span_decades(x, scale):
-    ax = fm.lm("y ~ x", {"x": x, "y": np.arange(len(x))}).plot()
+    data = {"x": x, "y": np.arange(len(x))}
+    assert fm.lm("y ~ x", data).plot().get_xscale() == "linear"
+    ax = fm.lm("y ~ poly(x, 2)", data).plot()
     assert ax.get_xscale() == scale
     np.testing.assert_allclose(ax.lines[0].get_xdata()[[0, -1]], x[[0, -1]])
 
@@ -136,7 +138,7 @@ def test_diagnostics_show_the_residuals_quantiles_and_leverage():
 @given(st.integers(2, 3000), st.floats(-5, 5), st.sampled_from([1e-9, 1, 1e9]))
 def test_the_smoother_reproduces_a_line(n, slope, unit):
     x = np.random.default_rng(n).lognormal(size=n)
-    grid, curve = residuals.smooth(x * unit, 1 + slope * x)
+    grid, curve = diagnostics.smooth(x * unit, 1 + slope * x)
     np.testing.assert_allclose(curve, 1 + slope * grid / unit, atol=1e-8)
 
 
@@ -199,7 +201,7 @@ def test_names_stay_text_in_plots():
 
 def test_a_notebook_gets_the_equation_and_the_table():
     page = fm.nls("y ~ a*exp(-k*t)", decay())._repr_html_()
-    assert r"$$y = 10.08\,e^{- 0.50513\,t}$$" in page
+    assert r"$$y = a \, \operatorname{exp}\left(-k \, t\right)$$" in page
     assert re.search(r">k</th><td[^>]*>0\.505131<", page)
 
 
