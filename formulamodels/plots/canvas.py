@@ -64,7 +64,7 @@ def spans_decades(x: Floats) -> bool:
 
 def log_floor(x: Floats) -> float:
     """Where a logarithmic axis starts. If some values are zero, it is linear below that."""
-    return float(x[x > 0].min() / (1 if x.min() > 0 else 3))
+    return float(x[x > 0].min() / (1 if x.min() > 0 else 2))
 
 
 def use_log_scale(ax: Axes, x: Floats) -> None:
@@ -81,7 +81,7 @@ def use_log_scale(ax: Axes, x: Floats) -> None:
     ticks = ticker.LogLocator(subs=steps).tick_values(floor, x.max())
     ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[ticks > floor * 0.9]]))
     ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def cells(values: Floats, count: int) -> Any:

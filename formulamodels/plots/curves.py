@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from mpl_toolkits.axes_grid1 import make_axes_locatable
 
 from formulamodels.arrays import Floats
+from formulamodels.errors import ArgumentError
 from formulamodels.plots import canvas
 
 MAX_NAMED = 12  # more groups than this have neither bands nor a legend
@@ -174,7 +174,12 @@ def _draw_overlays(
 
 
 def _strip_below(ax: Axes) -> Axes:
-    strip: Axes = make_axes_locatable(ax).append_axes("bottom", "28%", pad=0.1, sharex=ax)
+    """Give the lowest quarter of a panel to new Axes."""
+    if (place := ax.get_subplotspec()) is None:
+        raise ArgumentError("`residuals=True` needs Axes that were made by `subplots`.")
+    parts = place.subgridspec(2, 1, height_ratios=(3, 1), hspace=0.04)
+    ax.set_subplotspec(parts[0])
+    strip = ax.figure.add_subplot(parts[1], sharex=ax, ymargin=0.15)
     strip.axhline(0, **canvas.GUIDE)
     strip.tick_params(labelbottom=ax.xaxis.get_tick_params().get("labelbottom", True))
     ax.tick_params(labelbottom=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.axes import Axes
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.plots import canvas, curves
 from formulamodels.plots.view import View
 
@@ -34,17 +34,20 @@ def maps(ax: canvas.Target, view: View) -> Axes:
         ("Fit", view.fitted, view.y_name, alike),
         ("Residuals", residuals, view.residual_name, about_zero | {"cmap": "RdBu_r"}),
     ]
-    axes = canvas.panels(len(pictures), ax)
+    axes, (x_name, y_name) = canvas.panels(len(pictures), ax), view.predictors
     for axis, (title, values, name, colours) in zip(axes, pictures, strict=False):
         image = np.full((len(y), len(x)), np.nan)
         image[up, across] = values
         mesh = axis.pcolormesh(x, y, image, shading="nearest", rasterized=True, **colours)
-        axis.figure.colorbar(mesh, ax=axis).set_label(name, **canvas.LITERAL)
-        canvas.name_axes(axis, *view.predictors, title)
+        bar = axis.figure.colorbar(mesh, ax=axis, location="bottom")
+        bar.set_label(name, **canvas.LITERAL)
+        canvas.name_axes(axis, x_name, y_name, title)
+        if np.isclose(x[1] - x[0], y[1] - y[0]) and 0.5 <= len(x) / len(y) <= 2:
+            axis.set_aspect("equal")  # an image with square pixels
     return axes[0]
 
 
-def _steps(view: View) -> list[tuple[Floats, np.ndarray]]:
+def _steps(view: View) -> list[tuple[Floats, Ints]]:
     """Each predictor's distinct values, and each row's place among them."""
     return [np.unique(axis.values, return_inverse=True) for axis in view.predictors.values()]
 
