@@ -58,7 +58,7 @@ def agrees(coef, expected, exchange):
     tolerance = 1e-3 * expected.coef.abs() + 0.01 * expected.stderr.fillna(0)
     for order in itertools.permutations(exchange):
         names = dict(zip(itertools.chain(*order), itertools.chain(*exchange), strict=True))
-        if ((coef.rename(names) - expected.coef).abs() <= tolerance).all():
+        if ((coef.rename(names)[tolerance.index] - expected.coef).abs() <= tolerance).all():
             return True
     return False
 
