@@ -40,6 +40,7 @@ from formulamodels.vcov import Vcov
 _WIDEST = math.log(1e12)  # the range of log SDs past which the smallest is as good as zero
 _LARGEST_LOG = 100.0  # weights far beyond exp(200) would overflow when summed or squared
 _PILOT_ROWS = 20_000  # enough to put the SDs within about 1%
+_SMALLEST_SHARE = 1e-6  # of the largest response: a smaller one gets no more weight in a pilot
 _MANY_LEVELS = 20  # from here, a fixed-point iteration is quicker than Newton's
 _ALLOWS = "Standard errors and tests allow for the estimated {} (Kenward-Roger)"
 
@@ -165,6 +166,39 @@ class Covariance(ErrorModel):
         """Estimate everything, from the solution of a problem with independent errors."""
         if self.variance is None and self.correlation is None:
             return problem, solution
+        return self._learnt(problem, solution).estimated(problem, solution)
+
+    def pilots(self, problem: Problem, weights: Floats | None = None) -> Iterator[Floats | None]:
+        """Weights to search for a nonlinear fit under, the likeliest first.
+
+        They are the given ones, and those of errors in proportion to the response.
+        """
+        given, variance = self.weights if weights is None else weights, self.variance
+        is_first = isinstance(variance, Parametric) and self._reads_fitted(problem.table)
+        if not is_first:
+            yield given
+        if variance is not None:
+            sizes, response = np.abs(problem.response), problem.response
+            # Readings on both sides of zero show the noise there, and none should count for more.
+            floor = max(min(response.max(), -response.min()), sizes[sizes > 0].min(initial=np.inf))
+            floor = max(floor, sizes.max() * _SMALLEST_SHARE) if sizes.any() else 1.0
+            yield problem.weights * (floor / np.maximum(sizes, floor)) ** 2
+        if is_first:
+            yield given
+
+    def weights_at(self, problem: Problem, solution: Solution) -> Floats | None:
+        """The weights that the residuals call for, at coefficients that need be no optimum."""
+        if self.variance is None:
+            return None
+        held = Solution(solution.coef, solution.cov_factor[:, :0], solution.rss, 0)
+        errors = replace(self, correlation=None, linearisation=Linearisation())
+        return errors._learnt(problem, held).update(problem, held)[0].errors.weights
+
+    def _reads_fitted(self, table: ModelFrame) -> bool:
+        return self.variance is not None and FITTED in self.variance.columns(table.source)
+
+    def _learnt(self, problem: Problem, solution: Solution) -> Self:
+        """Freeze the variance model and the correlation on the rows."""
         learnt, table = self, problem.table
         if problem.nobs < len(table):
             raise DataError(
@@ -172,7 +206,7 @@ class Covariance(ErrorModel):
                 "them. Use `subset=` instead."
             )
         if self.variance is not None:
-            if follows_fit := FITTED in self.variance.columns(table.source):
+            if follows_fit := self._reads_fitted(table):
                 table = with_fitted(table, problem.model.mean(solution.coef, table))
             variance = self.variance.learn(table)
             learnt = replace(self, variance=variance, follows_fit=follows_fit)
@@ -184,7 +218,7 @@ class Covariance(ErrorModel):
                 "The fit is exact, or leaves too few residuals to estimate how the errors vary. "
                 "Add rows, or leave out the variance model and the correlation."
             )
-        return learnt.estimated(problem, solution)
+        return learnt
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything again on other responses or rows, from the present estimates."""

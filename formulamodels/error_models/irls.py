@@ -21,6 +21,17 @@ _MOST_IDLE = 50  # rounds in a row in which the moves grow no shorter
 _ROUNDING = 1e-13  # of a solution, as a share of the response's length
 
 
+class UnsettledError(ConvergenceError):
+    """IRLS has found no fixed point. It stopped at these `weights`, if they are known."""
+
+    def __init__(self, weights: Floats | None = None) -> None:
+        super().__init__(
+            "The weights did not settle. The data may be too few for this model of the errors: try "
+            "a simpler one, or one that does not use the fitted values."
+        )
+        self.weights = weights
+
+
 def tolerance(rows: int) -> float:
     """A step that no longer matters, in standard errors, which shrink as the rows grow."""
     return min(1e-6 * max(1, rows / 20), 1e-2)
@@ -38,7 +49,10 @@ def irls(
     most = 2.0 if problem.model.is_linear else 1.0
     for _ in range(rounds):
         problem, progress = problem.errors.update(problem, solution)
-        solved = solve(problem, solution.coef)
+        try:
+            solved = solve(problem, solution.coef)
+        except ConvergenceError:
+            break
         if solved.rank < solution.rank:
             raise collapse_error(problem)
         if progress is Progress.FINAL:
@@ -55,15 +69,7 @@ def irls(
         if last is not None:
             share = min(_relaxed(share, (last / allowed)[known], steps), most)
         solution, last = replace(solved, coef=solved.coef - (1 - share) * move), move
-    raise unsettled_error()
-
-
-def unsettled_error() -> ConvergenceError:
-    """The refusal of weights that keep moving."""
-    return ConvergenceError(
-        "The weights did not settle. The data may be too few for this model of the errors: try a "
-        "simpler one, or one that does not use the fitted values."
-    )
+    raise UnsettledError(problem.errors.weights)
 
 
 def _negligible(problem: Problem, solution: Solution) -> Floats:

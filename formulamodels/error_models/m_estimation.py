@@ -48,6 +48,11 @@ def bisquare(u: Floats, reach: float = BISQUARE) -> tuple[Floats, Floats]:
     return inside * inside, inside * (5 * inside - 4)
 
 
+def bisquare_loss(u: Floats) -> float:
+    """The sum of Tukey's loss, which is 1 for a residual that it ignores."""
+    return float(np.sum(1 - _inside(u, BISQUARE) ** 3))
+
+
 def _inside(residuals: Floats, reach: Any) -> Floats:
     inside: Floats = residuals * (1 / reach)
     np.subtract(1, np.square(inside, out=inside), out=inside)
@@ -95,7 +100,7 @@ def m_estimate(
         left = residuals - move.dot(basis) if count else residuals
         last, scale = scale or math.inf, measure(left, scale)
         # The scale and the move pull at each other, and a secant finds where that ends.
-        share, gap = change / (gap - (scale - last)), scale - last
+        share, gap = np.divide(change, gap - (scale - last)), scale - last
         if count > 1 and 0.5 < share < 2 and abs(gap) < 0.1 * scale:
             scale = last + share * gap
         change = scale - last

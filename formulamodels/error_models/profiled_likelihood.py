@@ -18,7 +18,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats, Ints
-from formulamodels.error_models.irls import tolerance, unsettled_error
+from formulamodels.error_models.irls import UnsettledError, tolerance
 from formulamodels.error_models.linearisation import weighted_product
 from formulamodels.error_models.variance import Curve
 from formulamodels.error_models.whitening import Autoregression
@@ -229,7 +229,7 @@ class ProfiledLikelihood:
                 break
         else:
             if not screening:
-                raise unsettled_error()
+                raise UnsettledError
         return point, False
 
     def _step(self, hessian: Floats, gradient: Floats) -> Floats:

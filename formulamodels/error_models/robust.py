@@ -15,13 +15,15 @@ from formulamodels.arrays import Floats
 from formulamodels.data.factor import Factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.error_models import m_estimation as robust
-from formulamodels.error_models.irls import irls, tolerance
+from formulamodels.error_models.irls import UnsettledError, irls, tolerance
 from formulamodels.error_models.linearisation import directions, tangent
 from formulamodels.errors import DataError, Error
 from formulamodels.problem import ErrorModel, Problem, Progress, Solution
 
 _SEARCH_ROWS, _MANY_ROWS, _MANY_COLUMNS = 400, 5000, 100
 _ROUNDS = 80  # each solves on the tangent plane, so a fit that takes more is running off
+_SCALE_STEPS = 8  # of Newton's, from the median absolute residual
+_TIE = 1e-5  # scales or losses this close belong to one optimum
 _STRICT = functools.partial(robust.bisquare, reach=robust.BREAKDOWN)
 
 
@@ -86,41 +88,53 @@ class Robust(ErrorModel):
         rows = table.rows_where(low) if low.any() else "no row"
         return [f"Robust loss: {self.loss}, with less than half weight in {rows}"]
 
-    def fit(self, problem: Problem, *robust_starts: Solution) -> tuple[Problem, Solution]:
-        """Estimate from the best start near any of the `robust_starts`. The first wins ties."""
-        if problem.nobs <= robust_starts[0].rank:
+    def fit(self, problem: Problem, *starts: Solution) -> tuple[Problem, Solution]:
+        """Estimate from the best start near any of the `starts`. The first wins ties."""
+        if problem.nobs <= starts[0].rank:
             raise DataError("A robust fit needs more rows than coefficients.")
-        rows = _Rows(problem, robust_starts[0].rank)
+        rows, near = _Rows(problem, starts[0].rank), list(starts)
         if self.loss == "bisquare":
-            robust_starts = tuple(
-                start for robust_start in robust_starts for start in rows.starts_near(robust_start)
-            )
-        if len(robust_starts) > 1 and (
-            problem.nobs > _MANY_ROWS or robust_starts[0].rank > _MANY_COLUMNS
-        ):
+            near = [each for start in starts for each in rows.starts_near(start)]
+        if len(near) > 1 and (problem.nobs > _MANY_ROWS or starts[0].rank > _MANY_COLUMNS):
             # It would take too long to follow each start to its end.
-            scales = [rows.scales.mad(rows.residuals(a)[rows.counted]) for a in robust_starts]
-            robust_starts = (robust_starts[np.argmax(scales <= 1.01 * np.nanmin(scales))],)
-        return self._from(rows, robust_starts)
+            scales = [self.scale_at(problem, start) for start in near]
+            near = [near[np.argmax(scales <= 1.01 * np.nanmin(scales))]]
+        # An S-estimate may reject all the rows that show a curve's peak, so the starts compete too.
+        return self._from(rows, near, [] if problem.model.is_linear else starts)
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate the scale and the weights again, in the basin of the present estimates."""
-        return self._from(_Rows(problem, solution.rank), [solution])
+        return self._from(_Rows(problem, solution.rank), [solution], [])
 
-    def _from(self, rows: _Rows, starts: Sequence[Solution]) -> tuple[Problem, Solution]:
-        is_huber, found = self.loss == "huber", []
-        first: Any = (robust.huber, rows.scales.mad) if is_huber else (_STRICT, rows.scales.m_scale)
-        for start in starts:
-            try:
-                found.append(rows.settle(start, *first))
-            except Error:
-                if start is starts[-1] and not found:
-                    raise
-        least = min(scale for scale, _ in found)
-        scale, solution = next(pair for pair in found if pair[0] <= least * (1 + 1e-5))
-        if not is_huber:
-            _, solution = rows.settle(solution, robust.bisquare, lambda *_: scale)
-        return self._finished(rows, solution, scale)
+    def scale_at(self, problem: Problem, solution: Solution) -> float:
+        """The median absolute residual as an SD, at coefficients that need be no optimum."""
+        rows = _Rows(problem, solution.rank)
+        scale = float(rows.scales.mad(rows.residuals(solution)[rows.counted]))
+        return math.inf if math.isnan(scale) else scale
+
+    def weights_at(self, problem: Problem, solution: Solution) -> Floats:
+        """Weights that reject the outliers from such coefficients."""
+        residuals = problem.weighted(problem.residuals(solution.coef))
+        return problem.weights * robust.bisquare(residuals / self.scale_at(problem, solution))[0]
+
+    def _from(
+        self, rows: _Rows, starts: Sequence[Solution], others: Sequence[Solution]
+    ) -> tuple[Problem, Solution]:
+        """The estimate of least scale. The `others` start only an MM-estimate's last stage."""
+        if self.loss == "huber":
+            found = rows.settle_each(starts, robust.huber, rows.scales.mad)
+            scale, solution = _first_of_least(found, [scale for scale, _ in found])
+            return self._finished(rows, solution, scale)
+        try:
+            found = rows.settle_each(starts, _STRICT, rows.scales.m_scale)
+        except UnsettledError:  # half of the rows may not determine a curve that all of them do
+            found = [(rows.s_scale(start), start) for start in others or starts]
+        scale, solution = _first_of_least(found, [scale for scale, _ in found])
+        found = rows.settle_each([solution, *others], robust.bisquare, lambda *_: scale)
+        if len(found) > 1:
+            losses = [robust.bisquare_loss(rows.residuals(each) / scale) for _, each in found]
+            found = [_first_of_least(found, losses)]
+        return self._finished(rows, found[0][1], scale)
 
     def _finished(self, rows: _Rows, solution: Solution, scale: float) -> tuple[Problem, Solution]:
         problem, loss = rows.problem, robust.huber if self.loss == "huber" else robust.bisquare
@@ -160,6 +174,27 @@ class _Rows:
             columns = columns[:, self.counted] * self.sqrt_weights[self.counted]
         return columns[:-1], columns[-1]
 
+    def s_scale(self, solution: Solution) -> float:
+        """The S-estimate's measure of a solution's residuals."""
+        residuals, scale = self.residuals(solution)[self.counted], None
+        for _ in range(_SCALE_STEPS):
+            scale = self.scales.m_scale(residuals, scale)
+        assert scale is not None
+        return float(scale)
+
+    def settle_each(
+        self, starts: Sequence[Solution], loss: robust.Loss, measure: robust.Measure
+    ) -> list[tuple[float, Solution]]:
+        """`settle` from each start. It is an error only if all of them fail."""
+        found = []
+        for start in starts:
+            try:
+                found.append(self.settle(start, loss, measure))
+            except Error:
+                if start is starts[-1] and not found:
+                    raise
+        return found
+
     def settle(
         self, start: Solution, loss: robust.Loss, measure: robust.Measure
     ) -> tuple[float, Solution]:
@@ -181,17 +216,17 @@ class _Rows:
         assert isinstance(problem.errors, _Reweighted)
         return problem.errors.scale, solution
 
-    def starts_near(self, robust_start: Solution) -> list[Solution]:
-        """Starts that half of the rows cannot spoil, on the tangent plane at `robust_start`."""
-        if not directions(robust_start).size:  # every parameter is at a bound
-            return [robust_start]
+    def starts_near(self, start: Solution) -> list[Solution]:
+        """Starts that half of the rows cannot spoil, on the tangent plane at `start`."""
+        if not directions(start).size:  # every parameter is at a bound
+            return [start]
         few, size = self, self.problem.nobs
-        if size > (most := max(_SEARCH_ROWS, 10 * robust_start.rank)):
+        if size > (most := max(_SEARCH_ROWS, 10 * start.rank)):
             rows = np.random.default_rng(0).choice(size, most, replace=False)
             rows = rows if isinstance(self.counted, slice) else self.counted[rows]
-            few = _Rows(self.problem.take(rows), robust_start.rank)
-        moves = robust.resistant_moves(*few.linearisation(robust_start), self.scales)
-        return [self._freed(_moved(robust_start, move)) for move in moves]
+            few = _Rows(self.problem.take(rows), start.rank)
+        moves = robust.resistant_moves(*few.linearisation(start), self.scales)
+        return [self._freed(_moved(start, move)) for move in moves]
 
     def _freed(self, start: Solution) -> Solution:
         """Move levels that sit on outliers to their medians: with many, no subset is clean."""
@@ -234,6 +269,12 @@ class _Reweighted(ErrorModel):
         progress = Progress.SETTLED if abs(found.scale - self.scale) <= allowed else Progress.MOVING
         errors = replace(self, weights=weights * rows.sqrt_weights**2, scale=found.scale)
         return replace(problem, errors=errors), progress
+
+
+def _first_of_least(
+    found: list[tuple[float, Solution]], values: list[float]
+) -> tuple[float, Solution]:
+    return found[np.argmax(np.array(values) <= min(values) * (1 + _TIE))]
 
 
 def _moved(solution: Solution, move: Floats) -> Solution:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.factor import as_factor
-from formulamodels.error_models.robust import Robust
-from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
+from formulamodels.nonlinear.multistart.best_fit import Outcome
 from formulamodels.nonlinear.reading import Posed
 from formulamodels.nonlinear.residuals import Watcher
 from formulamodels.nonlinear.responses import RESPONSE
-from formulamodels.nonlinear.robust_starts import robust_fit
-from formulamodels.problem import ErrorModel, Problem, Solution
+from formulamodels.nonlinear.reweighted import fit_with_errors
+from formulamodels.problem import Problem, Solution
 
 
 def first_fit(
@@ -22,18 +19,9 @@ def first_fit(
 ) -> tuple[Problem, Solution, Outcome]:
     """The problem with its errors estimated, its solution, and how the search for that went."""
     problem, model, start = posed
-    errors = problem.errors
-    if isinstance(errors, Robust):
-        return robust_fit(errors, problem, model, start, search, watch)
-    first = problem
-    if errors.is_estimated and len(model.roles.responses) > 1:
-        first = replace(problem, errors=ErrorModel(_unit_free_weights(problem)))
-    outcome = best_fit(first, model, start, search, watch)
-    solution = model.solution(outcome.result)
-    if errors.is_estimated and outcome.error is None:
-        problem, solution = errors.fit(problem, solution)
-        outcome = outcome._replace(alternative=None)
-    return problem, solution, outcome
+    has_own_sds = problem.errors.is_estimated and len(model.roles.responses) > 1
+    weights = _unit_free_weights(problem) if has_own_sds else None
+    return fit_with_errors(problem, model, start, search, watch, weights)
 
 
 def _unit_free_weights(problem: Problem) -> Floats:

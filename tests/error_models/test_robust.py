@@ -145,11 +145,11 @@ def test_a_level_that_is_fixed_is_not_estimated():
 def test_a_fit_that_runs_off_is_given_up_soon(monkeypatch):
     calls, estimate = [], robust.m_estimate
     monkeypatch.setattr(robust, "m_estimate", lambda *given: calls.append(1) or estimate(*given))
-    random = np.random.default_rng(109)
-    x = random.normal(size=5) * 10.0 ** random.integers(-3, 6, 5)
-    y = random.choice([0, 1, -1, 1e6, 1e-6, 2.5, 1e12, -3e3, 7], 5)
-    with pytest.raises(fm.FitError):
-        fm.nls("y ~ a + b*exp(c*x)", {"x": x, "y": y}, loss="bisquare")
+    x = np.arange(12.0)
+    y = np.append(2 * x[:-1] + np.resize([0.1, -0.1], 11), 22)  # a line, which has no rate
+    with pytest.raises(fm.ConvergenceError) as refusal:
+        fm.nls("y ~ a - b*exp(-c^2*x)", {"x": x, "y": y + 0.01 * x**2}, loss="bisquare")
+    assert np.isfinite(refusal.value.fit.rss)
     assert len(calls) < 400
 
 
