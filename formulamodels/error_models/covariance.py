@@ -190,9 +190,9 @@ class Covariance(ErrorModel):
         """The weights that the residuals call for, at coefficients that need be no optimum."""
         if self.variance is None:
             return None
-        held = Solution(solution.coef, solution.cov_factor[:, :0], solution.rss, 0)
-        errors = replace(self, correlation=None, linearisation=Linearisation())
-        return errors._learnt(problem, held).update(problem, held)[0].errors.weights
+        held = Linearisation(holds_coefficients=True)
+        errors = replace(self, correlation=None, linearisation=held)
+        return errors._learnt(problem, solution).update(problem, solution)[0].errors.weights
 
     def _reads_fitted(self, table: ModelFrame) -> bool:
         return self.variance is not None and FITTED in self.variance.columns(table.source)
@@ -226,20 +226,28 @@ class Covariance(ErrorModel):
 
     def estimated(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Run IRLS, from a solution of this problem."""
-        if not isinstance(self.variance, Regression):
-            return self._iterated(problem, solution, self.variance)
+        is_regression = isinstance(variance := self.variance, Regression)
+        if isinstance(variance, Regression):
+            variance = replace(variance, held=None)
         try:
-            return self._iterated(problem, solution, replace(self.variance, held=None))
+            return self._iterated(problem, solution, variance, Linearisation())
         except Error:
+            if not is_regression and problem.model.is_linear:
+                raise
+        if isinstance(variance, Regression):
             # With few rows, one at the edge can draw the curve through itself and so shrink its
             # own SD without end. The residuals of the first fit are not open to that.
-            held = np.abs(problem.residuals(solution.coef))
-            return self._iterated(problem, solution, replace(self.variance, held=held))
+            variance = replace(variance, held=np.abs(problem.residuals(solution.coef)))
+        # The tangent can promise a fit that the curve cannot reach. nlme's steps are slow but sure.
+        return self._iterated(problem, solution, variance, Linearisation(holds_coefficients=True))
 
     def _iterated(
-        self, problem: Problem, solution: Solution, variance: VarianceModel | None
+        self,
+        problem: Problem,
+        solution: Solution,
+        variance: VarianceModel | None,
+        linearisation: Linearisation,
     ) -> tuple[Problem, Solution]:
-        linearisation = Linearisation()
         errors = replace(self, variance=variance, linearisation=linearisation)
         problem, solution = irls(replace(problem, errors=errors), solution, linearisation.solve)
         assert isinstance(problem.errors, Covariance)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,15 +70,20 @@ class Linearisation:
     A linear model is its own tangent, so the `product` of the `columns` under new weights solves
     the problem with no new design. That is a second round of Cholesky QR, and as accurate as
     `Problem.solve` while both rounds are well conditioned.
+
+    One that `holds_coefficients` has only the residuals, so the fit cannot follow trial weights.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, holds_coefficients: bool = False) -> None:
+        self.holds_coefficients = holds_coefficients
         self.origin: Solution | None = None
         self.product: Floats | None = None
 
     def columns(self, problem: Problem, solution: Solution) -> Floats:
         """The tangent here or at an earlier solution, with residuals of length near 1."""
         if self.origin is None:
+            if self.holds_coefficients:
+                solution = replace(solution, cov_factor=solution.cov_factor[:, :0])
             self.origin, self._columns = solution, tangent(problem, solution)
             self._unit = 1.0 if problem.errors.known_sd else math.sqrt(solution.rss)
             self._columns[-1] /= self._unit

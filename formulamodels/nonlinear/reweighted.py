@@ -89,7 +89,7 @@ class _Fitter(NamedTuple):
             if pilot.outcome.error is None:
                 try:
                     problem, solution = errors.fit(self.problem, pilot.solution)
-                    return Fitted(problem, solution, pilot.outcome._replace(alternative=None))
+                    return Fitted(problem, solution, pilot.outcome)
                 except UnsettledError as error:
                     outcome = pilot.outcome._replace(error=ConvergenceError(str(error)))
                     failure, weights = pilot._replace(outcome=outcome), error.weights
@@ -130,7 +130,7 @@ class _Fitter(NamedTuple):
             with contextlib.suppress(Error):
                 fitted, solution = errors.fit(problem, pilots[0].solution)
                 if is_convincing(problem, solution, fitted.errors.noise(solution, problem.nobs)):
-                    return Fitted(fitted, solution, pilots[0].outcome._replace(alternative=None))
+                    return Fitted(fitted, solution, pilots[0].outcome)
         fitters = [local._replace(watch=None)]
         if is_full:
             at_start = self.model.solution(self.model.objective(problem).evaluate_at(self.start))
@@ -145,7 +145,7 @@ class _Fitter(NamedTuple):
         if distinct:
             with contextlib.suppress(UnsettledError):
                 fitted, solution = errors.fit(problem, *(pilot.solution for pilot in distinct))
-                return Fitted(fitted, solution, distinct[0].outcome._replace(alternative=None))
+                return Fitted(fitted, solution, distinct[0].outcome)
         return self.settled(min(pilots, key=lambda pilot: errors.scale_at(problem, pilot.solution)))
 
 

@@ -28,6 +28,7 @@ def test_every_subject_of_theoph_settles():
     fits = fm.nls_by(formula, data, "Subject", subset="Time > 0", weights=fm.var_power())
     assert not fits.failures
     assert (fits.coef["lKa"] > fits.coef["lKe"]).all()
+    assert_allclose(fits.coef.loc["2"], [-2.267791, 0.51777, -3.104668], atol=1e-3)  # gnls's
 
 
 @pytest.mark.parametrize("first", [0, 3, 18, 36])
@@ -48,6 +49,6 @@ def test_we_fit_what_r_fits_from_the_true_values(case):
     for draw in draws:
         fit = fm.nls(case["formula"], {"x": case["x"], "y": draw["y"]}, **OPTIONS[case["errors"]])
         ours = fit.coef[list(case["truth"])]
-        # nlrob's M-estimate measures the scale in another way than our MM-estimate.
-        allowed = 3 if case["errors"] == "bisquare" else 0.1
+        # nlrob's bisquare has another scale, and with a held power gnls stops after one round.
+        allowed = {"bisquare": 3, "proportional": 1}.get(case["errors"], 0.1)
         assert (abs(ours - draw["coef"]) < allowed * fit.stderr[ours.index]).all()
