@@ -239,7 +239,7 @@ class Covariance(ErrorModel):
             # own SD without end. The residuals of the first fit are not open to that.
             variance = replace(variance, held=np.abs(problem.residuals(solution.coef)))
         # The tangent can promise a fit that the curve cannot reach. nlme's steps are slow but sure.
-        return self._iterated(problem, solution, variance, Linearisation(holds_coefficients=True))
+        return self._iterated(problem, solution, variance, Linearisation(not is_regression))
 
     def _iterated(
         self,
