@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copyreg
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from formulamodels.autodiff.derivatives import breakpoint_parameters, gradient, linear_parameters
-from formulamodels.autodiff.graph import LEAVES, Graph
-from formulamodels.autodiff.instructions import Op, Tape
+from formulamodels.autodiff.derivatives import gradient, linear_parameters
+from formulamodels.autodiff.graph import Graph
+from formulamodels.autodiff.instructions import LEAVES, LOOP_OPS, WIDTHS, Op, Tape
+from formulamodels.autodiff.library import address_table
 from formulamodels.formula.evaluation import constant_value
-from formulamodels.formula.functions import ROUNDINGS, SUMMARIES
-from formulamodels.formula.tree import Call, Name, Node, Number, Text
+from formulamodels.formula.functions import JUMPS, KINKS, ROUNDINGS, SUMMARIES, is_complex
+from formulamodels.formula.tree import LOOPS, Call, Name, Node, Number, Text, names_in, walk
 
+FINER_PANELS = 128  # the least in the rule that checks an integral: about 2,700 points
 MAX_INSTRUCTIONS = 50_000  # each may have a register of 2 kB
 
 
@@ -43,6 +47,7 @@ def input_name(position: int) -> str:
 def compile_model(right: Node, parameters: Sequence[str]) -> Program:
     """Compile an expanded expression, with its derivatives by `parameters`."""
     inputs: dict[Node, Name] = {}
+    check_steps(right, frozenset(parameters))
     skeleton = _skeleton(right, frozenset(parameters), inputs) or _as_input(right, inputs)
     graph = Graph()
     leaves = {name: graph.leaf(Op.PARAMETER, j) for j, name in enumerate(parameters)}
@@ -55,8 +60,60 @@ def compile_model(right: Node, parameters: Sequence[str]) -> Program:
     _check_size(graph, right)
     outputs = [root, *(derivatives[j] for j in order)]
     tape = _Writer(graph, order).tape(outputs, len(inputs), len(linear))
-    breakpoints = frozenset(parameters[j] for j in breakpoint_parameters(graph))
+    breakpoints = _breakpoints(skeleton) & frozenset(parameters)
     return Program(tape, tuple(parameters[j] for j in order), tuple(inputs), skeleton, breakpoints)
+
+
+def finer(tape: Tape) -> Tape | None:
+    """The tape with a much finer rule for its integrals, or None if it has none.
+
+    Adaptive quadrature can step over a narrow peak. This tape is for checking that it did not.
+    """
+    integrals = tape.code[:, 0] == Op.INTEGRAL
+    if not integrals.any():
+        return None
+    code = tape.code.copy()
+    code[integrals, 5] = FINER_PANELS
+    return tape._replace(code=code)
+
+
+def check_steps(right: Node, parameters: frozenset[str]) -> None:
+    """Refuse a parameter where the model would have no derivative by it."""
+    for call in walk(right):
+        if not isinstance(call, Call):
+            continue
+        if call.function in (*SUMMARIES, *ROUNDINGS) or Text in map(type, call.arguments):
+            _check_known(call, call.arguments, parameters)
+        elif call.function == "sum":
+            _check_known(call, call.arguments[2:], parameters)
+        elif call.function == "integral":
+            body, variable = call.arguments[:2]
+            for jump in walk(body):
+                is_jump = isinstance(jump, Call) and jump.function in JUMPS
+                if is_jump and variable in walk(jump) and names_in(jump).keys() & parameters:
+                    _check_continuous(body, jump)
+
+
+def _check_known(call: Call, arguments: Sequence[Node], parameters: frozenset[str]) -> None:
+    for name, use in names_in(*arguments).items():
+        if name in parameters:
+            raise use.place.error(
+                f"`{call.function}` needs a column here, but `{name}` is a parameter, "
+                "as is any name that is not in the data's header."
+            )
+
+
+def _check_continuous(body: Node, jump: Node) -> None:
+    raise (jump if jump.place.text == body.place.text else body).place.error(
+        "A parameter moves a jump in this integrand, so the integral cannot be differentiated "
+        "under its sign. Make that point an end of the integral, or use `pmin`, `pmax` or `abs`."
+    )
+
+
+def _breakpoints(skeleton: Node) -> frozenset[str]:
+    calls = [node for node in walk(skeleton) if isinstance(node, Call)]
+    corners = [call for call in calls if call.function in JUMPS or call.function in KINKS]
+    return frozenset(names_in(*(call for call in corners if not is_complex(call.arguments[0]))))
 
 
 def _check_size(graph: Graph, right: Node) -> None:
@@ -67,18 +124,17 @@ def _check_size(graph: Graph, right: Node) -> None:
 
 
 def _skeleton(node: Node, parameters: frozenset[str], inputs: dict[Node, Name]) -> Node | None:
-    """The node with its parts that have no parameter made inputs, or None if it has none."""
+    """The node with its real parts that have no parameter made inputs, or None if it is one."""
     if not isinstance(node, Call):
         return node if isinstance(node, Name) and node.name in parameters else None
+    if node.function in LOOPS:
+        names = {part.name for part in walk(node) if isinstance(part, Name)}
+        if names.isdisjoint(parameters) and not is_complex(node):
+            return None
+        parameters |= {part.name for part in node.arguments[1:2] if isinstance(part, Name)}
     parts = [_skeleton(argument, parameters, inputs) for argument in node.arguments]
-    if not any(parts):
+    if not any(parts) and node.function not in ("1i", "wofz"):
         return None
-    if node.function in (*SUMMARIES, *ROUNDINGS) or Text in map(type, node.arguments):
-        inside = next(part for part in parts if part)
-        raise inside.place.error(
-            f"`{node.function}` needs a column here, but `{inside.place}` is or has a parameter, "
-            "as is any name that is not in the data's header."
-        )
     pairs = zip(parts, node.arguments, strict=True)
     return Call(node.function, tuple(p or _as_input(a, inputs) for p, a in pairs), node.place)
 
@@ -92,11 +148,12 @@ def _as_input(node: Node, inputs: dict[Node, Name]) -> Node:
 class _Writer:
     """Puts a graph's nodes in order: first those that depend on no row, then output by output.
 
-    Until they have registers, operands are the positions of earlier instructions.
+    An instruction is an opcode, three operands and a detail. Until they have registers, operands
+    are the positions of earlier instructions.
     """
 
     def __init__(self, graph: Graph, order: Sequence[int]) -> None:
-        self.steps = graph.steps
+        self.steps, self.free = graph.steps, graph.free
         self.places = {parameter: place for place, parameter in enumerate(order)}
         self.varies: list[bool] = []
         for op, operands, _ in self.steps:
@@ -105,53 +162,70 @@ class _Writer:
         self.constants: list[float] = []
         self.written: dict[int, int] = {}
         self.fills: dict[int, int] = {}
+        self.scalars = 0  # the number of instructions that depend on no row, once all are written
 
     def tape(self, outputs: Sequence[int], inputs: int, linear: int) -> Tape:
-        for node in self.needed(outputs):
+        for node in self.needed(outputs, frozenset()):
             if not self.varies[node]:
-                self.write(node)
-        scalars, results, ends = len(self.code), list[int](), []
+                self.write(node, frozenset())
+        self.scalars, results, ends = len(self.code), list[int](), []
         for output in outputs:
-            for node in self.needed([output]):
-                self.write(node)
-            result = self.across_rows(output)
-            # The fold overwrites each output, so that must be a register that nothing else needs.
+            for node in self.needed([output], frozenset()):
+                self.write(node, frozenset())
+            result = self.operand(output)
+            # The QR update overwrites each output, so each needs a register of its own.
             is_shared = result in results or not self.varies[output]
             results.append(self.append(Op.COPY, [result]) if is_shared else result)
             ends.append(len(self.code))
-        code, registers = _with_registers(self.code, results, scalars)
+        code, registers = _with_registers(self.code, results, self.scalars)
         arrays = np.array(code), np.array(self.constants, float), np.array(ends)
-        return Tape(*arrays, registers, scalars, inputs, linear)
+        return Tape(*arrays, registers, self.scalars, inputs, linear, address_table())
 
-    def needed(self, outputs: Sequence[int]) -> list[int]:
-        """The nodes under these that are not yet written, each after its operands."""
+    def needed(self, outputs: Sequence[int], variables: frozenset[int]) -> list[int]:
+        """The nodes under these that can be written now, inside the loops of these `variables`."""
         found, waiting = set(), list(outputs)
         while waiting:
             if (node := waiting.pop()) not in found and node not in self.written:
                 found.add(node)
                 waiting.extend(self.steps[node].operands)
-        return sorted(found)
+        return sorted(node for node in found if self.free[node] <= variables)
 
-    def write(self, node: int) -> None:
+    def write(self, node: int, variables: frozenset[int]) -> None:
         op, operands, value = self.steps[node]
         if op is Op.CONSTANT:
-            fields = [len(self.constants)]
+            self.written[node] = self.append(op, [len(self.constants)])
             self.constants.append(value)
         elif op in LEAVES:
-            fields = [self.places[int(value)] if op is Op.PARAMETER else int(value)]
+            place = self.places[int(value)] if op is Op.PARAMETER else int(value)
+            self.written[node] = self.append(op, [place])
+        elif op in LOOP_OPS:
+            self.write_loop(node, variables | {int(value)})
         else:
-            position = self.across_rows if self.varies[node] else self.written.__getitem__
-            fields = [position(operand) for operand in operands]
-        self.written[node] = self.append(op, fields)
+            self.written[node] = self.append(op, list(map(self.operand, operands)), int(value))
 
-    def across_rows(self, node: int) -> int:
-        """The instruction that gives a node's value in every row."""
-        if not self.varies[node] and node not in self.fills:
+    def write_loop(self, node: int, variables: frozenset[int]) -> None:
+        op, (body, first, last), variable = self.steps[node]
+        inside = [part for part in self.needed([body], variables) if part != variable]
+        for part in inside:  # fill the registers of constants before the loop, and only once
+            for operand in self.written.keys() & self.steps[part].operands:
+                self.operand(operand)
+        start = self.append(op, [self.operand(first), self.operand(last)], detail=1)
+        self.written[int(variable)] = start
+        for part in inside:
+            self.write(part, variables)
+        self.written[node] = self.append(Op.REPEAT, [self.operand(body), start], start)
+        for part in (int(variable), *inside):
+            del self.written[part]
+
+    def operand(self, node: int) -> int:
+        """The instruction that gives a node's value, in every row if we are past the scalars."""
+        if self.written[node] < self.scalars and node not in self.fills:
             self.fills[node] = self.append(Op.FILL, [self.written[node]])
         return self.fills.get(node, self.written[node])
 
-    def append(self, op: Op, fields: list[int]) -> int:
-        self.code.append([op, *fields, *fields[:1] * 2][:4])
+    def append(self, op: Op, operands: list[int], detail: int = 0) -> int:
+        padded = [*operands, operands[0], operands[0]][:3]
+        self.code.append([op, *padded, detail])
         return len(self.code) - 1
 
 
@@ -159,16 +233,35 @@ def _with_registers(
     code: list[list[int]], results: list[int], scalars: int
 ) -> tuple[list[list[int]], int]:
     """Give each instruction a register, and count them. They are reused, to stay in the cache."""
-    reads = [() if op in LEAVES else operands for op, *operands in code]
+    reads = [() if op in LEAVES else operands for op, *operands, _ in code]
     last_read = {operand: index for index, operands in enumerate(reads) for operand in operands}
+    for end, (op, *_, start) in enumerate(code):
+        if op == Op.REPEAT:  # what a loop reads from before its start must last to its end
+            for operand in itertools.chain(*reads[start:end]):
+                if operand < start:
+                    last_read[operand] = max(last_read[operand], end)
     registers = {result: j for j, result in enumerate(results)}
-    # The others are worked out once for all blocks, or wanted after the last instruction.
-    passing = {i for i in range(scalars, len(code)) if code[i][0] != Op.FILL} - registers.keys()
-    unused, free, written = itertools.count(len(results) + 1), list[int](), []
-    for index, (op, *fields) in enumerate(code):
-        if index not in registers:
-            registers[index] = free.pop() if free and index in passing else next(unused)
+    # The others are worked out once for all blocks, are wanted at the end, or are several.
+    reusable = {i for i in range(scalars, len(code)) if code[i][0] not in (Op.FILL, *WIDTHS)}
+    ending: dict[int, list[int]] = {}
+    for index in sorted(reusable - registers.keys()):
+        ending.setdefault(last_read.get(index, index), []).append(index)
+    count, free, written = len(results) + 1, list[int](), []
+    for index, (op, *fields, detail) in enumerate(code):
+        if index not in registers and free and index in reusable:
+            registers[index] = free.pop()
+        elif index not in registers:
+            registers[index] = count
+            count += WIDTHS.get(Op(op), 1)
         operands = [registers[operand] for operand in reads[index]] or fields
-        written.append([op, *operands, registers[index]])
-        free += [registers[i] for i in passing.intersection(reads[index]) if last_read[i] == index]
-    return written, next(unused)
+        written.append([op, *operands, registers[index], detail])
+        free += [registers[i] for i in ending.get(index, ())]
+    return written, count
+
+
+def _unpickled(*fields: Any) -> Tape:
+    return Tape._make([*fields, address_table()])
+
+
+# Addresses hold in one process only.
+copyreg.pickle(Tape, lambda tape: (_unpickled, tape[:-1]))

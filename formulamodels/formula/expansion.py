@@ -1,28 +1,34 @@
 """From the tree as written to plain arithmetic.
 
-An expanded tree has no brackets, keywords, synonyms or own functions. It calls only what is in
-`ROWWISE` and `SUMMARIES`, with the right number of arguments, and `[` for a parameter by group.
+An expanded tree has no brackets, keywords, synonyms, named parts or own functions in text. It calls
+only what is in `FUNCTIONS`, `SUMMARIES` and `LOOPS`, with the right number of arguments, `[` for a
+parameter by group, and `f()` for a Python function `f`.
 """
 
 from __future__ import annotations
 
+import difflib
 import functools
 import itertools
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from formulamodels.errors import FormulaError, listing, suggestion
+from formulamodels.errors import FormulaError, listing
+from formulamodels.formula.definitions import CURVES, DEFINED, PREFIXES, SYNONYMS
 from formulamodels.formula.evaluation import constant_value as constant_value
 from formulamodels.formula.functions import (
-    DEFINED,
+    FUNCTIONS,
     NAMED_CONSTANTS,
     OPERATORS,
-    SIGNATURES,
-    SYNONYMS,
+    SUMMARIES,
+    is_complex,
+    is_python,
 )
+from formulamodels.formula.loops import SIGNATURES, bound_loop
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import (
+    LOOPS,
     Call,
     Name,
     Node,
@@ -38,35 +44,42 @@ from formulamodels.formula.tree import (
 
 MAX_EXPANSION = 20_000  # parts that the calls of own functions may grow to, all together
 _OPERATOR_SYNONYMS = {"||": "|", "%": "%%", "//": "%/%"}
-_BY_PANDAS = " Make that column with pandas."
+# Faster forms of the Bessel functions of order 0 and 1.
+_BY_ORDER = {(f"{kind}v", Number(n)): f"{kind}{n}" for kind in "jyik" for n in (0, 1)}
+_TERMS = "poly polym bs ns cr cc te factor as.factor relevel C cut pd.cut offset"
 _HINTS = {
-    "ln": " Did you mean `log`?",
-    "cbind": " There are no matrices: name each column or parameter.",
-    "cut": _BY_PANDAS,
-    "lag": _BY_PANDAS,
-    "diff": _BY_PANDAS,
-    "cumsum": _BY_PANDAS,
-    "interaction": " Write the term as a:b.",
-    "ordered": " Write C(x, poly) for polynomial contrasts.",
-    "is.na": " Rows with a missing value in a column that the fit uses are always left out.",
+    **dict.fromkeys(
+        _TERMS.split(), "It makes a term of a linear formula, and cannot be part of an expression."
+    ),
+    **dict.fromkeys(["lag", "diff", "shift", "cumsum"], "Make that column with pandas."),
+    **dict.fromkeys(["previous", "linear"], "It takes one column, in a differential equation."),
+    **dict.fromkeys(["integrate", "quad"], "Write integral(f, u, low, high)."),
+    **dict.fromkeys(["uniroot", "brentq"], "Write root(f, u, low, high)."),
+    "Q": "Write the name in backticks.",
+    "center": "Write x - mean(x).",
+    "standardize": "Write scale(x).",
+    "ln": "Did you mean `log`?",
+    "c": "A list of values can only follow `%in%`. To multiply, write `*` before the bracket.",
+    "cbind": "There are no matrices: name each column or parameter.",
+    "interaction": "Write the term as a:b.",
+    "ordered": "Write C(x, poly) for polynomial contrasts.",
+    "is.na": "Rows with a missing value in a column that the fit uses are always left out.",
 }
+_LIKELY_SLIP = 0.82  # difflib's ratio: one wrong letter in six, or one missing from four
 
 
 class _Signature(NamedTuple):
-    """One way to call a function. A function that NumPy computes has no `body`."""
+    """One way to call a function. One that NumPy or Python computes has no `body`."""
 
     arguments: tuple[str, ...]
+    defaults: dict[str, Node]
     body: str | None
     text: str
 
 
-def expand(node: Node, functions: Mapping[str, str] | None = None, has_time: bool = False) -> Node:
-    """Write out an expression as plain arithmetic, given the user's own `functions`.
-
-    In a model that `has_time`, `previous(column)` and `linear(column)` are left as they are.
-    """
-    own = _signatures((functions or {}).items())
-    return _Expander(own, has_time).expand(node, 0)
+def expand(node: Node, functions: Mapping[str, str | None] | None = None) -> Node:
+    """Write out an expression as plain arithmetic, given the user's own `functions`."""
+    return Expander(functions or {}).expand(node)
 
 
 def with_constants(node: Node, taken: Container[str]) -> Node:
@@ -131,95 +144,224 @@ def _signatures(definitions: Iterable[tuple[str, str | None]]) -> dict[str, list
     table: dict[str, list[_Signature]] = {}
     for text, body in definitions:
         head = parse_expression(text)
+        if isinstance(head, Name) and body is None:  # a Python function of any arguments
+            table[head.name] = [_Signature((), {}, None, text)]
+            continue
         parts = head.arguments if isinstance(head, Call) and head.function not in OPERATORS else ()
-        names = tuple(dict.fromkeys(part.name for part in parts if isinstance(part, Name)))
-        if not isinstance(head, Call) or not names or len(names) < len(parts):
+        arguments: dict[str, Node | None] = {}
+        for part in parts:
+            match part:
+                case Name(name):
+                    arguments[name] = None
+                case Call("=", (Name(name), default)):
+                    arguments[name] = default
+        if not isinstance(head, Call) or not arguments or len(arguments) < len(parts):
             raise head.place.error('Write an own function as {"hill(x, k)": "x/(k + x)"}.')
-        table.setdefault(head.function, []).append(_Signature(names, body, text))
+        defaults = {name: value for name, value in arguments.items() if value is not None}
+        table.setdefault(head.function, []).append(_Signature((*arguments,), defaults, body, text))
     return table
 
 
 @functools.cache
-def _built_in() -> dict[str, list[_Signature]]:
-    return _signatures([*dict.fromkeys(SIGNATURES).items(), *DEFINED.items()])
+def _definitions() -> dict[str, list[tuple[str, str | None]]]:
+    """The text of each signature of each built-in function, with its body."""
+    computed = [f.signature for name, f in FUNCTIONS.items() if name not in OPERATORS]
+    computed += [*SIGNATURES, *(f"{name}(x)" for name in SUMMARIES)]
+    table: dict[str, list[tuple[str, str | None]]] = {}
+    for text, body in [*dict.fromkeys(computed).items(), *DEFINED.items()]:
+        table.setdefault(text.partition("(")[0], []).append((text, body))
+    return table
 
 
-class _Expander:
-    def __init__(self, own: dict[str, list[_Signature]], has_time: bool = False) -> None:
-        self.own = own
+@functools.cache
+def _built_in(name: str) -> list[_Signature]:
+    return _signatures(_definitions()[name])[name]
+
+
+@functools.cache
+def _template(body: str) -> Node:
+    return with_constants(expand(parse_expression(body)), ())
+
+
+class Expander:
+    """Expands the right sides of one formula.
+
+    It writes in the named `parts` that it is given, and gathers the `conventions` of the standard
+    curves that it meets. In a model that `has_time`, it keeps `previous(x)` and `linear(x)`.
+    """
+
+    def __init__(self, functions: Mapping[str, str | None], has_time: bool = False) -> None:
+        self.own = _signatures(functions.items())
         self.has_time = has_time
-        self.inside: list[str] = []
-        self.grown = 0
+        self.parts: dict[str, Node] = {}
+        self.conventions: list[Node] = []
+        self._hidden: tuple[str, ...] = ()  # arguments and loop variables, which hide parts
+        self._inside: list[str] = []
+        self._grown = 0
 
-    def expand(self, node: Node, depth: int) -> Node:
+    def expand(self, node: Node) -> Node:
+        """Write out one expression."""
+        expanded = self._expand(node, 0)
+        is_complex(expanded)  # refuses a complex value where it must be real
+        return expanded
+
+    def _expand(self, node: Node, depth: int) -> Node:
+        if isinstance(node, Name) and node.name not in self._hidden:
+            return self.parts.get(node.name, node)
         if not isinstance(node, Call):
             return node
         check_depth(depth, node.place)
         match node:
             case Call("(", (inner,)):
-                return self.expand(inner, depth + 1)
+                return self._expand(inner, depth + 1)
             case Call("[", (parameter, *groups)):
                 columns = [column for group in groups for column in _crossed(group)]
-                return Call("[", (parameter, *columns), node.place)
-            case Call("previous" | "linear" as rule, (Name(),)) if (
-                self.has_time and rule not in self.own
-            ):
-                return node
-            case Call(operator, operands) if operator in _OPERATOR_SYNONYMS:
-                return self.expand(Call(_OPERATOR_SYNONYMS[operator], operands, node.place), depth)
+                return self._of_names(Call("[", (parameter, *columns), node.place))
+            case Call("previous" | "linear" as rule, (Name(),)) if self.has_time:
+                return self._call(node, depth + 1) if rule in self.own else self._of_names(node)
             case Call(":"):
                 raise node.place.error("`:` is for terms of linear formulas. Multiply with `*`.")
             case Call("%in%", (value, Call("c", choices))) if choices:
                 tests = tuple(Call("==", (value, choice), node.place) for choice in choices)
                 matches = Call("+", (*tests, Number(0.0)), node.place)
-                return self.expand(Call(">", (matches, Number(0.0)), node.place), depth + 1)
+                return self._expand(Call(">", (matches, Number(0.0)), node.place), depth + 1)
             case Call("%in%"):
                 raise node.place.error('In an expression, write g %in% c("a", "b").')
-        if node.function in OPERATORS:
-            parts = [self.expand(argument, depth + 1) for argument in node.arguments]
-            return _checked(Call(node.function, tuple(parts), node.place))
-        return self.call(node, depth + 1)
+        operator = _OPERATOR_SYNONYMS.get(node.function, node.function)
+        if operator in OPERATORS or is_python(node):
+            parts = [self._expand(argument, depth + 1) for argument in node.arguments]
+            return _checked(Call(operator, tuple(parts), node.place))
+        return self._call(node, depth + 1)
 
-    def call(self, call: Call, depth: int) -> Node:
-        name, signatures = self.look_up(call)
+    def _hiding(self, names: Iterable[str], node: Node, depth: int) -> Node:
+        outer, self._hidden = self._hidden, (*self._hidden, *names)
+        expanded = self._expand(node, depth)
+        self._hidden = outer
+        return expanded
+
+    def _of_names(self, call: Call) -> Call:
+        for name, use in names_in(call).items():
+            if name in self.parts and name not in self._hidden:
+                raise use.place.error(f"`{name}` is a named part, so it cannot stand here.")
+        return call
+
+    def _call(self, call: Call, depth: int) -> Node:
+        if call.function in self.own and call.function not in self._inside:
+            return self._own_call(call, depth)
+        name = self._built_in_name(call)
         if name in ("pmin", "pmax") and len(call.arguments) > 2:
             rest = Call(name, call.arguments[1:], call.place)
-            return self.expand(Call(name, (call.arguments[0], rest), call.place), depth)
-        signature, bound = _matching(call, signatures)
-        values = {key: self.expand(bound[key], depth) for key in signature.arguments}
+            return self._expand(Call(name, (call.arguments[0], rest), call.place), depth)
+        signature, given = _matching(call, _built_in(name))
+        if name in LOOPS:
+            body, variable, first, last = (given[key] for key in signature.arguments)
+            ends = self._expand(first, depth), self._expand(last, depth)
+            body = self._hiding(names_in(variable), body, depth)
+            return bound_loop(_checked(Call(name, (body, variable, *ends), call.place)))
+        values = {key: self._expand(value, depth) for key, value in given.items()}
         if signature.body is None:
-            return _checked(Call(name, tuple(values.values()), call.place))
-        return self.inline(name, signature, values, call.place, depth)
+            arguments = tuple(values[key] for key in signature.arguments)
+            return _checked(_by_order(Call(name, arguments, call.place)))
+        for convention in CURVES.get(signature.text, [])[1:]:
+            plain = {key: rewrite(value, _without_groups) for key, value in values.items()}
+            self.conventions.append(substitute(_template(convention), plain))
+        return _at(call.place, _filled(_template(signature.body), values, signature.defaults))
 
-    def look_up(self, call: Call) -> tuple[str, list[_Signature]]:
-        if call.function in self.own and call.function not in self.inside:
-            return call.function, self.own[call.function]
-        name = call.function.removeprefix("np.").removeprefix("numpy.")
+    def _built_in_name(self, call: Call) -> str:
+        prefix = next((p for p in PREFIXES if call.function.startswith(p)), "")
+        name = call.function.removeprefix(prefix)
         name = SYNONYMS.get(name, name)
-        if name in _built_in():
-            return name, _built_in()[name]
-        if name in self.inside:
+        if name in _definitions():
+            return name
+        if name in self._inside:
             raise call.place.error(f"`{name}` calls itself, so it cannot be written out.")
-        nearest = _HINTS.get(name) or suggestion(name, [*_built_in(), *self.own])
-        advice = nearest or " To multiply, write `*` before the bracket."
-        raise call.place.error(f"`{name}` is not a function that can stand here.{advice}")
+        if name in _TERMS.split():
+            raise call.place.error(f"`{name}` cannot be used here. {_HINTS[name]}")
+        advice = _HINTS.get(name) or _advice(call, name, [*_definitions(), *SYNONYMS, *self.own])
+        raise call.place.error(f"Unknown function `{call.function}`. {advice}".rstrip())
 
-    def inline(
-        self, name: str, signature: _Signature, values: dict[str, Node], place: Place, depth: int
-    ) -> Node:
-        body = parse_expression(str(signature.body))
-        if signature in self.own.get(name, ()):
-            self.inside.append(name)
-            result = substitute(self.expand(body, depth), values)
-            self.inside.pop()
-            self.grown += result.size if isinstance(result, Call) else 1
-            if self.grown > MAX_EXPANSION:
-                raise place.error(f"Own functions grow to more than {MAX_EXPANSION:,} parts here.")
-        else:
-            result = substitute(_Expander({}).expand(body, 0), values)
-        if isinstance(result, Call):
-            return _checked(Call(result.function, result.arguments, place))
-        return result
+    def _own_call(self, call: Call, depth: int) -> Node:
+        name, signatures = call.function, self.own[call.function]
+        if not signatures[0].arguments:
+            if any(isinstance(part, Call) and part.function == "=" for part in call.arguments):
+                raise call.place.error(f"Give the arguments of `{name}` by position.")
+            arguments = tuple(self._expand(part, depth) for part in call.arguments)
+            return _checked(Call(f"{name}()", arguments, call.place))
+        signature, given = _matching(call, signatures)
+        given = signature.defaults | given
+        values = {key: self._expand(given[key], depth) for key in signature.arguments}
+        if signature.body is None:
+            return _checked(Call(f"{name}()", tuple(values.values()), call.place))
+        self._inside.append(name)
+        earlier = len(self.conventions)
+        result = substitute(self._hiding(values, parse_expression(signature.body), depth), values)
+        self.conventions[earlier:] = [
+            rewrite(substitute(rule, values), _without_groups)
+            for rule in self.conventions[earlier:]
+        ]
+        self._inside.pop()
+        self._grown += result.size if isinstance(result, Call) else 1
+        if self._grown > MAX_EXPANSION:
+            raise call.place.error(f"Own functions grow to more than {MAX_EXPANSION:,} parts here.")
+        return _at(call.place, result)
+
+
+def _at(place: Place, node: Node) -> Node:
+    """A function's body, written out, in the place of its call."""
+    return _checked(Call(node.function, node.arguments, place)) if isinstance(node, Call) else node
+
+
+def _filled(node: Node, values: Mapping[str, Node], defaults: Mapping[str, Node]) -> Node:
+    """A built-in body with its arguments, and without what a default of 0 or 1 makes needless."""
+    if isinstance(node, Name):
+        return values[node.name] if node.name in values else defaults[node.name]
+    if not isinstance(node, Call):
+        return node
+
+    def is_default(part: Node, value: float) -> bool:
+        if isinstance(part, Call) and part.function == "-" and value == 0:
+            part = part.arguments[0]
+        return isinstance(part, Name) and part.name not in values and fill(part) == Number(value)
+
+    fill = functools.partial(_filled, values=values, defaults=defaults)
+    match node:
+        case Call("ifelse", (Name() as option, yes, no)) if option.name in defaults:
+            if isinstance(choice := fill(option), Number):
+                return fill(yes if choice.value else no)
+        case Call("+", (other, term)) if is_default(term, 0):
+            return fill(other)
+        case Call("*" | "/", (other, factor)) if is_default(factor, 1):
+            return fill(other)
+        case Call("*", (factor, other)) if is_default(factor, 1):
+            return fill(other)
+    return _by_order(Call(node.function, tuple(map(fill, node.arguments)), node.place))
+
+
+def _by_order(call: Call) -> Call:
+    order, *others = call.arguments
+    if isinstance(order, Number) and (name := _BY_ORDER.get((call.function, order))):
+        return call if is_complex(call) else Call(name, tuple(others), call.place)
+    return call
+
+
+def _without_groups(node: Node) -> Node | None:
+    return node.arguments[0] if isinstance(node, Call) and node.function == "[" else None
+
+
+def _advice(call: Call, name: str, known: list[str]) -> str:
+    """What the writer of an unknown function is likely to have meant, if anything."""
+    by_key = {other.casefold(): other for other in known}
+    key = name.casefold()
+    near = [other for other in by_key if sorted(other) == sorted(key)]
+    near = near or difflib.get_close_matches(key, by_key, 1, _LIKELY_SLIP)
+    if near and len(name) > 2:
+        return f"Did you mean `{by_key[key if key in near else near[0]]}`?"
+    match call.arguments:
+        case (Name() | Call() as inner,) if "." not in call.function:
+            is_sum = isinstance(inner, Call) and inner.function == "+"
+            if is_sum or len(name) <= 2:
+                return "To multiply, write `*` before the bracket."
+    return ""
 
 
 def _crossed(groups: Node) -> list[Node]:
@@ -237,11 +379,11 @@ def _matching(call: Call, signatures: list[_Signature]) -> tuple[_Signature, dic
             bound = binder(call, signature.arguments)
         except FormulaError:
             continue
-        for shorter in signatures:  # the signature itself, or one without the arguments left out
-            if bound.keys() == set(shorter.arguments) and (
-                shorter is signature or len(call.arguments) == len(signature.arguments)
-            ):
-                return shorter, bound
+        # NULL may leave out arguments so that a shorter signature fits, as in clip(x, 0, None).
+        is_full = len(call.arguments) == len(signature.arguments)
+        for other in [signature, *signatures] if is_full else [signature]:
+            if bound.keys() <= set(other.arguments) <= bound.keys() | other.defaults.keys():
+                return other, bound
     forms = " or ".join(signature.text for signature in signatures)
     raise call.place.error(f"`{call.function}` is called as {forms}.")
 

@@ -254,6 +254,10 @@ class _Parser:
             return self.named(Name(text.strip("`"), place))
         if text == "(":
             inner = self.expression()
+            if self.next.text == ",":  # Python's tuple
+                self.take()
+                items = (inner, *self.arguments(")"))
+                return Call("c", items, place.through(self.closing(")", place)))
             return Call("(", (inner,), place.through(self.closing(")", place)))
         if text == "[":
             items = self.arguments("]")

@@ -55,6 +55,7 @@ def show(node: Node) -> str:
         case Text(value):
             return f"'{value}'" if '"' in value else f'"{value}"'
         case Name(name):
+            name = name.partition("`")[0] or name  # as a loop's variable was written
             return name if _PLAIN_NAME.fullmatch(name) and name not in CONSTANTS else f"`{name}`"
         case Call("(", (inner,)):
             return f"({show(inner)})"

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from formulamodels.errors import ArgumentError, FormulaError, suggestion
-from formulamodels.formula.expansion import expand
+from formulamodels.formula.expansion import Expander, expand
 from formulamodels.formula.parser import parse_statements
 from formulamodels.formula.printer import show
 from formulamodels.formula.tree import (
-    Call,
     Derivative,
     Formula,
     Increment,
@@ -22,12 +21,11 @@ from formulamodels.formula.tree import (
     Part,
     Statement,
     names_in,
-    rewrite,
 )
 
 MAX_LENGTH = 50_000
 
-Functions: TypeAlias = tuple[tuple[str, str], ...]
+Functions: TypeAlias = tuple[tuple[str, str | None], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +44,8 @@ class System:
 
     On a right side, a name in `states` is that state. On a left side every name is a column.
     `initial_time` is the 0 of `A(0)`. `names` has the first use of each name that can be a column
-    or a parameter, in the order in which they were written.
+    or a parameter, in the order in which they were written. `conventions` are the comparisons, such
+    as `c < d`, that the standard curves in the formula keep to.
     """
 
     responses: tuple[Formula, ...]
@@ -54,17 +53,28 @@ class System:
     states: tuple[State, ...]
     initial_time: Node | None
     names: dict[str, Name]
+    conventions: tuple[Node, ...]
 
 
 def own_functions(functions: Mapping[str, Any] | None) -> Functions:
-    """The user's own functions, in a form that a cache can hold."""
+    """The user's own functions, in a form that a cache can hold. A Python function has no text."""
     if functions is None:
         return ()
     if not isinstance(functions, Mapping) or not all(
-        isinstance(body, str) for body in functions.values()
+        isinstance(head, str) and (isinstance(body, str) or callable(body))
+        for head, body in functions.items()
     ):
-        raise ArgumentError('`functions` is a dict of text, such as {"hill(x, k)": "x/(k + x)"}.')
-    return tuple(functions.items())
+        raise ArgumentError(
+            '`functions` is a dict of text, such as {"hill(x, k)": "x/(k + x)"}, or of Python '
+            'functions, such as {"f": f}.'
+        )
+    return tuple((head, None if callable(body) else body) for head, body in functions.items())
+
+
+def python_functions(functions: Mapping[str, Any] | None) -> dict[str, Callable[..., Any]]:
+    """The Python functions among the user's own, under the names that expanded trees call."""
+    pairs = (functions or {}).items()
+    return {f"{head.partition('(')[0].strip()}()": body for head, body in pairs if callable(body)}
 
 
 def outline(formula: str | tuple[Statement, ...], functions: Functions = ()) -> System:
@@ -85,23 +95,19 @@ def _outline(formula: str | tuple[Statement, ...], functions: Functions) -> Syst
     defined = _definitions(statements)
     state_names = [name for name, s in defined.items() if isinstance(s, Derivative)]
     time = _initial_time(statements, state_names)
-    expanded = functools.partial(expand, functions=dict(functions), has_time=bool(state_names))
-    parts: dict[str, Node] = {}
+    expander = Expander(dict(functions), has_time=bool(state_names))
+    written_out, parts = expander.expand, expander.parts
     for name, statement in defined.items():
         if isinstance(statement, Part):
-            right = expanded(statement.right)
+            right = written_out(statement.right)
             for other, use in names_in(right).items():
-                if isinstance(defined.get(other), Part) and other not in parts:
+                if isinstance(defined.get(other), Part):
                     raise use.place.error(
                         f"`{other}` is not defined yet. A part can use only earlier parts."
                     )
-            parts[name] = _with_parts(right, parts)
-
-    def written_out(right: Node) -> Node:
-        return _with_parts(expanded(right), parts)
-
+            parts[name] = right
     responses = tuple(
-        Formula(s.left and expanded(s.left), written_out(s.right))
+        Formula(s.left and expand(s.left, dict(functions)), written_out(s.right))
         for s in statements
         if isinstance(s, Formula)
     )
@@ -115,7 +121,8 @@ def _outline(formula: str | tuple[Statement, ...], functions: Functions) -> Syst
     used |= names_in(*(response.left for response in responses))
     # Names that only the body of an own function has come last.
     order = sorted(used.values(), key=lambda use: (use.place.text != formula, use.place.start))
-    return System(responses, parts, states, initial_time, {use.name: use for use in order})
+    names = {use.name: use for use in order}
+    return System(responses, parts, states, initial_time, names, tuple(expander.conventions))
 
 
 def _definitions(statements: Sequence[Statement]) -> dict[str, Part | Derivative]:
@@ -127,19 +134,6 @@ def _definitions(statements: Sequence[Statement]) -> dict[str, Part | Derivative
             if defined.setdefault(name.name, statement) is not statement:
                 raise name.place.error(f"`{name.name}` is defined twice.")
     return defined
-
-
-def _with_parts(node: Node, parts: Mapping[str, Node]) -> Node:
-    def rule(use: Node) -> Node | None:
-        match use:
-            case Name(name):
-                return parts.get(name)
-            case Call("[" | "previous" | "linear", arguments):
-                for name in names_in(*arguments).keys() & parts.keys():
-                    raise use.place.error(f"`{name}` is a named part, so it cannot stand here.")
-        return None
-
-    return rewrite(node, rule) if parts else node
 
 
 def _check_responses(responses: Sequence[Formula]) -> None:

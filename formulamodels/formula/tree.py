@@ -10,6 +10,8 @@ from formulamodels.errors import FormulaError
 
 MAX_DEPTH = 100  # walks of the tree recurse, and must stay well inside Python's own limit
 MAX_NODES = 200_000
+# Calls of (expression, name, first, last), in which the expression is a function of the name.
+LOOPS = frozenset(["integral", "root", "sum"])
 _SHOWN = 60  # characters on each side of the caret
 
 
@@ -165,12 +167,20 @@ def walk(node: Node) -> Iterator[Node]:
             waiting.extend(reversed(node.arguments))
 
 
+def is_bound(name: str) -> bool:
+    """Whether this is the variable of one of the `LOOPS`, which expansion renames from u to u`1`.
+
+    No user's name can hold a backtick, so such a name is never taken for a column or a parameter.
+    """
+    return name.endswith("`")
+
+
 def names_in(*nodes: Node | None) -> dict[str, Name]:
-    """Each name in expanded expressions, with its first use, in order of appearance."""
+    """Each free name in expanded expressions, with its first use, in order of appearance."""
     found: dict[str, Name] = {}
     for node in filter(None, nodes):
         for part in walk(node):
-            if isinstance(part, Name):
+            if isinstance(part, Name) and not is_bound(part.name):
                 found.setdefault(part.name, part)
     return found
 

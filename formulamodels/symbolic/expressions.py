@@ -5,16 +5,19 @@ Symbols carry no assumptions, so that `expression.subs("x", 2)` finds them.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
+from scipy.optimize import brentq
 
 from formulamodels.data.factor import label_of
-from formulamodels.formula.functions import COMPARISONS, SUMMARIES
+from formulamodels.formula.functions import COMPARISONS, FUNCTIONS, SUMMARIES, is_python
+from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.printer import show
-from formulamodels.formula.tree import Call, Name, Node, Number, Text
+from formulamodels.formula.tree import LOOPS, Call, Name, Node, Number, Text, names_in
 
 _LARGEST_EXACT_POWER = 1 << 12  # in bits; SymPy would work out 0.5^1e15 digit by digit
 
@@ -27,39 +30,83 @@ def _power(base: Any, exponent: Any) -> Any:
     return base**exponent
 
 
-def _boxcox(z: Any, power: Any) -> Any:
-    return sympy.log(z) if power.is_zero else (_power(z, power) - 1) / power
+class Round(sympy.Function):  # type: ignore[misc]
+    """A formula's `round(x, digits)`, which SymPy lacks: halves go to the even neighbour."""
+
+    _imp_ = staticmethod(FUNCTIONS["round"].numpy)  # for `lambdify`
+
+    @classmethod
+    def eval(cls, x: Any, digits: Any) -> Any:
+        """The value, for numbers."""
+        if x.is_comparable and digits.is_comparable:
+            return number(float(cls._imp_(float(x), float(digits))))
+        return None
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        """The derivative, almost everywhere."""
+        return sympy.S.Zero
 
 
-# The functions that SymPy does not have under our name.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+class Root(sympy.Function):  # type: ignore[misc]
+    """A formula's `root`: where the function `Lambda(u, f)` is zero between two ends."""
+
+    @classmethod
+    def eval(cls, function: Any, low: Any, high: Any) -> Any:
+        """The value, for numbers."""
+        if function.free_symbols or not (low.is_comparable and high.is_comparable):
+            return None
+        try:
+            return brentq(lambda u: float(function(u)), float(low), float(high), xtol=1e-300)
+        except (TypeError, ValueError, RuntimeError):  # not real, or no root between the ends
+            return sympy.nan
+
+    def _eval_derivative(self, symbol: Any) -> Any:
+        (variable,), body = self.args[0].args
+        return (-body.diff(symbol) / body.diff(variable)).subs(variable, self)
+
+
+# What the `sympy` form of a `Function` may call, where that is not just SymPy's own.
+_CALLS: dict[str, Callable[..., Any]] = {
     "+": sympy.Add,
     "-": lambda x: -x,
     "*": sympy.Mul,
     "/": lambda x, y: x / y,
     "^": _power,
-    "expm1": lambda x: sympy.exp(x) - 1,
-    "log1p": lambda x: sympy.log(1 + x),
-    "log2": lambda x: sympy.log(x, 2),
-    "log10": lambda x: sympy.log(x, 10),
-    "abs": sympy.Abs,
-    "round": lambda x: sympy.floor(x + sympy.S.Half),
-    "lgamma": sympy.loggamma,
-    "pnorm": lambda x: sympy.erfc(-x / sympy.sqrt(2)) / 2,
-    "dnorm": lambda x: sympy.exp(-(x**2) / 2) / sympy.sqrt(2 * sympy.pi),
-    "plogis": lambda x: 1 / (1 + sympy.exp(-x)),
-    "pmin": lambda *sides: sympy.Min(*sides, evaluate=False),
-    "pmax": lambda *sides: sympy.Max(*sides, evaluate=False),
-    "boxcox": _boxcox,
+    "(": lambda x: x,
+    "c": lambda *items: items,
+    "round": Round,
+    # SymPy would take these apart, with each symbol as a complex number.
+    **{
+        name: functools.partial(getattr(sympy, name), evaluate=False)
+        for name in ("Min", "Max", "re", "im", "arg", "conjugate")
+    },
 }
 _CONNECTIVES = {"&": sympy.And, "|": sympy.Or, "!": sympy.Not}
 
 
-def apply(function: str, *arguments: Any) -> Any:
-    """Apply one of a formula's smooth functions, or an arithmetic operator, in SymPy."""
+def apply(name: str, *arguments: Any) -> Any:
+    """Apply one of a formula's functions or operators in SymPy, but for tests and `ifelse`."""
     if any(argument is sympy.zoo or argument is sympy.nan for argument in arguments):
         return sympy.nan  # some of SymPy's functions raise instead
-    return (_FUNCTIONS.get(function) or getattr(sympy, function))(*arguments)
+    if name == "boxcox" and arguments[1].is_zero:
+        return sympy.log(arguments[0])
+    function = FUNCTIONS[name]
+    if not function.sympy:
+        return _sympy_call(name, arguments)
+    given = dict(zip(function.arguments, arguments, strict=True))
+    return _form(parse_expression(function.sympy), given)
+
+
+def _sympy_call(name: str, arguments: Sequence[Any]) -> Any:
+    return (_CALLS.get(name) or getattr(sympy, name))(*arguments)
+
+
+def _form(node: Node, arguments: Mapping[str, Any]) -> Any:
+    if isinstance(node, Call):
+        return _sympy_call(node.function, [_form(part, arguments) for part in node.arguments])
+    if isinstance(node, Name):
+        return arguments[node.name] if node.name in arguments else getattr(sympy, node.name)
+    return sympy.Integer(node.value)
 
 
 def number(value: float) -> Any:
@@ -89,9 +136,25 @@ def to_sympy(node: Node, values: Mapping[str, Any] | None = None) -> Any:
             return _branches(condition, to_sympy(yes, values), to_sympy(no, values), values)
         case Call(function) if function in COMPARISONS or function in _CONNECTIVES:
             return _branches(node, 1, 0, values)
+        case Call(function, (body, Name() as name, *ends)) if function in LOOPS:
+            return _loop(function, body, name, [to_sympy(end, values) for end in ends], values)
+        case Call(function, arguments) if is_python(node) or function in ("previous", "linear"):
+            opaque = sympy.Function(function.removesuffix("()"))
+            return opaque(*[to_sympy(argument, values) for argument in arguments])
         case Call(function, arguments) if function not in SUMMARIES:
             return apply(function, *[to_sympy(argument, values) for argument in arguments])
     return sympy.Symbol(show(node))
+
+
+def _loop(
+    kind: str, body: Node, name: Name, ends: list[Any], values: Mapping[str, Any] | None
+) -> Any:
+    written = name.name.partition("`")[0]
+    variable = sympy.Dummy(written) if written in names_in(body) else sympy.Symbol(written)
+    inside = to_sympy(body, {**(values or {}), name.name: variable})
+    if kind == "root":
+        return Root(sympy.Lambda(variable, inside), *ends)
+    return (sympy.Integral if kind == "integral" else sympy.Sum)(inside, (variable, *ends))
 
 
 def _branches(test: Node, yes: Any, no: Any, values: Mapping[str, Any] | None) -> Any:
@@ -138,16 +201,35 @@ def derivative(node: Node, name: str) -> Any:
     symbol = sympy.Symbol(name)
     expression = to_sympy(node, {name: symbol})
     real = {plain: sympy.Dummy(plain.name, real=True) for plain in expression.free_symbols}
-    result = expression.xreplace(real).replace(sympy.Abs, _Abs).diff(real.get(symbol, symbol))
-    result = result.replace(_Abs, sympy.Abs).replace(sympy.DiracDelta, lambda *_: 0)
-    return result.xreplace({dummy: plain for plain, dummy in real.items()})
+    for theirs, ours in _STAND_INS.items():
+        expression = expression.replace(theirs, ours)
+    result = expression.xreplace(real).diff(real.get(symbol, symbol))
+    result = result.replace(sympy.DiracDelta, lambda *_: 0)
+    result = result.xreplace({dummy: plain for plain, dummy in real.items()})
+    for theirs, ours in _STAND_INS.items():
+        result = result.replace(ours, functools.partial(theirs, evaluate=theirs is sympy.Abs))
+    return result
 
 
-class _Abs(sympy.Function):  # type: ignore[misc]
-    """SymPy's own differentiates to real and imaginary parts wherever it cannot prove less."""
+class _StandIn(sympy.Function):  # type: ignore[misc]
+    """For a function whose derivative SymPy splits into the parts of everything that it holds."""
 
-    def fdiff(self, argindex: int = 1) -> Any:
-        return sympy.sign(self.args[0])
+    def _eval_derivative(self, symbol: Any) -> Any:
+        (z,), name = self.args, type(self).__name__.removeprefix("_")
+        slope = z.diff(symbol)
+        if slope == 0:
+            return slope
+        if name == "Abs" and not z.has(sympy.I):
+            return sympy.sign(z) * slope
+        if name == "Abs":
+            return self * _STAND_INS[sympy.re](slope / z)
+        return _STAND_INS[sympy.im](slope / z) if name == "arg" else self.func(slope)
+
+
+_STAND_INS = {
+    theirs: type(theirs)(f"_{theirs.__name__}", (_StandIn,), {})
+    for theirs in (sympy.Abs, sympy.re, sympy.im, sympy.arg, sympy.conjugate)
+}
 
 
 def equation(left: Node | None, right: Any) -> Any:

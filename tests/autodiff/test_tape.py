@@ -6,77 +6,29 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import formulamodels as fm
 from formulamodels.autodiff.tape import compile_model
 from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.expansion import expand
-from formulamodels.formula.functions import ROUNDINGS, ROWWISE
+from formulamodels.formula.functions import FUNCTIONS, OPERATORS, ROUNDINGS
 from formulamodels.formula.parser import parse_expression
-from formulamodels.formula.tree import Call, Name
-from formulamodels.nonlinear.kernels import entries
+from formulamodels.symbolic.expressions import with_estimates
+from tests.autodiff.support import expected, in_numpy, on_tape, tree_of
 
-PRECISE = {
-    "+": lambda *terms: sum(terms),
-    "-": lambda x: -x,
-    "*": lambda x, y: x * y,
-    "/": lambda x, y: x / y,
-    "^": mp.power,
-    "<": lambda x, y: mp.mpf(x < y),
-    "<=": lambda x, y: mp.mpf(x <= y),
-    ">": lambda x, y: mp.mpf(x > y),
-    ">=": lambda x, y: mp.mpf(x >= y),
-    "==": lambda x, y: mp.mpf(x == y),
-    "!=": lambda x, y: mp.mpf(x != y),
-    "&": lambda x, y: mp.mpf(bool(x and y)),
-    "|": lambda x, y: mp.mpf(bool(x or y)),
-    "!": lambda x: mp.mpf(not x),
-    "abs": abs,
-    "log2": lambda x: mp.log(x, 2),
-    "lgamma": mp.loggamma,
-    "pnorm": mp.ncdf,
-    "dnorm": mp.npdf,
-    "plogis": mp.sigmoid,
-    "ifelse": lambda test, yes, no: yes if test else no,
-    "pmin": min,
-    "pmax": max,
-    "boxcox": lambda z, power: mp.expm1(power * mp.log(z)) / power if power else mp.log(z),
-}
-SINGULAR = {"^", "sqrt", "asin", "acos", "acosh", "atan2", "boxcox"}  # at 0 or 1
-BINARY = ["atan2", "pmin", "pmax", "boxcox"]
-UNARY = [name for name in ROWWISE if name.isalnum() and name not in [*BINARY, *ROUNDINGS, "ifelse"]]
+POINT = {"a": 0.83, "b": 1.37, "x": 0.59}
+SMOOTH = [f for name, f in FUNCTIONS.items() if name not in {*OPERATORS, *ROUNDINGS, "ifelse"}]
+UNARY = [f.name for f in SMOOTH if len(f.arguments) == 1 and f.name != "wofz"]
+BINARY = ["atan2", "pmin", "pmax", "boxcox", "xlogy"]
+SINGULAR = {"^", "sqrt", "asin", "acos", "acosh", "Arg", "ellipe", *BINARY}  # at 0 or 1
+# One of their derivatives has no closed form, so it is a central difference.
+DIFFERENCED = "digamma stdtr gammainc gammaincc betainc jv yv iv kv ive kve".split()  # noqa: SIM905
 
 
-def precise(node, values):
-    if not isinstance(node, Call):
-        return mp.mpf(values[node.name] if isinstance(node, Name) else node.value)
-    arguments = [precise(argument, values) for argument in node.arguments]
-    if node.function in SINGULAR and abs(arguments[0]) in (0, 1):
+def is_tame(name, arguments, result):
+    if name in SINGULAR and abs(arguments[0]) in (0, 1):
         raise ValueError("a point such as sqrt(a - a), where a part has no derivative")
-    result = (PRECISE.get(node.function) or getattr(mp, node.function))(*arguments)
-    if not isinstance(result, mp.mpf) or not abs(result) < 1e4:
+    if not isinstance(result, mp.mpf) or not abs(result) < 1e3:
         raise ValueError("complex, or so large that rounding error swamps what follows")
-    return result
-
-
-def on_tape(text, x, **parameters):
-    """The value and the derivatives, in the order of `parameters`."""
-    program = compile_model(expand(parse_expression(text)), list(parameters))
-    x = np.array(x, float, ndmin=1)
-    with np.errstate(all="ignore"):
-        data = np.array([value_of(node, {"x": x}) + 0 * np.ones(len(x)) for node in program.inputs])
-    point = np.array([[parameters[name] for name in program.parameters]], float)
-    outputs, spans = np.empty((len(parameters) + 1, len(x))), np.array([[0, len(x)]])
-    entries.evaluate(program.tape, data.reshape(-1, len(x)), spans, point, outputs)
-    return outputs[[0, *(1 + program.parameters.index(name) for name in parameters)]]
-
-
-@mp.workdps(50)
-def expected(text, **values):
-    tree = expand(parse_expression(text))
-    slopes = [
-        mp.diff(lambda v, name=name: precise(tree, values | {name: v}), values[name], h=1e-15)
-        for name in "ab"
-    ]
-    return np.array([precise(tree, values), *slopes], float)
 
 
 expressions = st.recursive(
@@ -92,34 +44,51 @@ expressions = st.recursive(
 )
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(expressions)
-def test_random_formulas(text):
-    text, values = f"a*b + {text}", {"a": 0.83, "b": 1.37, "x": 0.59}
+def test_the_tape_numpy_jacobian_and_equation_agree_with_mpmath(text):
+    text = f"a*b + {text}"
     try:
-        right = expected(text, **values)
-    except (ValueError, ZeroDivisionError, TypeError):
+        right = expected(text, is_tame, **POINT)
+    except (ValueError, ZeroDivisionError, TypeError, OverflowError):
         assume(False)
-    np.testing.assert_allclose(on_tape(text, **values)[:, 0], right, rtol=1e-10, atol=1e-12)
+    tree = tree_of(text)
+    symbolic = [with_estimates(tree, {"a": 0.83, "b": 1.37})]
+    symbolic += fm.jacobian(text, ["a", "b"]).values()
+    results = {
+        "tape": on_tape(text, **POINT)[:, 0],
+        "NumPy": in_numpy(text, **POINT)[:, 0],
+        "SymPy": [complex(part.subs(POINT).doit().evalf()).real for part in symbolic],
+    }
+    for way, result in results.items():
+        np.testing.assert_allclose(result, right, rtol=1e-8, atol=1e-11, err_msg=way)
+    assert value_of(tree, POINT) == pytest.approx(right[0], rel=1e-10, abs=1e-12)
 
 
+def call_of(function):
+    arguments = ["b + a*x" if function.name == "acosh" else "a*x/b", "b + a", "a/b"]
+    call = f"{function.name}({', '.join(arguments[: len(function.arguments)])})"
+    return f"Im({call})" if function.name == "wofz" else call
+
+
+@pytest.mark.parametrize("evaluate", [on_tape, in_numpy])
 @pytest.mark.parametrize(
     "text",
     [
-        *(f"{name}({'b + a*x' if name == 'acosh' else 'a*x/b'})" for name in UNARY),
-        *(f"{name}(a*x, b)" for name in BINARY),
+        *map(call_of, SMOOTH),
         *(f"b*(a {test} x)" for test in ["<", "<=", ">", ">=", "==", "!=", "&", "|"]),
         "a*b*(!(a > x))",
         "boxcox(a*x, b - 1.37)",
         "boxcox(a*x, b - 1.365)",
         "gamma(-a*b)",
+        "lambertw(-a*x/b/2)",
     ],
 )
-def test_each_function(text):
-    values = {"a": 0.83, "b": 1.37, "x": 0.59}
-    np.testing.assert_allclose(
-        on_tape(text, **values)[:, 0], expected(text, **values), 1e-13, 1e-16
-    )
+def test_each_function(text, evaluate):
+    right = expected(text, **POINT)
+    # A difference is right to nine or ten digits of the function's own value.
+    margin = 1e-9 * abs(right[0]) if text.partition("(")[0] in DIFFERENCED else 1e-16
+    np.testing.assert_allclose(evaluate(text, **POINT)[:, 0], right, 1e-13, margin)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_prints_as_r_does(text, printed):
         ("y ~ a*x*9^9^9^9", "infinite", "9^9^9"),
         ("y ~ a*x + log(-2)", "undefined", "log(-2)"),
         ("y ~ a*x*1e999", "too large", "1e999"),
-        ("y ~ __import__('os')", "not a function", "__import__('os')"),
+        ("y ~ __import__('os')", "Unknown function", "__import__('os')"),
     ],
 )
 def test_errors_show_a_caret(text, message, under):

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from formulamodels.jit import inlined, kernel
+from formulamodels.jit import inlined
 
 # Adding this leaves the nearest whole number in the low bits of a float.
 _ROUNDER = 1.5 * 2.0**52
@@ -20,7 +20,6 @@ _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
 _ATANH_SERIES = tuple(2 / k for k in range(21, 1, -2))
 _SIN_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, 0, -1))
 _COS_SERIES = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
-_DIGAMMA_SERIES = (-3617 / 8160, 1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
 _BITS_OF_SQRT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _BITS_OF_ROUNDER = int(np.float64(_ROUNDER).view(np.int64))
 
@@ -84,14 +83,3 @@ def sine(x: float, quarter_turns: int) -> float:
     even = 1.0 + square * _horner(_COS_SERIES, square)
     value = even if quadrant & 1 else odd
     return -value if quadrant & 2 else value
-
-
-@kernel
-def digamma(x: float) -> float:
-    """The derivative of lgamma, by reflection, recurrence and the asymptotic series."""
-    total = 0.0
-    if x < 0.5:
-        total, x = -math.pi / math.tan(math.pi * x), 1 - x
-    while x < 10:
-        total, x = total - 1 / x, x + 1
-    return total + math.log(x) - 0.5 / x - _horner(_DIGAMMA_SERIES, 1 / x / x) / x / x

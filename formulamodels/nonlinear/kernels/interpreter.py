@@ -8,14 +8,22 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.autodiff.instructions import Op, Tape
 from formulamodels.jit import inlined, kernel
-from formulamodels.nonlinear.kernels.elementary import LARGEST_ANGLE, digamma, exp, log, sine
+from formulamodels.nonlinear.kernels import loops
+from formulamodels.nonlinear.kernels.elementary import LARGEST_ANGLE, exp, log, sine
+from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH
+from formulamodels.nonlinear.kernels.special import (
+    apply_complex,
+    apply_real,
+    apply_to_numbers,
+    take_part,
+)
 
 BLOCK = 256  # rows at a time: the registers of a usual model then stay in the first-level cache
-STRIDE = BLOCK + 8  # between registers: with a power of two they would compete for its lines
+STRIDE = REGISTER_LENGTH
 
-_INT = numba.int64
+_INT, _TABLE = numba.int64, numba.int64[:, ::1]
 TAPE_TYPE = numba.types.NamedTuple(
-    [_INT[:, ::1], numba.float64[::1], _INT[::1], _INT, _INT, _INT, _INT], Tape
+    [_TABLE, numba.float64[::1], _INT[::1], _INT, _INT, _INT, _INT, _TABLE], Tape
 )
 
 
@@ -34,7 +42,8 @@ def run(
     What depends on no row is worked out only for the span's first block.
     """
     size, fresh = min(BLOCK, span[1] - row), row == span[0]
-    for index in range(0 if fresh else tape.scalars, tape.ends[outputs - 1]):
+    index = 0 if fresh else tape.scalars
+    while index < tape.ends[outputs - 1]:
         op, operand = tape.code[index, 0], tape.code[index, 1]
         register = registers[tape.code[index, 4], : 1 if index < tape.scalars else size]
         if op == Op.PARAMETER:
@@ -45,12 +54,33 @@ def run(
             copy(data[operand, row:], register)
         elif op == Op.COPY:
             copy(registers[operand], register)
+        elif op >= Op.SPECIAL:
+            index = _call_or_jump(tape, index, registers, register)
         elif op != Op.FILL:
             _execute(tape.code[index], registers, register)
         elif fresh:
             value = registers[operand, 0]
             for i in range(size):
                 register[i] = value
+        index += 1
+
+
+@kernel
+def _call_or_jump(tape: Tape, index: int, registers: Floats, out: Floats) -> int:
+    """Run an instruction that calls a ufunc or belongs to a loop. Give the index to go on after."""
+    op, first, second, third, target, detail = tape.code[index]
+    a, b, c = registers[first], registers[second], registers[third]
+    if op == Op.SPECIAL:
+        apply_real(tape.addresses[detail], a, b, c, out)
+    elif op == Op.COMPLEX:
+        apply_complex(tape.addresses[detail], a, b, c, out)
+    elif op == Op.REAL_PART or op == Op.IMAGINARY_PART:
+        take_part(a, op == Op.IMAGINARY_PART, out)
+    elif op != Op.REPEAT:
+        loops.begin(op, a, b, detail, registers[target:], len(out))
+    elif loops.repeat(tape.code[detail, 0], a, registers[second:], out):
+        return int(detail)
+    return index
 
 
 @kernel
@@ -118,8 +148,14 @@ def _execute(instruction: Ints, registers: Floats, out: Floats) -> None:
     elif op == Op.SELECT:
         for i in rows:
             out[i] = _choose(abs(a[i]) > 0, a[i] == 0, b[i], c[i])
+    elif op == Op.EQUAL:
+        for i in rows:
+            out[i] = _choose(a[i] == b[i], (a[i] < b[i]) | (a[i] > b[i]), 1.0, 0.0)
+    elif op == Op.OR_ZERO:
+        for i in rows:
+            out[i] = 0.0 if math.isnan(a[i]) else a[i]
     else:
-        _execute_rare(op, a, b, out)
+        _wave(op, a, out)
 
 
 @inlined
@@ -130,59 +166,55 @@ def _choose(true: bool, false: bool, yes: float, no: float) -> float:
 
 
 @kernel
-def _execute_rare(op: int, a: Floats, b: Floats, out: Floats) -> None:
-    if (op == Op.SIN) | (op == Op.COS):
-        quarter_turns, too_large = int(op == Op.COS), False
-        for i in range(len(out)):
-            out[i] = sine(a[i], quarter_turns)
-            too_large |= abs(a[i]) > LARGEST_ANGLE
-        if not too_large:
-            return
+def _wave(op: int, angles: Floats, out: Floats) -> None:
+    quarter_turns, too_large = int(op == Op.COS), False
     for i in range(len(out)):
-        out[i] = _library(op, a[i], b[i])
+        out[i] = sine(angles[i], quarter_turns)
+        too_large |= abs(angles[i]) > LARGEST_ANGLE
+    if too_large:
+        for i in range(len(out)):
+            out[i] = math.cos(angles[i]) if quarter_turns else math.sin(angles[i])
+
+
+@inlined
+def operate(op: int, a: float, b: float, c: float, addresses: Ints, row: int) -> float:
+    """One operation on single numbers. A ufunc is the one in that `row` of `addresses`."""
+    if op == Op.MULTIPLY:
+        return a * b
+    if op == Op.ADD:
+        return a + b
+    if op == Op.SUBTRACT:
+        return a - b
+    if op == Op.CHAIN:
+        return chain(a, b)
+    if op == Op.DIVIDE:
+        return a / b
+    if op == Op.NEGATE:
+        return -a
+    if op == Op.SPECIAL:
+        return apply_to_numbers(addresses[row], a, b, c)
+    return _operate_slowly(op, a, b, c)
 
 
 @kernel
-def _library(op: int, x: float, y: float) -> float:
+def _operate_slowly(op: int, a: float, b: float, c: float) -> float:
     match op:
+        case Op.EXP:
+            return exp(a)
+        case Op.LOG:
+            return log(a)
+        case Op.POWER:
+            return _power(a, b, c)
+        case Op.ABS:
+            return abs(a)
+        case Op.SQRT:
+            return math.sqrt(a)
+        case Op.LESS:
+            return _choose(a < b, a >= b, 1.0, 0.0)
         case Op.EQUAL:
-            return _choose(x == y, (x < y) | (x > y), 1.0, 0.0)
+            return _choose(a == b, (a < b) | (a > b), 1.0, 0.0)
+        case Op.SELECT:
+            return _choose(abs(a) > 0, a == 0, b, c)
         case Op.SIN:
-            return math.sin(x)
-        case Op.COS:
-            return math.cos(x)
-        case Op.EXPM1:
-            return math.expm1(x)
-        case Op.LOG1P:
-            return math.log1p(x)
-        case Op.TAN:
-            return math.tan(x)
-        case Op.ASIN:
-            return math.asin(x)
-        case Op.ACOS:
-            return math.acos(x)
-        case Op.ATAN:
-            return math.atan(x)
-        case Op.ATAN2:
-            return math.atan2(x, y)
-        case Op.SINH:
-            return math.sinh(x)
-        case Op.COSH:
-            return math.cosh(x)
-        case Op.TANH:
-            return math.tanh(x)
-        case Op.ASINH:
-            return math.asinh(x)
-        case Op.ACOSH:
-            return math.acosh(x)
-        case Op.ATANH:
-            return math.atanh(x)
-        case Op.ERF:
-            return math.erf(x)
-        case Op.ERFC:
-            return math.erfc(x)
-        case Op.GAMMA:
-            return math.gamma(x)
-        case Op.LGAMMA:
-            return math.lgamma(x)
-    return digamma(x)
+            return math.sin(a)
+    return math.cos(a)

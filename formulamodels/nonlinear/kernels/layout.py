@@ -1,79 +1,15 @@
 """What Python and the kernels pass to each other. This module alone here needs no Numba."""
 
-from enum import IntEnum, auto
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-
-from formulamodels.arrays import Floats, Ints
 
 LARGEST_RESPONSE = 1e130  # and its reciprocal the smallest: squares of rounding errors must fit
 ROUNDING = 1e3  # times the `noise`: anything smaller may be rounding error alone
 CEILING = 1.001  # times the current sum of squares: a trial point above this is surely rejected
 REGISTER_LENGTH = 264  # a block of 256 rows and a gap, so that registers share no cache lines
 PATTERN_BINS = (256, 3)  # the shape of the room that `pattern_along` needs
-
-
-class Op(IntEnum):
-    """The tape's opcodes. Those from `EXPM1` on call the C library, under their own names."""
-
-    PARAMETER = auto()
-    CONSTANT = auto()
-    INPUT = auto()
-    FILL = auto()  # a number that is the same in all rows, copied across a block
-    COPY = auto()
-    ADD = auto()
-    SUBTRACT = auto()
-    MULTIPLY = auto()
-    CHAIN = auto()  # a product in the chain rule, where zero times anything is zero
-    DIVIDE = auto()
-    NEGATE = auto()
-    LESS = auto()
-    EQUAL = auto()
-    SELECT = auto()
-    POWER = auto()  # of a base and an exponent, given also the logarithm of the base's size
-    ABS = auto()
-    SQRT = auto()
-    EXP = auto()
-    LOG = auto()
-    SIN = auto()
-    COS = auto()
-    EXPM1 = auto()
-    LOG1P = auto()
-    TAN = auto()
-    ASIN = auto()
-    ACOS = auto()
-    ATAN = auto()
-    ATAN2 = auto()
-    SINH = auto()
-    COSH = auto()
-    TANH = auto()
-    ASINH = auto()
-    ACOSH = auto()
-    ATANH = auto()
-    ERF = auto()
-    ERFC = auto()
-    GAMMA = auto()
-    LGAMMA = auto()
-    DIGAMMA = auto()
-
-
-class Tape(NamedTuple):
-    """A straight-line program for a model's value and derivatives.
-
-    A row of `code` is an opcode, three operands and the register that it writes. The instructions
-    before `scalars` depend on no row. Register 0 gets the value and register j + 1 its derivative
-    by parameter j; `ends` says how far the tape must run to have each and all before it. The next
-    register is spare. The first `linear` parameters enter the model linearly.
-    """
-
-    code: Ints
-    constants: Floats
-    ends: Ints
-    registers: int
-    scalars: int
-    inputs: int
-    linear: int
 
 
 class Stop(IntEnum):
