@@ -124,7 +124,7 @@ class Graph:
             return self._lower_loop(node, names)
         if isinstance(node, Call) and node.function in FUNCTIONS:
             return self.call(node.function, [self.lower(part, names) for part in node.arguments])
-        raise node.place.error("Only parameters, numbers and functions of them can stand here.")
+        raise node.place.error("Only coefficients, numbers and functions of them can stand here.")
 
     def formula(self, text: str, names: Mapping[str, Value]) -> Value:
         """The node, or pair of nodes, of one of this package's own formulas."""

@@ -1,5 +1,7 @@
 """Each way in which the package works out a formula, and mpmath to judge them."""
 
+import functools
+
 import mpmath as mp
 import numpy as np
 
@@ -74,7 +76,7 @@ PRECISE = {
     "exp1": mp.e1,
     **{f"{kind}v": getattr(mp, f"bessel{kind}") for kind in "jyik"},
     **{
-        f"{kind}{order}": lambda x, f=getattr(mp, f"bessel{kind}"), order=order: f(order, x)
+        f"{kind}{order}": functools.partial(getattr(mp, f"bessel{kind}"), order)
         for kind in "jyik"
         for order in (0, 1)
     },
