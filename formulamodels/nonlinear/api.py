@@ -22,6 +22,7 @@ from formulamodels.nonlinear.arguments import (
 from formulamodels.nonlinear.estimation import first_fit
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit, OrthogonalRows
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
 from formulamodels.nonlinear.reading import Request, pose, read_request, read_rows
 from formulamodels.nonlinear.reading import read_settings as read_settings
@@ -41,6 +42,8 @@ def nls(
     fixed: Values | None = None,
     weights: PerRow | VarianceModel | None = None,
     sd: PerRow | None = None,
+    sd_x: Mapping[str, PerRow] | None = None,
+    weights_x: Mapping[str, PerRow] | None = None,
     correlation: Correlation | None = None,
     loss: Literal["huber", "bisquare"] | None = None,
     subset: PerRow | None = None,
@@ -80,6 +83,12 @@ def nls(
         `fm.var_power()`, which is estimated by maximum likelihood.
     sd
         Known standard deviations, given as fixed `weights` are. The covariance is not rescaled.
+    sd_x
+        With `sd`, the known SDs of errors in predictors: `{"x": "sx"}`. The fit is then an
+        orthogonal distance regression.
+    weights_x
+        With `weights` or alone, inverse variances of errors in predictors, where all are known
+        only up to one common factor. `{"x": 1}` is Deming regression with equal variances.
     correlation
         `fm.cor_ar1(...)`, for errors that are correlated in time.
     loss
@@ -134,6 +143,8 @@ def nls(
         fixed=fixed,
         weights=weights,
         sd=sd,
+        sd_x=sd_x,
+        weights_x=weights_x,
         correlation=correlation,
         loss=loss,
         subset=subset,
@@ -145,6 +156,8 @@ def nls(
         max_iter=max_iter,
         trace=trace,
     )
+    if is_partitioned and (sd_x is not None or weights_x is not None):
+        raise refusal("`sd_x` or `weights_x`")
     request = read_request(formula, source, call.options)
     if is_partitioned:
         return _checked(_in_passes(call, data, request))
@@ -153,9 +166,11 @@ def nls(
     problem, solution, outcome = first_fit(posed, search, watch)
     if problem.errors.is_estimated:
         outcome = outcome.reweighted(problem, posed.model, solution.coef)
-    is_stacked = request.roles.is_stacked
-    rows = StackedRows(problem) if is_stacked else HeldRows(problem)
-    kind = StackedFit if is_stacked else NonlinearFit
+    kind, rows = NonlinearFit, HeldRows(problem)
+    if request.roles.is_stacked:
+        kind, rows = StackedFit, StackedRows(problem)
+    elif request.uncertain:
+        kind, rows = OrthogonalFit, OrthogonalRows(problem)
     return _checked(kind(call, rows.estimate(solution), rows, outcome))
 
 

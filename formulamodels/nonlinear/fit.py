@@ -137,9 +137,8 @@ class NonlinearFit(LeastSquaresFit):
         wanted = np.isin(np.arange(len(source.index)), self._problem.table.positions)
         return in_rows(schema.conform(read_model_frame(source, model.roles.variables, wanted)))
 
-    def _repr_html_(self) -> str:
-        is_simple = len(self._model.roles.responses) == 1 and not self._model.roles.states
-        return super()._repr_html_() if is_simple else self.summary()._repr_html_()
+    def _summands(self, table: ModelFrame) -> dict[str, Floats]:
+        return self._model.summands(self._estimates, table)
 
     @property
     def _constants(self) -> dict[str, Number]:

@@ -14,7 +14,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints, as_matrix
 from formulamodels.autodiff.tape import input_name
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.factor import Factor, as_groups, recode
+from formulamodels.data.factor import Factor, as_factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design
 from formulamodels.design.variables import Categorical
@@ -23,6 +23,8 @@ from formulamodels.formula.tree import Name, Node
 from formulamodels.linalg.qr import qr_update
 from formulamodels.nonlinear.breakpoints import settled
 from formulamodels.nonlinear.kernels.layout import Settings
+from formulamodels.nonlinear.orthogonal.predictor_errors import PredictorErrors
+from formulamodels.nonlinear.orthogonal.residuals import OrthogonalResiduals, compile_shifted
 from formulamodels.nonlinear.residuals import (
     LARGE,
     Cells,
@@ -145,6 +147,16 @@ class NonlinearModel(Model):
         table.columns.update(zip(self.roles.order, values, strict=True))
         return {label: evaluate(part, table) for label, part in self.frozen.parts.items()}
 
+    def summands(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
+        """The `components` that add up to the model, in some rows of one response."""
+        components, response = self.components(coef, table), self.roles.responses[0]
+        is_imaginary = False
+        if self.roles.is_stacked:
+            response = self.roles.responses[as_factor(table.columns[RESPONSE]).codes[0]]
+            is_imaginary = bool(table.columns[IMAGINARY][0])
+        part = np.imag if is_imaginary else np.real
+        return {label: part(components[label]) for label in response.terms}
+
     def expression_of(self, node: Node, coef: Floats) -> Any:
         """A frozen tree in SymPy. A parameter by group is a sum over indicators of its levels."""
         from formulamodels.symbolic.expressions import indicator, with_estimates
@@ -215,12 +227,23 @@ class NonlinearModel(Model):
 
     def objective(self, problem: Problem) -> Residuals:
         """The problem, as the solver takes it."""
-        weights = problem.errors.weights
-        extra = [problem.response] if weights is None else [problem.response, np.sqrt(weights)]
-        objective, _ = self.arrange(problem.table, extra)
+        if isinstance(problem.errors, PredictorErrors):
+            return self.orthogonal_objective(problem, problem.errors)[0]
+        objective, _ = self.arrange(problem.table, _response_rows(problem))
         if problem.errors.is_independent:
             return objective
         return replace(objective, r_factor_at=functools.partial(self._whitened_r_factor, problem))
+
+    def orthogonal_objective(
+        self, problem: Problem, errors: PredictorErrors
+    ) -> tuple[OrthogonalResiduals, Ints | slice]:
+        """The distances from the rows to the curve, and the order in which it has the rows."""
+        program = compile_shifted(self.frozen.right, self.roles.order, errors.predictors)
+        table = with_design_columns(self.designs, problem.table) if self.designs else problem.table
+        inputs = [evaluate(node, table) for node in program.inputs]
+        both, rows = self.arrange(table, [*inputs, *errors.ratios, *_response_rows(problem)])
+        parts = (both.data, both.bounds, both.cells)
+        return OrthogonalResiduals(*parts, ordinary=both, program=program), rows
 
     def residuals_of(self, data: Floats, cells: Cells | None = None) -> Residuals:
         """The model on these rows. The rows of `data` begin with the `inputs`."""
@@ -282,6 +305,12 @@ class NonlinearModel(Model):
             return block
 
         return qr_update(problem.blocks(block, len(point) + 1), len(point) + 1)
+
+
+def _response_rows(problem: Problem) -> list[Floats]:
+    """The last rows of the solver's data: the response, and the square roots of any weights."""
+    weights = problem.errors.weights
+    return [problem.response] if weights is None else [problem.response, np.sqrt(weights)]
 
 
 def combinations(table: ModelFrame, columns: Sequence[str]) -> Factor:

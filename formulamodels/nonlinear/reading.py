@@ -29,6 +29,7 @@ from formulamodels.nonlinear.arguments import (
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
+from formulamodels.nonlinear.orthogonal.predictor_errors import Uncertain, read_uncertain
 from formulamodels.nonlinear.responses import RESPONSE, Response, by_response, stack
 from formulamodels.nonlinear.roles import Roles, assign_roles
 from formulamodels.nonlinear.submodels import (
@@ -58,6 +59,7 @@ class Request(NamedTuple):
     weights: Any  # given ones, and not a model of them
     sd: Any
     functions: Mapping[str, Any] | None
+    uncertain: Uncertain | None = None  # the predictors that have errors
 
 
 class SdByResponse(ByGroup):
@@ -100,7 +102,12 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
     )
     has_own_sds = len(roles.responses) > 1 and not options["pooled"] and options["sd"] is None
     errors = _read_errors(roles, options, has_own_sds)
-    return Request(roles, settings, errors, has_own_sds, submodels, *by_parameter, *by_row)
+    request = Request(roles, settings, errors, has_own_sds, submodels, *by_parameter, *by_row)
+    if options["sd_x"] is not None or options["weights_x"] is not None:
+        uncertain = read_uncertain(roles, source, submodels, options)
+        subset = uncertain.subset(source, request.subset, request.functions)
+        request = request._replace(uncertain=uncertain, subset=subset)
+    return request
 
 
 def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()) -> Posed:
@@ -109,6 +116,8 @@ def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()
     columns = more_columns
     if request.errors.is_estimated and not request.has_own_sds:
         columns = (*request.errors.columns(source), *columns)
+    if request.uncertain:
+        columns = (*request.uncertain.columns, *columns)
     if roles.is_stacked:
         sample = _read_cells(roles.responses, source, columns, *by_row)
     else:
@@ -126,7 +135,8 @@ def pose(request: Request, sample: Sample) -> Posed:
             check_coefficients(argument, given, designs)
         roles = with_submodels(roles, designs, fixed)
         start = start_by_coefficient(start, designs, table)
-    problem, model = read_problem(roles, sample, bounds, fixed, request.settings, request.errors)
+    errors = request.uncertain.errors(sample) if request.uncertain else request.errors
+    problem, model = read_problem(roles, sample, bounds, fixed, request.settings, errors)
     if designs:
         model = replace(model, designs=designs)
         problem = replace(problem, model=model)

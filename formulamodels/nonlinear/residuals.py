@@ -128,6 +128,11 @@ class Residuals(abc.ABC):
         """Whether `_r_factors` may run on several threads at once, and gains by it."""
         return False
 
+    @property
+    def favours_steepness(self) -> bool:
+        """Whether a curve that swings wildly between the rows fits them whatever they are."""
+        return False
+
     @abc.abstractmethod
     def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
         """Set the columns `spans[i]` of `out` to the model at `points[i]`, or NaN if undefined.
@@ -163,6 +168,10 @@ class Residuals(abc.ABC):
         """The same model on other rows, which are plain."""
         bounds = self.bounds if bounds is None else bounds
         return replace(self, data=data, bounds=bounds, cells=None, r_factor_at=None)
+
+    def for_search(self) -> Residuals:
+        """The sum of squares on which to look for start values, if not this one."""
+        return self
 
     def reduced_by(self, r_factor_at: Callable[[Floats], Floats]) -> Self:
         """The same, with the R factor at a point coming from elsewhere."""

@@ -26,6 +26,7 @@ class Response:
     """One statement `left ~ right`. `label` is the left side as written.
 
     `variables` are the columns that the right side needs, and `columns` those of both sides.
+    `terms` are the labels of the terms of the right side's sum, among the formula's parts.
     """
 
     label: str
@@ -33,6 +34,7 @@ class Response:
     right: Node
     variables: tuple[str, ...]
     columns: tuple[str, ...]
+    terms: tuple[str, ...] = ()
     is_complex: bool = False
 
 

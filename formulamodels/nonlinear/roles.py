@@ -194,7 +194,7 @@ def _roles(
 
     factors = {":".join(columns): columns for columns in grouped.values()}
     group_columns = [column for columns in factors.values() for column in columns]
-    responses = []
+    responses, parts = [], {}
     for written, response in zip(system.responses, roles.responses, strict=True):
         left = written.left and with_constants(written.left, taken)
         _check_left(left, in_data, {*declared, *modelled}, fixed)
@@ -202,8 +202,10 @@ def _roles(
         variables = tuple(dict.fromkeys(own + group_columns))
         columns = tuple(dict.fromkeys([*variables, *(n for n in names_in(left) if n not in fixed)]))
         label = "" if left is None else as_written(left)
-        responses.append(Response(label, left, response.right, variables, columns))
-    parts = {name: read_right(part) for name, part in _components(system).items()}
+        terms = _terms(written.right, system.parts)
+        parts |= {text: term for text, term in terms.items() if text not in system.parts}
+        responses.append(Response(label, left, response.right, variables, columns, tuple(terms)))
+    parts = {name: read_right(part) for name, part in (parts | system.parts).items()}
     return replace(
         roles,
         responses=tuple(responses),
@@ -215,19 +217,14 @@ def _roles(
     )
 
 
-def _components(system: System) -> dict[str, Node]:
-    """Each term of the responses' sums, by its text, and then each named part."""
-    named = {id(part) for part in system.parts.values()}
-
-    def terms_of(node: Node) -> list[Node]:
-        if id(node) in named:
-            return []
-        if isinstance(node, Call) and node.function == "+":
-            return [term for argument in node.arguments for term in terms_of(argument)]
-        return [node]
-
-    terms = [term for response in system.responses for term in terms_of(response.right)]
-    return {" ".join(as_written(term).split()): term for term in terms} | system.parts
+def _terms(node: Node, parts: Mapping[str, Node]) -> dict[str, Node]:
+    """Each term of a sum, by its text, or by its name if it is one of the named `parts`."""
+    for name, part in parts.items():
+        if part is node:
+            return {name: node}
+    if isinstance(node, Call) and node.function == "+":
+        return {k: term for each in node.arguments for k, term in _terms(each, parts).items()}
+    return {" ".join(as_written(node).split()): node}
 
 
 def _check_named(system: System, named: set[str]) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -21,11 +22,6 @@ from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE, Response, own
 from formulamodels.problem import Problem
 from formulamodels.results import statistics
 from formulamodels.rows import HeldRows
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from formulamodels.plots.canvas import Target
 
 # The members for which a cell is as good as a row of the data.
 _TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`"}
@@ -136,18 +132,10 @@ class StackedFit(NonlinearFit):
         """Not available: it needs a formula with one real response."""
         _refuse("`inverse_predict`")
 
-    def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
-        """Draw a panel for each response, along the first predictor or the one named by `which`.
-
-        A complex response has a panel for its real part and one for its imaginary part.
-        """
-        from formulamodels.plots.canvas import panels
-        from formulamodels.plots.fits import plot_curves
-
-        axes = panels(len(self._channels), ax)
-        for axis, channel in zip(axes, self._channels, strict=False):
-            plot_curves(self._to_draw(channel), axis, which)
-        return axes[0]
+    @property
+    def _responses(self) -> list[list[Predictor]]:
+        by_response = itertools.groupby(self._channels, key=lambda channel: channel.place)
+        return [list(map(self._to_draw, channels)) for _, channels in by_response]
 
     @property
     def _has_own_sds(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.autodiff.instructions import Tape
-from formulamodels.nonlinear.driver import Watcher, kernels
+from formulamodels.nonlinear.driver import kernels
 from formulamodels.nonlinear.kernels.layout import (
     PARAMETER,
     PATTERN_BINS,
@@ -17,23 +17,8 @@ from formulamodels.nonlinear.kernels.layout import (
     REGISTER_LENGTH,
     Settings,
 )
-from formulamodels.nonlinear.residuals import (
-    LARGE,
-    PIECE,
-    LMResult,
-    LMResults,
-    Residuals,
-    allows_shortcuts,
-    in_pieces,
-    one_span,
-)
-
-# A pilot fit on a few rows gets most of the way, so that few passes over all of them remain. These
-# sizes are where it began to pay in the benchmarks.
-_PILOT_ROWS = 4096  # at most
-_PILOT_SHARE = 12  # one row in so many, of a table that is not LARGE
-_FEWEST_FOR_PILOT = 1000  # rows
-_WORTH_A_PILOT = 50_000  # rows times instructions
+from formulamodels.nonlinear.pilot import PilotedResiduals
+from formulamodels.nonlinear.residuals import PIECE, LMResult, LMResults, in_pieces, one_span
 
 # For cutting a batch into pieces of like work.
 _ROWS_OF_OVERHEAD = 32  # a job's own steps take about as long as so many rows
@@ -42,7 +27,7 @@ _USUAL_INSTRUCTIONS = 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TapeResiduals(Residuals):
+class TapeResiduals(PilotedResiduals):
     """The `Residuals` of a tape."""
 
     tape: Tape
@@ -62,38 +47,13 @@ class TapeResiduals(Residuals):
         """About how many operations the value and derivatives in one row take."""
         return len(self.tape.code)
 
-    @property
-    def is_thread_safe(self) -> bool:
-        """The kernels release the GIL, and share nothing."""
-        return True
-
     def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
         kernels().evaluate(self.tape[:], self.data, spans, points, out, self._registers())
 
     def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
         kernels().qr_update(self.tape[:], self.data, spans, points, out, self._registers())
 
-    def minimise(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> LMResult:
-        """Iterate from `start`: in the compiled loop, or for many rows turn by turn on threads."""
-        if not self.is_plain:
-            return super().minimise(start, settings, watch)
-        size = self.size
-        is_compiled = size < LARGE and watch is None
-        if is_compiled and (size <= _FEWEST_FOR_PILOT or size * self.cost <= _WORTH_A_PILOT):
-            return self._minimise_compiled(start, settings)
-
-        few = self.subsample(min(size // _PILOT_SHARE if is_compiled else size, _PILOT_ROWS))
-        pilot = few._minimise_compiled(start, settings)
-        if pilot.converged and watch is None and allows_shortcuts(settings):
-            start = pilot.point
-        if is_compiled:
-            result = self._minimise_compiled(start, settings)
-        else:
-            result = self._minimise_by_passes(start, settings, watch)
-        result.progress["doubt"] |= pilot.progress["doubt"] | (not result.converged)
-        return result
-
-    def _minimise_compiled(self, start: Floats, settings: Settings) -> LMResult:
+    def _minimise_directly(self, start: Floats, settings: Settings) -> LMResult:
         size, width = self.size, len(start)
         points, progress = start[None].copy(), np.empty(1, PROGRESS)
         cov_factors = np.empty((1, width, width))

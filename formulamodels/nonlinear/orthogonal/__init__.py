@@ -1,0 +1,1 @@
+"""Fits with errors in the predictors: orthogonal distance regression."""

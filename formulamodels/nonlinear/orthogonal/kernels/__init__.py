@@ -1,0 +1,1 @@
+"""The compiled part of orthogonal distance regression."""
