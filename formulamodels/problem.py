@@ -8,6 +8,7 @@ against these, whatever the method.
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -92,8 +93,9 @@ class Model(Protocol):
 
     def mean_by_row(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value, where each row of the table has its own row of `coef`."""
-        means = [self.mean(own, table.take(slice(i, i + 1))) for i, own in enumerate(coef)]
-        return np.concatenate(means)
+        firsts = np.flatnonzero(np.diff(coef, axis=0, prepend=np.nan).any(axis=1))
+        runs = itertools.pairwise([*firsts.tolist(), len(coef)])
+        return np.concatenate([self.mean(coef[a], table.take(slice(a, b))) for a, b in runs])
 
     def project(self, coef: Floats, table: ModelFrame, factor: Floats) -> Floats:
         """The gradient times `factor`, without the coefficients that have no standard error."""
@@ -161,6 +163,11 @@ class ErrorModel:
     @property
     def has_likelihood(self) -> bool:
         """Whether a likelihood, and so R squared and AIC, can judge the fit."""
+        return True
+
+    @property
+    def has_f_test(self) -> bool:
+        """Whether the sums of squares of nested fits can be compared by an F test."""
         return True
 
     @property

@@ -17,7 +17,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.expressions import finite
-from formulamodels.data.factor import as_numbers
+from formulamodels.data.factor import Factor, as_factor, as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import map_partitions, map_reduce, only, refusal
 from formulamodels.data.reader import Reader, header_of, no_rows, with_row_options
@@ -146,6 +146,15 @@ class Rows(ABC):
     def mean_of(self, name: str) -> float:
         """The unweighted mean of a numeric column, in the rows that count."""
         return float(self.reduce(lambda part: _counted_values(name, part).sum())) / self.nobs
+
+    def levels_of(self, name: str) -> Factor:
+        """A column whose values are labels, even if they are numbers, for its levels."""
+        column = self.schema.columns[name]
+        if not isinstance(column, Factor):
+            seen = self.reduce(lambda part: np.unique(_counted_values(name, part)).tolist())
+            column = np.unique(seen)
+        factor = as_factor(column)
+        return factor.without_unused() if len(factor) else factor
 
     def estimate(self, solution: Solution) -> Estimate:
         """What a fit keeps of a solution on these rows."""

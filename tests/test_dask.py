@@ -429,7 +429,6 @@ def test_other_refusals():
     for call, words in [
         (lambda: fm.lm("1/y ~ x", FRAME).predict(back_transform="median"), "`back_transform`"),
         (lambda: fm.compare(fit, fit), "`compare`"),
-        (lambda: fit.inverse_predict(5.0), "`inverse_predict`"),
         (lambda: fit.predict(TABLE, back_transform="mean"), "back_transform"),
         (lambda: fit.predict(FRAME[["z"]]), "no column `x`"),
         (lambda: fm.lm("y ~ x", {"y": FRAME.y, "x": FRAME.x}), "`y` is a Dask collection"),

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from formulamodels.arrays import Floats
-from formulamodels.errors import Error, FitError, FormulaError, check_choice, warn
+from formulamodels.errors import ArgumentError, Error, FitError, check_choice, warn
 from formulamodels.parallel import with_progress
 from formulamodels.problem import Draws, Problem, Solution
 
@@ -23,11 +23,7 @@ def bootstrap(
 ) -> Floats:
     """Coefficients for `count` draws, in rows."""
     check_choice("kind", kind, ["residual", "case", "wild"])
-    for argument, value, least in [("n", count, 1), ("seed", seed, 0)]:
-        if not isinstance(value, numbers.Integral) or value < least:
-            raise FormulaError(f"`{argument}` must be a whole number from {least}, not {value!r}.")
-    if count > MAX_DRAWS:
-        raise FormulaError(f"`n` is {count:,}, and the limit is {MAX_DRAWS:,} draws.")
+    check_draws(count, seed)
     if not problem.errors.is_independent:
         raise FitError("The bootstrap takes rows to be independent, and these are correlated.")
     if problem.nobs == solution.rank:
@@ -56,12 +52,32 @@ def bootstrap(
     each = min(each, 32 if problem.errors.is_estimated else 4096)
     pieces = [min(each, count - done) for done in range(0, count, each)]
     draws = np.concatenate(list(with_progress(map(refits, pieces), len(pieces), "bootstrap")))
-    if failed := np.count_nonzero(np.isnan(draws).all(axis=1) & (solution.rank > 0)):
-        warn(
-            f"{failed} of {count} bootstrap refits failed, and their rows are NaN. Intervals from "
-            "the others may be too narrow."
-        )
+    if solution.rank:
+        warn_of_failures(draws)
     return draws
+
+
+def check_draws(count: int, seed: int) -> None:
+    """Refuse a number of draws or a seed that cannot be used."""
+    check_whole_number("n", count, 1)
+    check_whole_number("seed", seed, 0)
+    if count > MAX_DRAWS:
+        raise ArgumentError(f"`n` is {count:,}, and the limit is {MAX_DRAWS:,} draws.")
+
+
+def check_whole_number(argument: str, value: object, least: int) -> None:
+    """Refuse anything but a whole number from `least` up."""
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ArgumentError(f"`{argument}` must be a whole number from {least}, not {value!r}.")
+
+
+def warn_of_failures(draws: Floats) -> None:
+    """Say how many refits gave a row of NaN, if any did."""
+    if failed := np.count_nonzero(np.isnan(draws).all(axis=1)):
+        warn(
+            f"{failed} of {len(draws)} bootstrap refits failed, and their rows are NaN. Intervals "
+            "from the others may be too narrow."
+        )
 
 
 def refit_each(problem: Problem, solution: Solution, draws: Draws) -> Floats:

@@ -1,37 +1,51 @@
-"""Inverse prediction: the value of a predictor that gives a reading."""
+"""Inverse prediction, or calibration: the value of a predictor that gives a reading.
+
+The interval is the inversion interval: all values whose prediction interval holds the reading. For
+a straight line it is Fieller's (Draper and Smith, 1998, "Applied Regression Analysis", chapter 3).
+Roots are bracketed on a grid that depends only on the predictor's range, so no row is needed.
+"""
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import EPSILON, Floats
 from formulamodels.data.convert import as_array, convert
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.errors import DataError, FitError, FormulaError, quoted, suggestion
+from formulamodels.data.sample import row_values
+from formulamodels.data.source import Source, snapshot
+from formulamodels.errors import (
+    ArgumentError,
+    DataError,
+    FitError,
+    quoted,
+    suggestion,
+)
 from formulamodels.formula.tree import names_in
-from formulamodels.inference.distributions import critical_t
+from formulamodels.inference.distributions import check_level, critical_t
 from formulamodels.inference.prediction import Predictor
 from formulamodels.linalg.false_position import bracketed_roots
-from formulamodels.problem import Problem
+from formulamodels.rows import Extent
 
-_INSIDE = 257
+_INSIDE = 257  # points of the grid across the data, on each of a linear and a log scale
 _OUTSIDE = np.geomspace(1e-3, 1e9, 97)  # spans of the data, beyond each end of it
-_READINGS = 2048  # at a go, each against the whole grid
+_READINGS = 2048  # at a time, each against the whole grid
+_AT_THE_EDGE = 1e-9  # of the range: an estimate this little beyond a standard is that standard
+_RANGES = pd.CategoricalDtype(["below", "within", "above"], ordered=True)
 
 
 class Readings(NamedTuple):
     """The arguments of `inverse_predict` that describe the new measurements."""
 
     values: Any
-    replicates: int
+    replicates: Any
     at: Mapping[str, Any]
     weights: Any
     sd: Any
@@ -41,40 +55,50 @@ def inverse_predict(
     predictor: Predictor, variable: str | None, readings: Readings, level: float
 ) -> pd.DataFrame:
     """Solve for `variable`, with the delta method's standard error and the inversion interval."""
-    problem = predictor.rows.collect("`inverse_predict`")
-    variable = _checked_variable(problem, variable, readings)
-    critical_t(level, 1)  # refuses a bad level, even if no reading is on the curve
+    variable = chosen_variable(predictor.estimate.model.variables, variable)
+    check_at(predictor, readings.at, variable)
+    check_level(level)
     values = _numbers("y", readings.values)
-    curve = _Curve(problem, predictor, level, variable, dict(readings.at), readings.replicates)
-    own = [
-        None if given is None else _numbers(n, given, len(values))
-        for n, given in [("weights", readings.weights), ("sd", readings.sd)]
-    ]
+    is_series = isinstance(readings.values, pd.Series)
+    source = snapshot({"y": readings.values if is_series else values})
+    own = {
+        name: _by_reading(name, given, source)
+        for name in ("replicates", "weights", "sd")
+        if (given := getattr(readings, name)) is not None
+    }
+    if "replicates" not in own or not (own["replicates"] >= 1).all():
+        raise ArgumentError("`replicates` must be 1 or more: one number, or one for each reading.")
+    curve = _Curve(predictor, level, variable, dict(readings.at), predictor.rows.extent(variable))
     table = np.full((len(values), 4), np.nan)
-    targets = _on_model_scale(problem, values)
+    targets = _on_model_scale(predictor, values)
     for first in range(0, len(values), _READINGS):
         rows = first + np.flatnonzero(np.isfinite(targets[first : first + _READINGS]))
-        weights, sd = (None if each is None else each[rows] for each in own)
-        table[rows] = curve.invert(targets[rows], values[rows], weights, sd)
-    index = readings.values.index if isinstance(readings.values, pd.Series) else values
-    return pd.DataFrame(table, index, ["estimate", "std_error", "lower", "upper"])
+        table[rows] = curve.invert(
+            targets[rows], values[rows], {n: v[rows] for n, v in own.items()}
+        )
+    # A reading outside the domain of log(y) or qlogis(y) lies beyond that domain's edge.
+    edges = _on_model_scale(predictor, np.clip(values, np.finfo(float).tiny, 1 - EPSILON))
+    sides = curve.sides(table[:, 0], np.where(np.isnan(targets), edges, targets))
+    index = readings.values.index if is_series else values
+    frame = pd.DataFrame(table, index, ["estimate", "std_error", "lower", "upper"])
+    frame["range"] = pd.Categorical.from_codes(sides, dtype=_RANGES)
+    return frame
 
 
 @dataclass(frozen=True)
 class _Curve:
-    """The model along one predictor, with the other columns held."""
+    """The model along one predictor, which had this `extent`, with the other columns held."""
 
-    problem: Problem
     predictor: Predictor
     level: float
     variable: str
     others: dict[str, Any]
-    replicates: int
+    extent: Extent
 
     def rows(self, x: Floats, readings: Floats | None = None) -> ModelFrame:
         new = self.others | {self.variable: x}
         if readings is not None:  # the weights may be worked out from the response
-            new = dict.fromkeys(names_in(self.problem.left), readings) | new
+            new = dict.fromkeys(names_in(self.predictor.estimate.left), readings) | new
         return self.predictor.read(new)
 
     def mean(self, x: Floats) -> Floats:
@@ -83,18 +107,27 @@ class _Curve:
     def curve_stderr(self, x: Floats) -> Floats:
         return self.predictor.stderr(self.rows(x))[0]
 
-    def invert(
-        self, targets: Floats, readings: Floats, weights: Floats | None, sd: Floats | None
-    ) -> Floats:
-        """A row of results for each target."""
-        seen = as_numbers(self.variable, self.problem.table.columns[self.variable])
-        if seen.min() == seen.max():
+    def sides(self, estimates: Floats, targets: Floats) -> Any:
+        """Whether each reading is below (0), within (1) or above (2) the standards, or else -1."""
+        lowest, highest = self.extent.lowest, self.extent.highest
+        first, last = self.mean(np.array([lowest, highest]))
+        shares = np.where(
+            np.isnan(estimates),
+            (targets - first) / (last - first),
+            (estimates - lowest) / (highest - lowest),
+        )
+        sides = 1 + (shares > 1 + _AT_THE_EDGE).astype(int) - (shares < -_AT_THE_EDGE)
+        return np.where(np.isnan(shares), -1, sides)
+
+    def invert(self, targets: Floats, readings: Floats, own: dict[str, Floats]) -> Floats:
+        """A row of results for each target. `own` has the readings' replicates and weights."""
+        if self.extent.lowest == self.extent.highest:
             raise DataError(
                 f"`{self.variable}` has just one value, so there is no range to search."
             )
-        grid = _grid(seen)
+        grid = _grid(self.extent)
         heights = self.mean(grid)
-        cells = self.crossings(grid, heights - targets[:, None], seen, readings)
+        cells = self.crossings(grid, heights - targets[:, None], readings)
         table, found = np.full((len(targets), 4), np.nan), np.flatnonzero(cells >= 0)
         targets, cells = targets[found], cells[found]
         x = bracketed_roots(lambda x: self.mean(x) - targets, grid[cells], grid[cells + 1])
@@ -103,10 +136,10 @@ class _Curve:
         found, x, targets, cells = found[met], x[met], targets[met], cells[met]
         if not len(found):
             return table
-        own = [None if each is None else each[found] for each in (weights, sd)]
+        own = {name: values[found] for name, values in own.items()}
         rows = self.rows(x, readings[found])
-        sds = self.predictor.new_sd(rows, *own)
-        sds = np.broadcast_to(sds, len(x)) / self.replicates**0.5
+        sds = self.predictor.new_sd(rows, own.get("weights"), own.get("sd"))
+        sds = sds / np.sqrt(own["replicates"])
         nudge = 1e-4 * (grid[cells + 1] - grid[cells])
         slope = (self.mean(x + nudge) - self.mean(x - nudge)) / ((x + nudge) - (x - nudge))
         stderr, df = self.predictor.stderr(rows, sds)
@@ -123,12 +156,14 @@ class _Curve:
         table[np.isnan(table[:, 1]), 2:] = np.nan
         return table
 
-    def crossings(self, grid: Floats, gaps: Floats, seen: Floats, readings: Floats) -> Any:
+    def crossings(self, grid: Floats, gaps: Floats, readings: Floats) -> Any:
         """For each reading, the cell of the grid where the curve gives it, or -1."""
         crossed = (gaps[:, :-1] * np.sign(gaps[:, 1:]) < 0) | (gaps[:, :-1] == 0)
         # An asymptote is reached only by rounding.
         crossed &= gaps[:, :-1] != gaps[:, 1:]
-        distance = np.maximum(seen.min() - grid[:-1], grid[:-1] - seen.max()).clip(0)
+        distance = np.maximum(self.extent.lowest - grid[:-1], grid[:-1] - self.extent.highest).clip(
+            0
+        )
         twice = np.flatnonzero(crossed[:, distance == 0].sum(axis=1) > 1)
         if len(twice):
             first, second = grid[:-1][crossed[twice[0]] & (distance == 0)][:2]
@@ -158,50 +193,61 @@ def _end(
     return np.where(closed, ends, side * np.inf)
 
 
-def _grid(seen: Floats) -> Floats:
-    """Points across the data, as dense as it is, and ever wider apart beyond it."""
-    lowest, highest = seen.min(), seen.max()
-    shares, margins = np.linspace(0, 1, _INSIDE), (highest - lowest) * _OUTSIDE
-    inside = np.r_[np.quantile(seen, shares), lowest + (highest - lowest) * shares[1:-1]]
+def _grid(extent: Extent) -> Floats:
+    """Points across the data, which may be a dilution series, and ever wider apart beyond it."""
+    lowest, highest = extent.lowest, extent.highest
+    inside, margins = np.linspace(lowest, highest, _INSIDE), (highest - lowest) * _OUTSIDE
+    if extent.least_positive < highest:
+        inside = np.r_[inside, np.geomspace(extent.least_positive, highest, _INSIDE)[:-1]]
     towards_zero = lowest / (1 + _OUTSIDE) if lowest > 0 else []
     grid = np.unique(np.r_[lowest - margins, towards_zero, inside, highest + margins])
     return np.asarray(grid[np.r_[True, np.diff(grid) > 1e-9 * np.abs(grid[1:] - lowest)]])
 
 
-def _checked_variable(problem: Problem, variable: str | None, readings: Readings) -> str:
-    names = problem.model.variables
+def chosen_variable(names: Sequence[str], variable: str | None) -> str:
+    """The column to solve for, which may be left out if there is no choice."""
     variable = names[0] if variable is None and len(names) == 1 else variable
     if not isinstance(variable, str) or variable not in names:
-        raise FormulaError(
+        raise ArgumentError(
             f"`variable` must be one of the model's columns, {quoted(names)}, not {variable!r}."
             + suggestion(str(variable), names)
-        )
-    if not isinstance(readings.at, Mapping):
-        raise DataError('`at` is a dict of the other columns\' values, as in at={"dose": 2}.')
-    if lacking := [name for name in names if name != variable and name not in readings.at]:
-        raise DataError(f'Give the other columns a value, as in at={{"{lacking[0]}": ...}}.')
-    if unused := [name for name in readings.at if name not in problem.table.columns]:
-        raise DataError(f"`at` has {quoted(unused)}, which the fit does not use.")
-    if variable in readings.at or any(np.ndim(value) for value in readings.at.values()):
-        raise DataError(f"`at` takes one value for each column other than `{variable}`.")
-    if not isinstance(readings.replicates, numbers.Real) or not readings.replicates >= 1:
-        raise FormulaError(
-            f"`replicates` must be one number from 1 up, not {readings.replicates!r}."
         )
     return variable
 
 
-def _numbers(name: str, given: Any, count: int | None = None) -> Floats:
-    values = as_numbers(name, convert(name, as_array(name, given)))
-    if count is not None and len(values) not in (1, count):
+def check_at(predictor: Predictor, at: Mapping[str, Any], variable: str) -> None:
+    """Refuse anything but one value for each of the model's columns other than `variable`."""
+    if not isinstance(at, Mapping):
+        raise DataError('`at` is a dict of the other columns\' values, as in at={"dose": 2}.')
+    names = predictor.estimate.model.variables
+    if lacking := [name for name in names if name != variable and name not in at]:
+        raise DataError(f'Give the other columns a value, as in at={{"{lacking[0]}": ...}}.')
+    if unused := [name for name in at if name not in predictor.rows.schema.columns]:
+        raise DataError(f"`at` has {quoted(unused)}, which the fit does not use.")
+    if variable in at or any(np.ndim(value) for value in at.values()):
+        raise DataError(f"`at` takes one value for each column other than `{variable}`.")
+
+
+def _numbers(name: str, given: Any) -> Floats:
+    return np.atleast_1d(as_numbers(name, convert(name, as_array(name, given))))
+
+
+def _by_reading(name: str, given: Any, readings: Source) -> Floats:
+    """A value for each reading. A Series is matched by index."""
+    count = len(readings.index)
+    values = _numbers(
+        name, row_values(name, given, readings) if isinstance(given, pd.Series) else given
+    )
+    if len(values) not in (1, count):
         raise DataError(f"`{name}` has {len(values)} values, but there are {count} readings.")
-    return np.broadcast_to(values, len(values) if count is None else count)
+    return np.broadcast_to(values, count)
 
 
-def _on_model_scale(problem: Problem, values: Floats) -> Floats:
+def _on_model_scale(predictor: Predictor, values: Floats) -> Floats:
     """Put readings of the response column through the formula's left side."""
-    names = list(names_in(problem.left))
-    if problem.left is None or len(names) != 1:
+    left = predictor.estimate.left
+    names = list(names_in(left))
+    if left is None or len(names) != 1:
         raise FitError("Inverse prediction needs a left side that reads just one column.")
-    table = ModelFrame(problem.table.source, {names[0]: values}, range(len(values)))
-    return evaluate(problem.left, table)
+    table = ModelFrame(predictor.rows.schema.source, {names[0]: values}, range(len(values)))
+    return evaluate(left, table)

@@ -91,6 +91,11 @@ class Predictor:
         """The new rows that have all that the model reads."""
         return self.rows.schema.read_alike(new, self.estimate.model.variables)
 
+    def levels(self, name: str) -> dict[str, Any]:
+        """The values that a column of labels had in the fit, by label."""
+        factor = self.rows.levels_of(name)
+        return dict(zip(factor.labels, factor.levels, strict=True))
+
     def mean(self, table: ModelFrame) -> Floats:
         """The model's value in each row."""
         return self.estimate.model.mean(self.estimate.solution.coef, table)

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, lengths, quiet
-from formulamodels.errors import check_choice
-from formulamodels.formula.tree import Number
+from formulamodels.errors import FitError, check_choice
+from formulamodels.formula.tree import Node
 from formulamodels.inference import bootstrap as resampling
-from formulamodels.inference import hypotheses, prediction
+from formulamodels.inference import derived, hypotheses, prediction
+from formulamodels.inference.derived import Linearised, Quantity, extremes
 from formulamodels.inference.distributions import critical_t, t_p_value
+from formulamodels.inference.expressions import Estimates
 from formulamodels.inference.hypotheses import HypothesisTest
 from formulamodels.inference.influence import SANDWICHES, sandwich
 from formulamodels.results.likelihood_fit import LikelihoodFit
+from formulamodels.results.profiles import Profiles, straight_profiles
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
 from formulamodels.vcov import Vcov
 
@@ -141,6 +146,7 @@ class CoefficientInference(LikelihoodFit):
         """The Wald test of equations in the coefficients, linear or not, all together.
 
         Coefficients go by their names, bare or in backticks. With no `=`, the other side is 0.
+        A term of several columns, or `e[g]`, gives an equation for each of its coefficients.
 
         Examples
         --------
@@ -152,29 +158,119 @@ class CoefficientInference(LikelihoodFit):
         return hypotheses.wald_test(equations, self._named_estimates(), self._vcov)
 
     @quiet
-    def derive(self, *expressions: str, level: float = 0.95) -> pd.DataFrame:
-        """Functions of the coefficients, by the delta method: `estimate std_error lower upper`.
+    def derive(
+        self, /, *expressions: str, level: float = 0.95, method: str = "delta", **named: str
+    ) -> pd.DataFrame:
+        """Estimate functions of the coefficients: `estimate std_error lower upper`.
+
+        Parameters
+        ----------
+        *expressions, **named
+            Each gives a row, labelled by its text or its keyword. One that has `e[g]` gives a row
+            for each level. The fit's own `functions` and `fixed` values may be used.
+        level
+            The coverage.
+        method
+            How the interval is found: `"delta"`, or `"profile"` or `"bootstrap"` as in `confint`,
+            which are better for a ratio or a power. `std_error` is always the delta method's.
 
         Examples
         --------
-        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).derive("-(Intercept)/speed").round(2)
-                            estimate  std_error  lower  upper
-        -(Intercept)/speed      4.47       1.28    1.9   7.04
+        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+        >>> fit.derive("a*k", half_time="log(2)/k", method="profile").round(2)
+                   estimate  std_error  lower  upper
+        a*k           10.17       2.84   4.86  28.30
+        half_time      1.31       0.50   0.38   5.28
         """
-        columns = hypotheses.derive(
-            expressions,
-            self._named_estimates(),
-            lambda loadings: critical_t(level, self._vcov.df_of(loadings)),
-        )
-        return pd.DataFrame(columns, list(expressions))
+        estimates = self._named_estimates()
+        return self._derived(derived.quantities(expressions, named, estimates), level, method)
 
-    def _named_estimates(self) -> hypotheses.Estimates:
-        names = self._model.names
-        return hypotheses.Estimates(names, self._estimates, self._cov_factor, self._constants)
+    def _derived(self, quantities: list[Quantity], level: float, method: str) -> pd.DataFrame:
+        """The table of `derive`."""
+        check_choice("method", method, ["delta", "profile", "bootstrap"])
+
+        def critical(loadings: Floats) -> Any:
+            return critical_t(level, self._vcov.df_of(loadings))
+
+        columns = derived.delta_method(quantities, self._named_estimates(), critical)
+        table = np.column_stack(list(columns.values()))
+        if method == "bootstrap":
+            draws = self.bootstrap().to_numpy()
+            values = np.column_stack([quantity.values(draws) for quantity in quantities])
+            reach = np.nan_to_num((columns["upper"] - columns["estimate"]) / columns["std_error"])
+            table[:, 2:] = resampling.percentile_interval(values, reach)
+            table[np.isnan(columns["estimate"]), 2:] = np.nan
+        if method == "profile":
+            for row, quantity in zip(table, quantities, strict=True):
+                if (ends := self._derived_profile(quantity.linearised, level)) is not None:
+                    row[2:] = ends
+        return pd.DataFrame(table, [quantity.label for quantity in quantities], list(columns))
+
+    def _derived_profile(self, function: Linearised, level: float) -> Floats | None:
+        """The profile interval of a function of the coefficients, or None if it is Wald's."""
+        self._check_quadratic()
+        estimates = self._named_estimates()
+        loadings = estimates.loadings(function(self._estimates)[1])
+        if not 0 < math.hypot(*loadings) < math.inf:
+            return None
+        reach = np.squeeze(critical_t(level, self._vcov.df_of(loadings[None])))
+        return extremes(function, self._estimates, reach * np.nan_to_num(self._cov_factor))
+
+    @quiet
+    def profile(self, level: float = 0.99) -> Profiles:
+        """Follow each coefficient away from its estimate, with the others refitted.
+
+        Parameters
+        ----------
+        level
+            How far to go: to the ends of the profile interval with this coverage.
+
+        Returns
+        -------
+        DataFrame
+            The `term` that is held, its `value`, the profile t statistic `tau`, and all the
+            coefficients. Its `plot()` draws `tau` against `value`, which is a straight line where
+            Wald's interval holds.
+
+        Examples
+        --------
+        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+        >>> fit.profile(0.9).query("term == 'k'").iloc[[0, 8, 16]].round(2)
+           term  value   tau      a     k
+        17    k   0.20 -2.13  28.81  0.20
+        25    k   0.53  0.00  19.14  0.53
+        33    k   1.26  2.13  16.09  1.26
+        """
+        tau = float(critical_t(level, self._vcov.df))
+        table = Profiles(self._profile_table(level))
+        table.attrs["tau"] = min(tau, float(critical_t(0.95, self._vcov.df)))
+        return table
+
+    def _profile_table(self, level: float) -> pd.DataFrame:
+        """Points along each profile: `term value tau`, and the coefficients."""
+        self._check_quadratic()
+        tau = float(critical_t(level, self._vcov.df))
+        return straight_profiles(self._model.names, self._estimates, self._cov_factor, tau)
+
+    def _check_quadratic(self) -> None:
+        if not (self._model.is_linear and self._errors.is_normal):
+            raise FitError("This kind of fit has no profiles. Use the default method.")
+
+    def _named_estimates(self) -> Estimates:
+        model, functions = self._model, self._spec.options.get("functions")
+        return Estimates(
+            model.names,
+            self._estimates,
+            self._cov_factor,
+            self._constants,
+            functions,
+            getattr(model, "design", None),
+            frozenset(model.grouping_columns),
+        )
 
     @property
-    def _constants(self) -> dict[str, Number]:
-        """The values that were held, by name."""
+    def _constants(self) -> Mapping[str, Node]:
+        """The values that were held, and any other names that stand for expressions."""
         return {}
 
     @quiet

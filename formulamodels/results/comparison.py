@@ -13,7 +13,7 @@ from formulamodels.results.likelihoods import information_criteria, likelihood_r
 from formulamodels.results.nested import nested_anova
 
 
-def anova(*fits: LeastSquaresFit, type: int = 1, test: str = "F") -> pd.DataFrame:
+def anova(*fits: LeastSquaresFit, type: int = 1, test: str | None = None) -> pd.DataFrame:
     """Test the terms of one linear fit, or each of several nested fits against the one before.
 
     Parameters
@@ -25,7 +25,8 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str = "F") -> pd.DataFram
         contain it (2), or after all others, with factors coded to sum to zero (3).
     test
         `"F"`, or `"LR"` for the likelihood ratio, which also compares variance models and
-        correlations. Fits by REML must then have the same mean model.
+        correlations. Fits by REML must then have the same mean model. The default is `"F"`,
+        unless a fit has random effects.
 
     Returns
     -------
@@ -42,7 +43,7 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str = "F") -> pd.DataFram
     Residuals  27  10.492    0.389    NaN      NaN
     """
     check_choice("type", type, [1, 2, 3])
-    check_choice("test", test, ["F", "LR"])
+    check_choice("test", test, [None, "F", "LR"])
     if not fits or not all(isinstance(fit, LeastSquaresFit) for fit in fits):
         raise ArgumentError(
             "`anova` takes least-squares fits, as in anova(fit, type=2) or anova(reduced, full). "
@@ -56,7 +57,10 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str = "F") -> pd.DataFram
                 "These tests take no account of a sandwich covariance or a robust loss. Compare "
                 "the plain fits, or use `test` on the full one."
             )
-        return nested_anova(fits) if test == "F" else likelihood_ratio(fits)
+        has_f_test = all(fit._errors.has_f_test for fit in fits)
+        if test == "F" and not has_f_test:
+            raise FitError('Fits with random effects have no F test of each other. Use test="LR".')
+        return nested_anova(fits) if has_f_test and test != "LR" else likelihood_ratio(fits)
     if test == "LR":
         raise ArgumentError('test="LR" compares fits, as in anova(reduced, full, test="LR").')
     return fits[0]._term_anova(type)

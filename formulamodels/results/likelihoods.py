@@ -39,7 +39,7 @@ def likelihood_ratio(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
     if len(methods) > 1 or (restricted and not all(_same_terms(fits[0], fit) for fit in fits)):
         raise FitError(
             "REML likelihoods can be compared only with each other, and only if the mean models "
-            'are the same. Fit with fm.gls(..., method="ML"), or use fm.compare.'
+            'are the same. Fit with method="ML", or use fm.compare.'
         )
     logliks = np.array([fit._loglik(restricted) for fit in fits])
     counts = np.array([fit._parameter_count for fit in fits])

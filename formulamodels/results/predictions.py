@@ -13,6 +13,7 @@ from formulamodels.arrays import quiet
 from formulamodels.data.sample import PerRow
 from formulamodels.inference import inverse_prediction as inverse
 from formulamodels.inference import prediction
+from formulamodels.inference.effective_dose import effective_doses
 from formulamodels.results.coefficients import CoefficientInference
 
 
@@ -95,14 +96,14 @@ class Predictions(CoefficientInference):
         self,
         y: ArrayLike,
         variable: str | None = None,
-        replicates: int = 1,
+        replicates: ArrayLike = 1,
         *,
         level: float = 0.95,
         at: Mapping[str, Any] | None = None,
         weights: ArrayLike | None = None,
         sd: ArrayLike | None = None,
     ) -> pd.DataFrame:
-        """Find the predictor value behind each reading: `estimate std_error lower upper`.
+        """Find the predictor value behind each reading: `estimate std_error lower upper range`.
 
         Parameters
         ----------
@@ -111,7 +112,7 @@ class Predictions(CoefficientInference):
         variable
             The predictor to solve for. It may be left out if the model has just one.
         replicates
-            How many measurements each reading is the mean of.
+            How many measurements each reading is the mean of: one number, or one for each.
         level
             The coverage. The interval holds the values whose prediction interval has the reading.
         at
@@ -122,13 +123,51 @@ class Predictions(CoefficientInference):
         Returns
         -------
         DataFrame
-            A row for each reading; NaN where the curve never gets there.
+            A row for each reading; NaN where the curve never gets there. `range` says whether the
+            value is `below`, `within` or `above` those that were fitted, the standards.
 
         Examples
         --------
         >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).inverse_predict(50, "speed").round(1)
-              estimate  std_error  lower  upper
-        50.0      17.2        4.0    9.1   25.4
+              estimate  std_error  lower  upper   range
+        50.0      17.2        4.0    9.1   25.4  within
         """
         readings = inverse.Readings(y, replicates, {} if at is None else at, weights, sd)
         return inverse.inverse_predict(self._predictor, variable, readings, level)
+
+    @quiet
+    def effective_dose(
+        self,
+        percent: ArrayLike = 50,
+        variable: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        method: str = "delta",
+    ) -> pd.DataFrame:
+        """Find where the curve has gone some percentage of the way from its start to its limit.
+
+        The start is its value at 0. A predictor with negative values is taken for a log dose, and
+        starts at minus infinity.
+
+        Parameters
+        ----------
+        percent
+            One number between 0 and 100, or several.
+        variable
+            The column of doses. It may be left out if the model has just one numeric column.
+        at
+            The values of the model's other columns. A factor that is left out gives a row for each
+            of its levels.
+        level, method
+            As for `derive`, whose columns the result has.
+
+        Examples
+        --------
+        >>> fit = fm.nls("rate ~ Vm*conc/(K[state] + conc)", fm.datasets.load("Puromycin"))
+        >>> fit.effective_dose(50).round(3)
+                         estimate  std_error  lower  upper
+        ED50[treated]       0.048      0.009  0.030  0.066
+        ED50[untreated]     0.089      0.014  0.058  0.119
+        """
+        return self._derived(effective_doses(self._predictor, percent, variable, at), level, method)

@@ -52,7 +52,7 @@ def test_a_nonlinear_equation():
         ((), "one or more strings"),
         ((["x = 0"],), "one or more strings"),
         (("xx = 0",), "Did you mean `x`"),
-        (("x:gb = 0",), "`x:gb` is no coefficient"),
+        (("x:gb = 0",), "`x:gb` is not a coefficient"),
         (("x > 0",), "not `>`"),
         (("x = 0", "2*x = 1"), "contradicts"),
         (("1 = 1",), "restricts nothing"),

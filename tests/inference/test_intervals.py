@@ -111,9 +111,9 @@ def test_inverse_prediction_of_a_curve():
     (top, half), readings = fit.coef, pd.Series([100, 30, 205, 250, np.nan], list("abcde"))
     table = fit.inverse_predict(readings, "conc")
     assert_allclose(table.estimate[:3], (half * readings / (top - readings))[:3], rtol=1e-9)
-    assert table.loc[["d", "e"]].isna().all(axis=None)
+    assert table.loc[["d", "e"], :"upper"].isna().all(axis=None)
     assert table.upper["c"] == np.inf
-    band = fit.predict({"conc": table.loc["a", ["lower", "upper"]].to_numpy()}, "prediction")
+    band = fit.predict({"conc": table[["lower", "upper"]].loc["a"].to_numpy()}, "prediction")
     assert_allclose([band.upper[0], band.lower[1]], 100)
 
 
@@ -132,7 +132,7 @@ def test_a_reading_that_the_curve_gives_twice():
 
 def test_a_reading_supplies_the_weight_that_depends_on_it():
     fit, readings = fm.lm("y ~ x", line(), weights="1/y^2"), np.array([4.0, 8.0])
-    assert_allclose(
+    pd.testing.assert_frame_equal(
         fit.inverse_predict(readings), fit.inverse_predict(readings, weights=readings**-2)
     )
     with pytest.raises(fm.DataError, match="`z`, which the fit does not use"):
