@@ -345,7 +345,7 @@ def test_every_member_is_right_or_refuses(function):
     fits = [function(formula, data, weights="w") for data in (FRAME, TABLE)]
     for name in {name for name in dir(fits[1]) if name[0] != "_"} - {"iterations", "summary"}:
         member = getattr(type(fits[1]), name, None)
-        if name in ("derive", "test", "inverse_predict", "equation", "plot"):
+        if name in ("derive", "test", "inverse_predict", "effective_dose", "equation", "plot"):
             continue  # they take arguments or give no numbers, and have tests of their own
         try:
             ours, theirs = (
