@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from formulamodels.arrays import Floats, quiet
@@ -50,6 +50,8 @@ def nls(
     functions: Mapping[str, str] | None = None,
     submodels: Mapping[str, str] | None = None,
     pooled: bool = False,
+    time: str | None = None,
+    experiment: str | Sequence[str] | None = None,
     search: bool | None = None,
     method: Literal["levenberg-marquardt", "gauss-newton"] = "levenberg-marquardt",
     max_iter: int | None = None,
@@ -102,6 +104,10 @@ def nls(
         named `Asym.(Intercept)`, `Asym.TypeMississippi` and so on.
     pooled
         Give several responses one error SD. By default each has its own, so units do not matter.
+    time
+        For differential equations, such as `"A' = -k*A; A(0) = A0; y ~ A"`: the column of times.
+    experiment
+        The column, or the columns, whose levels each start anew from the initial values.
     search
         None searches for start values if some are missing or the fit from `start` is in doubt.
         True always searches, and False never does.
@@ -151,6 +157,8 @@ def nls(
         functions=functions,
         submodels=submodels,
         pooled=pooled,
+        time=time,
+        experiment=experiment,
         search=search,
         method=method,
         max_iter=max_iter,

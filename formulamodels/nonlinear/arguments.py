@@ -142,8 +142,11 @@ def _model(
 
     summaries = _summaries_by_response(roles, table, constants) if table is not None else {}
 
+    def with_fixed(node: Node) -> Node:
+        return substitute(node, constants) if constants else node
+
     def frozen(node: Node) -> Node:
-        node = substitute(node, constants) if constants else node
+        node = with_fixed(node)
         if roles.needs_freezing and table is not None:
             return freeze(with_summaries(node, summaries), table)
         return node
@@ -153,7 +156,9 @@ def _model(
     frozen_roles = roles
     if constants or roles.needs_freezing:
         responses = tuple(replace(y, left=y.left and frozen(y.left)) for y in roles.responses)
-        frozen_roles = replace(roles, responses=responses).rewritten(frozen)
+        # Differential equations also read rows with no observation, and are frozen on those later.
+        change = with_fixed if roles.states else frozen
+        frozen_roles = replace(roles, responses=responses).rewritten(change)
     return NonlinearModel(roles, frozen_roles, inputs, layout, limits, settings, levels)
 
 
@@ -164,7 +169,7 @@ def _summaries_by_response(
     values: dict[Node, float] = {}
     for place, response in enumerate(roles.responses if roles.is_stacked else ()):
         own = table.take(own_rows(table, place))
-        for side in filter(None, (response.left, response.right)):
+        for side in filter(None, (response.left, None if roles.states else response.right)):
             for node in filter(is_summary, walk(substitute(side, constants))):
                 values.setdefault(node, float(evaluate(freeze(node, own), own)[0]))
     return values

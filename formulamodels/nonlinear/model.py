@@ -256,16 +256,23 @@ class NonlinearModel(Model):
         rows = [*(evaluate(node, table) for node in self.inputs), *more]
         return as_matrix(rows) if rows else np.empty((0, len(table)))
 
+    def plain_residuals(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Residuals:
+        """The model on a table's rows, in their order, with `more` rows of data."""
+        return self.residuals_of(self.input_rows(table, more))
+
     def arrange(self, table: ModelFrame, more: list[Floats]) -> tuple[Residuals, Ints | slice]:
         """The residuals, in an order of rows that puts those with like parameters together."""
-        data = self.input_rows(table, more)
+        return self.in_cells(self.plain_residuals(table, more), table)
+
+    def in_cells(self, plain: Residuals, table: ModelFrame) -> tuple[Residuals, Ints | slice]:
+        """`arrange`, given the plain residuals."""
         if not self.levels or not len(table):
-            return self.residuals_of(data), slice(None)
+            return plain, slice(None)
         codes = {key: self._codes(table, key) for key in self.levels}
         rows, spans = runs_of(np.column_stack(list(codes.values())))
         first_rows = rows[spans[:, 0]]
         places = self._places({key: each[first_rows] for key, each in codes.items()}, len(spans))
-        objective = self.residuals_of(data.take(rows, axis=1), Cells(spans, places))
+        objective = replace(plain, data=plain.data.take(rows, axis=1), cells=Cells(spans, places))
         if objective.is_thread_safe and len(rows) > LARGE:
             objective = replace(objective, cells=split_cells(Cells(spans, places)))
         return objective, rows

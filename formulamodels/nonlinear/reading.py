@@ -29,6 +29,8 @@ from formulamodels.nonlinear.arguments import (
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
+from formulamodels.nonlinear.ode.model import Timing
+from formulamodels.nonlinear.ode.reading import read_timing, with_experiments
 from formulamodels.nonlinear.orthogonal.predictor_errors import Uncertain, read_uncertain
 from formulamodels.nonlinear.responses import RESPONSE, Response, by_response, stack
 from formulamodels.nonlinear.roles import Roles, assign_roles
@@ -52,6 +54,7 @@ class Request(NamedTuple):
     errors: ErrorModel
     has_own_sds: bool  # whether each of several responses has an SD to estimate
     submodels: dict[str, Plan]
+    timing: Timing | None  # of differential equations
     start: dict[str, Any]
     fixed: dict[str, Any]
     bounds: dict[str, Any]
@@ -93,6 +96,9 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
     roles = assign_roles(formula, options["functions"], source, declared, held, tuple(submodels))
     if submodels:
         roles = roles.needing(tuple(c for plan in submodels.values() for c in plan.predictors))
+    timing, time, experiment = None, options["time"], options["experiment"]
+    if roles.states or time is not None or experiment is not None:
+        roles, timing = read_timing(roles, source, time, experiment, submodels)
     by_parameter = (start, fixed, by_name("bounds", options["bounds"]))
     by_row = (
         options["subset"],
@@ -102,7 +108,9 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
     )
     has_own_sds = len(roles.responses) > 1 and not options["pooled"] and options["sd"] is None
     errors = _read_errors(roles, options, has_own_sds)
-    request = Request(roles, settings, errors, has_own_sds, submodels, *by_parameter, *by_row)
+    request = Request(
+        roles, settings, errors, has_own_sds, submodels, timing, *by_parameter, *by_row
+    )
     if options["sd_x"] is not None or options["weights_x"] is not None:
         uncertain = read_uncertain(roles, source, submodels, options)
         subset = uncertain.subset(source, request.subset, request.functions)
@@ -140,6 +148,8 @@ def pose(request: Request, sample: Sample) -> Posed:
     if designs:
         model = replace(model, designs=designs)
         problem = replace(problem, model=model)
+    if timing := request.timing:
+        problem, model = with_experiments(problem, model, timing, request.subset, request.functions)
     check_enough_rows(problem.nobs, model.names)
     return Posed(problem, model, read_start(model, start))
 

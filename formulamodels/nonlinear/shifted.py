@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,8 +30,9 @@ class Shifted:
         self.groups, self.cell_places = codes[first_rows], places[first_rows]
         # The solver's point has a set of parameters for each run of rows.
         columns = np.arange(self.cell_places.size).reshape(self.cell_places.shape)
-        data = model.input_rows(table).take(self.rows, axis=1)
-        self.objective = model.residuals_of(data, Cells(spans, columns))
+        plain = model.plain_residuals(table)
+        data = plain.data.take(self.rows, axis=1)
+        self.objective = replace(plain, data=data, cells=Cells(spans, columns))
         # Where each derivative goes among the coefficients. Fixed levels get a spare row.
         targets = np.full(len(model.layout.labels), len(model.names))
         targets[model.layout.places] = np.arange(len(model.names))

@@ -1,0 +1,1 @@
+"""Fit differential equations: their tape, their doses and inputs, and their start values."""

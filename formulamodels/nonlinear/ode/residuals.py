@@ -1,0 +1,217 @@
+"""The sum of squares of a system of differential equations."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.native.loader import load_kernels
+from formulamodels.nonlinear.driver import Batch
+from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH, Settings
+from formulamodels.nonlinear.ode.experiments import rows_in
+from formulamodels.nonlinear.ode.kernels.layout import (
+    CLOCK,
+    EXPERIMENT,
+    FIRST_INPUT,
+    ROUTINE_NUMBER,
+    TIME,
+    SystemTape,
+    Timeline,
+    new_workspace,
+)
+from formulamodels.nonlinear.residuals import LMResults, Residuals, one_span
+from formulamodels.parallel import with_progress
+
+# Relative tolerances of a step. Standard errors are off by up to 5% at the first, and by less than
+# 0.02% at the second, on the problems in the benchmarks.
+ROUGH, FINE = 1e-4, 1e-8
+MAX_STEPS = 200_000  # in one experiment, beside those for its stops
+_BETWEEN_PAUSES = 20_000_000  # operations: some tenths of a second
+_LONGEST_STEP = 10.0  # in the logarithms
+_MOST_INFLATION = 1e7  # the sensitivities have about so many digits
+_NO_CEILINGS, _NO_FACTORS = np.empty(0), np.empty((0, 0, 0))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OdeResiduals(Residuals):
+    """The first rows of `data` are each observation's experiment, time and response's routine."""
+
+    tape: SystemTape
+    timeline: Timeline
+    row_inputs: int
+    tolerance: float = FINE
+    most_steps: int = MAX_STEPS
+    steps: list[int] = field(default_factory=lambda: [0])  # taken so far, by all its copies too
+
+    @property
+    def inputs(self) -> int:
+        """How many rows of `data` come before the response."""
+        return FIRST_INPUT + self.row_inputs
+
+    @property
+    def linear(self) -> int:
+        """No parameter is solved for: each value of the model would cost a second integration."""
+        return 0
+
+    @property
+    def cost(self) -> int:
+        """About how many operations a row takes, if it takes a few steps."""
+        return 30 * (len(self.tape.code) + len(self.tape.partials))
+
+    @property
+    def precision(self) -> float:
+        """The noise in the model's values as the steps change, which is well below their error."""
+        return self.tolerance / 100
+
+    @property
+    def most_inflation(self) -> float:
+        """The collinearity past which the errors of the sensitivities could hide a redundancy."""
+        return _MOST_INFLATION
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """Each call has its own workspace."""
+        return True
+
+    @property
+    def elapsed(self) -> Floats:
+        """Each row's time since its experiment began."""
+        origins = self.timeline.origins[self.data[EXPERIMENT].astype(np.int64)]
+        return np.asarray(self.data[TIME] - origins)
+
+    @functools.cached_property
+    def effort(self) -> int:
+        """About how many operations the slopes and their sensitivities take."""
+        tape = self.tape
+        parameters = tape.sources - tape.states - tape.coefficients - tape.switches
+        return 20 + len(tape.code) + (len(tape.partials) + tape.states**2) * (1 + parameters) // 2
+
+    @property
+    def work(self) -> int:
+        """The effort of all the steps so far. Limits go by this, as a clock would vary."""
+        return self.steps[0] * self.effort
+
+    def misfit_at(self, point: Floats) -> tuple[float, float]:
+        """The share of the variation that is unexplained, and a pattern in the residuals.
+
+        The pattern is their lag-1 autocorrelation within each response, in standard errors.
+        """
+        order = np.lexsort(self.data[[TIME, EXPERIMENT, ROUTINE_NUMBER]])
+        responses = self.data[ROUTINE_NUMBER, order].astype(np.int64)
+        residuals = self.residuals(point)[order]
+        weights = (
+            self.data[-1, order] ** 2 if len(self.data) > self.inputs + 1 else np.ones(self.size)
+        )
+        observed = self.data[self.inputs, order]
+        means = np.bincount(responses, weights * observed) / np.bincount(responses, weights)
+        squares = np.bincount(responses, residuals**2)
+        scaled = np.nan_to_num(residuals / np.sqrt(squares / np.bincount(responses))[responses])
+        unexplained = squares.sum() / (weights @ (observed - means[responses]) ** 2)
+        return float(unexplained), float(scaled[1:] @ scaled[:-1]) / math.sqrt(self.size)
+
+    def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
+        self.integrate(points, spans, out, _NO_CEILINGS, _NO_FACTORS)
+
+    def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+        out[:] = 0.0
+        self._absorb(points, spans, ceilings, out)
+
+    def _absorb(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+        self.integrate(points, spans, np.empty((out.shape[1] + 1, REGISTER_LENGTH)), ceilings, out)
+
+    def follow(self, point: Floats, row: int) -> tuple[Any, Floats]:
+        """Integrate towards one row, with the sensitivities. Gives the last clock and states."""
+        values, spans = np.empty((1 + len(point), self.size)), np.array([[row, row + 1]])
+        return self.integrate(point[None].copy(), spans, values, _NO_CEILINGS, _NO_FACTORS)
+
+    def rss(self, points: Floats) -> Floats:
+        """The sum of squares at each point, or infinity where the model is undefined."""
+        out, spans = np.empty((len(points), 1, 1)), one_span(self.size).repeat(len(points), axis=0)
+        self._r_factors(points, spans, np.full(len(points), np.inf), out)
+        return np.nan_to_num(out.ravel() ** 2, nan=np.inf, posinf=np.inf)
+
+    def descend(self, starts: Floats, logged: Bools, max_iter: int, ftol: float) -> LMResults:
+        """Iterate on plain rows in the logarithms of the `logged` entries, which keep their signs.
+
+        A rate that is wrong by orders of magnitude is found far sooner this way. The steps are
+        always damped in proportion to the sum of squares (Yamashita and Fukushima, 2001), which
+        keeps a parameter with little effect from leaping to where it has none.
+        """
+        count, size = starts.shape
+        logged = logged & (starts != 0)
+        spans, diagonal = one_span(self.size).repeat(count, axis=0), np.arange(size)
+        # The coordinates are zero at the start. A bound beyond zero is never reached.
+        ratios = np.log(np.maximum(self.bounds / starts[:, None], 0))
+        bounds = np.where(logged[:, None], np.sort(ratios, axis=1), self.bounds - starts[:, None])
+        batch = Batch(self.data, self.inputs, spans, 0 * starts, bounds.copy(), self.precision)
+        batch.spans = np.arange(count)  # so that `reduce` is told which jobs are still running
+        first_rss = self.rss(starts)
+
+        def natural(coordinates: Floats, jobs: Ints) -> Floats:
+            own = starts[jobs]
+            return np.where(logged[jobs], own * np.exp(coordinates), own + coordinates)
+
+        def reduce(coordinates: Floats, jobs: Ints, ceilings: Floats, out: Floats) -> None:
+            points, is_logged = natural(coordinates, jobs), logged[jobs]
+            damping = np.sqrt(np.minimum(ceilings, first_rss[jobs])) / (2 * _LONGEST_STEP)
+            out[:] = 0.0
+            out[:, diagonal, diagonal] = np.where(is_logged, damping[:, None] / points, 0.0)
+            self._absorb(points, spans[: len(jobs)], ceilings, out)
+            out[:, :, :-1] *= np.where(is_logged, points, 1.0)[:, None]
+
+        cov_factors = batch.run(reduce, Settings(max_iter, ftol=ftol), 0)
+        points = np.clip(natural(batch.points, np.arange(count)), *self.bounds)
+        return LMResults(points, cov_factors, batch.progress)
+
+    def integrate(
+        self, points: Floats, spans: Ints, values: Floats, ceilings: Floats, r_factors: Floats
+    ) -> tuple[Any, Floats]:
+        """Call the kernel of that name until it is done. Gives its last clock and states."""
+        has_derivatives = len(values) > (2 if len(r_factors) else 1)
+        work, factors = new_workspace(self.tape, 1 + points.shape[1] if has_derivatives else 1)
+        data, spans, rows = self._in_order(spans)
+        is_moved = rows is not None and not len(r_factors)
+        out = np.empty((len(values), data.shape[1])) if is_moved else values
+        clocks = np.zeros(1, CLOCK)
+        clock = clocks[0]
+        clock["tolerance"], clock["most_steps"] = self.tolerance, self.most_steps
+        kernel = load_kernels("formulamodels.nonlinear.ode.kernels.entries").integrate
+
+        def resume() -> bool:
+            clock["pause_at"] += _BETWEEN_PAUSES // self.effort + 1
+            jobs = (data, self.inputs, points, spans, out, ceilings, r_factors)
+            return bool(kernel(self.tape, self.timeline, work, factors, clocks, *jobs))
+
+        if not resume():
+            for _ in with_progress(iter(resume, True), None, "integrating"):
+                pass
+        if is_moved:
+            values[:, rows] = out
+        self.steps[0] += clock["steps"]
+        return clock, work.sources[:: work.width][: self.tape.states]
+
+    def _in_order(self, spans: Ints) -> tuple[Floats, Ints, Ints | None]:
+        """Data and spans in the order of experiments and times, and the rows if any have moved."""
+        if self._order is None:
+            return self.data, spans, None
+        if (spans == one_span(self.size)).all():
+            return self._ordered_data, spans, self._order
+        keys = spans[:, 0] * (self.size + 1) + spans[:, 1]
+        _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+        rows, numbers = rows_in(spans[firsts])
+        rows = rows[np.lexsort([self.data[TIME, rows], self.data[EXPERIMENT, rows], numbers])]
+        return self.data.take(rows, axis=1), np.searchsorted(numbers, which[:, None] + [0, 1]), rows
+
+    @functools.cached_property
+    def _order(self) -> Ints | None:
+        order = np.lexsort([self.data[TIME], self.data[EXPERIMENT]])
+        return None if (order[1:] > order[:-1]).all() else order
+
+    @functools.cached_property
+    def _ordered_data(self) -> Floats:
+        return self.data[:, self._order].copy()

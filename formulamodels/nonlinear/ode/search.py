@@ -1,0 +1,168 @@
+"""Find the best fit of a system with no start values: a multistart at a rough tolerance.
+
+Each round draws candidates by dimensional analysis, keeps those that fit best, and runs short fits
+from them. Half of these begin on a growing window of time, which keeps an oscillation in phase.
+Most run in the logarithms of positive parameters. The rest begin with mixed signs and may change
+them. Later rounds draw more widely, and around the best fit so far.
+
+The constants were tuned on `ode.json` and on the problems in `benchmarks/ode_problems.py`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from formulamodels.arrays import Bools, Floats
+from formulamodels.errors import FitError, warn
+from formulamodels.nonlinear.kernels.layout import Stop
+from formulamodels.nonlinear.ode.diagnosis import why_undefined
+from formulamodels.nonlinear.ode.kernels.layout import EXPERIMENT
+from formulamodels.nonlinear.ode.residuals import ROUGH, OdeResiduals
+from formulamodels.nonlinear.ode.scales import Scales
+from formulamodels.nonlinear.ode.tape import Compiled
+from formulamodels.nonlinear.residuals import LMResults, Residuals
+from formulamodels.parallel import with_progress
+from formulamodels.problem import Problem
+
+_MOST_ROWS, _MOST_EXPERIMENTS = 600, 24  # a larger table is thinned to these
+_MOST_STEPS = 600  # in an experiment: a candidate that needs more is most likely absurd
+_DRAWS = 8  # for each short fit
+_POSITIVE, _SIGNED = 8, 4  # short fits in a round
+_SPREADS = (1.0, 2.0, 3.5, 6.0)  # of the draws' logarithms, by round
+_WINDOWS = (0.125, 0.25, 0.5)  # shares of the rows
+_SAME = 1e-3  # short fits whose sums of squares are as near as this have found one optimum
+_MOST_ROUNDS = 40
+_MOST_WORK = 2e9  # in operations: some seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Searcher:
+    """The search for one system. Its chance is seeded, so a problem always gives the same fit."""
+
+    compiled: Compiled
+
+    def run(self, rows: Residuals, start: Floats) -> LMResults:
+        """The ends of all the short fits. `start` is NaN where it was not given."""
+        search = _Search(self.compiled, rows, start)
+        for number in with_progress(range(_MOST_ROUNDS), _MOST_ROUNDS, "searching"):
+            search.add_round(number)
+            if search.is_done or search.rows.work > _MOST_WORK:
+                break
+        if search.hits == 1 and np.isfinite(search.found.progress["rss"][0]):
+            warn(
+                f"The search is unsure: only one of its {len(search.found.points)} starts reached "
+                "the best fit that it found, so a better one may exist. Give `start` or `bounds` "
+                "for the parameters whose size you know."
+            )
+        return search.found
+
+    def usual_points(self, rows: Residuals) -> Floats:
+        """Some points at which the model is of the data's scale."""
+        search = _Search(self.compiled, rows, np.full(rows.bounds.shape[1], np.nan))
+        return search.best_of(search.draw(4 * _DRAWS, _SPREADS[0], search.known), 4)
+
+    def undefined(self, problem: Problem, point: Floats, searched: bool) -> FitError:
+        """Say where the solution ends at a point, and why."""
+        return why_undefined(problem, point, searched)
+
+
+class _Search:
+    found: LMResults
+
+    def __init__(self, compiled: Compiled, rows: Residuals, start: Floats) -> None:
+        assert isinstance(rows, OdeResiduals)
+        self.rows = replace(_thinned(rows), tolerance=ROUGH, most_steps=_MOST_STEPS, steps=[0])
+        self.scales, self.random = Scales(compiled, self.rows), np.random.default_rng(0)
+        lower, upper = rows.bounds
+        self.start, self.known = start, np.where(lower == upper, lower, np.nan)
+        self.is_size = ~(self.scales.logarithmic | self.scales.moments)
+        elapsed = self.rows.elapsed
+        ends = np.unique(np.quantile(elapsed, _WINDOWS))
+        parts = (self.rows.data.compress(elapsed <= end, axis=1) for end in ends[ends > 0])
+        self.windows = [self.rows.with_data(part) for part in parts if part.shape[1] > len(start)]
+        self.results: list[LMResults] = []
+        self.quiet_rounds = 0
+
+    @property
+    def hits(self) -> int:
+        """How many short fits have reached the best."""
+        rss = self.found.progress["rss"]
+        return int(np.count_nonzero(rss <= self.near(rss[0])))
+
+    def near(self, rss: float) -> float:
+        """The largest sum of squares that a rough fit cannot tell from this one."""
+        noise = ROUGH * self.found.progress["response_norm"][0]
+        return float(rss * (1 + _SAME) + noise**2)
+
+    @property
+    def is_done(self) -> bool:
+        """Whether to stop: the worse the best fit looks, the more it must be confirmed."""
+        unexplained, pattern = self.rows.misfit_at(self.found.points[0])
+        is_optimum = self.found.progress["stop"][0] == Stop.CONVERGED
+        if is_optimum and pattern < 1.5 and unexplained < 0.3:
+            return self.hits >= 3 or (self.hits >= 2 and self.quiet_rounds >= 1)
+        if is_optimum and unexplained < 0.5:
+            return self.hits >= 8 or (self.hits >= 3 and self.quiet_rounds >= 2)
+        return self.hits >= 3 and self.quiet_rounds >= (3 if pattern < 1.5 else 8)
+
+    def add_round(self, number: int) -> None:
+        """Draw candidates, and run short fits from the best."""
+        spread = _SPREADS[number % len(_SPREADS)]
+        positive = self.draw(_DRAWS * _POSITIVE, spread, self.known)
+        signed = self.draw(_DRAWS * _SIGNED, _SPREADS[number % 2], self.known, signed=True)
+        groups = [self.best_of(positive, _POSITIVE), self.best_of(signed, _SIGNED)]
+        if self.results or not np.isnan(self.start).all():
+            groups.append(self.nearby(self.found.points[0] if number % 3 else self.start, spread))
+        starts = np.concatenate(groups)
+        logged = self.is_size & (starts != 0)
+        logged[_POSITIVE : _POSITIVE + _SIGNED] = False
+        halves = [(starts[k::2].copy(), logged[k::2], self.windows[: 3 * k]) for k in (0, 1)]
+        before = self.found.progress["rss"][0] if self.results else np.inf
+        self.results += [self.short_fits(*half) for half in halves]
+        ends = LMResults(*map(np.concatenate, zip(*self.results, strict=True)))
+        order = np.argsort(ends.progress["rss"], kind="stable")
+        self.found = LMResults(*(array[order] for array in ends))
+        has_improved = self.near(self.found.progress["rss"][0]) < before
+        self.quiet_rounds = 0 if has_improved else self.quiet_rounds + 1
+
+    def nearby(self, point: Floats, spread: float) -> Floats:
+        """Candidates that keep about half of a point's values, and have the others drawn anew."""
+        candidates = []
+        for _ in range(4):
+            kept = self.random.random(len(point)) < (0.6 if self.results else 1.0)
+            known = np.where(kept & np.isnan(self.known), point, self.known)
+            candidates.append(self.best_of(self.draw(_DRAWS, spread, known), 1))
+        return np.unique(np.concatenate(candidates), axis=0)
+
+    def draw(self, count: int, spread: float, known: Floats, signed: bool = False) -> Floats:
+        """Candidates within the bounds."""
+        points = self.scales.draw(known, np.linspace(spread / 2, spread, count), self.random)
+        lower, upper = self.rows.bounds
+        flips = signed & (self.random.random(points.shape) < 0.5) & np.isnan(known) & (lower < 0)
+        points = np.where(self.is_size & (flips | (upper <= 0)), -np.abs(points), points)
+        inside = lower + self.random.random(points.shape) * (upper - lower)
+        mirrored = 2 * np.clip(points, lower, upper) - points
+        return np.where(np.isfinite(inside) & (mirrored != points), inside, mirrored)
+
+    def best_of(self, candidates: Floats, count: int) -> Floats:
+        """The candidates with the least sums of squares."""
+        return candidates[np.argsort(self.rows.rss(candidates), kind="stable")[:count]]
+
+    def short_fits(self, starts: Floats, logged: Bools, windows: list[OdeResiduals]) -> LMResults:
+        """Fit on each window in turn, then on all the rows, and last with the signs free."""
+        for window in windows:
+            starts = window.descend(starts, logged, 6, 1e-2).points
+        ends = self.rows.descend(starts, logged, 25, 1e-3)
+        return self.rows.descend(ends.points, np.zeros_like(logged), 8, 1e-4)
+
+
+def _thinned(rows: OdeResiduals) -> OdeResiduals:
+    """Some of the rows, of some of the experiments."""
+    experiments = np.unique(rows.data[EXPERIMENT])
+    if len(experiments) > _MOST_EXPERIMENTS:
+        chosen = np.random.default_rng(0).choice(experiments, _MOST_EXPERIMENTS, replace=False)
+        data = rows.data.compress(np.isin(rows.data[EXPERIMENT], chosen), axis=1)
+        rows = rows.with_data(data) if data.shape[1] > 4 * rows.bounds.shape[1] else rows
+    return rows.subsample(_MOST_ROWS)
