@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import quiet
+from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import ArgumentError
 from formulamodels.formula.functions import ROWWISE, is_python
 from formulamodels.formula.loops import REDUCERS
@@ -51,16 +51,25 @@ def _loop(call: Call, values: Mapping[str, Any], rule: Callable[[Node], Any] | N
 
 def _call_python(call: Call, values: Mapping[str, Any], arguments: list[Any]) -> Any:
     """Call the user's function with floats and its own copies of columns, and check the result."""
-    given = [np.array(value) if np.ndim(value) else float(value) for value in arguments]
-    shape = np.broadcast_shapes(*[value.shape for value in given if not isinstance(value, float)])
+    given = [np.array(value) if np.ndim(value) else np.float64(value) for value in arguments]
     name = call.function.removesuffix("()")
     try:
         returned = values[call.function](*given)
     except Exception as error:
         numbers = [key for key in names_in(call) if key in values and not np.ndim(values[key])]
-        point = ", ".join(f"{key} = {float(values[key]):.8g}" for key in numbers)
-        error.add_note(f"The function `{name}` raised this" + (point and f" at {point}") + ".")
+        note_call(error, name, {key: values[key] for key in numbers})
         raise
+    return checked_result(name, returned, np.broadcast_shapes(*[value.shape for value in given]))
+
+
+def note_call(error: Exception, name: str, point: Mapping[str, float]) -> None:
+    """Add to an exception from the user's function the parameter values that it was called at."""
+    values = ", ".join(f"{key} = {float(value):.8g}" for key, value in point.items())
+    error.add_note(f"The function `{name}` raised this{values and ' at '}{values}.")
+
+
+def checked_result(name: str, returned: Any, shape: tuple[int, ...]) -> Floats:
+    """What the user's function returned, as a new array. It has that `shape`, unless that is ()."""
     result = np.asarray(returned)
     if result.dtype.kind not in "fiub":
         kind = "complex values" if result.dtype.kind == "c" else f"a {type(returned).__name__}"

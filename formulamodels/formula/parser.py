@@ -88,14 +88,14 @@ def parse_expression(text: str) -> Node:
     return _parse(_checked(text), 1).right
 
 
-def parse_statements(text: str) -> tuple[Statement, ...]:
+def parse_statements(text: str, needs_response: bool = True) -> tuple[Statement, ...]:
     """Read a nonlinear formula: statements on separate lines, or with `;` between them."""
     runs = _split_statements(list(_tokens(_checked(text))))
     if len(runs) > MAX_STATEMENTS:
         place = runs[MAX_STATEMENTS][0].place
         raise place.error(f"A formula has at most {MAX_STATEMENTS} statements.")
     statements = tuple(_Parser(iter(run)).statement() for run in runs)
-    if not any(isinstance(statement, Formula) for statement in statements):
+    if Formula not in map(type, statements) and (needs_response or not statements):
         signs = [token.place for run in runs for token in run if token.text == "="]
         raise (signs[-1] if signs else Place(text)).error(_NEEDS_TILDE)
     return statements

@@ -103,6 +103,19 @@ def test_update_fills_in_the_dots():
     assert updated("y ~ a + b*x", "~ .*c") == "y ~ (a + b * x) * c"
 
 
+@pytest.mark.parametrize(
+    ("new", "result"),
+    [
+        ("y ~ . + c", "u = x - m; y ~ a * u + c; z ~ b * u"),
+        ("u = ./s", "u = (x - m)/s; y ~ a * u; z ~ b * u"),
+        ("v = u^2; z ~ . + v; w ~ v", "u = x - m; v = u^2; y ~ a * u; z ~ b * u + v; w ~ v"),
+        ("v = x; y ~ a*v", "v = x; y ~ a*v"),
+    ],
+)
+def test_update_of_several_statements(new, result):
+    assert updated("u = x - m; y ~ a*u; z ~ b*u", new) == result
+
+
 PIECES = [*"+-*/^()[],~<&!=: ", "==", "x", "y", "g", "a", "b", "0", "2", "1e300", "'u'", "`", "pi"]
 PIECES += [f"{name}(" for name in ("exp", "log", "mean", "ifelse", "pmax", "sin", "SSlogis", "c")]
 

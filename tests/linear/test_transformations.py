@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -58,6 +60,30 @@ def test_boxcox_with_no_constant_does_not_depend_on_units(unit):
     cars = fm.datasets.load("cars")
     found = fm.boxcox("dist ~ 0 + speed", cars.assign(dist=cars["dist"] * unit))
     assert round(found.lam, 3) == 0.609  # MASS::boxcox
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "1/speed", "subset": "speed > 5"}])
+def test_boxcox_of_a_fit(options):
+    cars = fm.datasets.load("cars")
+    expected = fm.boxcox("dist ~ speed", cars, **options)
+    plain, fit = fm.lm("dist ~ speed", cars), fm.lm("dist ~ speed", cars, **options)
+    for found in fm.boxcox(fit), fm.boxcox(plain, **options):
+        assert found.lam == expected.lam
+        assert_allclose(found.fit.coef, expected.fit.coef)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: fm.nls("y ~ a*x", line()), "not by `nls`"),
+        (lambda: fm.ridge("y ~ x", line(), lam=1), "not by `ridge`"),
+        (lambda: fm.lm("y ~ x", line(), sd="x"), "`sd`"),
+        (lambda: fm.lm("y ~ x", line(), loss="huber"), "`loss`"),
+    ],
+)
+def test_boxcox_refuses_other_fits(make, words):
+    with pytest.raises(fm.ArgumentError, match=words):
+        fm.boxcox(make())
 
 
 def test_boxcox_by_r_squared():
@@ -206,8 +232,69 @@ def test_linearize_keeps_odd_names():
         "a*b*x",
         "(a + b*x + c*x^2)^99*x^d",
         "ifelse(x < c, a, b)",
+        "k*(x - a)*(x - b)*(x - c)",
+        "(x - a)*(x - b)*(x - c)*(x - d)*(x - e)",
+        "a*integral(u^b, u, 0, x)",
     ],
 )
 def test_no_linearisation(model):
     with pytest.raises(fm.FormulaError, match="No transformation"):
         fm.linearize(f"y ~ {model}", ["x"])
+
+
+@pytest.mark.parametrize(
+    ("model", "truth"),
+    [
+        ("(a + b*x)^2", {"a": -2, "b": 1}),
+        ("(a + b*x + c*z)^2", {"a": 1, "b": -1.2, "c": 0.8}),
+        ("1/(a + b*x)^2", {"a": -2, "b": 1}),
+        ("exp((a + b*x)^4/9)", {"a": -2, "b": 1}),
+        ("(a + b*x)^3", {"a": -2, "b": 1}),
+        ("k*(x - a)*(x - b)", {"k": 2, "a": 1, "b": 3}),
+        ("a^99*x", {"a": -1.01}),
+    ],
+)
+def test_linearize_where_a_base_changes_sign(model, truth):
+    data = pd.DataFrame(np.random.default_rng(1).uniform(0, 4, (25, 2)), columns=["x", "z"])
+    data["y"] = curve(model, data, truth)
+    estimate = fm.linearize(f"y ~ {model}", ["x", "z"][: 1 + ("z" in model)]).estimate(data)
+    assert_allclose(sorted(abs(estimate)), sorted(np.abs(list(truth.values()))), rtol=1e-8)
+    assert_allclose(curve(model, data, estimate), data["y"], rtol=1e-7)
+
+
+def curve(model, data, values):
+    with np.errstate(all="ignore"):
+        return sympy.lambdify(["x", "z"], sympy.sympify(model).subs(dict(values)))(data.x, data.z)
+
+
+OUTER = ["exp({})", "1/({})", "({})^2", "({})^3", "log(9 + {})", "2 + 3*({})", "x*({})", "sqrt({})"]
+INNER = ["a + b*x", "a*x^b", "a*exp(-x/b)", "(x - a)/b", "a*x + b*z", "a*x/(b + x)", "a*b^z"]
+
+
+def test_linearize_gives_the_curve_back_or_refuses():
+    rng, recovered = np.random.default_rng(0), 0
+    data = pd.DataFrame(rng.uniform(1, 3, (20, 2)), columns=["x", "z"])
+    for _ in range(40):
+        model = rng.choice(INNER)
+        for outer in rng.choice(OUTER, rng.integers(1, 3)):
+            model = outer.format(model)
+        data["y"] = curve(model, data, dict(zip("ab", rng.uniform(0.5, 1.5, 2), strict=True)))
+        variables = [name for name in "xz" if name in model.replace("exp", "")]
+        try:
+            estimate = fm.linearize(f"y ~ {model}", variables).estimate(data)
+        except fm.Error:
+            continue
+        assert_allclose(curve(model, data, estimate), data["y"], rtol=1e-6, err_msg=model)
+        recovered += 1
+    assert recovered >= 28
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(
+        ["{0}*mu^{1}", "({0} + mu)^{1}", "{0} + {1}*mu + {2}*mu^2", "{0}*mu*({1} + 1 - mu)"]
+    ),
+    st.lists(st.sampled_from([0.25, 0.5, 1, 2, 3, 4]), min_size=3, max_size=3),
+)
+def test_a_random_stabiliser_is_the_integral(pattern, numbers):
+    test_a_stabiliser_is_the_integral_and_stands_in_a_formula(pattern.format(*numbers))
