@@ -10,13 +10,14 @@ The likelihood is that of the last linearisation. See Lindstrom and Bates (1990)
 effects models for repeated measures data", Biometrics 46. R's nlme runs each step to convergence.
 We take one Newton step of each on the same R factors, which has the same fixed point, and damp
 them where they swing. A linear model is the case that needs one turn.
+
+At a kink in the model the derivatives jump, and the two steps can cycle for ever. There we end with
+a running mean of the derivatives, which tends to the subgradient that holds the optimum in place.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,54 +25,19 @@ import numpy as np
 from formulamodels.arrays import Bools, Floats
 from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.mixed import newton
-from formulamodels.mixed.effects import Evaluator
+from formulamodels.mixed.grouped import GroupedProblem, State
 from formulamodels.mixed.likelihood import Deviance, LinearMixedModel, Variances
-from formulamodels.mixed.reduction import Groups
-from formulamodels.mixed.within import WithinErrors
 
 _TOLERANCE = 1e-9  # a squared step in standard errors, for each group
 _LEAST_GAIN_RATIO = 0.25  # the usual threshold of trust-region methods
 _LEAST_SHARE = 0.05
 _MAX_HALVINGS = 30
+_SMOOTH_TURNS = 15  # by when a model with kinks has converged, unless a row lies at one
+_KINK_TOLERANCE = 1e-5  # the steps under a running mean shrink slowly
 _ROUGHLY = 1.0  # a fall in the deviance that is small enough to rank first guesses
 _DEPENDENT = 1e-11  # a column's part outside the span of the others, when that is rounding error
 _EXACT = 1e9  # effects so many times larger than the errors leave only rounding in the residuals
 _SIMPLIFY = "Try fewer random effects, independent ones (`||`), or other start values."
-
-
-@dataclass(frozen=True, eq=False)
-class MixedProblem:
-    """A mixed model on arrays, with the rows in the order of their groups.
-
-    `errors_at` takes the fitted values. `bounds` has a row of lower and a row of upper ends for β;
-    equal ends hold a coefficient. If it `is_linear`, the first linearisation is exact.
-    """
-
-    evaluate: Evaluator
-    response: Floats
-    groups: Groups
-    errors_at: Callable[[Floats], WithinErrors]
-    bounds: Floats
-    correlated: bool
-    restricted: bool
-    sigma: float | None
-    is_linear: bool
-
-    def linearised(self, state: State, free: Bools) -> LinearMixedModel:
-        """The linear model of the working response y - f + Zb, whose estimate is a step in β."""
-        q, errors = len(state.effects), self.errors_at(state.columns[-1])
-        columns = state.columns[np.concatenate([np.ones(q, bool), free, [True]])]
-        columns[-1] = self.response - columns[-1] + self.groups.times(columns[:q], state.effects)
-        options = self.correlated, self.restricted, errors, self.sigma
-        return LinearMixedModel(columns, self.groups, q, *options)
-
-
-class State(NamedTuple):
-    """β, the effects, and what `evaluate` gives there."""
-
-    coef: Floats
-    effects: Floats
-    columns: Floats
 
 
 class MixedSolution(NamedTuple):
@@ -84,10 +50,11 @@ class MixedSolution(NamedTuple):
 
 
 def alternate(
-    problem: MixedProblem, state: State, start: Variances | list[Floats], max_iter: int
+    problem: GroupedProblem, state: State, start: Variances | list[Floats], max_iter: int
 ) -> MixedSolution:
     """Iterate from some variances, or from the best of several guesses at the errors' `theta`."""
-    shares, last = np.ones(len(problem.groups.sizes)), None
+    shares, last = np.ones(problem.groups.count), None
+    has_kinks, averaged = problem.effects.has_kinks(problem.model), 0
     for iteration in range(1, max_iter + 1):
         free = _free(problem, state, start.theta if isinstance(start, Variances) else start[0])
         point, gain = _variance_step(problem.linearised(state, free), start, problem.is_linear)
@@ -101,11 +68,20 @@ def alternate(
         step = np.clip(state.coef + step, *problem.bounds) - state.coef
         moves = shares * own - step[free] @ predictors[:, :-1]
         if problem.is_linear:
-            coef, effects, size = state.coef + step, state.effects + moves, 0.0
-            state = State(coef, effects, problem.evaluate(coef, effects))
-        else:
-            state, size = _line_search(problem, state, point, step, moves)
-        if max(size, gain) < _TOLERANCE * len(shares):
+            state = problem.at(state.coef + step, state.effects + moves)
+            return MixedSolution(state, free, point, iteration)
+        new, size = _line_search(problem, state, point, step, moves)
+        if has_kinks and (averaged or new is None or iteration > _SMOOTH_TURNS):
+            averaged += 1
+            new = problem.at(state.coef + step, state.effects + moves)
+            new.columns[:-1] = (new.columns[:-1] + averaged * state.columns[:-1]) / (averaged + 1)
+        if new is None:
+            raise ConvergenceError(
+                "No step from the present estimates improves the fit, as happens at the edge of "
+                f"the model's domain. {_SIMPLIFY}"
+            )
+        state = new
+        if max(size, gain) < (_KINK_TOLERANCE if averaged else _TOLERANCE) * len(shares):
             return MixedSolution(state, free, point, iteration)
     raise ConvergenceError(
         f"The mixed model did not converge in {max_iter} iterations. {_SIMPLIFY}"
@@ -137,7 +113,7 @@ def _variance_step(
     return point, gain
 
 
-def _free(problem: MixedProblem, state: State, theta: Floats) -> Bools:
+def _free(problem: GroupedProblem, state: State, theta: Floats) -> Bools:
     """The coefficients that are not on a bound, or that the residuals draw away from it."""
     at_lower, at_upper = state.coef == problem.bounds
     if not (at_lower != at_upper).any():
@@ -148,7 +124,7 @@ def _free(problem: MixedProblem, state: State, theta: Floats) -> Bools:
     return np.asarray(~np.where(columns[:-1] @ columns[-1] > 0, at_upper, at_lower))
 
 
-def _standardised(point: Deviance, effects: Floats) -> Floats:
+def standardised(point: Deviance, effects: Floats) -> Floats:
     """Effects in units of their SDs, without the directions in which they have none."""
     basis, scales, _ = point.variances
     return np.asarray(
@@ -165,28 +141,23 @@ def _relaxed(point: Deviance, shares: Floats, last: Floats, own: Floats) -> Floa
 
 
 def _line_search(
-    problem: MixedProblem, state: State, point: Deviance, step: Floats, moves: Floats
-) -> tuple[State, float]:
+    problem: GroupedProblem, state: State, point: Deviance, step: Floats, moves: Floats
+) -> tuple[State | None, float]:
     """Halve a PNLS step until the linearisation holds along it. Also gives its squared length."""
     q, errors, theta = len(moves), point.model.errors, point.variances.theta
     change = problem.groups.times(state.columns[:q], moves) + step @ state.columns[q:-1]
     residuals, change = errors.whiten(
         np.array([problem.response - state.columns[-1], change]), theta
     )
-    size = change @ change + np.square(_standardised(point, moves)).sum()
+    size = np.square(change).sum() + np.square(standardised(point, moves)).sum()
     noise = 1e-12 * point.rss
-    for halvings in range(_MAX_HALVINGS):
-        share = 0.5**halvings
+    for share in 0.5 ** np.arange(_MAX_HALVINGS):
         coef = np.clip(state.coef + share * step, *problem.bounds)
-        effects = state.effects + share * moves
-        columns = problem.evaluate(coef, effects)
-        actual = errors.whiten(problem.response - columns[-1:], theta)[0]
+        new = problem.at(coef, state.effects + share * moves)
+        actual = errors.whiten(problem.response - new.columns[-1:], theta)[0]
         predicted = residuals - share * change
-        shortfall = (actual - predicted) @ (actual + predicted)
+        shortfall = np.sum((actual - predicted) * (actual + predicted))
         is_close = shortfall <= (1 - _LEAST_GAIN_RATIO) * share * (2 - share) * size + noise
-        if is_close and math.isfinite(columns.sum()):
-            return State(coef, effects, columns), float(size / point.sigma**2)
-    raise ConvergenceError(
-        "No step from the present estimates improves the fit, as happens at a kink or at the edge "
-        f"of the model's domain. {_SIMPLIFY}"
-    )
+        if is_close and math.isfinite(new.columns.sum()):
+            return new, size / point.sigma**2
+    return None, size / point.sigma**2

@@ -98,6 +98,7 @@ def lme(
     errors = RandomEffects(**vars(within), effects=effects, by=terms[0].by, correlated=correlated)
     table = with_numbers(design, sample.table)
     problem = Problem(LinearModel(design), table, left, response, errors, sample.missing)
+    errors.check_size(problem)
     problem, solution = errors.fit(problem, problem.solve())
     rows = HeldRows(problem)
     return LinearMixedFit(call, rows.estimate(solution), rows)
@@ -169,9 +170,9 @@ def nlme(
     # A small `max_iter` limits the mixed model's iterations, and not the search for its start.
     settings = request.settings._replace(max_iter=max(errors.max_iter, MAX_ITER))
     posed = read_rows(request._replace(errors=errors, settings=settings), source, term.by)
-    problem, solution, outcome = fit_from_starts(posed, given["search"])
+    problem, solution = fit_from_starts(posed, given["search"])
     rows = HeldRows(problem)
-    return NonlinearMixedFit(call, rows.estimate(solution), rows, outcome)
+    return NonlinearMixedFit(call, rows.estimate(solution), rows)
 
 
 def _for_pooled_fit(options: dict[str, Any], term: RandomTerm) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -12,19 +12,21 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design, Term
 from formulamodels.errors import FitError, check_choice, listing
+from formulamodels.inference.bootstrap import check_draws, warn_of_failures
 from formulamodels.inference.distributions import f_p_value
 from formulamodels.inference.hypotheses import wald
 from formulamodels.inference.influence import augmented
 from formulamodels.linear.fit import LinearFit, carried_options
 from formulamodels.linear.model import LinearModel
-from formulamodels.mixed.bootstrap import bootstrap_groups
 from formulamodels.mixed.prediction import MixedPredictor
-from formulamodels.mixed.random_effects import RANDOM, Arranged, RandomEffects
+from formulamodels.mixed.random_effects import RANDOM, RandomEffects
 from formulamodels.mixed.terms import split_formula
 from formulamodels.mixed.variation import RandomPart
 from formulamodels.nonlinear.fit import NonlinearFit
+from formulamodels.results.drawable import DrawableGroups, GroupCurve
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Grid, Summary, coefficient_row
 from formulamodels.rows import HeldRows
@@ -50,7 +52,7 @@ _BY_RESIDUALS = "See `augment()`, `diagnostics()` and `random.effects`."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(LeastSquaresFit):
+class MixedFit(DrawableGroups, LeastSquaresFit):
     """A mixed-effects model, as `fm.lme` and `fm.nlme` return it.
 
     `fitted`, `residuals`, `predict` and `augment` use each group's own effects. All that is about
@@ -123,11 +125,27 @@ class MixedFit(LeastSquaresFit):
         fixed = self._model.mean(self._estimates, problem.table)
         return augmented(problem, self._fitted, {".std_resid": standardised, ".fixed": fixed})
 
-    def diagnostics(self) -> Figure:
-        """Draw the residuals within groups against the fitted values and each predictor."""
-        from formulamodels.plots.fits import diagnostics
+    def diagnostics(self, which: str | Sequence[str] | None = None) -> Figure:
+        """Draw the plots by which to judge the residuals within groups."""
+        from formulamodels.plots.diagnostics import diagnostics
 
-        return diagnostics(self._group_predictor)
+        return diagnostics(self._group_predictor, which)
+
+    @property
+    def _grouping(self) -> tuple[Sequence[str], Collection[Hashable]]:
+        return self._errors.by, self._errors.keys
+
+    def _group_curve(self, key: Hashable, components: bool) -> GroupCurve:
+        if components:
+            _refused("components=True", "Use `components()` for the population's.")()
+        problem = self._rows.collect("`plot`")
+        is_own = self._errors.codes(problem.table) == self._errors.keys.get_loc(key)
+        rows = HeldRows(problem.take(np.flatnonzero(is_own)))
+
+        def overlays(table: ModelFrame) -> dict[str, Floats]:
+            return {"population": self._predictor.mean(table)}
+
+        return GroupCurve(replace(self._group_predictor, rows=rows), overlays)
 
     def glance(self) -> pd.DataFrame:
         """One row of the fit's statistics, with the number of `groups`."""
@@ -139,8 +157,10 @@ class MixedFit(LeastSquaresFit):
     def bootstrap(self, n: int = 1999, kind: str = "case", seed: int = 0) -> pd.DataFrame:
         """Resample whole groups and refit: a row of fixed effects for each of `n` draws."""
         check_choice("kind", kind, ["case"])
-        arranged = Arranged(self._rows.collect("`bootstrap`"))
-        draws = bootstrap_groups(arranged, self._estimates, n, seed)
+        check_draws(n, seed)
+        problem = self._rows.collect("`bootstrap`")
+        draws = self._errors.bootstrap(problem, self._estimates, n, seed)
+        warn_of_failures(draws)
         return pd.DataFrame(draws, columns=list(self._model.names))
 
     def with_vcov(self, kind: str = "plug-in", **options: Any) -> Self:
@@ -267,6 +287,10 @@ class LinearMixedFit(MixedFit, LinearFit):
 @dataclass(frozen=True, eq=False, repr=False)
 class NonlinearMixedFit(MixedFit, NonlinearFit):
     """The result of `fm.nlme`."""
+
+    _outcome: Any = None  # only the members that are refused would read it
+
+    alternatives = _refused_value("alternatives", "Try other `start` values, and compare `loglik`.")
 
     @property
     def _title(self) -> str:

@@ -33,7 +33,7 @@ _MAX_HALVINGS = 20
 def first_guess(model: LinearMixedModel, theta: Floats) -> Deviance:
     """Get near the minimum over D by Fisher scoring, which lands on it if the data are balanced."""
     q, entries = model.q, model.entries
-    z = model.errors.whiten(model.columns[:q], theta) / np.sqrt(len(model.groups.sizes))
+    z = model.errors.whiten(model.columns[:q], theta) / np.sqrt(model.groups.count)
     r_factor = np.linalg.qr(z.T, "r") if model.correlated else np.diag(np.linalg.norm(z, axis=1))
     point = Deviance(model, Variances(lapack.dtrtri(r_factor)[0], np.full(q, _FIRST_SCALE), theta))
     _check_identifiable(point)

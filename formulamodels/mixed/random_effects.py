@@ -6,6 +6,7 @@ groups. This module joins such a `Problem` to the numerics on arrays.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable
@@ -21,22 +22,26 @@ from formulamodels.data.grouping import group_rows
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.error_models.covariance import Covariance
 from formulamodels.error_models.linearisation import check_cells
-from formulamodels.error_models.variance import FITTED, Parametric, with_fitted
-from formulamodels.errors import ArgumentError, DataError, quoted
+from formulamodels.error_models.variance import Parametric
+from formulamodels.errors import ArgumentError, DataError, Error, quoted
 from formulamodels.linear.model import LinearModel
 from formulamodels.linear.solution import solve_r_factor
-from formulamodels.mixed.alternation import MixedProblem, MixedSolution, State, alternate
+from formulamodels.mixed.alternation import MixedSolution, alternate
 from formulamodels.mixed.effects import Effects
+from formulamodels.mixed.grouped import GroupedProblem, State
 from formulamodels.mixed.likelihood import Deviance, Variances
 from formulamodels.mixed.reduction import Groups
+from formulamodels.mixed.restarts import with_restarts
 from formulamodels.mixed.small_sample import kenward_roger
 from formulamodels.mixed.within import WithinErrors
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
+from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem, Solution
 from formulamodels.vcov import Vcov
 
 RANDOM = "random"
 MAX_EFFECTS = 12  # for each group; the Hessian has the fourth power of this many terms
+MAX_FIXED = 500  # each Newton step has a matrix of this order for each variance parameter
 MAX_ERROR_PARAMETERS = 100  # each costs a pass over the rows in every Newton step
 
 
@@ -105,6 +110,13 @@ class RandomEffects(Covariance):
             return pd.Index(keys[0], name=self.by[0])
         return pd.MultiIndex.from_arrays([list(column) for column in keys], names=list(self.by))
 
+    def group_rows(self, table: ModelFrame) -> tuple[Ints, pd.Index[Any]]:
+        """Number the groups of a table's rows, and give their keys."""
+        is_used = np.zeros(len(table.source.index), bool)
+        is_used[table.positions] = True
+        codes, keys = group_rows(table.source, self.by, is_used)
+        return codes[table.positions], keys
+
     def codes(self, table: ModelFrame) -> Ints:
         """Each row's group, or -1 for one that the fit did not see. Labels match as text."""
         codes, keys = group_rows(table.source, self.by)
@@ -133,170 +145,165 @@ class RandomEffects(Covariance):
 
     def vcov(self, solution: Solution, nobs: int, collect: Callable[[], Problem]) -> Vcov:
         """Kenward and Roger's covariance, at the REML estimates."""
-        best, free = Arranged(collect()).deviance(solution.coef), self.estimates.free
+        best, free = self.deviance_at(collect(), solution.coef), self.estimates.free
         if not free.any():
             return self.plug_in_vcov(solution, nobs)
         cov_factor = solution.cov_factor[free]
         return kenward_roger(best, cov_factor, math.inf if self.known_sd else nobs - solution.rank)
 
+    def check_size(self, problem: Problem) -> None:
+        """Refuse what is past the limits."""
+        q, p = len(self.effects.names), len(problem.model.names)
+        for count, limit, what in [(q, MAX_EFFECTS, "random"), (p, MAX_FIXED, "fixed")]:
+            if count > limit:
+                raise DataError(
+                    f"The model has {count:,} {what} effects, and the limit is {limit}."
+                )
+        check_cells(len(problem.table), q + p)
+        if problem.nobs < len(problem.table):
+            raise DataError("Rows of a mixed model cannot have zero weight. Use `subset=` instead.")
+
     def fit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything, from the fixed effects of a fit that has no random ones."""
-        table, q = problem.table, len(self.effects.names)
-        check_cells(len(table), q + len(solution.coef))
-        if q > MAX_EFFECTS:
-            raise DataError(f"Each group has {q} random effects, and the limit is {MAX_EFFECTS}.")
-        if problem.nobs < len(table):
-            raise DataError("Rows of a mixed model cannot have zero weight. Use `subset=` instead.")
-        learnt = self
-        if self.variance is not None:
-            fitted = problem.model.mean(solution.coef, table)
-            variance = self.variance.learn(with_fitted(table, fitted))
-            follows_fit = FITTED in variance.columns(table.source)
-            learnt = replace(self, variance=variance, follows_fit=follows_fit)
-            if variance.count > MAX_ERROR_PARAMETERS:
-                raise DataError(
-                    f"The variance model has {variance.count:,} parameters, and the limit in a "
-                    f"mixed model is {MAX_ERROR_PARAMETERS}."
-                )
-        if self.correlation is not None:
-            learnt = replace(learnt, whitening=self.correlation.learn(table))
-        return Arranged(replace(problem, errors=learnt)).fit(solution.coef)
+        learnt = self._learnt(problem, solution)
+        if learnt.variance is not None and learnt.variance.count > MAX_ERROR_PARAMETERS:
+            raise DataError(
+                f"The variance model has {learnt.variance.count:,} parameters, and the limit in a "
+                f"mixed model is {MAX_ERROR_PARAMETERS}."
+            )
+        return learnt._alternated(replace(problem, errors=learnt), solution.coef)
 
     def refit(self, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
         """Estimate everything again on the same groups, from the present estimates."""
-        return Arranged(problem).fit(solution.coef)
+        return self._alternated(problem, solution.coef)
 
     def at(self, theta: Floats) -> Self:
         """With other parameters of the variance model and the correlation."""
         variance = self.variance and replace(self.variance, theta=theta[: self.variance.count])
         return replace(self, variance=variance, whitening=self.series and self.series.at(theta[-1]))
 
+    def deviance_at(self, problem: Problem, coef: Floats) -> Deviance:
+        """The linearisation of a fitted problem at its estimates."""
+        grouped, found = _arranged(problem, coef).grouped, self.estimates
+        state = grouped.at(np.nan_to_num(coef), found.effects)
+        return Deviance(grouped.linearised(state, found.free), found.variances)
 
-class Arranged:
-    """A problem whose errors are `RandomEffects`, as `arrays` with its rows in order of groups."""
+    def bootstrap(self, problem: Problem, coef: Floats, count: int, seed: int) -> Floats:
+        """The fixed effects for `count` draws of whole groups. A refit that fails gives NaN."""
+        grouped, found = _arranged(problem, coef).grouped, self.estimates
+        random, draws = np.random.default_rng(seed), np.full((count, len(coef)), np.nan)
+        for draw in with_progress(draws, count, "bootstrap"):
+            picks = random.integers(grouped.groups.count, size=grouped.groups.count)
+            resampled = grouped.take(picks)
+            state = resampled.at(np.nan_to_num(coef), found.effects[:, picks])
+            with contextlib.suppress(Error):
+                best = alternate(resampled, state, found.variances, self.max_iter)
+                draw[:] = np.where(np.isnan(coef), np.nan, best.state.coef)
+        return draws
 
-    def __init__(self, problem: Problem) -> None:
-        errors, table = problem.errors, problem.table
-        assert isinstance(errors, RandomEffects)
-        self.problem, self.errors = problem, errors
-        is_used = np.zeros(len(table.source.index), bool)
-        is_used[table.positions] = True
-        codes, self.keys = group_rows(table.source, errors.by, is_used)
-        codes = codes[table.positions]
-        if len(self.keys) < 2:
-            raise DataError(
-                f"All rows are in one group of {quoted(errors.by)}, so the data do not show how "
-                "groups vary. Use fm.nls or fm.lm."
-            )
-        self.order = _order(codes, errors)
-        self.table, codes = table.take(self.order), codes[self.order]
-        self.groups = Groups.of_sizes(np.bincount(codes))
-        self.evaluate = errors.effects.evaluator(problem.model, self.table, codes)
-        given = errors.weights if errors.variance is None else errors.prior
-        self.within = WithinErrors(None if given is None else np.sqrt(given[self.order]))
-        if errors.correlation is not None:
-            series = errors.correlation.learn(self.table)
-            self.within = replace(self.within, series=series, units=np.ones(1))
-
-    def arrays(self, coef: Floats) -> tuple[MixedProblem, State]:
-        """The problem on arrays, and its state at `coef` and any effects that have been found."""
-        errors, model = self.errors, self.problem.model
-        bounds, coef = errors.effects.bounds(model, coef), np.nan_to_num(coef)
-        effects = np.zeros((len(errors.effects.names), len(self.keys)))
-        effects = effects if errors.found is None else errors.found.effects
-        state = State(coef, effects, self.evaluate(coef, effects))
-        within = self._within(state.columns[-1])
-
-        def errors_at(fitted: Floats) -> WithinErrors:
-            return (
-                replace(self._within(fitted), units=within.units) if errors.follows_fit else within
-            )
-
-        arrays = MixedProblem(
-            self.evaluate,
-            self.problem.response[self.order],
-            self.groups,
-            errors_at,
-            bounds,
-            errors.correlated,
-            errors.restricted,
-            sigma=1.0 if errors.known_sd else None,
-            is_linear=model.is_linear and not errors.follows_fit,
-        )
-        return arrays, state
-
-    def _within(self, fitted: Floats) -> WithinErrors:
-        if not isinstance(variance := self.errors.variance, Parametric):
-            return self.within
-        curve = variance.curve(with_fitted(self.table, fitted))
-        # A large step in a parameter changes the ratio of two SDs e-fold.
-        units = 1 / np.ptp(curve(variance.theta)[1][: variance.count], axis=1)
-        return replace(self.within, curve=curve, units=np.append(units, self.within.units))
-
-    def deviance(self, coef: Floats) -> Deviance:
-        """The linearisation at the estimates."""
-        arrays, state = self.arrays(coef)
-        found = self.errors.estimates
-        return Deviance(arrays.linearised(state, found.free), found.variances)
-
-    def fit(self, coef: Floats) -> tuple[Problem, Solution]:
-        """Run the alternation from `coef`, and put what it finds into the problem."""
-        arrays, state = self.arrays(coef)
-        errors = self.errors
-        start = self._guesses(arrays, state) if errors.found is None else errors.found.variances
-        best = alternate(arrays, state, start, errors.max_iter)
-        errors, scale = self._estimated(best)
-        solution = self._solution(arrays, best, scale)
-        return replace(self.problem, errors=errors), solution
-
-    def _guesses(self, arrays: MixedProblem, state: State) -> list[Floats]:
-        """Where to look for the parameters of the errors."""
-        within, guesses = arrays.errors_at(state.columns[-1]), [np.empty(0)]
-        if isinstance(variance := self.errors.variance, Parametric) and variance.count:
-            assert within.curve is not None
-            guesses = variance.starts(within.curve, arrays.response - state.columns[-1])
-        if within.series is not None:
-            guesses = [np.append(guess, own) for guess in guesses for own in within.series.starts()]
-        return guesses
-
-    def _estimated(self, best: MixedSolution) -> tuple[RandomEffects, float]:
-        """The errors with their estimates, and how much larger their weights' roots have become."""
-        point, scale = best.deviance, 1.0
+    def _alternated(self, problem: Problem, coef: Floats) -> tuple[Problem, Solution]:
+        """Run the alternation, and put what it finds into the problem."""
+        grouped, order, keys = _arranged(problem, coef)
+        if self.found is None:
+            state = grouped.at(np.nan_to_num(coef), np.zeros((len(self.effects.names), len(keys))))
+            best = alternate(grouped, state, _guesses(grouped, state), self.max_iter)
+        else:
+            state = grouped.at(np.nan_to_num(coef), self.found.effects)
+            best = alternate(grouped, state, self.found.variances, self.max_iter)
+        if not problem.model.is_linear:
+            best = with_restarts(grouped, best, self.max_iter)
+        point = best.deviance
         basis, scales, theta = point.variances
-        errors = self.errors.at(theta)
+        errors, scale = self.at(theta), 1.0
         if errors.variance is not None:
-            log_sd = np.empty(len(self.table))
-            log_sd[self.order] = point.model.errors.log_sd(theta)[0]
+            # The numerics centre the log SDs, and nlme does not. `scale` converts sigma.
+            log_sd = np.empty(len(problem.table))
+            log_sd[order] = point.model.errors.log_sd(theta)[0]
             centre = log_sd.mean()
-            errors = errors._weighted(self.problem, errors.variance, log_sd)
+            errors = errors._weighted(problem, errors.variance, log_sd)
             scale = math.exp(errors.shift - centre)
         found = GroupEstimates(
-            _columns_of(self.keys),
-            point.variances,
-            point.sigma * basis * scales,
-            best.state.effects,
-            point.predictors()[:, :-1],
-            point.sigma * point.effects_cov_factors(),
-            best.free,
-            -point.value / 2,
-            best.iterations,
+            keys=_columns_of(keys),
+            variances=point.variances,
+            cov_factor=point.sigma * basis * scales,
+            effects=best.state.effects,
+            slopes=point.predictors()[:, :-1],
+            error_factors=point.sigma * point.effects_cov_factors(),
+            free=best.free,
+            loglik=-point.value / 2,
+            iterations=best.iterations,
         )
-        return replace(errors, found=found), scale
+        return replace(problem, errors=replace(errors, found=found)), _solution(
+            grouped, best, scale
+        )
 
-    def _solution(self, arrays: MixedProblem, best: MixedSolution, scale: float) -> Solution:
-        point, coef, free = best.deviance, best.state.coef, best.free
-        if isinstance(model := self.problem.model, LinearModel):
-            # The R factor of all the columns gives what `lm` has: aliasing and tests of terms.
-            r_factor = point.r_factor.copy()
-            if not free.all():
-                whole = arrays.linearised(best.state, np.ones_like(free))
-                r_factor = Deviance(whole, point.variances).r_factor
-            r_factor[:, -1] = r_factor[:, :-1] @ coef
-            r_factor[-1, -1] = math.sqrt(point.rss)
-            return solve_r_factor(model.design, scale * r_factor, np.zeros(len(r_factor)))
-        cov_factor = np.full((len(coef), free.sum()), np.nan)
-        cov_factor[free] = point.r_inverse[:-1, :-1] / scale
-        return Solution(coef, cov_factor, scale**2 * point.rss, len(coef))
+
+class _Arranged(NamedTuple):
+    """A problem as the numerics take it, the `order` of its rows there, and its groups' `keys`."""
+
+    grouped: GroupedProblem
+    order: Ints | slice
+    keys: pd.Index[Any]
+
+
+def _arranged(problem: Problem, coef: Floats) -> _Arranged:
+    model, errors = problem.model, problem.errors
+    assert isinstance(errors, RandomEffects)
+    assert isinstance(errors.variance, Parametric | None)
+    codes, keys = errors.group_rows(problem.table)
+    if len(keys) < 2:
+        raise DataError(
+            f"All rows are in one group of {quoted(errors.by)}, so the data do not show how groups "
+            "vary. Use fm.nls or fm.lm."
+        )
+    order = _order(codes, errors)
+    table, given = problem.table.take(order), errors.weights if errors.variance is None else None
+    within = WithinErrors(None if given is None else np.sqrt(given[order]))
+    if errors.correlation is not None:
+        within = replace(within, series=errors.correlation.learn(table), units=np.ones(1))
+    grouped = GroupedProblem(
+        model,
+        errors.effects,
+        table,
+        problem.response[order],
+        Groups.of_sizes(np.bincount(codes)),
+        within,
+        errors.variance,
+        errors.effects.bounds(model, coef),
+        errors.correlated,
+        errors.restricted,
+        sigma=1.0 if errors.known_sd else None,
+        is_linear=model.is_linear and not errors.follows_fit,
+    )
+    return _Arranged(grouped, order, keys)
+
+
+def _guesses(problem: GroupedProblem, state: State) -> list[Floats]:
+    """Where to look for the parameters of the errors."""
+    within, guesses = problem.errors_at(state.columns[-1]), [np.empty(0)]
+    if problem.variance is not None and problem.variance.count:
+        assert within.curve is not None
+        guesses = problem.variance.starts(within.curve, problem.response - state.columns[-1])
+    if within.series is not None:
+        guesses = [np.append(guess, own) for guess in guesses for own in within.series.starts()]
+    return guesses
+
+
+def _solution(problem: GroupedProblem, best: MixedSolution, scale: float) -> Solution:
+    """The fixed effects, for weights whose square roots are `scale` times those of `best`."""
+    point, coef, free = best.deviance, best.state.coef, best.free
+    if isinstance(problem.model, LinearModel):
+        # The R factor of all the columns gives what `lm` has: aliasing and estimable predictions.
+        r_factor = point.r_factor.copy()
+        if not free.all():
+            whole = problem.linearised(best.state, np.ones_like(free))
+            r_factor = Deviance(whole, point.variances).r_factor
+        r_factor[:, -1] = r_factor[:, :-1] @ coef
+        r_factor[-1, -1] = math.sqrt(point.rss)
+        return solve_r_factor(problem.model.design, scale * r_factor, np.zeros(len(r_factor)))
+    cov_factor = np.full((len(coef), free.sum()), np.nan)
+    cov_factor[free] = point.r_inverse[:-1, :-1] / scale
+    return Solution(coef, cov_factor, scale**2 * point.rss, len(coef))
 
 
 def _order(codes: Ints, errors: RandomEffects) -> Ints | slice:

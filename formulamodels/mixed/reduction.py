@@ -7,6 +7,7 @@ last axis, so that each step of a factorisation is one NumPy call for all of the
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.linalg.qr import qr_update
 
 
-class Groups(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Groups:
     """Consecutive runs of rows: where each one starts, and how many rows it has."""
 
     starts: Ints
@@ -25,6 +27,11 @@ class Groups(NamedTuple):
     def of_sizes(cls, sizes: Ints) -> Groups:
         """The runs that have these numbers of rows."""
         return cls(sizes.cumsum() - sizes, sizes)
+
+    @property
+    def count(self) -> int:
+        """How many groups there are."""
+        return len(self.sizes)
 
     def sums(self, by_row: Floats) -> Floats:
         """Add up the last axis within each group."""
@@ -57,7 +64,7 @@ def reduce_groups(columns: Floats, groups: Groups, q: int) -> GroupFactors:
     A group may have fewer rows than effects. Each step splits the cross-product exactly, whatever
     the rank, so no tolerance is needed.
     """
-    between = np.zeros((q, len(columns), len(groups.sizes)))
+    between = np.zeros((q, len(columns), groups.count))
     rest = columns
     for j in range(q):
         pivot = rest[0]

@@ -16,7 +16,7 @@ from formulamodels.inference.distributions import critical_t
 from formulamodels.mixed.likelihood import Deviance
 from formulamodels.mixed.newton import restricted_optimum
 from formulamodels.mixed.profile import profile_ends
-from formulamodels.mixed.random_effects import Arranged, RandomEffects
+from formulamodels.mixed.random_effects import RandomEffects
 from formulamodels.problem import Estimate
 from formulamodels.results.summary import Grid
 from formulamodels.rows import Rows
@@ -72,12 +72,12 @@ class RandomPart:
         >>> fit = fm.lme("Reaction ~ Days + (1 | Subject)", fm.datasets.load("sleepstudy"))
         >>> fit.random.confint().round(1)
                          estimate  lower  upper
-        sd((Intercept))      37.1   26.5   55.2
+        sd((Intercept))      37.1   26.6   55.2
         sigma                31.0   27.9   34.7
         """
         reach = critical_t(level, np.inf)
         problem = self._rows.collect("`random.confint`")
-        best = Arranged(problem).deviance(self._estimate.solution.coef)
+        best = self._errors.deviance_at(problem, self._estimate.solution.coef)
         estimates = self._quantities(best, best.sigma)
         ends = profile_ends(
             restricted_optimum(best),

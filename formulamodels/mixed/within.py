@@ -60,20 +60,14 @@ class WithinErrors:
         return log_sd, slopes[: len(own)]
 
     def take(self, rows: Ints) -> WithinErrors:
-        """The errors of some whole groups, which may repeat. A series must be in order of time."""
-        whole, series = self.curve, self.series
-
-        def curve(theta: Floats) -> tuple[Floats, Floats]:
-            assert whole is not None
-            log_sd, slopes = whole(theta)
-            return log_sd[rows], slopes[:, rows]
-
+        """The errors of some whole groups, which may repeat, before they are given a `curve`."""
+        series = self.series
         if series is not None:
             # Every group starts after an infinite gap, as the first one must be made to.
             kinds = np.append(series.gaps.argmax(), series.kinds)[rows[1:]]
             series = replace(series, kinds=kinds, counts=np.bincount(kinds, None, len(series.gaps)))
         sqrt_weights = None if self.sqrt_weights is None else self.sqrt_weights[rows]
-        return WithinErrors(sqrt_weights, whole and curve, series, self.units)
+        return replace(self, sqrt_weights=sqrt_weights, series=series)
 
     def _weighted(self, columns: Floats, theta: Floats) -> Floats:
         if self.curve is not None:
