@@ -21,7 +21,7 @@ from numpy.testing import assert_allclose
 
 import formulamodels as fm
 from formulamodels.nonlinear import partitioned as nonlinear
-from formulamodels.penalised import arguments as penalised_inputs
+from formulamodels.penalised import folds
 
 CUTS = (0, 0, 1, 700, 700, 730, 3000)  # empty, single, large and small partitions
 DECAY = "y ~ a*exp(-k*x) + c"
@@ -143,10 +143,10 @@ def test_ridge_on_collinear_columns_and_a_nearly_exact_fit():
         same_fit(*(fm.ridge(formula, data, 1e-4) for data in (FRAME, TABLE)))
 
 
-def test_folds_are_the_same_across_decks(monkeypatch):
-    monkeypatch.setattr(penalised_inputs, "DECK", 256)
+def test_folds_are_the_same_across_shuffles(monkeypatch):
+    monkeypatch.setattr(folds, "SHUFFLED_TOGETHER", 256)
     same(*(fm.lasso("y ~ x + z", data, folds=7).cv for data in (FRAME, TABLE)))
-    assert np.ptp(np.bincount(penalised_inputs.dealt_folds(3000, 7, 0, range(3000)))) == 1
+    assert np.ptp(np.bincount(folds.random_folds(3000, 7, 0, range(3000)))) == 1
 
 
 @pytest.mark.parametrize("sample", [200, 10**6])

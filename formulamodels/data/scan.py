@@ -20,7 +20,7 @@ from formulamodels.errors import DataError
 from formulamodels.formula.functions import CONNECTIVES
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node, Text, names_in, rewrite, walk
-from formulamodels.linalg.moments import Rows
+from formulamodels.linalg.moments import Moments
 
 
 def summarised(
@@ -58,11 +58,19 @@ def _frozen_test(frame: Any, test: Node) -> Node | None:
 
 def _describe(reader: Reader, nodes: set[Node], part: Any, _: int) -> dict[Node, Any] | None:
     table = reader.table(part)[0]
-    columns = ((node, finite(node, table)) for node in nodes if len(table))
-    return {node: (Rows(x[None]).moments(), [x.min(), x.max()]) for node, x in columns} or None
+    if not len(table):
+        return None
+    described = {}
+    for node in nodes:
+        x = finite(node, table)
+        mean = x[0] + np.mean(x - x[0])  # exact for a constant column
+        squares = np.sum((x - mean) ** 2)
+        moments = Moments(len(x), np.array([mean]), np.array([[squares]]))
+        described[node] = moments, [x.min(), x.max()]
+    return described
 
 
-def _summary(call: Call, moments: Any, ends: list[float]) -> float:
+def _summary(call: Call, moments: Moments, ends: list[float]) -> float:
     sd = np.sqrt(moments.products[0, 0] / (moments.weight - 1))
     values = {"mean": moments.mean[0], "sd": sd, "min": min(ends), "max": max(ends)}
     return float(values[call.function])
@@ -113,7 +121,7 @@ def _one_of_each(node: Node, table: ModelFrame) -> Ints:
 
 @dataclass(frozen=True)
 class Scan:
-    """The witnesses' `rows`, the same read as a `table`, and the sum of a caller's own step."""
+    """The representative `rows`, the same read as a `table`, and the sum of a caller's own step."""
 
     rows: Any
     table: ModelFrame
@@ -128,7 +136,7 @@ def scan(
     ends: Sequence[Node] = (),
     step: Callable[[ModelFrame], Any] | None = None,
 ) -> Scan:
-    """One pass that finds the witnesses, and adds up `step` over the partitions with rows."""
+    """One pass that finds representative rows, and adds up `step` over the partitions with rows."""
     frozen = (tuple(with_summaries(node, summaries) for node in each) for each in (factors, ends))
     wanted = RepresentativeRows(reader, *frozen)
 

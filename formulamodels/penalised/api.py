@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -12,23 +10,27 @@ import numpy as np
 from formulamodels.arrays import quiet
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
-from formulamodels.errors import ArgumentError, check_options, warn
+from formulamodels.errors import ArgumentError, check_options
+from formulamodels.linalg.moments import Moments
 from formulamodels.linear.model import design_of, linear_problem
-from formulamodels.penalised.arguments import checked_lam, fold_labels, is_number, layout_of
+from formulamodels.linear.partitioned import read_linear
+from formulamodels.penalised.arguments import checked_lam, is_number, layout_of
+from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.fit import PathFit
-from formulamodels.penalised.partitioned import PartitionedObservations, read_rows
+from formulamodels.penalised.folds import check_folds, read_folds
+from formulamodels.penalised.observations import moments_of, observe
 from formulamodels.penalised.penalties import Bridge, ElasticNet, Penalty
 from formulamodels.penalised.ridge_fit import RidgeFit
 from formulamodels.penalised.selection import (
     PATH_RULES,
     RIDGE_RULES,
-    HeldObservations,
     PenalisedSolution,
-    solve_along_path,
+    solve_at,
+    solve_by_cross_validation,
     solve_ridge,
 )
 from formulamodels.problem import Estimate, Solution
-from formulamodels.results.spec import FitSpec, fit_spec
+from formulamodels.results.spec import fit_spec
 from formulamodels.rows import HeldRows, Rows
 
 Lambda = str | float | Iterable[float]
@@ -81,10 +83,13 @@ def ridge(
     (0.0028, 6.61)
     """
     own = {"lam": lam, "standardize": standardize, "penalize_intercept": penalize_intercept}
-    call, rows, observed = _read(ridge, formula, data, own, options)
+    check_options(options, ridge, Options)
+    spec, wanted = fit_spec(ridge, formula, **own, **options), checked_lam(lam, RIDGE_RULES)
+    rows, moments = _read(formula, data, options)
     layout = layout_of(design_of(rows), standardize, options.get("unpenalized"), penalize_intercept)
-    solved, spectrum = solve_ridge(observed, layout, lam)
-    return RidgeFit(call, _estimate(rows, solved), rows, replace(observed), solved, spectrum)
+    with one_blas_thread():
+        solved, spectrum = solve_ridge(observe(rows, layout, moments=moments), wanted)
+    return RidgeFit(spec, _estimate(rows, solved), rows, solved, spectrum)
 
 
 def lasso(
@@ -205,31 +210,31 @@ def _fit_path(
     own: dict[str, Any],
     options: Options,
 ) -> PathFit:
-    call, rows, observed = _read(function, formula, data, own, options)
+    check_options(options, function, Options)
+    check_folds(own["folds"], own["seed"], data)
+    spec = fit_spec(function, formula, **own, **options)
+    wanted = checked_lam(own["lam"], PATH_RULES)
+    rows, moments = _read(formula, data, options)
+    rows, folding = read_folds(rows, own["folds"], own["seed"])
     layout = layout_of(design_of(rows), own["standardize"], options.get("unpenalized"))
-    solved, path = solve_along_path(observed, layout, penalty, own["lam"])
-    return PathFit(call, _estimate(rows, solved), rows, replace(observed), solved, penalty, path)
+    with one_blas_thread():
+        if isinstance(wanted, float):
+            solved = solve_at(observe(rows, layout, moments=moments), penalty, wanted)
+        else:
+            observed = observe(rows, layout, folding, moments)
+            solved = solve_by_cross_validation(observed, penalty, wanted)
+    return PathFit(spec, _estimate(rows, solved), rows, solved, penalty, folding)
+
+
+def _read(formula: str, data: Any, options: Options) -> tuple[Rows, Moments | None]:
+    """Freeze the design. On a Dask frame, the pass that does so finds the moments too."""
+    others: dict[str, Any] = {name: v for name, v in options.items() if name != "unpenalized"}
+    if is_dask(data):
+        return read_linear(formula, data, others, moments_of)
+    return HeldRows(linear_problem(formula, data, **others)), None
 
 
 def _estimate(rows: Rows, solved: PenalisedSolution) -> Estimate:
-    """A penalised fit has no least-squares covariance, and sums its squares only when asked."""
+    """A penalised fit has no least-squares covariance."""
     width = len(solved.coef)
-    return rows.estimate(Solution(solved.coef, np.empty((width, 0)), math.nan, width))
-
-
-def _read(
-    function: Callable[..., Any], formula: str, data: Any, own: dict[str, Any], options: Options
-) -> tuple[FitSpec, Rows, HeldObservations | PartitionedObservations]:
-    """Refuse an option that does not exist, and read the rows."""
-    check_options(options, function, Options)
-    call = fit_spec(function, formula, **own, **options)
-    others: dict[str, Any] = {name: v for name, v in options.items() if name != "unpenalized"}
-    if is_dask(data):
-        checked_lam(own["lam"], PATH_RULES if "folds" in own else RIDGE_RULES)  # before any pass
-        observed = read_rows(formula, data, own | others)
-        return call, observed.rows, observed
-    problem = linear_problem(formula, data, **others)
-    if isinstance(folds := own.get("folds"), str) and folds in problem.model.variables:
-        warn(f"The column of folds is a predictor too. To leave it out, write y ~ . - {folds}.")
-    labels = fold_labels(problem, own["folds"], own["seed"]) if "folds" in own else None
-    return call, HeldRows(problem), HeldObservations(problem, labels)
+    return rows.estimate(Solution(solved.coef, np.empty((width, 0)), solved.rss, width))

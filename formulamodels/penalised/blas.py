@@ -1,10 +1,23 @@
-"""Keep BLAS's threads from fighting ours for the same cores."""
+"""Share the cores between our threads and those of BLAS.
+
+Folds and blocks are quickest side by side, each with one BLAS thread. But BLAS has one setting for
+the whole process. If another thread entered `threadpool_limits` while we held it at 1, that thread
+would later restore our 1 for good. So we change the setting only where no other thread can be
+running the user's code. Elsewhere the pieces take turns, and BLAS's own threads share each one.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from contextlib import AbstractContextManager
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from formulamodels.parallel import Piece, Result, thread_map, with_progress
+
+_HARMLESS_THREADS = ("formulamodels", "tqdm")  # the names of our pool and our progress bar
 
 
 @functools.cache
@@ -14,9 +27,25 @@ def _libraries() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Run BLAS on the calling thread alone, until the block ends."""
-    # One that another thread's fit has limited is left alone, or we would restore that limit.
-    busy = [blas.filepath for blas in _libraries().lib_controllers if blas.num_threads > 1]
-    limited: AbstractContextManager[Any] = _libraries().select(filepath=busy).limit(limits=1)
+def _may_run_users_code(thread: threading.Thread) -> bool:
+    serves_notebook = thread.daemon and "ipykernel" in sys.modules
+    return not (serves_notebook or thread.name.startswith(_HARMLESS_THREADS))
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+    """Run BLAS on the calling thread alone until the block ends, if that is safe."""
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    if any(map(_may_run_users_code, others)):
+        return contextlib.nullcontext()
+    limited: contextlib.AbstractContextManager[Any] = _libraries().limit(limits=1)
     return limited
+
+
+def blas_map(
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], label: str | None = None
+) -> Iterator[Result]:
+    """As `thread_map`, for work that is mostly BLAS. Nested threads made it 8 times slower."""
+    if len(pieces) < 2 or all(blas.num_threads == 1 for blas in _libraries().lib_controllers):
+        return thread_map(work, pieces, label)
+    results = map(work, pieces)
+    return results if label is None else with_progress(results, len(pieces), label)

@@ -68,13 +68,13 @@ def _solve(
     assert problem.response is not None
     columns, response = problem.matrix, problem.response
     neg_gradient = columns @ residuals
-    coef, give = penalty.respond(lam, neg_gradient)
-    while np.abs(coef) @ np.sqrt(problem.squares) > 1e3 * len(response) * problem.spread:
+    coef, give = penalty.inverse_slope(lam, neg_gradient)
+    while np.abs(coef) @ np.sqrt(problem.squares) > 1e3 * len(response) * problem.response_sd:
         residuals, neg_gradient = (
             0.9 * residuals,
             0.9 * neg_gradient,
         )  # near gamma 1 a guess can overshoot vastly
-        coef, give = penalty.respond(lam, neg_gradient)
+        coef, give = penalty.inverse_slope(lam, neg_gradient)
     gradient = residuals + coef @ columns - response
     for count in range(1, MOST_STEPS):
         noise = 8 * EPSILON * (give * np.abs(neg_gradient)) @ np.sqrt(problem.squares)
@@ -85,7 +85,7 @@ def _solve(
         step = -inverse @ gradient
         along, result = columns @ step, -step @ gradient
         for _ in range(60):
-            coef, give = penalty.respond(lam, neg_gradient + along)
+            coef, give = penalty.inverse_slope(lam, neg_gradient + along)
             if step @ (residuals + step - response) + along @ coef <= result / 2:
                 break
             step, along, result = step / 2, along / 2, result / 2
@@ -116,7 +116,7 @@ def _follow_coefficients(
     """Newton's method on the coefficients, with each step found through the same small Hessian."""
     assert problem.response is not None
     columns, response, gamma = problem.matrix, problem.response, penalty.gamma
-    coef, norms = penalty.respond(lams[0], problem.cross)[0], np.sqrt(problem.squares)
+    coef, norms = penalty.inverse_slope(lams[0], problem.cross)[0], np.sqrt(problem.squares)
     for lam in lams:
         for _ in range(MOST_STEPS):
             residuals = response - coef @ columns

@@ -18,14 +18,16 @@ from formulamodels.design.plan import plan_formula
 from formulamodels.errors import ArgumentError
 from formulamodels.inference import prediction
 from formulamodels.inference.influence import augmented, influence_of
-from formulamodels.linalg.moments import Path
 from formulamodels.linear.fit import carried_options
 from formulamodels.linear.model import design_of
 from formulamodels.penalised.arguments import still_exempt
+from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.cross_validation import Curve
+from formulamodels.penalised.folds import Folding, read_folds
+from formulamodels.penalised.observations import observe
 from formulamodels.penalised.penalties import Penalty
-from formulamodels.penalised.selection import Observations, PenalisedSolution, solve_along_path
-from formulamodels.penalised.summary import describe, summarise
+from formulamodels.penalised.selection import PenalisedSolution, solve_by_cross_validation
+from formulamodels.penalised.summary import summarise
 from formulamodels.results.fit import Fit
 from formulamodels.results.summary import Summary
 
@@ -39,7 +41,6 @@ if TYPE_CHECKING:
 class PenalisedFit(Fit):
     """A linear fit whose coefficients are shrunk by a penalty."""
 
-    _observations: Observations
     _penalised: PenalisedSolution
 
     @property
@@ -47,9 +48,18 @@ class PenalisedFit(Fit):
     def _curve(self) -> Curve:
         """The curve behind the choice of lambda; if there was none, the default rule's."""
 
+    @property
+    @abstractmethod
+    def _description(self) -> tuple[str, str]:
+        """The method's name, and what it minimises."""
+
     @abstractmethod
     def _path(self) -> Floats:
         """The coefficients at each lambda of the curve."""
+
+    @property
+    def _title(self) -> str:
+        return self._description[0]
 
     @property
     def _has_intercept(self) -> bool:
@@ -57,22 +67,21 @@ class PenalisedFit(Fit):
 
     @property
     def _explained(self) -> float:
-        return self._observations.total(self._has_intercept) - self.rss
+        return self._penalised.total - self.rss
 
     @property
     def _predictor(self) -> prediction.Predictor:
-        return prediction.Predictor(self._estimate, self._rows, math.nan)
+        return prediction.Predictor(self._estimate, self._rows, self._noise)
 
     @property
     def _noise(self) -> float:
         """The SD of an error with weight 1."""
         return 1.0 if self._errors.known_sd else self.sigma
 
-    @cached_property
-    @quiet
+    @property
     def rss(self) -> float:
         """The residual sum of squares, weighted as the fit is."""
-        return self._observations.rss(self._estimates)
+        return self._penalised.rss
 
     @property
     def lam(self) -> float:
@@ -105,8 +114,8 @@ class PenalisedFit(Fit):
     def cv(self) -> pd.DataFrame:
         """The estimated mean squared error of prediction along the path: `lam error std_error`."""
         curve = self._curve
-        spread = np.nan if curve.std_error is None else curve.std_error
-        return pd.DataFrame({"lam": curve.lams, "error": curve.error, "std_error": spread})
+        std_error = np.nan if curve.std_error is None else curve.std_error
+        return pd.DataFrame({"lam": curve.lams, "error": curve.error, "std_error": std_error})
 
     @property
     def df_resid(self) -> float:
@@ -160,10 +169,7 @@ class PenalisedFit(Fit):
                 "they would not cover. `cv` estimates its error of prediction."
             )
         request = prediction.Request(None, level, weights, sd, back_transform)
-        predictor = self._predictor
-        if request.needs_noise:  # sigma takes a pass over the rows
-            predictor = replace(predictor, noise=self._noise)
-        values: pd.Series[float] = predictor.predict(new, request)
+        values: pd.Series[float] = self._predictor.predict(new, request)
         return values
 
     def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
@@ -185,13 +191,16 @@ class PenalisedFit(Fit):
 
         return plot_penalised(self._rows, self._curve, self._path, self.lam, ax, which)
 
-    def _summary(self, penalty: Penalty | None, stderr: Floats | None = None) -> Summary:
-        statistics = [
+    def _summary(self, notes: list[str], stderr: Floats | None = None) -> Summary:
+        title, objective = self._description
+        head = [f"{title}: {self.formula}", f"Minimises {objective}"]
+        foot = [
             f"Effective degrees of freedom: {self.edf:.4g}, on {self.nobs} rows",
             f"Residual sum of squares: {self.rss:.4g},  R-squared: {self.r2:.4g}",
             *self._row_notes(),
+            *notes,
         ]
-        return summarise(self.formula, self._estimate, self._penalised, penalty, statistics, stderr)
+        return summarise(head, self._estimate, self._penalised, stderr, foot)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
         source = self._rows.schema.source
@@ -207,29 +216,39 @@ class PathFit(PenalisedFit):
     """A lasso, elastic net or bridge fit."""
 
     _penalty: Penalty
-    _known_path: Path | None
+    _folding: Folding | None = None  # without it, the folds are read from the rows again
 
     @property
-    def _title(self) -> str:
-        return describe(self._penalty)[0]
+    def _description(self) -> tuple[str, str]:
+        return self._penalty.description
 
     @cached_property
     @quiet
-    def _validated(self) -> tuple[Curve, Path]:
-        shrunk, path = self._penalised, self._known_path
-        if path is None:
-            shrunk, path = solve_along_path(self._observations, shrunk.layout, self._penalty, "cv")
-        assert shrunk.curve is not None
-        assert path is not None
-        return shrunk.curve, path
+    def _validated(self) -> PenalisedSolution:
+        """The fit's solution if it was cross-validated, and otherwise that of the default rule."""
+        if self._penalised.curve is not None:
+            return self._penalised
+        rows, folding, options = self._rows, self._folding, self._spec.options
+        if folding is None:
+            rows, folding = read_folds(rows, options["folds"], options["seed"])
+        with one_blas_thread():
+            observed = observe(rows, self._penalised.layout, folding)
+            return solve_by_cross_validation(observed, self._penalty, "cv")
 
     @property
     def _curve(self) -> Curve:
-        return self._validated[0]
+        assert self._validated.curve is not None
+        return self._validated.curve
 
     def _path(self) -> Floats:
-        return self._validated[1].dense(len(self._estimates))
+        assert self._validated.path is not None
+        return self._validated.path.dense(len(self._estimates))
+
+    def _without_row_values(self) -> PathFit:
+        """A copy in which only `_rows` and the options may hold a value for each row."""
+        return replace(self, _folding=None)
 
     def summary(self) -> Summary:
         """The objective, how lambda was chosen, and the estimates that are not zero."""
-        return self._summary(self._penalty)
+        caveat = "With gamma below 1, this is a local minimum: there may be a lower one."
+        return self._summary([] if self._penalty.is_convex else [caveat])

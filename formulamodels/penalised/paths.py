@@ -8,10 +8,9 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.errors import ConvergenceError
-from formulamodels.linalg.moments import Path
-from formulamodels.native.loader import load_kernels
+from formulamodels.penalised.data_matrix import Path
 from formulamodels.penalised.dense import dense_path
-from formulamodels.penalised.penalties import Bridge, ElasticNet, Penalty
+from formulamodels.penalised.penalties import Bridge, Penalty
 from formulamodels.penalised.reduction import Reduced
 
 BATCH = 8  # lambdas solved on one working set, and then checked by one matrix product
@@ -26,11 +25,9 @@ def solve_path(problem: Reduced, penalty: Penalty, lams: Floats, tolerance: floa
     """The reduced problem's coefficients, optimal to `tolerance` times the response's SD."""
     if not problem.cross.any():
         return Path(np.arange(0), np.zeros((len(lams), 0)))
-    if penalty == Bridge(1.0):
-        penalty, lams = ElasticNet(1.0), lams / 2
-    tolerance, width = tolerance * problem.spread, len(problem.cross)
+    tolerance, width = tolerance * problem.response_sd, len(problem.cross)
     path = _follow(problem, penalty, lams, np.zeros(width), tolerance)
-    if penalty.convex or len(lams) < 3:
+    if penalty.is_convex or len(lams) < 3:
         return path
     # On the way down, early entries block better ones. On the way back up they drop out instead.
     end = Path(path.columns, path.coef[-1:]).dense(width)[0]
@@ -53,7 +50,7 @@ def _follow(
         pieces = [
             Path(every, _gram_path(problem.matrix, problem.cross, penalty, lams, start, tolerance))
         ]
-    elif penalty.sparse:
+    elif penalty.is_sparse:
         pieces = _screened_path(problem, penalty, lams, start, tolerance)
     else:
         pieces = [Path(every, dense_path(problem, penalty, lams, start, tolerance))]
@@ -69,12 +66,8 @@ def _gram_path(
     gram: Floats, cross: Floats, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
 ) -> Floats:
     """Run a kernel along the lambdas. The rows from one that does not settle onwards are NaN."""
-    if isinstance(penalty, Bridge):
-        kernel = load_kernels("formulamodels.penalised.kernels.bridge").bridge_path
-        shape, lams = penalty.gamma, lams / 2
-    else:
-        kernel = load_kernels("formulamodels.penalised.kernels.elastic_net").elastic_net_path
-        shape, lams = penalty.alpha, lams.copy()
+    kernel, shape, factor = penalty.kernel()
+    lams = factor * lams
     width = len(cross)
     path = np.full((len(lams), width), np.nan)
     state = (
@@ -114,7 +107,7 @@ def _screened_path(
             good = int(np.append(violated.any(axis=1), True).argmax())
             if good:
                 pieces.append(Path(working, trial.coef[:good]))
-            if good or penalty.convex:  # a convex fit may start from anywhere
+            if good or penalty.is_convex:  # a convex fit may start from anywhere
                 coef[working] = trial.coef[max(good - 1, 0)]
             if good < len(batch):
                 demand = (violated[good:] * np.abs(neg_gradients[good:]) / limits[good:]).max(

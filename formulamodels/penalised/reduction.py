@@ -12,10 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulamodels.arrays import EPSILON, Bools, Floats, Ints
-from formulamodels.linalg.moments import Moments, Path, Root
+from formulamodels.linalg.moments import Moments
+from formulamodels.penalised.data_matrix import Centred, Path, sums_of_squares
 
 CONSTANT = 8 * EPSILON  # an SD this small beside the mean is rounding
-EXPLAINED = 1e-13  # a column with less than this share outside the free ones' span lies in it
+# A column lies in the span of the free ones if less than this share of its squares is outside. Both
+# are safely above rounding, which is far smaller in columns than in their cross-products.
+EXPLAINED_IN_GRAM, EXPLAINED_IN_COLUMNS = 1e-13, 3e-20
+INDEPENDENT_IN_GRAM = 1e-12  # the least eigenvalue of the free columns' correlations that counts
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Recovery:
     whitening: Floats  # the free columns times this are orthonormal
     overlap: Floats  # of those with each standardised column, and last with the response
     mean: Floats | None  # None unless centred
+    width: int  # of the design
+    weight: float  # of all the rows
 
     @property
     def free_rank(self) -> int:
@@ -62,7 +68,7 @@ class Reduced:
     response: Floats | None  # None where `matrix` is G
     cross: Floats
     squares: Floats  # G's diagonal
-    spread: float  # the response's root mean square
+    response_sd: float  # its root mean square, once the free columns are taken out
     recovery: Recovery
 
     def gram(self, chosen: Ints) -> Floats:
@@ -78,72 +84,70 @@ class Reduced:
 
 def reduce_moments(moments: Moments, layout: Layout) -> Reduced:
     """The problem as a Gram matrix, for tall data."""
-    products, mean = moments.products, moments.mean
-    penalised, scale, free = _sort(layout, mean, products.diagonal() / moments.weight)
+    products, mean = moments.products / moments.weight, moments.mean
+    penalised, scale, free = _classify(layout, mean, products.diagonal())
     if not layout.centred:
-        products = products + moments.weight * np.outer(mean, mean)
+        products += np.outer(mean, mean)
     kept, factors = np.append(penalised, -1), np.append(1 / scale, 1.0)
     gram = products[kept].take(kept, axis=1)
-    gram *= factors / moments.weight
+    gram *= factors
     gram *= factors[:, None]
-    norms = np.sqrt(products[free, free] / moments.weight)
+
+    norms = np.sqrt(products[free, free])
     values, vectors = np.linalg.eigh(products[free][:, free] / np.outer(norms, norms))
-    real = values > 10 * EXPLAINED * moments.weight
-    whitening = vectors[:, real] / np.sqrt(values[real] / moments.weight) / norms[:, None]
-    overlap = whitening.T @ products[free][:, kept] * (factors / moments.weight)
+    independent = values > INDEPENDENT_IN_GRAM
+    whitening = vectors[:, independent] / np.sqrt(values[independent]) / norms[:, None]
+    overlap = whitening.T @ products[free][:, kept] * factors
     if len(free):
         before = gram.diagonal().copy()
         gram -= overlap.T @ overlap
-        explained = gram.diagonal() <= EXPLAINED * before
+        explained = gram.diagonal() <= EXPLAINED_IN_GRAM * before
         gram[explained] = gram[:, explained] = 0.0
-    recovery = Recovery(
-        penalised, scale, free, whitening, overlap, mean if layout.centred else None
+
+    centre, width = mean if layout.centred else None, len(layout.penalised)
+    recovery = Recovery(penalised, scale, free, whitening, overlap, centre, width, moments.weight)
+    squares, response_sd = gram.diagonal()[:-1].copy(), float(np.sqrt(gram[-1, -1]))
+    return Reduced(
+        gram[:-1, :-1].copy(), None, gram[-1, :-1].copy(), squares, response_sd, recovery
     )
-    squares, spread = gram.diagonal()[:-1].copy(), float(np.sqrt(gram[-1, -1]))
-    return Reduced(gram[:-1, :-1].copy(), None, gram[-1, :-1].copy(), squares, spread, recovery)
 
 
-def reduce_root(root: Root, layout: Layout) -> Reduced:
+def reduce_columns(data: Centred, layout: Layout) -> Reduced:
     """The problem as columns, for wide data, or where the Gram matrix would lose digits.
 
-    The root is used up: to save a copy of the data, its columns may be overwritten.
+    To save a copy, the data's columns may be overwritten.
     """
-    columns, mean, size = root.columns, root.mean, np.sqrt(root.weight)
-    penalised, scale, free = _sort(layout, mean, _squares(columns) / root.weight)
+    columns, mean, sqrt_weight = data.columns, data.mean, np.sqrt(data.weight)
+    penalised, scale, free = _classify(layout, mean, data.variance)
     if not layout.centred:
-        columns = np.column_stack([columns, size * mean])
-    is_run = len(penalised) and penalised[0] + len(penalised) == len(columns) - 1
-    reduced = columns[penalised[0] :] if is_run else columns[np.append(penalised, -1)]
-    reduced *= 1 / (size * np.append(scale, 1.0))[:, None]
-    norms = np.sqrt(_squares(columns[free]))[:, None]
+        columns = np.column_stack([columns, sqrt_weight * mean])
+    are_last = len(penalised) and penalised[0] + len(penalised) == len(columns) - 1
+    reduced = columns[penalised[0] :] if are_last else columns[np.append(penalised, -1)]
+    reduced *= 1 / (sqrt_weight * np.append(scale, 1.0))[:, None]
+
+    norms = np.sqrt(sums_of_squares(columns[free]))[:, None]
     vectors, values, basis = np.linalg.svd(columns[free] / norms, full_matrices=False)
-    real = values > EXPLAINED**0.75
-    whitening, overlap = vectors[:, real] / values[real] * (size / norms), basis[real] @ reduced.T
+    independent = values**2 > EXPLAINED_IN_COLUMNS
+    whitening = vectors[:, independent] / values[independent] * (sqrt_weight / norms)
+    overlap = basis[independent] @ reduced.T
     if len(free):
-        before = _squares(reduced)
-        reduced -= overlap.T @ basis[real]
-        reduced[_squares(reduced) <= EXPLAINED**1.5 * before] = 0.0
-    recovery = Recovery(
-        penalised, scale, free, whitening, overlap, mean if layout.centred else None
-    )
+        before = sums_of_squares(reduced)
+        reduced -= overlap.T @ basis[independent]
+        reduced[sums_of_squares(reduced) <= EXPLAINED_IN_COLUMNS * before] = 0.0
+
+    centre, width = mean if layout.centred else None, len(layout.penalised)
+    recovery = Recovery(penalised, scale, free, whitening, overlap, centre, width, data.weight)
     matrix, response = reduced[:-1], reduced[-1]
-    spread = float(np.linalg.norm(response))
-    return Reduced(matrix, response, matrix @ response, _squares(matrix), spread, recovery)
+    squares, response_sd = sums_of_squares(matrix), float(np.linalg.norm(response))
+    return Reduced(matrix, response, matrix @ response, squares, response_sd, recovery)
 
 
-def _sort(layout: Layout, mean: Floats, variance: Floats) -> tuple[Ints, Floats, Ints]:
+def _classify(layout: Layout, mean: Floats, variance: Floats) -> tuple[Ints, Floats, Ints]:
     """The penalised columns that can take part, their scales, and the free ones that can."""
     sd, level = np.sqrt(variance[:-1]), np.abs(mean[:-1])
     varies = sd > CONSTANT * level
     # With no free intercept to stand for it, a constant column counts, and its size is its scale.
     useful = varies if layout.centred else varies | (level > 0)
+    scale = np.where(varies, sd, level) if layout.standardize else np.ones(len(sd))
     penalised = np.flatnonzero(useful & layout.penalised)
-    scale = (
-        np.where(varies, sd, level)[penalised] if layout.standardize else np.ones(len(penalised))
-    )
-    return penalised, scale, np.flatnonzero(useful & ~layout.penalised)
-
-
-def _squares(columns: Floats) -> Floats:
-    squares: Floats = np.einsum("ij,ij->i", columns, columns)
-    return squares
+    return penalised, scale[penalised], np.flatnonzero(useful & ~layout.penalised)

@@ -1,56 +1,52 @@
-"""Choose ridge's lambda: by leave-one-out, by GCV, or by Hoerl, Kennard and Baldwin's rule."""
+"""Choose ridge's lambda: by leave-one-out, by GCV, or by Hoerl, Kennard and Baldwin's rule.
+
+A row's leave-one-out error is its residual over 1 less its leverage (Allen's PRESS, 1974), so no
+refit is needed. Lambdas here are the user's over n.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.polynomial import Chebyshev
 
-from formulamodels.arrays import Floats
-from formulamodels.linalg.moments import BLOCK_CELLS, Rows
-from formulamodels.parallel import thread_map
-from formulamodels.penalised.cross_validation import Curve, reduce_rows
-from formulamodels.penalised.reduction import Layout, reduce_root
-from formulamodels.penalised.spectrum import (
-    Spectrum,
-    spectrum_of_columns,
-    spectrum_of_products,
-)
+from formulamodels.arrays import EPSILON, Floats
+from formulamodels.penalised.cross_validation import Curve
+from formulamodels.penalised.data_matrix import DataMatrix
+from formulamodels.penalised.penalties import GRID_POINTS
+from formulamodels.penalised.spectrum import Spectrum
 
 REACH = 1e4  # lambda runs this far beyond the eigenvalues, at both ends
 TINY = 1e-8  # beside the least eigenvalue, a lambda that leaves least squares as it is
 SPACING = 0.25  # of the grid, in log lambda
 NEIGHBOURS = 15  # at that spacing, a polynomial through this many points is good to 1e-9
-RUN = 16  # blocks that a thread takes at a time
 UNIT_LEVERAGE = 1e-9  # a leverage this near 1 is 1
-
-
-def decompose(rows: Rows, layout: Layout, overwrite: bool = False) -> Spectrum:
-    """The spectrum of data whose weights have mean 1. Only wide data are ever overwritten."""
-    sizes = len(layout.penalised), len(rows)
-    problem = reduce_rows(rows, layout, overwrite)
-    if (spectrum := spectrum_of_products(problem, *sizes)) is not None:
-        return spectrum
-    if problem.response is None:
-        problem = reduce_root(rows.root(), layout)
-    return spectrum_of_columns(problem, *sizes)
+CACHED_CELLS = 1 << 17  # 1 MB of errors, rows by lambdas, stays in the processor's cache
+FEWEST_ROWS = 256  # in a matrix product that runs at full speed
 
 
 def ridge_grid(spectrum: Spectrum) -> Floats:
     """Lambdas from one that leaves nothing of the fit to one that takes nothing from it."""
     squares = spectrum.values**2 if len(spectrum.values) else np.ones(1)
     top, bottom = REACH * squares[0], squares[-1] / REACH
-    if spectrum.spare and spectrum.projection.any():
+    if spectrum.ols_df and spectrum.projection.any():
         # With little noise the best lambda is far below every eigenvalue, but not below this.
         lowest = hoerl_kennard_baldwin(spectrum) / len(spectrum.recovery.penalised) / 100
         bottom = np.clip(lowest, TINY * squares[-1], bottom)
-    return np.geomspace(top, bottom, max(100, int(np.log(top / bottom) / SPACING)))
+    return np.geomspace(top, bottom, max(GRID_POINTS, int(np.log(top / bottom) / SPACING)))
+
+
+def negligible_lambda(spectrum: Spectrum) -> float:
+    """One that stands for zero, where leave-one-out may exist only as a limit."""
+    return EPSILON * float(spectrum.values.min(initial=1.0)) ** 2
 
 
 def hoerl_kennard_baldwin(spectrum: Spectrum) -> float:
     """`k sigma² / |b|²`, from ridge as lambda goes to zero: least squares, if that exists."""
     if not spectrum.projection.any():
         return float(ridge_grid(spectrum)[0])
-    variance = spectrum.error_variance(0.0) / spectrum.nobs
+    variance = spectrum.error_variance(0.0) / spectrum.recovery.weight
     length = np.sum((spectrum.projection / spectrum.values) ** 2)
     return float(len(spectrum.recovery.penalised) * variance / length)
 
@@ -61,72 +57,62 @@ def generalised_error(spectrum: Spectrum, lams: Floats) -> Curve:
     return Curve(lams, spectrum.mean_square(lams) / share**2)
 
 
-def leave_one_out(spectrum: Spectrum, rows: Rows, lams: Floats) -> Curve:
-    """The mean squared error of predicting each row from the others, with its standard error.
-
-    If the spectrum `spans_rows`, only the rows' weights are read.
-    """
-    if spectrum.spans_rows:
-        weights, nothing = rows.each_weight, np.zeros(len(rows))
-        scores = spectrum.vectors.T * np.sqrt(spectrum.nobs / weights)
-        room = np.sum(spectrum.vectors**2, axis=1)
-        scratch = np.empty((2, len(lams) * len(rows)))
-        return curve_of_sums(lams, _sums(spectrum, lams, weights, scores, room, nothing, scratch))
-    return curve_of_sums(lams, leave_one_out_total(spectrum, rows, lams))
+def sums_from_spectrum(spectrum: Spectrum, lams: Floats, weights: Floats) -> Floats:
+    """What `curve_of_sums` needs, from a spectrum that `spans_rows`."""
+    scores = spectrum.vectors.T * np.sqrt(spectrum.recovery.weight / weights)
+    room = np.sum(spectrum.vectors**2, axis=1)
+    return _sums(spectrum, spectrum.shrinkage(lams), weights, scores, room, np.zeros(len(room)))
 
 
-def leave_one_out_total(spectrum: Spectrum, rows: Rows, lams: Floats) -> Floats:
-    """What `curve_of_sums` needs. Those of separate rows add up."""
-    size = max(BLOCK_CELLS // 4 // max(len(rows.columns), len(lams)), 256)
-    firsts = range(0, len(rows), size)
-    recovery = spectrum.recovery
-    centre = np.zeros(spectrum.width + 1) if recovery.mean is None else recovery.mean
+def sums_from_rows(spectrum: Spectrum, lams: Floats) -> Callable[[DataMatrix], Floats]:
+    """A function that gives what `curve_of_sums` needs of some rows. Its results add up."""
+    recovery, shrinkage = spectrum.recovery, spectrum.shrinkage(lams)
+    centre = np.zeros(recovery.width + 1) if recovery.mean is None else recovery.mean
     loadings = spectrum.loadings(1 / spectrum.values)[: len(spectrum.values)]
     least_squares = spectrum.coef(np.zeros(1))[0]
+    height = max(CACHED_CELLS // max(recovery.width, len(lams)), FEWEST_ROWS)
 
-    def sums(rows: Rows, scratch: Floats) -> Floats:
-        centred, weights = rows.columns - centre[:, None], rows.each_weight
+    def of_few(block: DataMatrix) -> Floats:
+        centred, weights = block.columns - centre[:, None], block.each_weight
         free = recovery.whitening.T @ centred[recovery.free]
         free_leverage = np.sum(free**2, axis=0) + (recovery.mean is not None)
-        room = 1 - free_leverage * (weights / spectrum.nobs)
+        room = 1 - free_leverage * (weights / recovery.weight)
         residuals = centred[-1] - least_squares @ centred[:-1]
-        return _sums(spectrum, lams, weights, loadings @ centred[:-1], room, residuals, scratch)
+        return _sums(spectrum, shrinkage, weights, loadings @ centred[:-1], room, residuals)
 
-    def run(some: range) -> Floats:
-        scratch = np.empty((2, len(lams) * size))  # fresh memory costs more than the sums do
-        return np.asarray(sum(sums(rows.take(slice(i, i + size)), scratch) for i in some))
+    def of_all(block: DataMatrix) -> Floats:
+        slices = [slice(first, first + height) for first in range(0, len(block), height)]
+        return np.asarray(sum(of_few(block.take(rows)) for rows in slices))
 
-    runs = [firsts[first : first + RUN] for first in range(0, len(firsts), RUN)]
-    return sum(thread_map(run, runs), np.zeros((4, len(lams))))
+    return of_all
 
 
 def _sums(
     spectrum: Spectrum,
-    lams: Floats,
+    shrinkage: Floats,
     weights: Floats,
     scores: Floats,
     room: Floats,
-    residuals: Floats,
-    scratch: Floats,
+    ols_residuals: Floats,
 ) -> Floats:
     """Sum up each row's error, `residual / (1 - leverage)`, at each lambda.
 
     Both parts are built up from those of least squares, so that neither is a difference of nearly
     equal numbers when lambda is small. `room` is 1 less the leverage of the free columns alone.
     """
-    removed, leverages = spectrum.removed(lams), scores**2 * (weights / spectrum.nobs)
-    slack = room - leverages.sum(axis=0)
-    loose = (slack > UNIT_LEVERAGE) & (spectrum.spare > 0)
+    leverages = scores**2 * (weights / spectrum.recovery.weight)
+    ols_room = room - leverages.sum(axis=0)
+    has_residual = (ols_room > UNIT_LEVERAGE) & (spectrum.ols_df > 0)
     # A row that alone decides a free coefficient cannot be predicted from the others.
     counted = room > UNIT_LEVERAGE
-    errors, divisors = (each[: len(lams) * len(room)].reshape(len(lams), -1) for each in scratch)
-    np.matmul(removed * spectrum.projection, scores, out=errors)
-    np.matmul(removed, leverages, out=divisors)
-    errors += loose * residuals
-    divisors += loose * slack + ~counted
+    errors, divisors = np.empty((2, len(shrinkage), len(room)))
+    np.matmul(shrinkage * spectrum.projection, scores, out=errors)
+    np.matmul(shrinkage, leverages, out=divisors)
+    errors += np.where(has_residual, ols_residuals, 0)
+    divisors += np.where(has_residual, ols_room, 0) + np.where(counted, 0, 1)
     errors /= divisors
     errors *= errors
-    weights, ones = weights * counted, np.ones(len(lams))
+    weights, ones = weights * counted, np.ones(len(shrinkage))
     fourth = np.square(errors, out=divisors) @ weights
     return np.array([counted.sum() * ones, weights.sum() * ones, errors @ weights, fourth])
 
@@ -164,5 +150,5 @@ def refine(curve: Curve) -> Curve:
 
     lam = curve.lams[best] * (curve.lams[1] / curve.lams[0]) ** (place - best)
     lams = np.insert(curve.lams, int(np.ceil(place)), lam)
-    spread = None if curve.std_error is None else inserted(curve.std_error)
-    return Curve(lams, inserted(curve.error), spread)
+    std_error = None if curve.std_error is None else inserted(curve.std_error)
+    return Curve(lams, inserted(curve.error), std_error)

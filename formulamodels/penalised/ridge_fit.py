@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,11 +16,12 @@ from formulamodels.errors import ArgumentError, DataError, quoted
 from formulamodels.inference.influence import leverage
 from formulamodels.linear.model import MAX_COEFFICIENTS
 from formulamodels.penalised.arguments import is_number
+from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.fit import PenalisedFit
+from formulamodels.penalised.observations import observe
 from formulamodels.penalised.selection import ridge_curve
 from formulamodels.penalised.spectrum import Spectrum
-from formulamodels.penalised.summary import describe
 from formulamodels.problem import Solution
 from formulamodels.results.summary import Summary
 
@@ -29,23 +30,35 @@ from formulamodels.results.summary import Summary
 class RidgeFit(PenalisedFit):
     """A ridge fit. It is linear in the response, so its bias and variance are known exactly."""
 
-    _spectrum: Spectrum
+    # Only one of these is needed. On wide data the spectrum is the design itself.
+    _known_spectrum: Spectrum | None
+    _known_errors: tuple[float, Floats] | None = None  # `sigma` and `stderr`
 
     @property
-    def _title(self) -> str:
-        return describe(None)[0]
+    def _description(self) -> tuple[str, str]:
+        return "Ridge regression", "RSS + lam * sum(b^2)"
+
+    @cached_property
+    @quiet
+    def _spectrum(self) -> Spectrum:
+        return self._known_spectrum or observe(self._rows, self._penalised.layout).spectrum()
 
     @cached_property
     @quiet
     def _curve(self) -> Curve:
-        return self._penalised.curve or ridge_curve(self._spectrum, self._observations, "loocv")
+        if self._penalised.curve is not None:
+            return self._penalised.curve
+        with one_blas_thread():
+            return ridge_curve(self._spectrum, observe(self._rows, self._penalised.layout), "loocv")
 
     def _path(self) -> Floats:
         return self._spectrum.coef(self._curve.lams / self.nobs)
 
-    @property
-    def _mean_weight(self) -> float:
-        return self._rows.tally.response.weight / self.nobs
+    def _without_row_values(self) -> RidgeFit:
+        """A copy in which only `_rows` and the options may hold a value for each row."""
+        if len(self._estimates) < self.nobs:
+            return self
+        return replace(self, _known_spectrum=None, _known_errors=(self.sigma, self._stderr))
 
     @property
     def sigma(self) -> float:
@@ -53,23 +66,20 @@ class RidgeFit(PenalisedFit):
 
         Where least squares leaves no residuals, it comes from this fit's own.
         """
-        variance = self._spectrum.error_variance(self.lam / self.nobs)
-        return math.sqrt(self._mean_weight) * math.sqrt(variance)
+        if self._known_errors is not None:
+            return self._known_errors[0]
+        return math.sqrt(self._spectrum.error_variance(self.lam / self.nobs))
 
     def _cov_factor(self, sigma: float | None = None) -> Floats:
         """The covariance is this times its transpose."""
-        if sigma is None:
-            sigma = 1.0 if self._errors.known_sd else self.sigma
-        cov_factor = self._spectrum.covariance_root(self.lam / self.nobs)
-        return cov_factor * (sigma / math.sqrt(self._mean_weight))
+        sigma = self._noise if sigma is None else sigma
+        return sigma * self._spectrum.cov_factor(self.lam / self.nobs)
 
     def _leverage(self) -> Floats:
-        spectrum, total = self._spectrum, self.nobs * self._mean_weight
-        cov_factor = spectrum.loadings((spectrum.values**2 + self.lam / self.nobs) ** -0.5).T
-        solution = Solution(
-            self._estimates, cov_factor / math.sqrt(total), self.rss, cov_factor.shape[1]
-        )
-        return leverage(self._problem, solution)
+        spectrum = self._spectrum
+        factor = spectrum.loadings((spectrum.values**2 + self.lam / self.nobs) ** -0.5).T
+        factor /= math.sqrt(spectrum.recovery.weight)
+        return leverage(self._problem, Solution(self._estimates, factor, self.rss, factor.shape[1]))
 
     @property
     def stderr(self) -> pd.Series[float]:
@@ -78,6 +88,8 @@ class RidgeFit(PenalisedFit):
 
     @property
     def _stderr(self) -> Floats:
+        if self._known_errors is not None:
+            return self._known_errors[1].copy()
         return np.asarray(np.linalg.norm(self._cov_factor(), axis=1))
 
     @property
@@ -87,7 +99,7 @@ class RidgeFit(PenalisedFit):
         if len(names) > MAX_COEFFICIENTS:
             raise DataError(
                 f"`vcov` is given for at most {MAX_COEFFICIENTS:,} coefficients, and there are "
-                f"{len(names):,}. `stderr` has the root of its diagonal."
+                f"{len(names):,}. `stderr` has the square root of its diagonal."
             )
         cov_factor = self._cov_factor()
         return pd.DataFrame(cov_factor @ cov_factor.T, index=names, columns=names)
@@ -139,4 +151,5 @@ class RidgeFit(PenalisedFit):
 
     def summary(self) -> Summary:
         """The objective, how lambda was chosen, and the estimates with their standard errors."""
-        return self._summary(None, self._stderr)
+        caveat = "Standard errors hold lam fixed, and leave out the bias from shrinking."
+        return self._summary([caveat], self._stderr)

@@ -1,4 +1,4 @@
-"""The summary of a penalised fit. Here a penalty of None is ridge's."""
+"""The summary of a penalised fit."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.errors import listing
 from formulamodels.linear.model import design_of
-from formulamodels.penalised.penalties import Bridge, Penalty
 from formulamodels.penalised.selection import PenalisedSolution
 from formulamodels.problem import Estimate
 from formulamodels.results.summary import Grid, Summary, aligned
 
-MOST_SHOWN = 60
+MOST_SHOWN = 60  # coefficients: about a page
 _RULES = {
     None: "as given",
     "loocv": "chosen by leave-one-out cross-validation",
@@ -29,37 +28,18 @@ _EDGES = {
 }
 
 
-def describe(penalty: Penalty | None) -> tuple[str, str]:
-    """The method's name, and what it minimises."""
-    if penalty is None:
-        return "Ridge regression", "RSS + lam * sum(b^2)"
-    if isinstance(penalty, Bridge):
-        return "Bridge regression", f"RSS/n + lam * sum(|b|^gamma), gamma = {penalty.gamma:g}"
-    if penalty.alpha == 1:
-        return "Lasso", "RSS/(2n) + lam * sum(|b|)"
-    mixture = "alpha * sum(|b|) + (1 - alpha) * sum(b^2)/2"
-    return "Elastic net", f"RSS/(2n) + lam * ({mixture}), alpha = {penalty.alpha:g}"
-
-
 def summarise(
-    formula: str,
+    head: list[str],
     estimate: Estimate,
     solved: PenalisedSolution,
-    penalty: Penalty | None,
-    statistics: list[str],
     stderr: Floats | None,
+    foot: list[str],
 ) -> Summary:
-    """Lay out the objective, lambda, the estimates and the statistics."""
-    title, objective = describe(penalty)
-    head = [f"{title}: {formula}", f"Minimises {objective}", *_scale_notes(estimate, solved)]
-    foot = list(statistics)
-    if stderr is not None:
-        foot.append("Standard errors hold lam fixed, and leave out the bias from shrinking.")
-    if penalty is not None and not penalty.convex:
-        foot.append("With gamma below 1, this is a local minimum: there may be a lower one.")
+    """Lay out lambda and the estimates, between the lines of the `head` and the `foot`."""
+    top = "\n".join([*head, *_scale_notes(estimate, solved)])
     choice = "\n".join(_choice_notes(solved))
     table = _coefficients(estimate.model.names, solved.coef, stderr)
-    return Summary(["\n".join(head), "", choice, "", "Coefficients:", *table, "", "\n".join(foot)])
+    return Summary([top, "", choice, "", "Coefficients:", *table, "", "\n".join(foot)])
 
 
 def _scale_notes(estimate: Estimate, solved: PenalisedSolution) -> Iterator[str]:
@@ -76,8 +56,8 @@ def _choice_notes(solved: PenalisedSolution) -> Iterator[str]:
     yield f"lam = {solved.lam:.4g}, {_RULES[solved.rule].format(solved.folds)}"
     if (curve := solved.curve) is not None:
         place = int(np.argmax(curve.lams == solved.lam))
-        spread = "" if curve.std_error is None else f" (SE {curve.std_error[place]:.2g})"
-        yield f"Estimated mean squared error of prediction: {curve.error[place]:.4g}{spread}"
+        std_error = "" if curve.std_error is None else f" (SE {curve.std_error[place]:.2g})"
+        yield f"Estimated mean squared error of prediction: {curve.error[place]:.4g}{std_error}"
         if edge := solved.at_edge:
             yield (
                 f"The error is least at the {edge} edge of the range of lam "

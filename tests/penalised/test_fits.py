@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -11,8 +12,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import formulamodels as fm
+from formulamodels.penalised import api
 from tests.support import line, reference, shared
 
 R = reference("penalised")
@@ -314,7 +317,7 @@ def test_folds():
         (fm.ridge, {"lam": "cv"}, "'loocv', 'gcv', 'hkb'"),
         (fm.lasso, {"lam": -1}, "zero or more"),
         (fm.lasso, {"lam": np.nan}, "zero or more"),
-        (fm.lasso, {"lam": []}, "list of positive"),
+        (fm.lasso, {"lam": []}, "list of such"),
         (fm.lasso, {"folds": 1}, "from 2"),
         (fm.lasso, {"folds": 33}, "from 2"),
         (fm.lasso, {"folds": [1, 2]}, "2 values"),
@@ -374,3 +377,59 @@ def test_the_elastic_net_goes_below_its_grid_for_a_response_in_large_units():
     assert fit.at_edge is None
     assert fit.cv.error.min() == pytest.approx(wider.cv.error.min(), rel=1e-3)
     assert len(fm.elastic_net("mpg ~ .", CARS).path) == 100
+
+
+@each_method
+@pytest.mark.parametrize("data", [CARS.rename(columns={"mpg": "y"}), wide()], ids=["tall", "wide"])
+def test_a_list_of_lambdas_may_hold_zero(method, data):
+    fit = method("y ~ .", data, lam=np.linspace(0, 10, 101))
+    assert_array_equal(fit.cv["lam"], np.linspace(0, 10, 101)[::-1])
+    assert np.isfinite(fit.cv["error"]).all()
+    least_squares = fm.lm("y ~ .", data.iloc[:, :21].assign(y=data["y"]))
+    assert_allclose(fit.update(lam=[0]).fitted, least_squares.fitted, atol=1e-6)
+
+
+def test_leave_one_out_at_zero_is_that_of_least_squares():
+    rows = fm.lm("mpg ~ .", CARS).augment()
+    expected = np.mean((rows[".resid"] / (1 - rows[".hat"])) ** 2)
+    assert_allclose(fm.ridge("mpg ~ .", CARS, [0, 1]).cv["error"].iloc[-1], expected)
+
+
+@pytest.mark.parametrize("method", [fm.ridge, fm.lasso])
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_limit_on_blas_in_another_thread_is_left_as_the_user_set_it(monkeypatch, method, daemon):
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    is_fitting, is_limited, has_fitted = (threading.Event() for _ in range(3))
+    within, observe = [], api.observe
+
+    def pause(*arguments, **options):
+        is_fitting.set()
+        assert is_limited.wait(60)
+        return observe(*arguments, **options)
+
+    def user():
+        is_fitting.wait(60)
+        with threadpool_limits(3):
+            is_limited.set()
+            has_fitted.wait(60)
+            within.append(counts())
+
+    monkeypatch.setattr(api, "observe", pause)
+    with threadpool_limits(2):
+        (thread := threading.Thread(target=user, daemon=daemon)).start()
+        method("mpg ~ .", CARS)
+        has_fitted.set()
+        thread.join()
+        assert [*within, counts()] == [{3}, {2}]
+
+
+@each_method
+@pytest.mark.parametrize("data", [CARS.rename(columns={"mpg": "y"}), wide()], ids=["tall", "wide"])
+def test_what_holds_values_by_row_can_be_dropped_and_found_again(method, data):
+    fit = method("y ~ .", data, lam=0.3, weights=np.arange(len(data)) + 1)
+    bare = fit._without_row_values()
+    assert str(bare.summary()) == str(fit.summary())
+    assert bare.path.equals(fit.path)
+    assert_allclose(fit.rss, fit.residuals**2 @ (np.arange(len(data)) + 1), rtol=1e-9)
