@@ -359,7 +359,11 @@ def test_every_member_is_right_or_refuses(function):
                 same(ours.coef, theirs.coef)
             elif isinstance(theirs, float | pd.Series | pd.DataFrame):
                 index = theirs.index if name == "path" else None  # of lambdas, equal to rounding
-                same(ours if index is None else ours.set_axis(index), theirs)
+                # Ridge's error changes by 1e-9 of itself around this minimum, so rounding in the
+                # error's last digit moves the best lambda by 1e-7.
+                is_flat = function is fm.ridge and name in ("lam", "cv", "glance")
+                ours = ours if index is None else ours.set_axis(index)
+                same(ours, theirs, 1e-6 if is_flat else 1e-8)
             else:
                 assert ours == theirs
         assert refusal is None or f"On a Dask frame, `{name}`" in refusal

@@ -27,25 +27,37 @@ def _libraries() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _is_limited() -> bool:
+    return all(blas.num_threads == 1 for blas in _libraries().lib_controllers)
+
+
 def _may_run_users_code(thread: threading.Thread) -> bool:
     serves_notebook = thread.daemon and "ipykernel" in sys.modules
     return not (serves_notebook or thread.name.startswith(_HARMLESS_THREADS))
 
 
-def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Run BLAS on the calling thread alone until the block ends, if that is safe."""
     others = set(threading.enumerate()) - {threading.current_thread()}
-    if any(map(_may_run_users_code, others)):
-        return contextlib.nullcontext()
-    limited: contextlib.AbstractContextManager[Any] = _libraries().limit(limits=1)
-    return limited
+    if any(map(_may_run_users_code, others)) or _is_limited():
+        yield
+        return
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    finally:
+        # From version 3.8, threadpoolctl ignores all threads but the first that set a limit.
+        for blas in _libraries().lib_controllers:
+            if hasattr(blas, "clear_controlling_thread"):
+                blas.clear_controlling_thread()
 
 
 def blas_map(
     work: Callable[[Piece], Result], pieces: Sequence[Piece], label: str | None = None
 ) -> Iterator[Result]:
     """As `thread_map`, for work that is mostly BLAS. Nested threads made it 8 times slower."""
-    if len(pieces) < 2 or all(blas.num_threads == 1 for blas in _libraries().lib_controllers):
+    if len(pieces) < 2 or _is_limited():
         return thread_map(work, pieces, label)
     results = map(work, pieces)
     return results if label is None else with_progress(results, len(pieces), label)

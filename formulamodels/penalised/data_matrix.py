@@ -25,8 +25,8 @@ class Path:
         return coef
 
     def take(self, rows: Ints | list[int]) -> Path:
-        """The coefficients at some of the lambdas."""
-        return Path(self.columns, self.coef[rows])
+        """The coefficients at some of the lambdas, which are in order."""
+        return self if len(rows) == len(self.coef) else Path(self.columns, self.coef[rows])
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ class DataMatrix:
 
     def squared_errors(self, path: Path) -> Floats:
         """A row for each observation, with its squared error of prediction at each lambda."""
-        return (self.columns[-1][:, None] - self.columns[path.columns].T @ path.coef.T) ** 2
+        errors: Floats = self.columns[-1][:, None] - self.columns[path.columns].T @ path.coef.T
+        return errors**2
 
 
 def mean_squared_errors(moments: Moments, path: Path) -> Floats:

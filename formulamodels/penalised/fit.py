@@ -28,6 +28,7 @@ from formulamodels.penalised.observations import observe
 from formulamodels.penalised.penalties import Penalty
 from formulamodels.penalised.selection import PenalisedSolution, solve_by_cross_validation
 from formulamodels.penalised.summary import summarise
+from formulamodels.plots.options import PlotOptions
 from formulamodels.results.fit import Fit
 from formulamodels.results.summary import Summary
 
@@ -35,6 +36,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from formulamodels.plots.canvas import Target
+
+_NO_INTERVALS = (
+    "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so they would "
+    "not cover. `cv` estimates its error of prediction."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -164,32 +170,23 @@ class PenalisedFit(Fit):
         [20.8]
         """
         if interval is not None or level != 0.95:
-            raise ArgumentError(
-                "A penalised fit gives no intervals: shrinking biases it by an unknown amount, so "
-                "they would not cover. `cv` estimates its error of prediction."
-            )
+            raise ArgumentError(_NO_INTERVALS)
         request = prediction.Request(None, level, weights, sd, back_transform)
         values: pd.Series[float] = self._predictor.predict(new, request)
         return values
 
-    def plot(self, ax: Target = None, *, which: str | Sequence[str] | None = None) -> Axes:
-        """Draw the coefficients' paths and the cross-validation curve, with `lam` marked.
-
-        Parameters
-        ----------
-        ax
-            Matplotlib Axes to draw on, or two. As many panels are drawn as there are Axes.
-        which
-            `"path"` or `"cv"`, for that panel alone.
-
-        Examples
-        --------
-        >>> fm.ridge("mpg ~ .", fm.datasets.load("mtcars")).plot(which="cv").get_ylabel()
-        'Mean squared error'
-        """
+    def _plot(self, ax: Target, which: str | Sequence[str] | None, options: PlotOptions) -> Axes:
+        """The coefficients' paths and the cross-validation curve, or else a predictor's curve."""
         from formulamodels.penalised.plot import plot_penalised
 
-        return plot_penalised(self._rows, self._curve, self._path, self.lam, ax, which)
+        named = {which} if isinstance(which, str) else set(which or ())
+        if options == PlotOptions() and (
+            named & {"path", "cv"} or named.isdisjoint(self._model.variables)
+        ):
+            return plot_penalised(self._rows, self._curve, self._path, self.lam, ax, which)
+        if options.band == "prediction" or options.level != PlotOptions.level:
+            raise ArgumentError(_NO_INTERVALS)
+        return super()._plot(ax, which, replace(options, interval=None))
 
     def _summary(self, notes: list[str], stderr: Floats | None = None) -> Summary:
         title, objective = self._description
@@ -207,7 +204,10 @@ class PenalisedFit(Fit):
         options = carried_options(self._spec, source, formula)
         if formula == self.formula or options.get("unpenalized") is None:
             return options
-        plan, design = plan_formula(formula, source), design_of(self._estimate)
+        plan, design = (
+            plan_formula(formula, source, options.get("functions")),
+            design_of(self._estimate),
+        )
         return options | {"unpenalized": still_exempt(options["unpenalized"], design, plan)}
 
 

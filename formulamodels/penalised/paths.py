@@ -148,6 +148,8 @@ def _widen(working: Ints, demand: Floats) -> Ints:
 def _join(pieces: list[Path]) -> Path:
     """Stack stretches of a path, keeping the columns that are ever non-zero."""
     used = [piece.coef.any(axis=0) for piece in pieces]
+    if len(pieces) == 1 and used[0].all():
+        return pieces[0]
     columns = np.unique(np.concatenate([p.columns[u] for p, u in zip(pieces, used, strict=True)]))
     stretches = [
         Path(np.searchsorted(columns, piece.columns[kept]), piece.coef[:, kept]).dense(len(columns))

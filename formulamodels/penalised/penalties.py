@@ -53,8 +53,11 @@ class Penalty(Protocol):
     def curvature(self, lam: float, coef: Floats) -> Floats | None:
         """The second derivative at non-zero coefficients, or None unless it is positive."""
 
-    def inverse_slope(self, lam: float, slope: Floats) -> tuple[Floats, Floats]:
-        """The coefficients at which it has this slope, and their derivatives by the slope."""
+    def inverse_slope(self, lam: float, slope: Floats) -> Floats:
+        """The coefficients at which it has this slope, if it is strictly convex."""
+
+    def inverse_curvature(self, lam: float, slope: Floats, coef: Floats) -> Floats:
+        """The derivative of `inverse_slope`, whose value is `coef`."""
 
     # The rest have defaults.
 
@@ -105,11 +108,14 @@ class ElasticNet(Penalty):
         """That of the ridge part."""
         return np.full(len(coef), lam * (1 - self.alpha)) if self.alpha < 1 else None
 
-    def inverse_slope(self, lam: float, slope: Floats) -> tuple[Floats, Floats]:
+    def inverse_slope(self, lam: float, slope: Floats) -> Floats:
         """Soft thresholding, divided by the ridge part."""
         lasso, ridge = lam * self.alpha, lam * (1 - self.alpha)
-        excess = slope - slope.clip(-lasso, lasso)
-        return excess / ridge, (excess != 0) / ridge
+        return (slope - slope.clip(-lasso, lasso)) / ridge
+
+    def inverse_curvature(self, lam: float, slope: Floats, coef: Floats) -> Floats:
+        """Zero for a coefficient that is held at zero."""
+        return np.where(coef == 0, 0, 1 / (lam * (1 - self.alpha)))
 
     def further_lambdas(self, problem: Reduced, last: float) -> Floats:
         """Go on until the ridge part is light.
@@ -179,11 +185,16 @@ class Bridge(Penalty):
             return None
         return lam * self.gamma * (self.gamma - 1) / 2 * np.abs(coef) ** (self.gamma - 2)
 
-    def inverse_slope(self, lam: float, slope: Floats) -> tuple[Floats, Floats]:
+    def inverse_slope(self, lam: float, slope: Floats) -> Floats:
         """A power of the slope."""
-        power, size = 1 / (self.gamma - 1), np.abs(slope)
-        coef = (size * (2 / (lam * self.gamma))) ** power
-        return np.copysign(coef, slope), power * coef / np.maximum(size, 1e-300)
+        size = np.abs(slope)
+        size *= 2 / (lam * self.gamma)
+        size **= 1 / (self.gamma - 1)
+        return np.copysign(size, slope, out=size)
+
+    def inverse_curvature(self, lam: float, slope: Floats, coef: Floats) -> Floats:
+        """That power's derivative."""
+        return coef / np.where(slope == 0, 1, (self.gamma - 1) * slope)
 
 
 def grid(penalty: Penalty, problem: Reduced, is_wide: bool) -> Floats:

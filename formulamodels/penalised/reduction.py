@@ -51,13 +51,16 @@ class Recovery:
 
     def expand(self, path: Path, response: float = 1.0) -> Path:
         """The full coefficients. With `response` 0, only the part that is linear in `path`."""
+        intercept = np.arange(0 if self.mean is None else 1)
+        columns = np.concatenate([self.penalised[path.columns], self.free, intercept])
+        coef = np.zeros((len(path.coef), len(columns)))
+        count = len(path.columns)
+        np.divide(path.coef, self.scale[path.columns], out=coef[:, :count])
         left = response * self.overlap[:, -1] - path.coef @ self.overlap[:, path.columns].T
-        columns = np.concatenate([self.penalised[path.columns], self.free])
-        coef = np.hstack([path.coef / self.scale[path.columns], left @ self.whitening.T])
-        if self.mean is None:
-            return Path(columns, coef)
-        intercept = response * self.mean[-1] - coef @ self.mean[columns]
-        return Path(np.append(columns, 0), np.column_stack([coef, intercept]))
+        coef[:, count : count + len(self.free)] = left @ self.whitening.T
+        if self.mean is not None:
+            coef[:, -1] = response * self.mean[-1] - coef @ self.mean[columns]
+        return Path(columns, coef)
 
 
 @dataclass(frozen=True)

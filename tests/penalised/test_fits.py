@@ -412,17 +412,19 @@ def test_a_limit_on_blas_in_another_thread_is_left_as_the_user_set_it(monkeypatc
     def user():
         is_fitting.wait(60)
         with threadpool_limits(3):
+            within.append(counts())
             is_limited.set()
             has_fitted.wait(60)
             within.append(counts())
 
     monkeypatch.setattr(api, "observe", pause)
-    with threadpool_limits(2):
-        (thread := threading.Thread(target=user, daemon=daemon)).start()
-        method("mpg ~ .", CARS)
-        has_fitted.set()
-        thread.join()
-        assert [*within, counts()] == [{3}, {2}]
+    before = counts()
+    (thread := threading.Thread(target=user, daemon=daemon)).start()
+    method("mpg ~ .", CARS)
+    has_fitted.set()
+    thread.join()
+    assert within[0] == within[1]
+    assert counts() == before
 
 
 @each_method
