@@ -342,7 +342,10 @@ def test_members_equal_those_in_memory(pair, member):
 @pytest.mark.parametrize("function", [fm.lm, fm.nls, fm.ridge, fm.lasso])
 def test_every_member_is_right_or_refuses(function):
     formula = DECAY if function is fm.nls else "y ~ x + g"
-    fits = [function(formula, data, weights="w") for data in (FRAME, TABLE)]
+    # Here ridge's error is flat to 1e-9 around its minimum, so rounding decides the best lambda's
+    # eighth digit. The searched lambda is compared above, on a model that the penalty matters to.
+    options = {"lam": [0.01, 0.1, 1, 10]} if function is fm.ridge else {}
+    fits = [function(formula, data, weights="w", **options) for data in (FRAME, TABLE)]
     for name in {name for name in dir(fits[1]) if name[0] != "_"} - {"iterations", "summary"}:
         member = getattr(type(fits[1]), name, None)
         if name in ("derive", "test", "inverse_predict", "effective_dose", "equation", "plot"):
@@ -359,11 +362,7 @@ def test_every_member_is_right_or_refuses(function):
                 same(ours.coef, theirs.coef)
             elif isinstance(theirs, float | pd.Series | pd.DataFrame):
                 index = theirs.index if name == "path" else None  # of lambdas, equal to rounding
-                # Ridge's error changes by 1e-9 of itself around this minimum, so rounding in the
-                # error's last digit moves the best lambda by 1e-7.
-                is_flat = function is fm.ridge and name in ("lam", "cv", "glance")
-                ours = ours if index is None else ours.set_axis(index)
-                same(ours, theirs, 1e-6 if is_flat else 1e-8)
+                same(ours if index is None else ours.set_axis(index), theirs)
             else:
                 assert ours == theirs
         assert refusal is None or f"On a Dask frame, `{name}`" in refusal

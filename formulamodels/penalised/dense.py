@@ -92,7 +92,7 @@ class _DualPath:
 
     def follow(self, lams: Floats, start: Floats) -> Iterator[Floats]:
         """Yield the coefficients at each lambda, until one does not settle."""
-        guess, history, logs = self.response - start @ self.columns, [], np.log(lams)
+        guess, history, logs = self.response - start @ self.columns, list[Floats](), np.log(lams)
         for index, lam in enumerate(lams):
             if history:
                 guess = _extrapolate(history[-HIGHEST_ORDER:], logs[: index + 1])
@@ -117,7 +117,7 @@ class _DualPath:
 
     def _correct(self, lam: float, guess: Floats) -> _Point | None:
         """The optimum, from a guess at the residuals."""
-        point, pairs = self._at(lam, guess), []
+        point, pairs = self._at(lam, guess), list[tuple[Floats, Floats]]()
         while not np.abs(point.coef) @ self.norms <= self.wild:  # near gamma 1 it may overflow
             point = self._at(lam, 0.9 * point.residuals)
         for count in range(MOST_STEPS):

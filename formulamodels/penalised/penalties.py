@@ -111,7 +111,8 @@ class ElasticNet(Penalty):
     def inverse_slope(self, lam: float, slope: Floats) -> Floats:
         """Soft thresholding, divided by the ridge part."""
         lasso, ridge = lam * self.alpha, lam * (1 - self.alpha)
-        return (slope - slope.clip(-lasso, lasso)) / ridge
+        excess: Floats = slope - slope.clip(-lasso, lasso)
+        return excess / ridge
 
     def inverse_curvature(self, lam: float, slope: Floats, coef: Floats) -> Floats:
         """Zero for a coefficient that is held at zero."""
