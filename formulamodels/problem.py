@@ -43,6 +43,10 @@ class Solution:
     rss: float
     rank: int
 
+    def is_estimable(self, contrasts: Floats, nobs: int) -> Bools:
+        """Which linear functions, given as rows, do not depend on aliased coefficients."""
+        return np.ones(len(contrasts), bool)
+
 
 class Draws(NamedTuple):
     """A row of `values` for each bootstrap draw: its responses, or how often it has each row."""
@@ -268,9 +272,9 @@ class ErrorModel:
 
     # Values for each row.
 
-    def deviances(self, response: Floats, mean: Floats) -> Floats:
-        """Each row's share of the deviance, if its weight were 1."""
-        return np.square(response - mean)
+    def deviance_residuals(self, problem: Problem, mean: Floats) -> Floats:
+        """The signed square root of each row's share of the deviance."""
+        return problem.weighted(problem.response - mean)
 
     def working_residuals(self, residuals: Floats) -> Floats:
         """The residuals that tests and influence go by."""

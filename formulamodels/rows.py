@@ -143,9 +143,16 @@ class Rows(ABC):
         """The range of a numeric column, in the rows that count."""
         return self.reduce(lambda part: Extent.of(_counted_values(name, part)))
 
-    def mean_of(self, name: str) -> float:
-        """The unweighted mean of a numeric column, in the rows that count."""
-        return float(self.reduce(lambda part: _counted_values(name, part).sum())) / self.nobs
+    def reference_values(self, name: str) -> list[float]:
+        """A covariate's unweighted mean, or both of its values if it has only two."""
+
+        def summarise(part: Problem) -> tuple[float, list[float]]:
+            values = _counted_values(name, part)
+            others = values[values != values[0]]
+            return values.sum(), [values[0], *others[:1], *others[others != others[:1]][:1]]
+
+        total, seen = self.reduce(summarise)
+        return np.unique(seen).tolist() if len({*seen}) == 2 else [float(total / self.nobs)]
 
     def levels_of(self, name: str) -> Factor:
         """A column whose values are labels, even if they are numbers, for its levels."""
@@ -165,6 +172,10 @@ class Rows(ABC):
     def with_model(self, model: Model) -> Self:
         """The same rows, for another model of the same columns."""
         return replace(self, _problem=replace(self._problem, model=model))
+
+    def reading(self, name: str) -> Self:
+        """The same rows, whose source has one more column of the user's table."""
+        return self
 
     def portable(self) -> Self:
         """What Dask's workers need of them, to predict."""
@@ -218,6 +229,7 @@ class PartitionedRows(Rows):
     frame: Any
     reader: Reader
     counted: Tally | None = None
+    others: tuple[str, ...] = ()
 
     @property
     def nobs(self) -> int:
@@ -274,13 +286,17 @@ class PartitionedRows(Rows):
         """Refuse."""
         raise refusal(purpose)
 
+    def reading(self, name: str) -> Self:
+        """The same rows, whose partitions have one more column."""
+        return replace(self, others=(*self.others, name))
+
     def portable(self) -> Self:
         """All but the frames, whose graphs may hold data."""
         return replace(self, original=None, frame=None)
 
     def needed(self, *others: str) -> Any:
         """The frame, cut down to the columns that are read."""
-        return only(self.frame, {*self.reader.needed, *others})
+        return only(self.frame, {*self.reader.needed, *self.others, *others})
 
     def local(self, part: Any) -> Problem:
         """The problem on the rows of one partition."""

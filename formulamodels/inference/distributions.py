@@ -32,11 +32,10 @@ def t_p_value(statistic: Any, df: Any) -> Any:
     return 2 * np.where(np.isinf(df), special.ndtr(below), special.stdtr(df, below))[()]
 
 
-def f_p_value(statistic: Any, df: Any, df_resid: float) -> Any:
+def f_p_value(statistic: Any, df: Any, df_resid: Any) -> Any:
     """The upper tail of an F statistic."""
-    if math.isinf(df_resid):
-        return special.chdtrc(df, statistic * df)
-    return special.fdtrc(df, df_resid, statistic)
+    chi_square_tail = special.chdtrc(df, statistic * df)
+    return np.where(np.isinf(df_resid), chi_square_tail, special.fdtrc(df, df_resid, statistic))[()]
 
 
 def show_p(p: float) -> str:

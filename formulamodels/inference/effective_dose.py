@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.data.factor import Factor, all_numerals
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import ArgumentError, FitError
 from formulamodels.inference.derived import Quantity
@@ -115,13 +114,8 @@ def effective_doses(
 ) -> list[Quantity]:
     """A quantity for each percentage, at each combination of the factors that `at` leaves out."""
     percents, at = checked_percents(percent), {} if at is None else at
-    model, columns = predictor.estimate.model, predictor.rows.schema.columns
-    factors = [
-        name
-        for name in model.variables
-        if name in model.grouping_columns
-        or (isinstance(column := columns[name], Factor) and not all_numerals(column))
-    ]
+    model = predictor.estimate.model
+    factors = list(filter(predictor.is_factor, model.variables))
     variable = chosen_variable([name for name in model.variables if name not in factors], variable)
     is_mapping = isinstance(at, Mapping)
     levels = {name: predictor.levels(name) for name in factors if is_mapping and name not in at}

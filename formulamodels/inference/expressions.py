@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.autodiff.gradient import value_and_gradient
+from formulamodels.autodiff.numeric import value_and_gradient
 from formulamodels.design.shorthand import unquoted
 from formulamodels.design.spec import Design
 from formulamodels.errors import ArgumentError, FormulaError, quoted, suggestion

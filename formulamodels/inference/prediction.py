@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Bools, Floats
+from formulamodels.data.factor import Factor, all_numerals
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import is_dask, map_partitions
 from formulamodels.data.reader import with_row_options
@@ -70,7 +71,7 @@ class Predictor:
         request.check()
         per_row: dict[str, Any] = {"weights": request.weights, "sd": request.sd}
         if new is not None and not is_dask(new):
-            return self._predicted(self._predictable(self.read(new)), request)
+            return self._predicted(self.predictable(self.read(new)), request)
         if request.back_transform == "mean":
             self.rows.collect('`back_transform="mean"`')
         portable = replace(self, rows=self.rows.portable())
@@ -90,6 +91,18 @@ class Predictor:
     def read(self, new: Any) -> ModelFrame:
         """The new rows that have all that the model reads."""
         return self.rows.schema.read_alike(new, self.estimate.model.variables)
+
+    def is_factor(self, name: str) -> bool:
+        """Whether the model takes a column's values as labels, even if they are numbers."""
+        column = self.rows.schema.columns[name]
+        is_labels = isinstance(column, Factor) and not all_numerals(column)
+        return is_labels or name in self.estimate.model.grouping_columns
+
+    def reference_values(self, name: str) -> list[Any]:
+        """The values of a column that marginal means average over."""
+        if self.is_factor(name):
+            return list(self.levels(name).values())
+        return self.rows.reference_values(name)
 
     def levels(self, name: str) -> dict[str, Any]:
         """The values that a column of labels had in the fit, by label."""
@@ -151,7 +164,7 @@ class Predictor:
         sds = errors.relative_sd(rows, self.mean(rows))
         return self.noise * np.asarray(rows.spread(sds), np.float64)[table.positions]
 
-    def _predictable(self, table: ModelFrame) -> ModelFrame:
+    def predictable(self, table: ModelFrame) -> ModelFrame:
         """Refuse rows where a term is undefined, and leave out those that the fit cannot tell."""
         model = self.estimate.model
         model.check_defined(table)

@@ -31,7 +31,7 @@ from formulamodels.linear.reduction import (
     find_centres,
     product_of,
 )
-from formulamodels.linear.solution import ILL_CONDITIONED, LinearSolution, estimable, solve_r_factor
+from formulamodels.linear.solution import ILL_CONDITIONED, LinearSolution, solve_r_factor
 from formulamodels.problem import (
     EQUAL_ERRORS,
     Draws,
@@ -113,8 +113,10 @@ class LinearModel(Model):
         """Which rows' predictions do not depend on which of the aliased columns were dropped."""
         if solution.rank == len(solution.coef):
             return super().estimable(solution, table, nobs)
-        assert isinstance(solution, LinearSolution)
-        return estimable(self.design, solution, table, nobs)
+        blocks = (self.design.block(table.take(r)) for r in row_slices(len(table), len(self.names)))
+        return np.concatenate(
+            [np.empty(0, bool), *(solution.is_estimable(b, nobs) for b in blocks)]
+        )
 
     def expression(self, coef: Floats) -> Any:
         """The model with these coefficients, as a SymPy expression."""

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
-from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design
 from formulamodels.errors import DataError
 from formulamodels.linalg.elimination import (
@@ -24,7 +24,7 @@ from formulamodels.linalg.elimination import (
     eliminate,
     refine,
 )
-from formulamodels.problem import Solution, row_slices
+from formulamodels.problem import Solution
 
 _LARGEST_RESPONSE = 1e153  # its sum of squares must be a float
 # QR can lose twice the digits of the condition number, so past this fewer than ten may be left.
@@ -44,6 +44,26 @@ class LinearSolution(Solution):
     r_factor: Floats
     centres: Floats
     sizes: Floats
+
+    def is_estimable(self, contrasts: Floats, nobs: int) -> Bools:
+        """Which linear functions do not depend on which of the aliased columns were dropped."""
+        if self.rank == len(self.coef):
+            return np.ones(len(contrasts), bool)
+        relations, slack = self._relations
+        centred = contrasts - contrasts[:, :1] * self.centres[:-1]
+        allowed = slack / np.sqrt(nobs) + _AGREEMENT * np.abs(centred) @ np.abs(relations)
+        return np.asarray((np.abs(centred @ relations) <= allowed).all(axis=1))
+
+    @cached_property
+    def _relations(self) -> tuple[Floats, Floats]:
+        """Combinations of the centred columns that the fit saw as zero, and how nearly so."""
+        aliased, r_factor = np.isnan(self.coef), self.r_factor[:, :-1]
+        norms = column_norms(r_factor)
+        scaled = r_factor[:, ~aliased] / norms[~aliased]
+        relations = np.eye(len(aliased))[:, aliased]
+        slopes = np.linalg.lstsq(scaled, r_factor[:, aliased], rcond=0)[0]
+        relations[~aliased] = -slopes / norms[~aliased, None]
+        return relations, (_AGREEMENT * norms + ROUNDING * self.sizes) @ np.abs(relations)
 
 
 def solve_r_factor(
@@ -89,21 +109,3 @@ def _spread(values: Floats, kept: Ints, width: int) -> Floats:
     spread = np.full((width, *values.shape[1:]), np.nan)
     spread[kept] = values
     return spread
-
-
-def estimable(design: Design, solution: LinearSolution, table: ModelFrame, nobs: int) -> Bools:
-    """Which rows' predictions do not depend on which of the aliased columns were dropped."""
-    aliased, r_factor = np.isnan(solution.coef), solution.r_factor[:, :-1]
-    norms = column_norms(r_factor)
-    scaled = r_factor[:, ~aliased] / norms[~aliased]
-    # Each column of `relations` is a combination of the centred columns that the fit saw as zero.
-    relations = np.eye(design.width)[:, aliased]
-    slopes = np.linalg.lstsq(scaled, r_factor[:, aliased], rcond=0)[0]
-    relations[~aliased] = -slopes / norms[~aliased, None]
-    slack = (_AGREEMENT * norms + ROUNDING * solution.sizes) / np.sqrt(nobs) @ np.abs(relations)
-    keeps = np.empty(len(table), bool)
-    for rows in row_slices(len(table), design.width):
-        block = design.block(table.take(rows)) - solution.centres[:-1]
-        allowed = slack + _AGREEMENT * np.abs(block) @ np.abs(relations)
-        keeps[rows] = (np.abs(block @ relations) <= allowed).all(axis=1)
-    return keeps

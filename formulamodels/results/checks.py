@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
+from formulamodels.errors import FitError
 from formulamodels.formula.tree import Name, Node
 from formulamodels.inference import adequacy
 from formulamodels.inference.hypotheses import HypothesisTest
-from formulamodels.inference.influence import augmented, influence
+from formulamodels.inference.influence import Influence, augmented, by_input_row
+from formulamodels.inference.prediction_error import cv_error
+from formulamodels.inference.residual_tests import residual_tests
+from formulamodels.problem import Estimate, Problem
 from formulamodels.results.likelihood_fit import LikelihoodFit
 
 
@@ -20,8 +25,13 @@ class Checks(LikelihoodFit):
     """A fit whose residuals can be examined."""
 
     @quiet
-    def augment(self) -> pd.DataFrame:
+    def augment(self, data: Any = None) -> pd.DataFrame:
         """The data, with `.fitted .resid .std_resid .hat .cooksd`; NaN in rows that were left out.
+
+        Parameters
+        ----------
+        data
+            The table that was fitted. A pickled fit needs it for the columns that it did not use.
 
         Examples
         --------
@@ -31,12 +41,83 @@ class Checks(LikelihoodFit):
         48     24   120     76.8    43.2        2.92  0.07     0.34
         """
         problem = self._rows.collect("`augment`")
-        columns = influence(problem, self._solution, self._residuals, self._noise)
-        if not self._errors.has_likelihood:
-            # A row can pull a robust fit only as hard as its bounded residual.
-            bounded = influence(problem, self._solution, self._bounded, self._plug_in.scale)
-            columns[".cooksd"] = bounded[".cooksd"]
-        return augmented(problem, self._fitted, columns)
+        found = Influence(problem, self._estimate).measures()
+        columns = {f".{name}": found[name] for name in ("std_resid", "hat", "cooksd")}
+        return augmented(problem, self._fitted, columns, data)
+
+    @quiet
+    def influence(self) -> pd.DataFrame:
+        """How much each row bears on the fit: `hat std_resid student_resid cooksd dffits`.
+
+        These are R's `hatvalues`, `rstandard`, `rstudent`, `cooks.distance` and `dffits`, on the
+        input's index. They are NaN in rows that were left out.
+
+        Examples
+        --------
+        >>> fit = fm.lm("dist ~ speed", fm.datasets.load("cars"))
+        >>> fit.influence().nlargest(1, "cooksd").round(2)
+             hat  std_resid  student_resid  cooksd  dffits
+        48  0.07       2.92           3.18    0.34     0.9
+        """
+        estimate = self._independent("`influence`")
+
+        def on_partition(part: Problem) -> pd.DataFrame:
+            columns = Influence(part, estimate).measures()
+            return by_input_row(part.table, np.array(list(columns.values())).T, columns)
+
+        table: pd.DataFrame = self._rows.map(on_partition)
+        return table
+
+    @quiet
+    def dfbetas(self) -> pd.DataFrame:
+        """How far each coefficient would fall without each row, in standard errors, as in R.
+
+        Examples
+        --------
+        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).dfbetas().loc[48].round(2).tolist()
+        [-0.58, 0.77]
+        """
+        estimate = self._independent("`dfbetas`")
+
+        def on_partition(part: Problem) -> pd.DataFrame:
+            return by_input_row(part.table, Influence(part, estimate).dfbetas(), part.model.names)
+
+        table: pd.DataFrame = self._rows.map(on_partition)
+        return table
+
+    @quiet
+    def check(self) -> pd.DataFrame:
+        """Test what the fit assumes of its errors. A small `p_value` speaks against that.
+
+        Returns
+        -------
+        DataFrame
+            `statistic` and `p_value` for `Breusch-Pagan` (equal variances), `Durbin-Watson` (no
+            positive correlation of neighbouring rows), `Shapiro-Wilk` (normality, up to 5,000 rows)
+            and `Outlier` (the largest studentised residual, with a Bonferroni correction).
+
+        Examples
+        --------
+        >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).check().round(3)
+                       statistic  p_value
+        Breusch-Pagan      3.215    0.073
+        Durbin-Watson      1.676    0.095
+        Shapiro-Wilk       0.945    0.022
+        Outlier            3.185    0.129
+        """
+        problem, estimate = self._rows.collect("`check`"), self._independent("`check`")
+        if self.df_resid < 2 or self._is_exact:
+            raise FitError("The fit is exact, or leaves too few residuals to check.")
+        return residual_tests(problem, estimate)
+
+    def _independent(self, member: str) -> Estimate:
+        """The estimate, if rows can be left out one at a time."""
+        if not self._errors.is_independent:
+            raise FitError(f"{member} needs independent errors, and these are correlated.")
+        return self._estimate
+
+    def _cross_validated(self, folds: Any, seed: int) -> float:
+        return cv_error(self._independent("`cv_error`"), self._rows, folds, seed)
 
     @quiet
     def lack_of_fit(self) -> HypothesisTest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, lengths, quiet
-from formulamodels.errors import FitError, check_choice
+from formulamodels.data.sample import PerRow
+from formulamodels.errors import ArgumentError, FitError, check_choice
 from formulamodels.formula.tree import Node
 from formulamodels.inference import bootstrap as resampling
 from formulamodels.inference import derived, hypotheses, prediction
@@ -20,7 +22,8 @@ from formulamodels.inference.derived import Linearised, Quantity, extremes
 from formulamodels.inference.distributions import critical_t, t_p_value
 from formulamodels.inference.expressions import Estimates
 from formulamodels.inference.hypotheses import HypothesisTest
-from formulamodels.inference.influence import SANDWICHES, sandwich
+from formulamodels.inference.influence import SANDWICHES
+from formulamodels.inference.sandwich import sandwich
 from formulamodels.results.likelihood_fit import LikelihoodFit
 from formulamodels.results.profiles import Profiles, straight_profiles
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
@@ -34,12 +37,13 @@ class CoefficientInference(LikelihoodFit):
     """A fit whose estimates have a covariance."""
 
     _vcov_kind: str | None = field(default=None, kw_only=True)  # as given to `with_vcov`
+    _cluster: Any = field(default=None, kw_only=True)
 
     @functools.cached_property
     @quiet
     def _vcov(self) -> Vcov:
         if self._vcov_kind in SANDWICHES:
-            return sandwich(self._estimate, self._rows, self._vcov_kind)
+            return sandwich(self._estimate, self._rows, self._vcov_kind, self._cluster)
         if self._vcov_kind == "plug-in":
             return self._plug_in
         return self._errors.vcov(self._solution, self.nobs, lambda: self._problem)
@@ -274,7 +278,7 @@ class CoefficientInference(LikelihoodFit):
         return {}
 
     @quiet
-    def with_vcov(self: Kind, kind: str = "HC3") -> Kind:
+    def with_vcov(self: Kind, kind: str = "HC3", cluster: PerRow | None = None) -> Kind:
         """The same fit with another covariance of its estimates.
 
         Parameters
@@ -283,6 +287,9 @@ class CoefficientInference(LikelihoodFit):
             `"HC0"`, `"HC1"`, `"HC2"` or `"HC3"`, the sandwiches of R's package of that name,
             which hold under unequal variances. Or `"plug-in"`, which takes estimated weights and
             correlations as known, as nlme does.
+        cluster
+            A column's name, or an array. The sandwich then also holds if the errors of rows with
+            the same value are correlated. Tests have one degree of freedom fewer than clusters.
 
         Examples
         --------
@@ -293,11 +300,15 @@ class CoefficientInference(LikelihoodFit):
         check_choice("kind", kind, [*SANDWICHES, "plug-in"])
         if kind in SANDWICHES:
             self._refuse_if_robust("A sandwich covariance", 'Use bootstrap(kind="case").')
-        fit = replace(self, _vcov_kind=kind)
+        elif cluster is not None:
+            raise ArgumentError('`cluster` goes with a sandwich, as in with_vcov("HC1", "g").')
+        fit = replace(self, _vcov_kind=kind, _cluster=copy.deepcopy(cluster))
         _ = fit._vcov  # worked out now, so that a refusal comes from this call
         return fit
 
     def _dressed(self: Kind, refit: Kind) -> Kind:
+        if self._cluster is not None:
+            return refit.with_vcov(str(self._vcov_kind), cluster=self._cluster)
         return refit.with_vcov(self._vcov_kind) if self._vcov_kind else refit
 
     @quiet

@@ -14,9 +14,11 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.pandas_internals import named_series
-from formulamodels.errors import check_options
+from formulamodels.errors import DataError, check_options
 from formulamodels.formula.update import updated
+from formulamodels.inference import prediction_error
 from formulamodels.inference.distributions import check_level
+from formulamodels.parallel import with_progress
 from formulamodels.problem import ErrorModel, Estimate, Model, Problem, Solution
 from formulamodels.results import statistics
 from formulamodels.results.drawable import Drawable
@@ -25,6 +27,7 @@ from formulamodels.results.spec import FitSpec
 from formulamodels.results.summary import coefficient_row
 from formulamodels.rows import Rows
 
+_CHOOSE_ROWS = {"subset", "weights", "sd", "correlation"}  # options that can leave rows out
 # Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
 Kind = TypeVar("Kind", bound="Fit")
 
@@ -133,6 +136,56 @@ class Fit(Drawable, ForeignNames):
 
         return equation(self._estimate.left, self._model.expression(self._estimates))
 
+    @quiet
+    def cv_error(self, folds: Any = 10, seed: int = 0) -> float:
+        """Estimate the mean squared error of prediction, by cross-validation.
+
+        Errors are on the scale of the left side, and are not weighted. Whatever the fit estimated
+        or chose, such as weights or lambda, is found again without each fold.
+
+        Parameters
+        ----------
+        folds
+            How many random folds, or `"loo"` to leave out one row at a time. Or each row's fold:
+            a column's name or an array, so that the rows of a subject stay together.
+        seed
+            The same seed gives the same folds.
+
+        Examples
+        --------
+        >>> round(fm.lm("dist ~ speed", fm.datasets.load("cars")).cv_error("loo"), 2)
+        246.41
+        """
+        return self._cross_validated(folds, seed)
+
+    def _cross_validated(self, folds: Any, seed: int) -> float:
+        """Make the whole call again without each fold."""
+        problem, total = self._rows.collect("`cv_error`"), 0.0
+        table, parts = problem.table, prediction_error.read_folds(problem, folds, seed)
+        prediction_error.check_refits(len(parts), len(table))
+        frame = table.source.to_pandas()
+        for rows in with_progress(parts, len(parts), "cross-validation"):
+            chosen = np.isin(np.arange(len(frame)), table.positions)
+            chosen[table.positions[rows]] = False
+            refit = self._refit(self.formula, subset=chosen)
+            total += refit.test_error(frame.take(table.positions[rows])) * len(rows)
+        return total / self.nobs
+
+    @quiet
+    def test_error(self, new: Any) -> float:
+        """The mean squared error of prediction on new rows, which have the response too.
+
+        Errors are on the scale of the left side, and are not weighted. Rows with a missing value
+        are left out.
+
+        Examples
+        --------
+        >>> cars = fm.datasets.load("cars")
+        >>> round(fm.lm("dist ~ speed", cars[::2]).test_error(cars[1::2]), 1)
+        227.0
+        """
+        return prediction_error.test_error(self._predictor, new)
+
     def update(self: Kind, formula: str | None = None, **options: Any) -> Kind:
         """Fit again, with another formula, other `data` or other options.
 
@@ -153,8 +206,21 @@ class Fit(Drawable, ForeignNames):
         if "options" not in inspect.get_annotations(function):  # else it checks them itself
             check_options(options, function)
         formula = old if formula is None else updated(old, formula)
-        options = {"data": self._rows.data, **self._options_for(formula), **options}
-        return self._dressed(function(formula, **options))
+        if "data" not in options and (formula != old or options.keys() & _CHOOSE_ROWS):
+            table = self._rows.schema
+            if table.source.is_restricted and not table.is_whole():
+                raise DataError(
+                    "This fit was pickled, so it holds only the rows that it used, and this change "
+                    "could bring others back. Pass the table again, as `data=`."
+                )
+        return self._dressed(self._refit(formula, **options))
+
+    def _refit(self: Kind, formula: str, **options: Any) -> Kind:
+        """Make the call again, with some arguments changed."""
+        if "data" not in options:
+            options["data"] = self._rows.data
+        refit: Kind = self._spec.function(formula, **{**self._options_for(formula), **options})
+        return refit
 
     def _dressed(self: Kind, refit: Kind) -> Kind:
         """Give a refit what was asked of this fit after it was made."""

@@ -13,6 +13,8 @@ from formulamodels.results import statistics
 from formulamodels.results.fit import Fit
 from formulamodels.vcov import Vcov
 
+_ROUNDING = 1e-14  # of the response: some tens of rounding errors
+
 
 @dataclass(frozen=True, repr=False)
 class ErrorEstimate:
@@ -44,6 +46,20 @@ class LikelihoodFit(Fit):
     def _noise(self) -> float:
         """The standard deviation of an error with weight 1."""
         return self._errors.noise(self._solution, self.nobs)
+
+    @property
+    def _is_exact(self) -> bool:
+        """Whether the residuals are only rounding error, so that they say nothing of any noise."""
+        if self._errors.known_sd or not self._errors.is_normal:
+            return False
+        return math.sqrt(self._solution.rss) <= _ROUNDING * self._magnitude
+
+    @property
+    def _magnitude(self) -> float:
+        """The length of the weighted response, whose rounding error the residuals have."""
+        tally = self._rows.tally
+        mean = tally.response.mean[0] * math.sqrt(tally.response.weight)
+        return math.hypot(math.sqrt(tally.total), mean)
 
     @property
     def _bounded(self) -> Floats:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.autodiff.gradient import value_and_gradient
+from formulamodels.autodiff.numeric import value_and_gradient
 from formulamodels.data.factor import as_numbers
 from formulamodels.errors import DataError, FitError
 from formulamodels.formula.printer import as_written

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
@@ -14,6 +14,7 @@ from formulamodels.data.sample import PerRow
 from formulamodels.inference import inverse_prediction as inverse
 from formulamodels.inference import prediction
 from formulamodels.inference.effective_dose import effective_doses
+from formulamodels.inference.marginal_means import column_names, marginal_means
 from formulamodels.results.coefficients import CoefficientInference
 
 
@@ -171,3 +172,72 @@ class Predictions(CoefficientInference):
         ED50[untreated]     0.089      0.014  0.058  0.119
         """
         return self._derived(effective_doses(self._predictor, percent, variable, at), level, method)
+
+    @quiet
+    def means(
+        self,
+        factor: str | Sequence[str],
+        at: Mapping[str, Any] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Estimate the marginal mean at each level: `estimate std_error lower upper`.
+
+        As in R's emmeans, the model is averaged over the levels of the other factors, with equal
+        weights, and with each covariate at its mean. Means are on the scale of the left side.
+
+        Parameters
+        ----------
+        factor, by
+            A column, or several. There is a row for each combination of their levels.
+        at
+            Other values for some columns, one or several each: `{"dose": [1, 2]}`.
+        level
+            The coverage of each interval.
+
+        Examples
+        --------
+        >>> fm.lm("breaks ~ wool + tension", fm.datasets.load("warpbreaks")).means("wool").round(2)
+              estimate  std_error  lower  upper
+        wool
+        A        31.04       2.24  26.55  35.53
+        B        25.26       2.24  20.77  29.75
+        """
+        names = [*column_names(factor, self._predictor), *column_names(by, self._predictor)]
+        return marginal_means(self._predictor, names, at).table(level)
+
+    @quiet
+    def pairwise(
+        self,
+        factor: str | Sequence[str],
+        adjust: str = "tukey",
+        *,
+        at: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Compare each pair of marginal means: `estimate std_error lower upper p_value`.
+
+        Parameters
+        ----------
+        factor, at, level
+            As for `means`.
+        adjust
+            How intervals and p-values allow for the number of pairs: `"tukey"`, `"bonferroni"`,
+            `"sidak"`, `"scheffe"` or `"none"`. `"holm"` and `"fdr"` have Bonferroni's intervals.
+        by
+            Compare within each level of this column, and adjust within each.
+
+        Examples
+        --------
+        >>> fm.lm("weight ~ group", fm.datasets.load("PlantGrowth")).pairwise("group").round(3)
+                     estimate  std_error  lower  upper  p_value
+        contrast
+        ctrl - trt1     0.371      0.279 -0.320  1.062    0.391
+        ctrl - trt2    -0.494      0.279 -1.185  0.197    0.198
+        trt1 - trt2    -0.865      0.279 -1.556 -0.174    0.012
+        """
+        names, within = column_names(factor, self._predictor), column_names(by, self._predictor)
+        means = marginal_means(self._predictor, [*names, *within] if names else [], at)
+        return means.differences(within, level, adjust)
