@@ -86,6 +86,16 @@ class Model(Protocol):
         return False
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether a row's value depends on that row alone. That of a convolution does not."""
+        return True
+
+    @property
+    def timing_columns(self) -> tuple[str, ...]:
+        """If its curves are trajectories: the column of times, then those of the experiments."""
+        return ()
+
+    @property
     def has_offset(self) -> bool:
         """Whether the mean may be anything other than `gradient` times the coefficients."""
         return True
@@ -189,7 +199,16 @@ class ErrorModel:
         """A description and the estimates of its "variance" and "correlation", if it has them."""
         return {}
 
+    @property
+    def uncertain_predictors(self) -> tuple[str, ...]:
+        """The predictors that have errors of their own."""
+        return ()
+
     # Its rows.
+
+    def predictor_sd(self, name: str) -> Floats | None:
+        """The SD of a predictor's error in each row, if it is known."""
+        return None
 
     def columns(self, source: Source) -> list[str]:
         """The columns that it reads, besides those of given weights."""
@@ -364,7 +383,10 @@ class Problem:
 
     def blocks(self, make: BlockMaker, width: int) -> Iterator[Floats]:
         """Yield the blocks that `make` gives, whitened."""
-        return self.errors.whiten(make, len(self.table), width)
+        if self.model.is_pointwise:
+            return self.errors.whiten(make, len(self.table), width)
+        whole = make(slice(0, len(self.table)))
+        return self.errors.whiten(lambda rows: whole[rows].copy(), len(whole), width)
 
 
 class Estimate(NamedTuple):

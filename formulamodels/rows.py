@@ -25,7 +25,7 @@ from formulamodels.data.sample import Weights
 from formulamodels.formula.tree import Node
 from formulamodels.linalg.moments import Moments
 from formulamodels.linalg.qr import qr_update
-from formulamodels.problem import EQUAL_ERRORS, Estimate, Model, Problem, Solution
+from formulamodels.problem import EQUAL_ERRORS, ErrorModel, Estimate, Model, Problem, Solution
 
 Result = TypeVar("Result")
 
@@ -133,6 +133,11 @@ class Rows(ABC):
     def model(self) -> Model:
         """The model that they were read for."""
         return self._problem.model
+
+    @property
+    def errors(self) -> ErrorModel:
+        """Their error model."""
+        return self._problem.errors
 
     @property
     def schema(self) -> ModelFrame:

@@ -348,7 +348,8 @@ def test_every_member_is_right_or_refuses(function):
     fits = [function(formula, data, weights="w", **options) for data in (FRAME, TABLE)]
     for name in {name for name in dir(fits[1]) if name[0] != "_"} - {"iterations", "summary"}:
         member = getattr(type(fits[1]), name, None)
-        if name in ("derive", "test", "inverse_predict", "effective_dose", "equation", "plot"):
+        with_arguments = "derive test inverse_predict effective_dose means pairwise test_error add1"
+        if name in (*with_arguments.split(), "equation", "plot"):
             continue  # they take arguments or give no numbers, and have tests of their own
         try:
             ours, theirs = (

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +14,7 @@ from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.polynomials import condensed, count_distinct
 from formulamodels.errors import FormulaError
+from formulamodels.formula.functions import FUNCTIONS
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Node, Number, names_in, substitute
 from formulamodels.problem import Estimate
@@ -24,28 +23,6 @@ from formulamodels.rows import Rows
 # Smearing averages over this many residuals one by one, and over more by Gauss quadrature.
 EXACT_SMEARING = 256
 QUADRATURE_NODES = 24
-
-# An interval's end may lie beyond a function's range, and then maps to the edge of its domain.
-_INVERSES: dict[str, Callable[[Any], Any]] = {
-    "-": np.negative,
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda v: 10.0**v,
-    "log1p": np.expm1,
-    "exp": lambda v: np.log(np.maximum(v, 0)),
-    "expm1": lambda v: np.log1p(np.maximum(v, -1)),
-    "sqrt": lambda v: np.maximum(v, 0) ** 2,
-    "asin": lambda v: np.sin(np.clip(v, -math.pi / 2, math.pi / 2)),
-    "acos": lambda v: np.cos(np.clip(v, 0, math.pi)),
-    "atan": lambda v: np.tan(np.clip(v, -math.pi / 2, math.pi / 2)),
-    "sinh": np.arcsinh,
-    "tanh": lambda v: np.arctanh(np.clip(v, -1, 1)),
-    "asinh": np.sinh,
-    "acosh": lambda v: np.cosh(np.maximum(v, 0)),
-    "atanh": np.tanh,
-    "plogis": lambda v: special.logit(np.clip(v, 0, 1)),
-    "pnorm": lambda v: special.ndtri(np.clip(v, 0, 1)),
-}
 
 
 @dataclass(frozen=True)
@@ -92,8 +69,8 @@ class Inverse:
                 power = others[0]
                 edge = np.where(power > 0, 0, np.inf)
                 return inner, np.where(power * v <= -1, edge, special.inv_boxcox(v, power))
-            case function, _ if function in _INVERSES:
-                return inner, _INVERSES[function](v)
+            case name, _ if name in FUNCTIONS and (inverse := FUNCTIONS[name].inverse):
+                return inner, inverse(v)
         raise self._refusal()
 
     def _root(self, base: Node, v: Floats, power: Floats) -> Any:

@@ -113,6 +113,7 @@ def effective_doses(
     predictor: Predictor, percent: Any, variable: str | None, at: Mapping[str, Any] | None
 ) -> list[Quantity]:
     """A quantity for each percentage, at each combination of the factors that `at` leaves out."""
+    predictor.check_pointwise("`effective_dose`")
     percents, at = checked_percents(percent), {} if at is None else at
     model = predictor.estimate.model
     factors = list(filter(predictor.is_factor, model.variables))

@@ -24,7 +24,7 @@ from formulamodels.errors import ArgumentError, FormulaError, quoted, suggestion
 from formulamodels.formula.expansion import expand, with_constants
 from formulamodels.formula.parser import NAME, parse_expression
 from formulamodels.formula.printer import show
-from formulamodels.formula.system import own_functions
+from formulamodels.formula.system import own_functions, python_functions
 from formulamodels.formula.tree import Call, Name, Node, Place, names_in, rewrite, substitute
 
 _BRACKETS = re.compile(rf"""`[^`]*`|"[^"]*"|'[^']*'|(?:{NAME}\s*)?\(|\)""")
@@ -103,7 +103,7 @@ class Estimates:
         """An expression's value and gradient, at one row of coefficients or at many."""
         places = {name: self._places[name] for name in names_in(node) if name in self._places}
         values = {**self.columns, **{name: coef[..., j] for name, j in places.items()}}
-        value, slopes = value_and_gradient(node, values)
+        value, slopes = value_and_gradient(node, values | python_functions(self.functions))
         gradient = np.zeros(coef.shape)
         for name in places.keys() & slopes.keys():
             gradient[..., places[name]] = slopes[name]

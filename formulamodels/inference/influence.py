@@ -177,8 +177,8 @@ def _found_in(source: Source, table: ModelFrame) -> ModelFrame:
         positions = source.index.get_indexer(index[positions]) if is_unique else np.array([-1])
     if (positions < 0).any():
         raise DataError(
-            "`data` must be the table that was fitted, and its index lacks or repeats some of those "
-            "rows. For new rows, use `predict`."
+            "`data` must be the table that was fitted, and its index lacks or repeats some of "
+            "those rows. For new rows, use `predict`."
         )
     for name, column in table.columns.items():
         if isinstance(column, np.ndarray) and name in source.positions:

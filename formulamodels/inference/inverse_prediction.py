@@ -55,6 +55,7 @@ def inverse_predict(
     predictor: Predictor, variable: str | None, readings: Readings, level: float
 ) -> pd.DataFrame:
     """Solve for `variable`, with the delta method's standard error and the inversion interval."""
+    predictor.check_pointwise("`inverse_predict`")
     variable = chosen_variable(predictor.estimate.model.variables, variable)
     check_at(predictor, readings.at, variable)
     check_level(level)

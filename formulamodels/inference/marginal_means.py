@@ -100,7 +100,7 @@ class MarginalMeans:
         if len(lost := table.index[np.isnan(table.to_numpy()[:, 0])]):
             warn(
                 f"The result is NaN for {quoted(lost)}: it averages over combinations of levels "
-                "that the data cannot estimate. Choose the levels with `at`, or drop an interaction."
+                "that the data cannot estimate. Choose levels with `at`, or drop an interaction."
             )
         return table
 
@@ -108,6 +108,7 @@ class MarginalMeans:
 def marginal_means(predictor: Predictor, names: Sequence[str], at: Any) -> MarginalMeans:
     """Average the model over the reference grid, for each combination of the named columns."""
     model, coef = predictor.estimate.model, predictor.estimate.solution.coef
+    predictor.check_pointwise("A marginal mean")
     at = {} if at is None else at
     if not isinstance(at, Mapping):
         raise ArgumentError('`at` is a dict of columns\' values, as in at={"dose": [1, 2]}.')

@@ -15,7 +15,7 @@ from formulamodels.data.partitions import is_dask, map_partitions
 from formulamodels.data.reader import with_row_options
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
-from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, warn
+from formulamodels.errors import ArgumentError, DataError, FitError, check_choice, quoted, warn
 from formulamodels.formula.tree import Name
 from formulamodels.inference.back_transform import inverse_of, smeared
 from formulamodels.inference.distributions import check_level, critical_t
@@ -92,6 +92,14 @@ class Predictor:
         """The new rows that have all that the model reads."""
         return self.rows.schema.read_alike(new, self.estimate.model.variables)
 
+    def check_pointwise(self, member: str) -> None:
+        """Refuse to work out, at chosen values, a model that needs all its rows together."""
+        if not self.estimate.model.is_pointwise:
+            raise FitError(
+                f"{member} is not available: the model calls a Python function whose value in one "
+                "row depends on the other rows."
+            )
+
     def is_factor(self, name: str) -> bool:
         """Whether the model takes a column's values as labels, even if they are numbers."""
         column = self.rows.schema.columns[name]
@@ -123,7 +131,8 @@ class Predictor:
         model, solution = self.estimate.model, self.estimate.solution
         factor, noise = self.vcov.factor(solution.cov_factor), np.broadcast_to(noise, len(table))
         stderr, dfs = np.full(len(table), np.nan), []
-        for rows in [] if np.isnan(factor).all() else row_slices(len(table), len(factor)):
+        blocks = row_slices(len(table), len(factor)) if model.is_pointwise else [slice(None)]
+        for rows in [] if np.isnan(factor).all() else blocks:
             loadings = model.project(solution.coef, table.take(rows), factor)
             stderr[rows] = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))
             if noise.any():

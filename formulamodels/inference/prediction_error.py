@@ -96,7 +96,10 @@ def _refitted(problem: Problem, solution: Solution, folds: list[Ints]) -> Iterat
             row[rows] = 0
         refits = refit_each(problem, solution, Draws(counts, are_counts=True))
         for coef, rows in zip(refits, folds[some], strict=True):
-            errors = problem.take(rows).residuals(coef)
+            if problem.model.is_pointwise:
+                errors = problem.take(rows).residuals(coef)
+            else:
+                errors = problem.residuals(coef)[rows]
             if np.isnan(coef).all() or not np.isfinite(errors).all():
                 raise _unpredictable(problem, rows)
             yield errors

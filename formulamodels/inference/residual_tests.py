@@ -12,17 +12,18 @@ The numbers are those of R's `lmtest::bptest`, `lmtest::dwtest`, `shapiro.test` 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.inference.distributions import t_p_value
 from formulamodels.inference.influence import Influence, bases, free_count
 from formulamodels.linalg.elimination import eliminate
-from formulamodels.linalg.qr import cholesky_r_factor, cross_product, qr_update
-from formulamodels.problem import Estimate, Problem, Solution, row_slices
+from formulamodels.linalg.qr import qr_update
+from formulamodels.problem import EQUAL_ERRORS, Estimate, Problem, Solution
 
 EXACT_DURBIN_WATSON = 100  # from this many rows lmtest takes the statistic to be normal
 MAX_SHAPIRO_WILK = 5000  # rows: Royston's p-value is fitted up to here
@@ -54,16 +55,13 @@ def _breusch_pagan(problem: Problem, solution: Solution, residuals: Floats) -> t
     squares, size = residuals**2 - np.mean(residuals**2), len(residuals)
     factor = solution.cov_factor[:, np.nan_to_num(solution.cov_factor).any(axis=0)]
 
-    def block(rows: slice) -> Floats:
+    def block(rows: slice | Ints) -> Floats:
         basis = problem.model.project(solution.coef, problem.table.take(rows), factor)
         return np.column_stack([basis, np.ones(len(basis)), squares[rows]])
 
     # With the constant last, it is the one column to be aliased if the model has an intercept.
     width = factor.shape[1] + 2
-    product = cross_product(map(block, row_slices(size, width)), width)
-    r_factor = cholesky_r_factor(product)
-    if r_factor is None:
-        r_factor = qr_update(map(block, row_slices(size, width)), width)
+    r_factor = qr_update(replace(problem, errors=EQUAL_ERRORS).blocks(block, width), width)
     solved = eliminate(r_factor)
     if len(solved.kept) < 2:
         return _NO_TEST

@@ -112,25 +112,26 @@ def _cluster_scores(solution: Solution, rows: Rows, kind: str, cluster: Any) -> 
     parts = rows.reading(cluster).reduce(step) if isinstance(cluster, str) else rows.reduce(step)
     if len(parts) == 1:
         return np.asarray(parts[0][1])
-    labels = pd.Index(np.concatenate([factor.labels for factor, _ in parts]))
+    labels = pd.Index(np.concatenate([labels for labels, _ in parts]))
     return pd.DataFrame(np.vstack([sums for _, sums in parts])).groupby(labels).sum().to_numpy()
 
 
-def _plain_sums(solution: Solution, cluster: Any, problem: Problem) -> list[tuple[Factor, Floats]]:
+def _plain_sums(solution: Solution, cluster: Any, problem: Problem) -> list[tuple[Any, Floats]]:
     """The clusters of one partition, and the sum of the scores in each."""
-    factor = groups_of(problem, "cluster", cluster)[problem.counted].without_unused()
-    problem = problem if problem.nobs == len(problem.table) else problem.take(problem.counted)
+    factor = groups_of(problem, "cluster", cluster)
     errors = problem.weighted(problem.residuals(solution.coef))
     sums = np.zeros((len(factor.levels), solution.cov_factor.shape[1]))
     for rows, basis in bases(problem, solution):
         codes, own = pd.factorize(factor.codes[rows])
         sums[own] += group_sums(basis * errors[rows, None], codes, len(own))
-    return [(factor[:0], sums)]
+    used = np.flatnonzero(np.bincount(factor.codes[problem.counted]))
+    return [(np.array(factor.labels)[used], sums[used])]
 
 
 def _adjusted_sums(problem: Problem, solution: Solution, codes: Ints, power: float) -> Floats:
     """Each cluster's score, with its residuals times (I - H)^-`power`. H is its hat matrix."""
     errors = problem.weighted(problem.residuals(solution.coef))
+    whole = np.vstack([basis for _, basis in bases(problem, solution)])
     used = np.flatnonzero(problem.weights)
     sizes = np.bincount(codes[used])[codes[used]]
     order, scores = np.lexsort([codes[used], sizes]), []
@@ -139,8 +140,7 @@ def _adjusted_sums(problem: Problem, solution: Solution, codes: Ints, power: flo
         members = used[same].reshape(-1, sizes[same[0]])
         for some in row_slices(len(members), members.shape[1] * len(solution.coef)):
             rows = members[some]
-            basis = np.vstack([b for _, b in bases(problem.take(rows.ravel()), solution)])
-            basis, residuals = basis.reshape(*rows.shape, -1), errors[rows][..., None]
+            basis, residuals = whole[rows], errors[rows][..., None]
             across = basis.transpose(0, 2, 1)
             if rows.shape[1] < basis.shape[2]:
                 scores.append(across @ _inflated(basis @ across, residuals, power))

@@ -41,7 +41,8 @@ def lm(
     sd: PerRow | None = None,
     loss: Literal["huber", "bisquare"] | None = None,
     subset: PerRow | None = None,
-    contrasts: Mapping[str, str] | None = None,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Mapping[str, str] | None = None,
 ) -> LinearFit:
     """Fit a linear model by least squares.
 
@@ -64,8 +65,10 @@ def lm(
     subset
         Which rows to fit, given as `weights` are: `"x > 0"`.
     contrasts
-        For some factors, `"sum"`, `"helmert"` or `"poly"`. The others are coded against their
-        first level.
+        For some factors, `"sum"`, `"helmert"`, `"poly"`, a patsy coding or a matrix. The others
+        are coded against their first level.
+    functions
+        Your own functions, as text: `{"sat(x)": "x/(1 + x)"}`.
 
     Examples
     --------
@@ -74,7 +77,7 @@ def lm(
     {'(Intercept)': 20.663, 'log(dose)': 11.177, 'suppVC': -3.7}
     """
     options: dict[str, Any] = {"weights": weights, "sd": sd, "subset": subset}
-    call = fit_spec(lm, formula, contrasts=contrasts, loss=loss, **options)
+    call = fit_spec(lm, formula, contrasts=contrasts, functions=functions, loss=loss, **options)
     if is_dask(data):
         rows, product = read_linear(
             formula, data, call.options, lambda part: product_of(design_of(part), part)
@@ -111,7 +114,8 @@ def gls(
     method: Literal["REML", "ML"] = "REML",
     sd: PerRow | None = None,
     subset: PerRow | None = None,
-    contrasts: Mapping[str, str] | None = None,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Mapping[str, str] | None = None,
     loss: Literal["huber", "bisquare"] | None = None,
     **options: Never,
 ) -> LinearFit:
@@ -119,7 +123,7 @@ def gls(
 
     Parameters
     ----------
-    formula, data, weights, sd, subset, contrasts, loss
+    formula, data, weights, sd, subset, contrasts, functions, loss
         As for `lm`.
     cov, precision
         The errors' covariance matrix up to a factor, or its inverse, with a row and a column for
@@ -145,7 +149,7 @@ def gls(
     is_known = cov is not None or precision is not None
     if is_known and len(given) > 1:
         raise ArgumentError(f"`{given[0]}` says all about the errors, so leave out `{given[1]}`.")
-    others = {"method": method, "subset": subset, "contrasts": contrasts}
+    others = {"method": method, "subset": subset, "contrasts": contrasts, "functions": functions}
     call = fit_spec(gls, formula, **errors, **others)
     model = read_error_model(weights, sd, correlation, loss)
     if loss is None:
@@ -168,13 +172,13 @@ def _fit(call: FitSpec, problem: Problem) -> LinearFit:
 def _read(call: FitSpec, source: Source, errors: ErrorModel) -> Problem:
     """Read the rows that are also complete in the columns that the error model reads."""
     _, formula, options = call
-    shared = {name: options[name] for name in ("sd", "contrasts")}
+    shared = {name: options[name] for name in ("sd", "contrasts", "functions")}
     shared["errors"] = errors
     shared["weights"], subset = fixed_weights(options["weights"]), options["subset"]
     names = errors.columns(source)
-    if not names or {*names} <= {*plan_formula(formula, source).columns}:
+    if not names or {*names} <= {*plan_formula(formula, source, shared["functions"]).columns}:
         return linear_problem(formula, source, subset=subset, **shared)
-    own = read_sample(source, names, subset)
+    own = read_sample(source, names, subset, functions=shared["functions"])
     problem = linear_problem(formula, source, subset=_mask(source, own.table), **shared)
     rows = problem.table
     more = (
@@ -196,7 +200,8 @@ def model_matrix(
     data: Any,
     *,
     subset: PerRow | None = None,
-    contrasts: Mapping[str, str] | None = None,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """Build the design matrix that `lm` would fit, with R's names for the columns.
 
@@ -211,8 +216,8 @@ def model_matrix(
     2          1.0  3.0  1.0   3.0
     """
     source = snapshot(data, "`model_matrix`")
-    plan = plan_formula(formula, source)
-    table = read_sample(source, plan.columns, subset).table
+    plan = plan_formula(formula, source, functions)
+    table = read_sample(source, plan.columns, subset, functions=functions).table
     design = learn_design(plan, table, contrasts)
     if len(table) * design.width > MAX_MATRIX_CELLS:
         raise DataError(

@@ -147,7 +147,7 @@ def _family(fit: LinearFit) -> _Family:
             others.append(":".join(_among_terms(part.label) for part in term.parts))
     if not variables:
         raise FormulaError('`select_degree` needs a numeric term to raise, as in "y ~ x1 + x2".')
-    terms = plan_formula(fit.formula, fit._rows.data).terms
+    terms = plan_formula(fit.formula, fit._rows.data, fit._spec.options["functions"]).terms
     left = parse_formula(fit.formula).left
     assert left is not None
     others += [show(terms.variables[i]) for i in terms.offsets] + ["0"] * (not terms.intercept)

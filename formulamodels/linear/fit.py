@@ -206,7 +206,7 @@ def carried_options(spec: FitSpec, source: Source, formula: str) -> dict[str, An
     options = spec.options
     if not options.get("contrasts") or formula == spec.formula:
         return options
-    used = plan_formula(formula, source).used
+    used = plan_formula(formula, source, options.get("functions")).used
     contrasts = options["contrasts"].items()
     kept = {name: coding for name, coding in contrasts if any(is_named(v, name) for v in used)}
     return {**options, "contrasts": kept}

@@ -185,14 +185,15 @@ def linear_problem(
     weights: PerRow | None = None,
     sd: PerRow | None = None,
     subset: PerRow | None = None,
-    contrasts: Mapping[str, str] | None = None,
+    contrasts: Mapping[str, Any] | None = None,
+    functions: Mapping[str, str] | None = None,
     errors: ErrorModel = EQUAL_ERRORS,
 ) -> Problem:
     """Read the rows of a linear fit, and freeze its design on them."""
     source = snapshot(data)
-    plan = plan_formula(formula, source)
+    plan = plan_formula(formula, source, functions)
     written = plan.response
-    sample = read_sample(source, plan.columns, subset, weights, sd)
+    sample = read_sample(source, plan.columns, subset, weights, sd, functions)
     left, response = learn_input(written, sample.table)
     design = learn_design(plan, sample.table, contrasts)
     table = with_numbers(design, sample.table)

@@ -31,7 +31,7 @@ def read_linear(
     formula: str, data: Any, options: Mapping[str, Any], step: Callable[[Problem], Any]
 ) -> tuple[PartitionedRows, Any]:
     """Freeze a design on all partitions, and add up `step` over them."""
-    plan = plan_formula(formula, header_of(data))
+    plan = plan_formula(formula, header_of(data), options.get("functions"))
     left = plan.response
     frame, reader = reader_for(data, plan.columns, options)
     header = header_of(frame)

@@ -182,7 +182,7 @@ class Fit(Drawable, ForeignNames):
         --------
         >>> cars = fm.datasets.load("cars")
         >>> round(fm.lm("dist ~ speed", cars[::2]).test_error(cars[1::2]), 1)
-        227.0
+        163.6
         """
         return prediction_error.test_error(self._predictor, new)
 

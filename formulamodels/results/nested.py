@@ -84,6 +84,11 @@ def check_same_rows(first: Rows, second: Rows) -> None:
             f"The fits are on different rows ({first.nobs} and {second.nobs} of them), "
             "perhaps because of missing values. Fit both to the same rows."
         )
+    if first.errors.uncertain_predictors != second.errors.uncertain_predictors:
+        raise DataError(
+            "The fits do not allow for errors in the same predictors, so their sums of squares "
+            "cannot be compared."
+        )
     if first.nobs != second.nobs:
         raise DataError("The fits have different weights: they are zero in different rows.")
 

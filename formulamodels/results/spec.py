@@ -26,6 +26,8 @@ def fit_spec(function: Callable[..., Any], formula: str, **options: Any) -> FitS
 
 
 def _copied(value: Any) -> Any:
+    if callable(value):  # a user's function may hold anything
+        return value
     if type(value) is dict:
         is_flat = _IMMUTABLE.issuperset(map(type, value.values()))
         return value.copy() if is_flat else {key: _copied(v) for key, v in value.items()}
