@@ -19,9 +19,9 @@ import pandas as pd
 
 import formulamodels as fm
 from benchmarks.timing import show
+from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import parse_expression
-from formulamodels.nonlinear.structure import value_of
 from tests.support import shared
 
 SPACINGS = {

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.expansion import expand
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import names_in
-from formulamodels.nonlinear.structure import value_of
 
 
 @dataclass(frozen=True)

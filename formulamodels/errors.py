@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
+
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected warnings", default=None)
 
 
 class Error(Exception):
@@ -63,10 +67,24 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the user's own call."""
+    if (messages := _COLLECTED.get()) is not None:
+        messages.append(message)
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("formulamodels."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather what `warn` is told, in place of warning. Other threads are not affected."""
+    messages: list[str] = []
+    token = _COLLECTED.set(messages)
+    try:
+        yield messages
+    finally:
+        _COLLECTED.reset(token)
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:

@@ -201,6 +201,9 @@ def test_nls_by_equals_the_fits_in_memory(cluster, by, options):
     same(ours[key].residuals, theirs[key].residuals, 1e-6)
     if "correlation" not in options:
         same(ours.predict(), theirs.predict())
+        same(ours.residuals, theirs.residuals, 1e-6)
+        same(ours.confint(), theirs.confint(), 1e-4)
+        same(ours.effective_dose(), theirs.effective_dose(), 1e-6)
         same(ours.predict(FRAME), theirs.predict(TABLE))
     same(theirs.predict(FRAME, "confidence"), theirs.predict(TABLE, "confidence"))
 

@@ -11,7 +11,7 @@ from formulamodels.arrays import Floats, quiet
 from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.reader import header_of, reader_for
 from formulamodels.data.sample import PerRow
-from formulamodels.data.source import snapshot
+from formulamodels.data.source import Source, snapshot
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ConvergenceError
@@ -166,12 +166,17 @@ def nls(
     )
     if is_partitioned and (sd_x is not None or weights_x is not None):
         raise refusal("`sd_x` or `weights_x`")
-    request = read_request(formula, source, call.options)
     if is_partitioned:
-        return _checked(_in_passes(call, data, request))
+        return _checked(_in_passes(call, data, read_request(formula, source, call.options)))
+    return _checked(unchecked_fit(call, source))
+
+
+def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
+    """The fit of a table in memory. If there is no optimum, it is the best point."""
+    request = read_request(call.formula, source, call.options)
     posed = read_rows(request, source)
-    watch = functools.partial(_print_iteration, posed.model) if trace else None
-    problem, solution, outcome = first_fit(posed, search, watch)
+    watch = functools.partial(_print_iteration, posed.model) if call.options["trace"] else None
+    problem, solution, outcome = first_fit(posed, call.options["search"], watch)
     if problem.errors.is_estimated:
         outcome = outcome.reweighted(problem, posed.model, solution.coef)
     kind, rows = NonlinearFit, HeldRows(problem)
@@ -179,7 +184,7 @@ def nls(
         kind, rows = StackedFit, StackedRows(problem)
     elif request.uncertain:
         kind, rows = OrthogonalFit, OrthogonalRows(problem)
-    return _checked(kind(call, rows.estimate(solution), rows, outcome))
+    return kind(call, rows.estimate(solution), rows, outcome)
 
 
 def _in_passes(call: FitSpec, data: Any, request: Request) -> NonlinearFit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,8 @@ from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.influence import SANDWICHES
 from formulamodels.nonlinear.arguments import by_name, constants_of
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.nonlinear.multistart.best_fit import Outcome
+from formulamodels.nonlinear.multistart.alternatives import Alternatives
+from formulamodels.nonlinear.multistart.best_fit import Outcome, alternatives_to
 from formulamodels.nonlinear.partitioned import Passes
 from formulamodels.nonlinear.profile import Derived, Profiler
 from formulamodels.nonlinear.residuals import Residuals
@@ -59,8 +61,8 @@ class NonlinearFit(LeastSquaresFit):
     def alternatives(self) -> pd.DataFrame:
         """Other optima that fit about as well: a row for each, with the coefficients and `rss`.
 
-        It is empty if none was found. A fit from a full `start` looks for none, unless it is in
-        doubt or has `search=True`.
+        It is empty if none was found. A fit that needed no search makes one now, unless it has
+        `search=False`.
 
         Examples
         --------
@@ -69,7 +71,19 @@ class NonlinearFit(LeastSquaresFit):
               V     K   rss
         0  9.96 -1.98  0.01
         """
-        return self._outcome.alternatives.table(self._model.names)
+        return self._alternatives.table(self._model.names)
+
+    @functools.cached_property
+    @quiet
+    def _alternatives(self) -> Alternatives:
+        found, problem = self._outcome.alternatives, self._rows.held
+        if (
+            not found.were_sought
+            and problem is not None
+            and self._spec.options["search"] is not False
+        ):
+            return alternatives_to(problem, self._model, self._estimates)
+        return found
 
     def summary(self) -> Summary:
         """The estimates and statistics in R's layout: text when printed, HTML in a notebook.
@@ -230,7 +244,8 @@ class NonlinearFit(LeastSquaresFit):
             side = {lower[j]: "lower", upper[j]: "upper"}.get(self._estimates[j])
             reason = f"is at its {side} bound" if side else "has no derivative there"
             notes.append(f"{model.names[j]} {reason}, so it has no standard error.")
-        notes += outcome.alternatives.notes(model.names)
+        if outcome.searched or outcome.alternatives.were_sought:
+            notes += self._alternatives.notes(model.names)
         if outcome.error is not None:
             return [*notes, f"NOT CONVERGED. {outcome.error}"]
         if outcome.searched:

@@ -19,6 +19,7 @@ from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design
 from formulamodels.design.variables import Categorical
 from formulamodels.errors import ConvergenceError
+from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.tree import Name, Node
 from formulamodels.linalg.qr import qr_update
 from formulamodels.nonlinear.breakpoints import settled
@@ -35,7 +36,7 @@ from formulamodels.nonlinear.residuals import (
 )
 from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE
 from formulamodels.nonlinear.roles import Roles
-from formulamodels.nonlinear.structure import Structure, structure_of, value_of
+from formulamodels.nonlinear.structure import Structure, structure_of
 from formulamodels.nonlinear.submodels import coefficients, hidden_column, with_design_columns
 from formulamodels.nonlinear.tape_residuals import TapeResiduals
 from formulamodels.problem import Draws, Model, Problem, Solution

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,7 +17,7 @@ from formulamodels.data.partitions import concatenated, refusal
 from formulamodels.data.reader import Reader, header_of, is_numeric, no_rows
 from formulamodels.data.sample import Sample, Weights
 from formulamodels.data.scan import scan, summarised
-from formulamodels.errors import ConvergenceError, FitError, FitWarning, quoted, warn
+from formulamodels.errors import ConvergenceError, FitError, collected_warnings, quoted, warn
 from formulamodels.formula.tree import Name, substitute
 from formulamodels.linalg.qr import RFactor
 from formulamodels.nonlinear.arguments import constants_of
@@ -104,11 +103,10 @@ class Passes:
     ) -> Outcome:
         """Search on the sample, and go on from its best point, even if that is no optimum."""
         model, where = self.model, f"On a sample of {len(sample.table):,} rows: "
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", FitWarning)
+        with collected_warnings() as messages:
             pilot = best_fit(sample, model, start, search)
-        for warning in caught:
-            warn(f"{where}{warning.message}")
+        for message in messages:
+            warn(f"{where}{message}")
         if pilot.error is not None and not math.isfinite(pilot.result.rss):
             raise pilot.error
         best = self._minimise(sample, pilot.result, pilot.result.point, watch)

@@ -12,7 +12,7 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.autodiff.tape import Program, input_name
 from formulamodels.errors import FitError
-from formulamodels.formula.evaluation import value_of as value_of
+from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.functions import ROWWISE
 from formulamodels.formula.tree import Call, Name, Node, Number, names_in, walk
 from formulamodels.nonlinear.residuals import LMResults, Residuals

@@ -12,6 +12,7 @@ from tests.support import reference
 
 R = reference("inference")
 PUROMYCIN = fm.datasets.load("Puromycin")
+THEOPH = fm.datasets.load("Theoph")
 BY_STATE, COMMON_K = "rate ~ Vm[state]*conc/(K[state] + conc)", "rate ~ Vm[state]*conc/(K + conc)"
 PEAK = "y ~ h*exp(-(x - m)^2/(2*s^2))"
 
@@ -91,7 +92,7 @@ def test_a_group_equals_nls_on_its_rows(formula, options):
         alone = fm.nls(formula, rows, **own)
         assert_allclose(table(fits[key]), table(alone), rtol=1e-7)
         assert_allclose(tidy.loc[key].iloc[:, 1:], alone.tidy().iloc[:, 1:], rtol=1e-5)
-        assert_allclose(glance.iloc[key, 1:], alone.glance().iloc[0], rtol=1e-7)
+        assert_allclose(glance.iloc[key, 1:-1].astype(float), alone.glance().iloc[0], rtol=1e-7)
         assert_allclose(predicted[rows.index], alone.fitted, atol=1e-8)
     assert_allclose(fits.derive("h/m").iloc[-1:, 2:], alone.derive("h/m"), rtol=1e-7)
     assert_allclose(
@@ -176,3 +177,196 @@ def test_a_notebook_shows_the_groups_names_as_text():
     page = fm.nls_by("rate ~ Vm*conc/(K + conc)", data, "state")._repr_html_()
     assert "untreated&lt;b&gt;" in page
     assert "<b>" not in page
+
+
+MICHAELIS = "rate ~ Vm*conc/(K + conc)"
+KINDS = {
+    "together": (MICHAELIS, {}),
+    "weighted": (MICHAELIS, {"weights": "1/rate", "subset": "conc > 0.02"}),
+    "known SDs": (MICHAELIS, {"sd": 10.0}),
+    "on a bound": (MICHAELIS, {"bounds": {"K": (0.055, None)}}),
+    "statements": ("u = conc/K; rate ~ Vm*u/(1 + u)", {}),
+    "one at a time": (MICHAELIS, {"weights": fm.var_power()}),
+}
+MEMBERS = {
+    "confint": lambda fit: fit.confint(0.9),
+    "wald": lambda fit: fit.confint(0.9, "wald"),
+    "tidy": lambda fit: fit.tidy(level=0.9),
+    "derive": lambda fit: fit.derive("Vm/K", twice="2*Vm", level=0.9),
+    "effective_dose": lambda fit: fit.effective_dose([10, 90]),
+    "inverse_predict": lambda fit: fit.inverse_predict([80, 120], replicates=[1, 3], **own_sd(fit)),
+}
+
+
+def own_sd(fit):
+    single = next(iter(fit.values())) if isinstance(fit, fm.GroupFits) else fit
+    return {"sd": 10} if "Known SDs" in single.summary() else {}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def fitted(request):
+    formula, options = KINDS[request.param]
+    data = PUROMYCIN.sample(frac=1, random_state=1)
+    data.iloc[3, data.columns.get_loc("rate")] = np.nan
+    alone = {key: fm.nls(formula, rows, **options) for key, rows in data.groupby("state")}
+    return fm.nls_by(formula, data, "state", **options), alone
+
+
+@pytest.mark.parametrize("member", MEMBERS)
+def test_a_table_has_each_fits_own_rows(fitted, member):
+    fits, alone = fitted
+    table = MEMBERS[member](fits)
+    for key, fit in alone.items():
+        expected = MEMBERS[member](fit).select_dtypes(float)
+        assert_allclose(table.loc[table.state == key, expected.columns], expected, rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        lambda fit: fit.fitted,
+        lambda fit: fit.residuals,
+        lambda fit: fit.augment().drop(columns="state"),
+        lambda fit: fit.predict(None, "confidence", 0.8, se=True),
+    ],
+)
+def test_values_by_row_are_each_fits_own(fitted, member):
+    fits, alone = fitted
+    ours = member(fits)
+    assert ours.index.equals(PUROMYCIN.sample(frac=1, random_state=1).index)
+    assert_allclose(ours, pd.concat(map(member, alone.values())).loc[ours.index], 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}])
+def test_each_group_has_a_status_and_a_failed_one_its_best_point(options):
+    x = np.arange(1.0, 9)
+    curves = {"bent": 5 * x / (2 + x), "early": 5 * x / (0.1 + x), "straight": x + x**2 / 1e3}
+    data = pd.DataFrame(curves).add(0.01 * (-1) ** x, axis=0).assign(x=x).melt("x", var_name="g")
+    with pytest.warns(fm.FitWarning, match="1 of 3 groups"):
+        fits = fm.nls_by("value ~ V*x/(K + x)", data, "g", bounds={"K": (0.2, None)}, **options)
+    assert fits.glance().status.tolist() == ["converged", "at a bound", "failed"]
+    assert list(fits.best_points.index) == ["straight"]
+    assert fits.best_points.eval("V/K").item() == pytest.approx(1.006, abs=0.005)
+    assert fits.coef.loc["straight"].isna().all()
+    assert fits.fitted[data.g == "straight"].isna().all()
+    assert fits.confint().query("g == 'straight'").lower.isna().tolist() == [True, True]
+    assert "1 at a bound, 1 converged, 1 failed" in fits.summary()
+    titles = [ax.get_title() for ax in fits.plot().figure.axes]
+    assert titles == ["bent", "early (at a bound)", "straight (failed)"]
+
+
+def test_a_group_with_too_few_rows_is_drawn_too():
+    with pytest.warns(fm.FitWarning, match="too few"):
+        fits = fm.nls_by(MICHAELIS, PUROMYCIN[:13], "state")
+    assert fits.plot().figure.axes[1].get_title() == "untreated (failed)"
+
+
+PRISM = "y ~ lo_ + (up_ - lo_)/(1 + exp(b*(x - m)))"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        {"b": {"p": 1, "q": -1}},
+        {"b": [1, -1]},
+        {"b": 1, "b[q]": -1},
+        {"b": pd.Series({"q": -1, "p": 1})},
+        pd.DataFrame({"lo_": [0, 4], "up_": [4, 0], "b": [1, -1], "m": 0}, ["p", "q"]),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}])
+def test_a_start_by_group_decides_each_groups_twin(start, options):
+    x = np.tile(np.linspace(-4, 4, 12), 2)
+    data = {"x": x, "y": 4 / (1 + np.exp(x)) + np.cos(x**3) / 50, "g": np.repeat(["p", "q"], 12)}
+    assert_allclose(fm.nls_by(PRISM, data, "g", start, **options).coef.b, [1, -1], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        ({"K": {"treatd": 1}}, r"K\[treatd\]"),
+        ({"K": [1, 2, 3]}, "3 values"),
+        ({"K": ["a", 1]}, "'a'"),
+    ],
+)
+def test_a_bad_start_by_group(start, message):
+    with pytest.raises(fm.ArgumentError, match=message):
+        fm.nls_by(MICHAELIS, PUROMYCIN, "state", start)
+
+
+@pytest.mark.parametrize("method", ["delta", "profile"])
+def test_derive_takes_a_column_that_is_constant_in_each_group(method):
+    data = PUROMYCIN.assign(enzyme=np.where(PUROMYCIN.state == "treated", 2.0, 4.0))
+    fits = fm.nls_by(MICHAELIS, data, "state")
+    turnover, plain = fits.derive(kcat="Vm/enzyme", method=method), fits.derive("Vm", method=method)
+    assert_allclose(turnover.iloc[:, 2:], plain.iloc[:, 2:].div([2, 4], axis=0), rtol=1e-6)
+    with pytest.raises(fm.DataError, match=r"`conc` must be the same.*'treated'"):
+        fits.derive("Vm/conc")
+
+
+def test_readings_go_to_their_own_groups_curve():
+    fits = fm.nls_by(MICHAELIS, PUROMYCIN, "state")
+    unknowns = pd.DataFrame({"state": ["untreated", None, "treated"], "rate": 100}, list("abc"))
+    found = fits.inverse_predict(unknowns)
+    expected = fits.coef.eval("100*K/(Vm - 100)")
+    assert list(found.index) == ["a", "b", "c"]
+    assert_allclose(found.estimate, [expected["untreated"], np.nan, expected["treated"]])
+    with pytest.raises(fm.DataError, match="did not see the group 'other'"):
+        fits.inverse_predict({"other": 100})
+
+
+def test_a_groups_fit_lists_its_alternatives():
+    fits = fm.nls_by("conc ~ SSfol(Dose, Time, lKe, lKa, lCl)", THEOPH, "Subject")
+    assert fits["1"].alternatives.lKe.item() == pytest.approx(fits["1"].coef.lKa)
+    assert "equally well" in fits["1"].summary()
+
+
+def test_differential_equations_agree_with_their_closed_form():
+    system = "gut' = -ka*gut; A' = ka*gut - ke*A; gut(0) = Dose; A(0) = 0; conc ~ A/V"
+    data = THEOPH[THEOPH.Subject.isin(["1", "2", "3"])]
+    fits = fm.nls_by(system, data, "Subject", time="Time")
+    closed = fm.nls_by(
+        "conc ~ Dose*ka/V*(exp(-ke*Time) - exp(-ka*Time))/(ka - ke)", data, "Subject"
+    )
+    assert_allclose(fits.coef, closed.coef[fits.coef.columns], rtol=1e-4)
+    assert_allclose(fits.predict(data), closed.fitted, atol=1e-4)
+
+
+def test_several_responses_have_a_column_each():
+    t = np.tile(np.arange(8.0), 2)
+    left = np.exp(-np.repeat([0.3, 0.6], 8) * t)
+    data = {"t": t, "a": left + np.cos(t**2) / 99, "b": 1 - left + np.sin(t**3) / 99}
+    data = pd.DataFrame(data).assign(g=np.repeat([1, 2], 8))
+    fits = fm.nls_by("a ~ exp(-k*t); b ~ 1 - exp(-k*t)", data, "g")
+    assert_allclose(fits.coef.k, [0.3, 0.6], atol=0.02)
+    assert_allclose(fits.fitted + fits.residuals, data[["a", "b"]])
+    assert list(fits.predict(data)) == ["a", "b"]
+
+
+def test_submodels_are_fitted_within_each_group():
+    formula, data = "uptake ~ V*conc/(K + conc)", fm.datasets.load("CO2")
+    fits = fm.nls_by(formula, data, "Type", submodels={"V": "~ Treatment"})
+    alone = fm.nls(formula, data[data.Type == "Quebec"], submodels={"V": "~ Treatment"})
+    assert_allclose(fits.coef.loc["Quebec"], alone.coef)
+
+
+def test_a_pickle_holds_no_other_column():
+    fits = fm.nls_by(MICHAELIS, PUROMYCIN.assign(patient="a secret"), "state")
+    stored = pickle.dumps(fits)
+    assert b"a secret" not in stored
+    assert_allclose(pickle.loads(stored).confint().lower, fits.confint().lower)
+
+
+def test_the_summary_of_many_groups_has_quartiles():
+    data, truth = peaks(40)
+    summary = fm.nls_by(PEAK, data, "g").summary()
+    assert "Groups: 40 converged" in summary
+    median = str(summary).split("\nm ")[1].split()[2]
+    assert float(median) == pytest.approx(np.median(truth[:, 1]), abs=0.03)
+
+
+@pytest.mark.parametrize("method", ["profile", "bootstrap"])
+def test_other_intervals_of_an_effective_dose(method):
+    fits = fm.nls_by(MICHAELIS, PUROMYCIN, "state")
+    expected = fits.confint(method=method).query("term == 'K'")[["lower", "upper"]]
+    assert_allclose(fits.effective_dose(method=method)[["lower", "upper"]], expected, rtol=1e-4)

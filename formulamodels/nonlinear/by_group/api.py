@@ -8,48 +8,56 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from formulamodels.arrays import quiet
+from formulamodels.arrays import Floats, quiet
 from formulamodels.data.grouping import group_rows
-from formulamodels.data.partitions import is_dask
+from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.reader import header_of, reader_for, with_series
-from formulamodels.data.sample import read_sample, row_expression, row_values, subset_verdicts
+from formulamodels.data.sample import row_expression, row_values, subset_verdicts
 from formulamodels.data.scan import summarised
 from formulamodels.data.source import Source, snapshot
-from formulamodels.error_models.options import fixed_weights, read_error_model
-from formulamodels.errors import DataError, FormulaError, check_options, warn
+from formulamodels.errors import ArgumentError, DataError, check_options, collected_warnings, warn
 from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.tree import Call, walk
-from formulamodels.nonlinear.api import nls, read_settings
-from formulamodels.nonlinear.arguments import (
-    Values,
-    by_name,
-    declared_names,
-    read_problem,
-    read_start,
-    too_few_rows,
-)
+from formulamodels.nonlinear.api import nls
+from formulamodels.nonlinear.arguments import Values, by_name, read_start
 from formulamodels.nonlinear.by_group.batch import fit_groups
+from formulamodels.nonlinear.by_group.estimates import GroupEstimates, of_batch, of_fits
 from formulamodels.nonlinear.by_group.fits import GroupFits
+from formulamodels.nonlinear.by_group.groups import (
+    Groups,
+    label_of_key,
+    split_start,
+    starts_by_label,
+    with_arrays,
+)
 from formulamodels.nonlinear.by_group.partitioned import fit_in_partitions
-from formulamodels.nonlinear.by_group.tables import Groups, Stacked, one_by_one, stacked
+from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import check_start
-from formulamodels.nonlinear.roles import Roles, assign_roles
+from formulamodels.nonlinear.reading import Request, read_request, read_rows
 from formulamodels.results.spec import FitSpec, fit_spec
 
 
 @quiet
 def nls_by(
-    formula: str, data: Any, by: str | Sequence[str], start: Values | None = None, **options: Any
+    formula: str,
+    data: Any,
+    by: str | Sequence[str],
+    start: Values | pd.DataFrame | None = None,
+    **options: Any,
 ) -> GroupFits:
     """Fit the same nonlinear model to each group of rows.
 
     Parameters
     ----------
-    formula, data, start
-        As for `nls`. One `start` serves all groups, and none is needed.
+    formula, data
+        As for `nls`.
     by
         The column, or the columns, whose values make the groups.
+    start
+        None is needed. A parameter takes one number for all groups, a dict by group, or a list in
+        the groups' order. A table with a row for each group, such as `fits.coef`, will do too.
     **options
         Any other argument of `nls`.
 
@@ -68,10 +76,11 @@ def nls_by(
     treated    212.684  0.064
     untreated  160.280  0.048
     """
-    options = _with_defaults(options | {"start": start})
+    given = dict(start.items()) if isinstance(start, pd.DataFrame) else start
+    options = _with_defaults(options | {"start": by_name("start", given)})
     columns = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
     if not columns or not all(isinstance(name, str) for name in columns):
-        raise FormulaError("`by` is the name of a column, or a list of names.")
+        raise ArgumentError("`by` is the name of a column, or a list of names.")
     fits = (_in_partitions if is_dask(data) else _in_memory)(formula, data, columns, options)
     if failures := fits.failures:
         key, reason = next(iter(failures.items()))
@@ -83,48 +92,53 @@ def nls_by(
 
 
 def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) -> GroupFits:
-    source = snapshot(data)
-    call = _call_for_each(formula, source, options)
-    wanted = None if options["subset"] is None else subset_verdicts(source, options["subset"]) == 1
-    for argument in ("weights", "sd"):
-        given = call.options[argument]
-        if not isinstance(given, str) and np.ndim(given) == 1:
-            call.options[argument] = row_values(argument, given, source)
-    groups = Groups(call, source, by, *group_rows(source, by, wanted))
-    if not len(groups.keys):
+    source, wanted = snapshot(data), None
+    call, _, starts = _call_for_each(formula, source, options)
+    if options["subset"] is not None:
+        wanted = subset_verdicts(source, options["subset"], options["functions"]) == 1
+    lined_up = with_arrays(call.options, lambda name, given: row_values(name, given, source))
+    codes, keys = group_rows(source, by, wanted)
+    if not len(keys):
         why = "none that is chosen has a group" if len(source.index) else "the table is empty"
         raise DataError(f"There are no rows left to fit: {why}.")
-    return GroupFits(groups, _fit_all(groups))
+    call, starts = call._replace(options=lined_up), starts_by_label(starts, keys)
+    groups = Groups(call, source, by, codes, keys, starts=starts)
+    estimates = _fit_all(groups)
+    if not estimates.names:  # no group's rows could be read, so the fault is in the table
+        raise DataError(estimates.failures[0])
+    return GroupFits(groups, estimates)
 
 
 def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, Any]) -> GroupFits:
     """Whole groups go to the workers, so every option of `nls` holds as it does in memory."""
     frame, options = with_series(frame, options)
     header = header_of(frame)
-    call = _call_for_each(formula, header, options)
-    group_rows(header, by)  # refuses a name that is no column
-    errors = read_error_model(*(options[name] for name in ("weights", "sd", "correlation", "loss")))
-    rules = {name: options[name] for name in ("sd", "subset")}
-    rules["weights"] = fixed_weights(options["weights"])
-    columns = [*_roles(call, header).columns, *errors.columns(header)]
-    frame, reader = reader_for(frame, columns, rules)
+    call, request, starts = _call_for_each(formula, header, options)
+    if request.roles.is_stacked or request.roles.states:  # their rows may have gaps
+        raise refusal("a formula with states, or with several or complex responses")
+    if any(isinstance(values, list) for values in starts.values()):
+        raise refusal("a `start` in the order of the groups", "Give a dict by group.")
+    group_rows(header, by)  # refuses a name that is not a column
+    rules = {"weights": request.weights, "sd": request.sd, "subset": options["subset"]}
+    own = [] if request.has_own_sds else request.errors.columns(header)
+    own += request.uncertain.columns if request.uncertain else ()
+    frame, reader = reader_for(frame, [*request.roles.columns, *own], rules)
     reader, _ = summarised(frame, replace(reader, weights=None), [])
-    return fit_in_partitions(call, by, frame, reader, _fit_all)
+    return fit_in_partitions(call, by, starts, frame, reader, _fit_all)
 
 
-def _call_for_each(formula: str, source: Source, options: dict[str, Any]) -> FitSpec:
-    """A group's call. It names its parameters, so that doubts about them are raised just once."""
+def _call_for_each(
+    formula: str, source: Source, options: dict[str, Any]
+) -> tuple[FitSpec, Request, dict[str, Any]]:
+    """A group's call, what it asks for, and the start values that differ by group.
+
+    The call names its parameters, so that doubts about them are raised just once.
+    """
     call = fit_spec(nls, formula, **options | {"subset": None})
-    return call._replace(
-        options=call.options | {"parameters": list(_roles(call, source).parameters)}
-    )
-
-
-def _roles(call: FitSpec, source: Source) -> Roles:
-    _, formula, options = call
-    start, fixed = (by_name(name, options[name]) for name in ("start", "fixed"))
-    declared = declared_names(start, options["parameters"], fixed)
-    return assign_roles(formula, options["functions"], source, *declared)
+    request = read_request(formula, source, call.options)
+    shared, starts = split_start(request.start, request.roles.groups)
+    named = {"parameters": list(request.roles.parameters), "start": shared}
+    return call._replace(options=call.options | named), request, starts
 
 
 def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
@@ -134,56 +148,51 @@ def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
     return defaults | options
 
 
-def _fit_all(groups: Groups) -> Stacked:
-    source, options = groups.source, groups.call.options
-    settings = read_settings(*(options[name] for name in ("method", "max_iter", "search", "trace")))
-    start, fixed, bounds = (by_name(name, options[name]) for name in ("start", "fixed", "bounds"))
-    if not _is_plain(groups.call, source, roles := _roles(groups.call, source)):
-        return one_by_one(groups)
+def _fit_all(groups: Groups) -> GroupEstimates:
+    """Fit the groups together if one model serves them all, and otherwise one at a time."""
+    call = groups.call
+    with collected_warnings():  # they have been given once
+        request = read_request(call.formula, groups.source, call.options)
+    if not call.options["trace"] and _is_common(request, groups.source):
+        try:
+            return _together(groups, request)
+        except DataError:  # the fault may lie in one group, and should cost the others nothing
+            pass
+    return of_fits(*groups.each(groups.fit, range(len(groups.keys))))
+
+
+def _together(groups: Groups, request: Request) -> GroupEstimates:
     wanted = None if groups.codes.min() >= 0 else groups.codes >= 0
-    try:
-        sample = read_sample(source, roles.columns, wanted, options["weights"], options["sd"])
-        problem, model = read_problem(roles, sample, bounds, fixed, settings)
-    except DataError:  # the fault may lie in one group, and should cost the others nothing
-        return one_by_one(groups)
-    first = read_start(model, start)
-    check_start(model, first, options["search"])
+    problem, model, start = read_rows(request._replace(subset=wanted), groups.source)
+    starts, search = _starts(groups, model, start), groups.call.options["search"]
+    check_start(model, starts.sum(axis=0), search)
     codes = groups.codes[problem.table.positions]
-    counted = problem.weights > 0
-    counts = np.bincount(codes, counted, len(groups.keys)).astype(np.int64)
-    fitted = counts >= len(model.names)
     if (np.diff(codes) < 0).any():
-        problem = problem.take(np.argsort(codes, kind="stable"))
-    sizes = np.bincount(codes, minlength=len(counts))
-    spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])[fitted]
-    failures = {
-        g: str(too_few_rows(counts[g], model.names)) for g in np.flatnonzero(~fitted).tolist()
-    }
-    if not len(spans):
-        return one_by_one(groups)
-    results, reasons = fit_groups(problem, model, spans, first, options["search"])
-    places = np.flatnonzero(fitted)
-    failures |= {int(places[job]): reason for job, reason in reasons.items()}
-    return stacked(problem, model, results, places, counts, np.sort(codes), failures)
+        order = np.argsort(codes, kind="stable")
+        problem, codes = problem.take(order), codes[order]
+    results, failures = fit_groups(problem, model, codes, starts, search)
+    return of_batch(problem, model, results, codes, failures)
 
 
-def _is_plain(call: FitSpec, source: Source, roles: Roles) -> bool:
+def _starts(groups: Groups, model: NonlinearModel, shared: Floats) -> Floats:
+    """Each group's first point, with NaN where it was not given."""
+    starts = np.tile(shared, (len(groups.keys), 1))
+    for group, label in enumerate(map(label_of_key, groups.keys) if groups.starts else ()):
+        own = {name: each[label] for name, each in groups.starts.items() if label in each}
+        starts[group] = read_start(model, groups.call.options["start"] | own)
+    return starts
+
+
+def _is_common(request: Request, source: Source) -> bool:
     """Whether one frozen model serves all groups, and least squares is all there is to do."""
-    options = call.options
-    if roles.groups or roles.program.breakpoints or options["trace"]:
+    roles, functions = request.roles, request.functions or {}
+    if request.errors.is_estimated or request.submodels or any(map(callable, functions.values())):
         return False
-    if read_error_model(
-        *(options[name] for name in ("weights", "sd", "correlation", "loss"))
-    ).is_estimated:
+    if request.uncertain or roles.states or roles.is_stacked:
         return False
-    sides = [side for side in (roles.left, roles.right) if side]
-    return not any(map(_has_summary, [*sides, *_rules(options, source)]))
-
-
-def _rules(options: dict[str, Any], source: Source) -> list[Any]:
-    texts = [options[name] for name in ("weights", "sd") if isinstance(options[name], str)]
-    return [row_expression(text, source) for text in texts]
-
-
-def _has_summary(node: Any) -> bool:
-    return any(isinstance(part, Call) and part.function in SUMMARIES for part in walk(node))
+    if roles.groups or roles.program.breakpoints:
+        return False
+    texts = [rule for rule in (request.weights, request.sd) if isinstance(rule, str)]
+    trees = [roles.left, roles.right, *(row_expression(t, source, functions) for t in texts)]
+    nodes = (node for tree in trees if tree for node in walk(tree))
+    return not any(isinstance(node, Call) and node.function in SUMMARIES for node in nodes)

@@ -10,7 +10,9 @@ from __future__ import annotations
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
-from formulamodels.errors import Error
+from formulamodels.errors import DataError, Error, FitError
+from formulamodels.nonlinear.arguments import too_few_rows
+from formulamodels.nonlinear.kernels.layout import PROGRESS
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.best_fit import best_fit
@@ -32,19 +34,32 @@ _POOR = 3  # times the most that is left unexplained in a searched group
 
 
 def fit_groups(
-    problem: Problem, model: NonlinearModel, spans: Ints, start: Floats, search: bool | None
+    problem: Problem, model: NonlinearModel, codes: Ints, starts: Floats, search: bool | None
 ) -> tuple[LMResults, dict[int, str]]:
-    """Fit each span of the problem's rows. One that fails has its best point, and a reason."""
-    fits, alone = _Batch(problem, model, spans, start).together(search)
-    failures = {}
+    """Fit each group from its row of `starts`. One that fails has its best point, and a reason.
+
+    `codes` has the group of each of the problem's rows, which are sorted by it.
+    """
+    (count, width), edges = starts.shape, np.searchsorted(codes, np.arange(len(starts) + 1))
+    spans, nobs = np.column_stack([edges[:-1], edges[1:]]), np.bincount(codes, problem.weights > 0)
+    nobs = np.pad(nobs, (0, count - len(nobs))).astype(np.int64)
+    unknown = np.full((count, width), np.nan), np.full((count, width, width), np.nan)
+    fits, alone = LMResults(*unknown, np.zeros(count, PROGRESS)), nobs < len(model.names)
+    failures = {g: str(too_few_rows(nobs[g], model.names)) for g in np.flatnonzero(alone).tolist()}
+    is_common = bool(((starts == starts[0]) | np.isnan(starts) & np.isnan(starts[0])).all())
+    batched = np.flatnonzero(~alone & (is_common | ~np.isnan(starts).any(axis=1)))
+    alone = ~alone
+    if len(batched):
+        batch = _Batch(problem, model, spans[batched], starts[0] if is_common else starts[batched])
+        found, alone[batched] = batch.together(search)
+        fits.put(batched, found)
     for group in with_progress(np.flatnonzero(alone).tolist(), int(alone.sum()), "searching"):
+        rows = problem.take(slice(*spans[group]))
         try:
-            outcome = best_fit(
-                problem.take(slice(*spans[group])), model, start, search, warns=False
-            )
+            outcome = best_fit(rows, model, starts[group], search, warns=False)
             fits.put(group, outcome.result)
             error: Error | None = outcome.error
-        except Error as raised:
+        except (DataError, FitError) as raised:
             error = raised
         if error is not None:
             failures[group] = str(error)
@@ -52,21 +67,26 @@ def fit_groups(
 
 
 class _Batch:
+    """Groups that are fitted together, from one `start` or from a full one for each."""
+
     def __init__(self, problem: Problem, model: NonlinearModel, spans: Ints, start: Floats) -> None:
-        self.model, self.structure, self.spans, self.start = model, model.structure, spans, start
+        self.model, self.structure, self.spans, self.given = model, model.structure, spans, start
         self.rows, self.is_given = model.objective(problem), not np.isnan(start).any()
-        self.ranking = Ranking(self.structure, self.rows, start, spans)
+        self.start = start if start.ndim == 1 else np.median(start, axis=0)
+        self.ranking = Ranking(self.structure, self.rows, self.start, spans)
         few = [self.rows.within(span) for span in spans[:: -(-len(spans) // _SEARCHED)]]
         self.trials = [Trials(self.structure, rows, model.settings.max_iter) for rows in few]
-        self.seeds, self.unexplained = start[None], np.inf
+        self.seeds, self.unexplained = self.start[None], np.inf
 
     def together(self, search: bool | None) -> tuple[LMResults, Bools]:
         """The fits from common starts, and which groups must still be fitted alone."""
         model, structure = self.model, self.structure
-        fits = self.from_point(self.start) if self.is_given else self.from_search()
+        fits = self.from_point(self.given) if self.is_given else self.from_search()
         if search is not None:
             return fits, ~has_converged(fits.progress) | search
         alone = needs_multistart(model, self.rows, self.start, fits, self.spans) > 0
+        if self.given.ndim == 2:  # each group's own start must decide among its twins
+            return fits, alone
         if structure.angles or len(structure.nonlinear) > _MOST_STOCKED:
             alone |= fits.progress["unexplained"] > _POOR * self.unexplained
         elif len(self.spans) > _FEW and alone.any():
@@ -80,10 +100,10 @@ class _Batch:
         return fits, alone
 
     def from_point(self, point: Floats) -> LMResults:
-        """Each group's fit from one point."""
+        """Each group's fit from one point, or from its own row of points."""
         settings = self.model.settings
         settings = settings if self.is_given else settings._replace(varpro=True, halving=False)
-        starts = np.tile(point, (len(self.spans), 1))
+        starts = np.broadcast_to(point, (len(self.spans), len(self.start)))
         return self.rows.minimise_batch(starts, settings, self.spans, label="fitting")
 
     def from_search(self) -> LMResults:

@@ -1,37 +1,51 @@
-"""The result of one nonlinear model fitted to many groups."""
+"""The result of one nonlinear model fitted to many groups.
+
+Each member is that of a single fit, for each group in turn. Where the groups share one model, the
+common ones are worked out for all groups at once, which gives the same numbers.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, Ints, lengths, quiet
-from formulamodels.data.grouping import group_rows
+from formulamodels.data.factor import as_numbers
 from formulamodels.data.partitions import is_dask, map_partitions
 from formulamodels.data.reader import with_row_options
+from formulamodels.data.sample import row_values
 from formulamodels.data.source import Source, snapshot
-from formulamodels.errors import DataError, FormulaError, listing
+from formulamodels.errors import ConvergenceError, FitError, listing, warn
+from formulamodels.inference import derived
 from formulamodels.inference.distributions import critical_t
-from formulamodels.inference.hypotheses import Estimates, derive
+from formulamodels.inference.effective_dose import checked_percents
+from formulamodels.inference.expressions import Estimates
+from formulamodels.inference.influence import augmented, influence_of
 from formulamodels.nonlinear.arguments import by_name, constants_of
-from formulamodels.nonlinear.by_group.tables import Groups, Stacked, rows_by_group
+from formulamodels.nonlinear.by_group.estimates import GroupEstimates
+from formulamodels.nonlinear.by_group.groups import Groups, rows_by_group, with_arrays
+from formulamodels.nonlinear.by_group.readings import read_readings
+from formulamodels.nonlinear.by_group.summary import summary_parts
+from formulamodels.nonlinear.by_group.together import Together
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.multistart.alternatives import Alternatives
+from formulamodels.nonlinear.multistart.best_fit import Outcome
+from formulamodels.results.drawable import DrawableGroups, GroupCurve
+from formulamodels.results.foreign_names import ForeignNames
 from formulamodels.results.statistics import tidy_columns
 from formulamodels.results.summary import LITERAL, Summary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from formulamodels.plots.canvas import Target
+from formulamodels.rows import Extent, HeldRows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupFits(Mapping[Hashable, NonlinearFit]):
+class GroupFits(DrawableGroups, ForeignNames, Mapping[Hashable, NonlinearFit]):
     """A mapping from each group that was fitted to its fit, as `fm.nls_by` returns it.
 
     Its tables have rows for all groups, with NaN for those in `failures`.
@@ -44,22 +58,24 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
     """
 
     _groups: Groups
-    _stacked: Stacked
+    _estimates: GroupEstimates
 
     def __getitem__(self, key: Hashable) -> NonlinearFit:
-        group = self._groups.keys.get_loc(key)
-        if not isinstance(group, int):
-            raise KeyError(key)
-        if group in self._stacked.failures:
-            raise KeyError(f"The group {key!r} has no fit. {self._stacked.failures[group]}")
+        if (group := self._place(key)) in self._estimates.failures:
+            raise KeyError(f"The group {key!r} has no fit. {self._estimates.failures[group]}")
         return self._fit(group)
 
+    def __contains__(self, key: Any) -> bool:
+        try:
+            return self._place(key) not in self._estimates.failures
+        except KeyError:
+            return False
+
     def __iter__(self) -> Iterator[Hashable]:
-        failures = self._stacked.failures
-        return (key for group, key in enumerate(self._groups.keys) if group not in failures)
+        return iter(self._groups.keys[self._fitted_groups])
 
     def __len__(self) -> int:
-        return len(self._groups.keys) - len(self._stacked.failures)
+        return len(self._groups.keys) - len(self._estimates.failures)
 
     def __repr__(self) -> str:
         return f"{self._title}\n{self.coef}"
@@ -68,11 +84,14 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         table = self.coef.to_html(max_rows=30, classes=LITERAL)
         return Summary([self._title])._repr_html_() + table
 
-    @property
-    def _title(self) -> str:
-        failed = f", {len(self.failures)} failed" * bool(self._stacked.failures)
-        by = listing(self._groups.by)
-        return f"Nonlinear fits by {by} ({len(self)} fitted{failed}): {self.formula}"
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the columns and rows that the fits used."""
+        groups, problem = self._groups, self._estimates.problem
+        names, rows = list(groups.by), np.flatnonzero(groups.codes >= 0)
+        if problem is not None:
+            names, rows = [*names, *problem.table.columns], problem.table.positions
+        used = replace(groups, source=groups.source.restricted(names, rows))
+        return type(self), (used, self._estimates)
 
     @property
     def formula(self) -> str:
@@ -82,35 +101,89 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
     @property
     def failures(self) -> dict[Hashable, str]:
         """For each group that has no fit, the reason."""
-        failed = sorted(self._stacked.failures)
-        reasons = map(self._stacked.failures.__getitem__, failed)
+        failed = sorted(self._estimates.failures)
+        reasons = map(self._estimates.failures.__getitem__, failed)
         return dict(zip(self._groups.keys[failed], reasons, strict=True))
+
+    @property
+    def best_points(self) -> pd.DataFrame:
+        """For each group in `failures`, the point that fitted best, which is not an estimate."""
+        return self._wide(self._estimates.points).iloc[sorted(self._estimates.failures)]
 
     @property
     def coef(self) -> pd.DataFrame:
         """The estimates, with a row for each group."""
-        return self._table(self._stacked.coef)
+        return self._wide(self._estimates.coef)
 
     @property
     def stderr(self) -> pd.DataFrame:
         """The standard errors, with a row for each group."""
-        return self._table(lengths(self._stacked.cov_factors))
+        return self._wide(lengths(self._estimates.cov_factors))
+
+    @property
+    @quiet
+    def fitted(self) -> Any:
+        """The model's value for each input row, by its own group's fit; NaN where there is none."""
+        if (problem := self._estimates.problem) is None:
+            return self._by_row(lambda fit, _: fit.fitted)
+        return problem.table.spread(self._evaluated()[:, 0], "fitted")
+
+    @property
+    @quiet
+    def residuals(self) -> Any:
+        """The response less `fitted`, not weighted."""
+        if (problem := self._estimates.problem) is None:
+            return self._by_row(lambda fit, _: fit.residuals)
+        return problem.table.spread(problem.response - self._evaluated()[:, 0], "residuals")
 
     @quiet
-    def tidy(self) -> pd.DataFrame:
-        """A row for each group and coefficient: `term estimate std_error statistic p_value`."""
-        stacked = self._stacked
-        columns = tidy_columns(stacked.coef, lengths(stacked.cov_factors), stacked.df[:, None])
-        return self._long(stacked.names, columns)
+    def summary(self) -> Summary:
+        """Each coefficient by group, or its quartiles for many groups, and how the fits ended."""
+        return Summary([self._title, *summary_parts(self._groups, self._estimates)])
+
+    @quiet
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
+        """A row for each group and coefficient: `term estimate std_error statistic p_value`.
+
+        A `level` adds the `lower` and `upper` of `confint`.
+        """
+        own = self._estimates
+        table = self._long(own.names, tidy_columns(own.coef, lengths(own.cov_factors), own.df))
+        return table if level is None else table.join(self.confint(level)[["lower", "upper"]])
 
     def glance(self) -> pd.DataFrame:
-        """A row of statistics for each group."""
-        keys = self._groups.keys.to_frame(index=False)
-        return pd.concat([keys, pd.DataFrame(self._stacked.statistics)], axis=1)
+        """A row of statistics for each group, and its `status`: converged, at a bound or failed."""
+        columns = self._estimates.statistics | {"status": self._estimates.status}
+        return pd.concat([self._groups.keys.to_frame(index=False), pd.DataFrame(columns)], axis=1)
 
     @quiet
-    def derive(self, *expressions: str, level: float = 0.95) -> pd.DataFrame:
+    def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """Confidence intervals, as a fit's `confint` gives them: `term lower upper`.
+
+        For thousands of groups `method="wald"` is far quicker than the default profiles.
+
+        Examples
+        --------
+        >>> fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", fm.datasets.load("Puromycin"), "state")
+        >>> fits.confint().query("term == 'K'").round(3)
+               state term  lower  upper
+        1    treated    K  0.047  0.086
+        3  untreated    K  0.031  0.070
+        """
+        own = self._estimates
+        if method == "wald":
+            reach = critical_t(level, own.df) * lengths(own.cov_factors)
+            return self._long(own.names, {"lower": own.coef - reach, "upper": own.coef + reach})
+        return self._by_term(lambda fit, _: fit.confint(level, method), own.names)
+
+    @quiet
+    def derive(
+        self, /, *expressions: str, level: float = 0.95, method: str = "delta", **named: str
+    ) -> pd.DataFrame:
         """Functions of each group's coefficients: `term estimate std_error lower upper`.
+
+        The arguments are those of a fit's `derive`. A column that is constant in each group may
+        be used too.
 
         Examples
         --------
@@ -120,14 +193,94 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         0    treated  Vm/K    3317.0      352.0  2532.0  4102.0
         1  untreated  Vm/K    3360.0      451.0  2340.0  4379.0
         """
-        stacked, fixed = self._stacked, by_name("fixed", self._groups.call.options["fixed"])
-        estimates = Estimates(stacked.names, stacked.coef, stacked.cov_factors, constants_of(fixed))
-        dfs, which = np.unique(stacked.df, return_inverse=True)
-        reach = critical_t(level, dfs)[which, None]
-        return self._long(expressions, derive(expressions, estimates, lambda _: reach))
+        groups, options = self._groups, self._groups.call.options
+        columns = groups.constants(groups.columns_in([*expressions, *named.values()]))
+        if self._estimates.problem is not None and method == "delta":
+            own, constants = self._estimates, constants_of(by_name("fixed", options["fixed"]))
+            known = (own.names, own.coef, own.cov_factors, constants, options["functions"])
+            estimates = Estimates(*known, columns=columns)
+            return self._delta_method(derived.quantities(expressions, named, estimates), level)
+
+        def of_group(fit: NonlinearFit, group: int) -> pd.DataFrame:
+            constants = {name: values[group] for name, values in columns.items()}
+            estimates = replace(fit._named_estimates(), columns=constants)
+            return fit._derived(derived.quantities(expressions, named, estimates), level, method)
+
+        return self._by_term(of_group)
 
     @quiet
-    def predict(self, new: Any = None, interval: Any = None, **options: Any) -> Any:
+    def effective_dose(
+        self,
+        percent: ArrayLike = 50,
+        variable: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        method: str = "delta",
+    ) -> pd.DataFrame:
+        """Each group's effective doses, as a fit's `effective_dose` gives them.
+
+        Examples
+        --------
+        >>> fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", fm.datasets.load("Puromycin"), "state")
+        >>> fits.effective_dose(90).round(3)
+               state  term  estimate  std_error  lower  upper
+        0    treated  ED90     0.577      0.075  0.411  0.743
+        1  untreated  ED90     0.429      0.070  0.271  0.588
+        """
+        if self._estimates.problem is not None and at is None and method == "delta":
+            name, *others = self._together.model.variables
+            if not others and variable in (None, name):
+                doses = as_numbers(name, self._groups.source.column(name))[self._groups.codes >= 0]
+                extent, percents = Extent.of(doses[np.isfinite(doses)]), checked_percents(percent)
+                wanted = [self._together.effective_dose(each, name, extent) for each in percents]
+                if (table := self._delta_method(wanted, level))["estimate"].notna().any():
+                    return table
+        options: dict[str, Any] = {"at": at, "level": level, "method": method}
+        return self._by_term(lambda fit, _: fit.effective_dose(percent, variable, **options))
+
+    @quiet
+    def inverse_predict(
+        self, y: Any, variable: str | None = None, replicates: Any = 1, **options: Any
+    ) -> pd.DataFrame:
+        """Find the predictor value behind each reading, by the curve of its own group.
+
+        Parameters
+        ----------
+        y
+            A table with the `by` columns and the response's column; a dict of readings by group;
+            or readings that are looked up on every group's curve.
+        variable, replicates, **options
+            As for a fit's `inverse_predict`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each reading: its group, and `reading estimate std_error lower upper range`.
+
+        Examples
+        --------
+        >>> fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", fm.datasets.load("Puromycin"), "state")
+        >>> fits.inverse_predict({"treated": 100, "untreated": [100, 150]}).round(2)
+               state  reading  estimate  std_error  lower  upper   range
+        0    treated    100.0      0.06       0.01   0.03   0.09  within
+        1  untreated    100.0      0.08       0.02   0.04   0.16  within
+        2  untreated    150.0      0.70       0.79   0.18    inf  within
+        """
+        options["replicates"] = replicates
+        table, codes, options = read_readings(self._groups, self._example, y, options)
+        readings = table["reading"].to_numpy()
+
+        def of_group(fit: NonlinearFit, rows: Ints) -> pd.DataFrame:
+            own = with_arrays(options, lambda _, values: values[rows])
+            return fit.inverse_predict(readings[rows], variable, **own)
+
+        return pd.concat([table, self._by_row(of_group, codes, table.index)], axis=1)
+
+    @quiet
+    def predict(
+        self, new: Any = None, interval: Any = None, level: float = 0.95, **options: Any
+    ) -> Any:
         """Work out each row by the fit of its own group, with the options of a fit's `predict`.
 
         `new` needs the `by` columns. Rows of a group that failed are NaN.
@@ -138,74 +291,193 @@ class GroupFits(Mapping[Hashable, NonlinearFit]):
         >>> fits.predict({"conc": 0.5, "state": ["treated", "untreated"]}).round(1).tolist()
         [188.5, 146.3]
         """
+        problem = self._estimates.problem
         if is_dask(new):
             new, options, names = with_row_options(new, options)
-            problem, fits = self._stacked.problem, self._stacked.fits.values()
-            for each in filter(None, [problem, *(fit._problem for fit in fits)]):
-                names += [
-                    *each.model.variables,
-                    *(each.table.columns if interval or options else ()),
-                ]
-            names += self._groups.by
-            return map_partitions(new, names, lambda part: self.predict(part, interval, **options))
+            for each in [problem] if problem else [f._problem for f in self._own_fits.values()]:
+                names += [*each.model.variables, *(each.table.columns if interval else ())]
+            return map_partitions(
+                new,
+                [*names, *self._groups.by],
+                lambda part: self.predict(part, interval, level, **options),
+            )
         source = self._groups.source if new is None else snapshot(new)
-        codes = self._groups.codes if new is None else self._codes_of(source)
-        problem = self._stacked.problem
-        if problem is not None and interval is None and not options:
-            assert isinstance(problem.model, NonlinearModel)
-            table = problem.table
-            table = table if new is None else table.read_alike(source, problem.model.variables)
-            table = table.take(codes[table.positions] >= 0)
-            coef = self._stacked.coef[codes[table.positions]]
-            return table.spread(problem.model.mean_by_row(coef, table), "fit")
-        if any(np.ndim(options.get(name, 0)) for name in ("weights", "sd")):
-            raise FormulaError("By groups, `weights` and `sd` must be a column or an expression.")
-        values, frame = np.full((len(codes), 3 if interval else 1), np.nan), source.to_pandas()
-        for group, rows in enumerate(rows_by_group(codes, len(self._groups.keys))):
-            if len(rows) and group not in self._stacked.failures:
-                own = None if new is None else frame.take(rows)
-                part = self._fit(group).predict(own, interval, **options)
-                values[rows] = np.reshape(part, (len(rows), -1))
-        found = pd.DataFrame(values, source.index, ["fit", "lower", "upper"][: values.shape[1]])
-        return found if interval else found["fit"]
+        codes = self._groups.codes if new is None else self._groups.codes_of(source)
+        if problem is None or interval is not None or options:
+            return self._predict_each(
+                None if new is None else source, codes, interval, level, options
+            )
+        table = problem.table
+        table = table if new is None else table.read_alike(source, problem.model.variables)
+        table = table.take(codes[table.positions] >= 0)
+        values = self._together.evaluate(self._estimates.coef, codes[table.positions], table)
+        return table.spread(values[:, 0], "fit")
 
-    def plot(
-        self,
-        ax: Target = None,
-        *,
-        groups: Sequence[Hashable] | None = None,
-        which: str | None = None,
-    ) -> Axes:
-        """Draw a small panel for each of the first 48 fits, or for `groups`; return the first.
+    def _predict_each(
+        self, new: Source | None, codes: Ints, interval: Any, level: float, options: dict[str, Any]
+    ) -> Any:
+        source = self._groups.source if new is None else new
+        frame = None if new is None else new.to_pandas()
+        options = with_arrays(options, lambda name, given: row_values(name, given, source))
 
-        Given one `ax`, all are drawn on it. `which` names the predictor, if there are several.
-        """
-        from formulamodels.plots.fits import plot_groups
+        def of_group(fit: NonlinearFit, rows: Ints) -> Any:
+            own = with_arrays(options, lambda _, values: values[rows])
+            return fit.predict(None if frame is None else frame.take(rows), interval, level, **own)
 
-        return plot_groups(
-            self, lambda key: self[key]._predictor, self._groups.by, ax, groups, which
-        )
+        return self._by_row(of_group, codes, source.index)
+
+    @quiet
+    def augment(self) -> pd.DataFrame:
+        """The data, with `.fitted .resid .std_resid .hat .cooksd` by each row's own group."""
+        if (problem := self._estimates.problem) is None:
+            added = self._by_row(lambda fit, _: fit.augment().filter(regex=r"^\."))
+            data = self._groups.frame.drop(columns=added.columns, errors="ignore")
+            return pd.concat([data, added], axis=1)
+        own, codes = self._estimates, self._groups.codes[problem.table.positions]
+        noise: Any = np.where(problem.errors.known_sd, 1.0, own.statistics["sigma"])
+        free: Any = np.count_nonzero(~np.isnan(own.cov_factors).any(axis=2), axis=1)
+        fitted, *slopes = self._evaluated(slopes=True).T
+        factors = np.nan_to_num(own.cov_factors) / noise[:, None, None]
+        loadings = sum(slope[:, None] * factors[codes, j] for j, slope in enumerate(slopes))
+        hat = np.minimum(problem.weighted(lengths(np.asarray(loadings))) ** 2, 1)
+        measures = influence_of(problem, hat, problem.response - fitted, noise[codes], free[codes])
+        return augmented(problem, fitted, measures)
+
+    @property
+    def _title(self) -> str:
+        failed = len(self._estimates.failures)
+        counts = f"{len(self)} fitted, {failed} failed" if failed else f"{len(self)} fitted"
+        return f"Nonlinear fits by {listing(self._groups.by)} ({counts}): {self.formula}"
+
+    @property
+    def _grouping(self) -> tuple[Sequence[str], Collection[Hashable]]:
+        drawn = list(self._own_fits) or slice(None)  # not groups whose rows could not be read
+        return self._groups.by, list(self._groups.keys[drawn])
+
+    def _group_curve(self, key: Hashable, components: bool) -> GroupCurve:
+        fit = self._fit(group := self._place(key))
+        remark = str(self._estimates.status[group]).replace("converged", "")
+        return GroupCurve(fit._predictor, fit._summands if components else None, remark)
+
+    def _place(self, key: Hashable) -> int:
+        group = self._groups.keys.get_loc(key)
+        if not isinstance(group, int):
+            raise KeyError(key)
+        return group
+
+    @property
+    def _own_fits(self) -> dict[int, NonlinearFit]:
+        return self._estimates.fits
+
+    @property
+    def _fitted_groups(self) -> list[int]:
+        failures = self._estimates.failures
+        return [group for group in range(len(self._groups.keys)) if group not in failures]
+
+    @functools.cached_property
+    def _example(self) -> NonlinearFit:
+        """The first fit, for what all have in common."""
+        if not len(self):
+            raise FitError("No group could be fitted. `failures` has the reasons.")
+        return self._fit(self._fitted_groups[0])
+
+    @property
+    def _together(self) -> Together:
+        problem = self._estimates.problem
+        assert problem is not None
+        assert isinstance(problem.model, NonlinearModel)
+        return Together(problem.model, problem.table)
+
+    def _evaluated(self, slopes: bool = False) -> Floats:
+        """The value in each row of the common problem, and with `slopes` the gradient."""
+        table = self._together.schema
+        codes = self._groups.codes[table.positions]
+        return self._together.evaluate(self._estimates.coef, codes, table, slopes)
 
     def _fit(self, group: int) -> NonlinearFit:
         """A group's whole result. Where all were fitted together, it is made when asked for."""
-        if group in self._stacked.fits:
-            return self._stacked.fits[group]
-        estimates = dict(zip(self._stacked.names, self._stacked.coef[group].tolist(), strict=True))
-        fit = self._groups.fit(group, start=estimates, search=False)
-        asked = {name: self._groups.call.options[name] for name in ("start", "search")}
-        return replace(fit, _spec=fit._spec._replace(options=fit._spec.options | asked))
+        estimates, groups = self._estimates, self._groups
+        if group in estimates.fits:
+            return estimates.fits[group]
+        if group in estimates.failures and estimates.problem is not None and len(groups.codes):
+            return self._best_point(group)
+        pairs = zip(estimates.names, estimates.points[group].tolist(), strict=True)
+        start = {name: value for name, value in pairs if not np.isnan(value)}
+        fit, options = groups.fit(group, start=start, search=False), groups.options(group)
+        searched = len(options["start"]) < len(start)
+        outcome = fit._outcome._replace(searched=searched)
+        return replace(fit, _spec=fit._spec._replace(options=options), _outcome=outcome)
 
-    def _codes_of(self, source: Source) -> Ints:
-        codes, keys = group_rows(source, self._groups.by)
-        known = self._groups.keys.get_indexer(keys)
-        if (known < 0).any():
-            raise DataError(f"The fit did not see the group {listing(map(repr, keys[known < 0]))}.")
-        return np.append(known, -1)[codes]
+    def _best_point(self, group: int) -> NonlinearFit:
+        """A failed group's rows of the common problem, with its best point, to be drawn."""
+        problem, model = self._estimates.problem, self._together.model
+        assert problem is not None
+        own = problem.take(np.flatnonzero(self._groups.codes[problem.table.positions] == group))
+        result = model.objective(own).evaluate_at(model.point(self._estimates.points[group]))
+        reason = self._estimates.failures[group]
+        outcome = Outcome(result, False, Alternatives(), ConvergenceError(reason))
+        rows = HeldRows(own)
+        return NonlinearFit(self._groups.call, rows.estimate(model.solution(result)), rows, outcome)
 
-    def _table(self, values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(values, self._groups.keys.view(), list(self._stacked.names), copy=True)
+    def _each(
+        self, member: Callable[[NonlinearFit, int], Any], groups: list[int]
+    ) -> dict[int, Any]:
+        """A member of each group's fit. A group that refuses is left out, unless all do."""
+        results, errors = self._groups.each(lambda group: member(self._fit(group), group), groups)
+        if errors and not results:
+            raise next(iter(errors.values()))
+        if errors:
+            group, error = next(iter(errors.items()))
+            warn(
+                f"{len(errors)} of {len(groups)} groups have no result, and are NaN. For "
+                f"{self._groups.key(group)!r}: {error}"
+            )
+        return results
 
-    def _long(self, terms: tuple[str, ...], columns: dict[str, Floats]) -> pd.DataFrame:
+    def _by_term(
+        self, member: Callable[[NonlinearFit, int], pd.DataFrame], terms: Sequence[str] = ()
+    ) -> pd.DataFrame:
+        """The long table of a member that gives a row for each term."""
+        tables = self._each(member, self._fitted_groups) or {0: member(self._example, 0)}
+        terms = list(
+            dict.fromkeys([*terms, *(term for each in tables.values() for term in each.index)])
+        )
+        columns = next(iter(tables.values())).columns
+        cells = np.full((len(columns), len(self._groups.keys), len(terms)), np.nan)
+        for group, table in tables.items():
+            cells[:, group, [terms.index(term) for term in table.index]] = table.to_numpy().T
+        return self._long(terms, dict(zip(columns, cells, strict=True)))
+
+    def _by_row(
+        self,
+        member: Callable[[NonlinearFit, Ints], Any],
+        codes: Ints | None = None,
+        index: pd.Index[Any] | None = None,
+    ) -> Any:
+        """Join what a member gives for each group's rows of a table, by default the fitted one."""
+        if codes is None or index is None:
+            codes, index = self._groups.codes, self._groups.source.index
+        rows = rows_by_group(codes, len(self._groups.keys))
+        wanted = [group for group in self._fitted_groups if len(rows[group])]
+        parts = self._each(lambda fit, g: member(fit, rows[g]).set_axis(rows[g]), wanted)
+        joined = pd.concat(parts.values()) if parts else member(self._example, np.arange(0))
+        return joined.reindex(range(len(codes))).set_axis(index)
+
+    def _delta_method(self, wanted: Sequence[derived.Quantity], level: float) -> pd.DataFrame:
+        own = self._estimates
+        estimates = Estimates(own.names, own.coef, own.cov_factors, {})
+        dfs, which = np.unique(own.df[:, 0], return_inverse=True)
+        reach = critical_t(level, dfs)[which, None]
+        columns = derived.delta_method(wanted, estimates, lambda _: reach)
+        for values in columns.values():
+            values[list(own.failures)] = np.nan
+        return self._long([quantity.label for quantity in wanted], columns)
+
+    def _wide(self, values: Floats) -> pd.DataFrame:
+        names = list(self._estimates.names)
+        return pd.DataFrame(values, self._groups.keys.view(), names, copy=True)
+
+    def _long(self, terms: Sequence[str], columns: dict[str, Floats]) -> pd.DataFrame:
         keys = self._groups.keys.repeat(len(terms)).to_frame(index=False)
         cells = {name: values.ravel() for name, values in columns.items()}
         table = pd.DataFrame({"term": list(terms) * len(self._groups.keys)} | cells)

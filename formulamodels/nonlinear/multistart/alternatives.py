@@ -31,6 +31,7 @@ class Alternatives(NamedTuple):
     rss: Floats = np.empty(0)
     excess: Floats = np.empty(0)
     is_notable: Bools = np.empty(0, bool)
+    were_sought: bool = True
 
     def table(self, names: Sequence[str]) -> pd.DataFrame:
         """A row for each, with the coefficients and `rss`."""
@@ -49,6 +50,9 @@ class Alternatives(NamedTuple):
                 way = f"{'worse' if excess > 0 else 'better'} by {abs(excess):.2g} error variances"
                 lines.append(f"Another optimum fits about as well ({way}): {values}.")
         return lines
+
+
+NOT_SOUGHT = Alternatives(were_sought=False)
 
 
 def collect(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,13 @@ from formulamodels.nonlinear.breakpoints import settle, settled
 from formulamodels.nonlinear.kernels.layout import Stop
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart import tuning
-from formulamodels.nonlinear.multistart.alternatives import Alternatives, collect, on_tape, refitted
+from formulamodels.nonlinear.multistart.alternatives import (
+    NOT_SOUGHT,
+    Alternatives,
+    collect,
+    on_tape,
+    refitted,
+)
 from formulamodels.nonlinear.multistart.diagnosis import (
     diagnose,
     hidden_redundancy,
@@ -39,9 +46,8 @@ class Outcome(NamedTuple):
 
     result: LMResult
     searched: bool = False
-    alternatives: Alternatives = Alternatives()
+    alternatives: Alternatives = NOT_SOUGHT
     error: FitError | None = None
-    alternative: Floats | None = None
 
     def reweighted(self, problem: Problem, model: NonlinearModel, coef: Floats) -> Outcome:
         """The outcome with its alternatives refitted, once estimated errors have given `coef`."""
@@ -50,7 +56,7 @@ class Outcome(NamedTuple):
         objective = model.objective(problem)
         best = objective.evaluate_at(model.point(coef))
         others = refitted(self.alternatives, model, objective, problem.nobs, best)
-        return self._replace(alternatives=others, alternative=None)
+        return self._replace(alternatives=others)
 
 
 def best_fit(
@@ -86,6 +92,18 @@ def best_fit(
     if watch is not None and outcome.error is None and outcome.result is not own:
         watch(outcome.result.rss, outcome.result.point)
     return outcome
+
+
+def alternatives_to(problem: Problem, model: NonlinearModel, coef: Floats) -> Alternatives:
+    """Search for the other optima of a problem that has been fitted."""
+    objective, point = model.objective(problem), model.point(coef)
+    if len(model.structure.nonlinear) > tuning.MOST_NONLINEAR:
+        return Alternatives()
+    best = objective.evaluate_at(point)
+    best.progress["stop"] = Stop.CONVERGED
+    search = _GlobalFit(problem, model, objective, np.full(len(point), np.nan), best)
+    search.search()
+    return search.alternatives(best)
 
 
 def check_start(model: NonlinearModel, start: Floats, search: bool | None) -> None:
@@ -145,8 +163,7 @@ class _GlobalFit:
         model, objective, own = self.model, self.objective, self.own
         if search:
             self.search()
-        best, twins = self.choose()
-        best = without_noise(model, objective, best)
+        best = without_noise(model, objective, self.choose())
         premise = "" if search else "From this `start`, "
         if search and best.converged and objective.is_plain:
             best, premise = self.short_of_infinity(best)
@@ -161,12 +178,13 @@ class _GlobalFit:
             points = usual()
             best = short_of_rounding(model, objective, best, points)
             error = diagnose(self.problem, model, objective, best, points, premise, search)
-            return Outcome(best, search, error=error)
+            return Outcome(best, search, Alternatives(), error)
         if redundancy := hidden_redundancy(self.problem, model, objective, best, usual):
-            return Outcome(best, search, error=redundancy)
+            return Outcome(best, search, Alternatives(), redundancy)
         if own is not None and warns:
             self.warn_if_beaten(own, best)
-        return Outcome(best, search and best is not own, self.alternatives(best, twins))
+        others = self.alternatives(best) if search else NOT_SOUGHT
+        return Outcome(best, search and best is not own, others)
 
     def search(self) -> None:
         """Add contenders. A sample of rows may mislead, so in doubt others are taken."""
@@ -182,7 +200,7 @@ class _GlobalFit:
             self.add(curves)
             if trials.rows.size == trials.whole.size or trials.is_spent:
                 return
-            best = self.choose().result
+            best = self.choose()
             seeds = best.point[None]
             signal = (1 - best.progress["unexplained"]) * width
             if best.rss < last_focus * (1 - tuning.SAME) and (
@@ -208,6 +226,9 @@ class _GlobalFit:
         known = [each for each in known if each.converged and self.objective.is_plain]
         ends = [rows.minimise(each.point, tuning.LONG_FIT).point for each in known]
         for curve in curves:
+            is_risky = self.objective.favours_steepness and curve is not curves[0]
+            if is_risky and self.ranking.faults(curve)[0]:  # a wild curve is near every row
+                continue
             point = curve.points[0]
             same = (
                 k for k, end in zip(known, ends, strict=True) if np.allclose(end, point, 1e-5, 0)
@@ -238,11 +259,11 @@ class _GlobalFit:
         progress = np.array([result.progress for result in results])
         return Candidates(points, progress, np.zeros(len(results), np.int64))
 
-    def choose(self) -> _Contender:
+    def choose(self) -> LMResult:
         """The best contender. A start that converged yields only to a clearly better optimum."""
         contenders, own, ranking = self.contenders, self.own, self.ranking
         if len(contenders) == 1:
-            return contenders[0]
+            return contenders[0].result
         fits = self.candidates(*(each.result for each in contenders))
         scores, ties = ranking.scores(fits)
         if own is not None and own.converged and not ranking.breaks_convention(fits.points)[0]:
@@ -250,19 +271,19 @@ class _GlobalFit:
             is_limit = np.array([not each.result.converged for each in contenders])
             scores[is_limit | (swings & ~swings[0])] = np.inf
             scores[ties == ties[0]] -= tuning.START_MARGIN
-        best = contenders[ranking.best(fits, scores, fits.groups)[0]].result
-        is_tied = ties == ties[[each.result is best for each in contenders].index(True)]
-        twins = [each.twins for each, tied in zip(contenders, is_tied, strict=True) if tied]
-        return _Contender(best, np.concatenate(twins))
+        return contenders[ranking.best(fits, scores, fits.groups)[0]].result
 
-    def alternatives(self, best: LMResult, twins: Floats) -> Alternatives:
-        """The contenders that are no wilder than the best."""
-        others = [each.result for each in self.contenders if each.result is not best]
-        if others:
-            faults = self.ranking.faults(self.candidates(best, *others))
-            others = [
-                each for each, fault in zip(others, faults[1:], strict=True) if fault <= faults[0]
-            ]
+    def alternatives(self, best: LMResult) -> Alternatives:
+        """The best fit's twins, and the contenders that are no wilder than it."""
+        contenders = self.contenders
+        others = [each.result for each in contenders if each.result is not best]
+        twins = contenders[0].twins
+        if others or len(contenders) > 1:
+            fits = self.candidates(best, *(each.result for each in contenders))
+            faults, ties = self.ranking.faults(fits), self.ranking.excess(fits)[1]
+            others = [each.result for each in compress(contenders, faults[1:] <= faults[0])]
+            tied = compress(contenders, ties[1:] == ties[0])
+            twins = np.concatenate([self.no_twins, *(each.twins for each in tied)])
         twins = twins[~np.isclose(twins, best.point, 1e-5, 0).all(axis=1)]
         if not others and not len(twins):
             return Alternatives()

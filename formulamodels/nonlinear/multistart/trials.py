@@ -25,6 +25,7 @@ class Trials:
     """Trial fits to `rows`, a sample of the `whole`. Seeded, so that results repeat."""
 
     def __init__(self, structure: Structure, whole: Residuals, max_iter: int) -> None:
+        whole = whole.for_search()
         self.structure, self.whole, self.max_iter = structure, whole, max_iter
         self.random, self.work, self.batches = np.random.default_rng(0), 0, 0
         self.use(whole if structure.searcher else representative(whole))
