@@ -171,7 +171,7 @@ def _loop_partials(graph: Graph, node: int, needed: _Dependence) -> Iterator[tup
         if op is Op.ROOT:
             yield operand, emit(Op.CHAIN, factor, graph.at(partial, variable, node))
         else:
-            yield operand, graph.loop(op, partial, variable, first, last)
+            yield operand, graph.loop(op, partial, variable, first, last, is_derivative=True)
     for end, sign in ((first, -1.0), (last, 1.0)):
         if op is Op.INTEGRAL and needed(end):
             # Where the integral exists, an integrand that is undefined at the end has died away.

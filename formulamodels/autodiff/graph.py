@@ -178,11 +178,28 @@ class Graph:
             return Pair(*(self.loop(op, part, variable, *ends) for part in inside))
         return self.loop(op, inside, variable, *ends)
 
-    def loop(self, op: Op, body: int, variable: int, first: int, last: int) -> int:
+    def loop(
+        self, op: Op, body: int, variable: int, first: int, last: int, is_derivative: bool = False
+    ) -> int:
         """The node of an integral, a root or a sum."""
-        if body == self.zero and op is not Op.ROOT:
+        if op is Op.ROOT:
+            return self.node(Step(op, (body, first, last), variable))
+        if body == self.zero:
             return self.zero
-        return self.node(Step(op, (body, first, last), variable))
+        # With constant factors outside, a value and its derivatives can often share one loop.
+        factor, rest = self._factored(body, variable)
+        total = self.node(Step(op, (rest, first, last), variable))
+        return self.emit(Op.CHAIN if is_derivative else Op.MULTIPLY, factor, total)
+
+    def _factored(self, node: int, variable: int) -> tuple[int, int]:
+        """A node as the product of a part without a loop's variable and a part with it."""
+        op, operands, _ = self.steps[node]
+        if variable not in self.free[node]:
+            return node, self.one
+        if op not in (Op.MULTIPLY, Op.CHAIN, Op.DIVIDE, Op.NEGATE):
+            return self.one, node
+        factors, rests = zip(*(self._factored(part, variable) for part in operands), strict=True)
+        return self.emit(op, *factors), rests[0] if op is Op.NEGATE else self.emit(op, *rests)
 
     def inside(self, body: int, variable: int) -> list[int]:
         """The nodes under `body` that change with a loop's variable, in order."""

@@ -7,7 +7,8 @@ bisection. We depart from it so that all elements can go in step:
   keeps no list of panels.
 - A small panel at an end of the range is squeezed by u = s², which removes a square-root
   singularity there. There is no extrapolation.
-- An infinite range is covered in log(u), so the integrand's scale does not matter.
+- An infinite range is covered in log(u), so the integrand's scale does not matter. Its nodes
+  are then far apart, so while all values are 0, the panels stay narrow enough to find a far peak.
 - Once the integrand has died away, an undefined value counts as 0. It is then an overflow, as in
   exp(u)/expm1(u)^2.
 
@@ -29,6 +30,7 @@ from formulamodels.arrays import EPSILON, Floats, quiet
 TOLERANCE = 1e-9
 MAX_PANELS = 600  # enough for u^-0.85 at 0, or for about 200 cycles of a wave
 SMALLEST_UNDEFINED = 2.0**-14  # a panel with an undefined value is halved down to this width
+SEEKING_PANEL = 2.0**-7  # finds a Gaussian whose width is 1/2000 of its distance from the end
 END_PANEL = 0.25  # the widest that is squeezed
 LOG_STRETCH = 4.0  # an infinite range has log(u) = LOG_STRETCH*x/(1 - x²), for x from -1 to 1
 LARGEST_LOG = 100.0  # so u runs from 1e-43 to 1e43
@@ -63,19 +65,21 @@ def integrate(f: Callable[[Any], Any], low: Any, high: Any, widest: float = 0.12
     left, width = np.where(low == high, 1.0, 0.0), np.ones(low.shape)
     total, scale, size_so_far = np.zeros((3, *low.shape))
     has_died = np.zeros(low.shape, bool)
+    seeking = np.where(np.isinf(high - low), SEEKING_PANEL, widest)
     for _ in range(MAX_PANELS + int(2 / widest)):
         if not (active := left < 1).any():
             break
         value, error, size = _panel(f, low, high, left, width, has_died)
         is_defined = np.isfinite(size)
         scale = np.where(is_defined, np.maximum(scale, size_so_far + size), scale)
-        accepted = active & is_defined & (error <= TOLERANCE * scale) & (width <= widest)
+        limit = np.where(scale == 0, seeking, widest)
+        accepted = active & is_defined & (error <= TOLERANCE * scale) & (width <= limit)
         total = total + np.where(accepted, value, 0)
         size_so_far = size_so_far + np.where(accepted, size, 0)
         has_died = np.where(accepted, size < EPSILON * size_so_far, has_died)
         left = np.where(accepted, left + width, left)
         left = np.where(active & ~is_defined & (width <= SMALLEST_UNDEFINED), np.nan, left)
-        may_double = (left % (2 * width) == 0) & (width < widest)
+        may_double = (left % (2 * width) == 0) & (width < limit)
         width = np.where(accepted, np.where(may_double, 2 * width, width), width / 2)
     return np.where(left == 1, total, np.nan)
 

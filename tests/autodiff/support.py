@@ -52,6 +52,7 @@ PRECISE = {
     "Conj": mp.conj,
     "abs": abs,
     "ifelse": lambda test, yes, no: yes if test else no,
+    "ceiling": mp.ceil,
     "pmin": min,
     "pmax": max,
     "log2": lambda x: mp.log(x, 2),

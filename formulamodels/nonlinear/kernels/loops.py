@@ -25,6 +25,7 @@ from formulamodels.linalg.quadrature import (
     MAX_TERMS,
     NEAR_ORIGIN,
     NODES,
+    SEEKING_PANEL,
     SMALLEST_UNDEFINED,
     TOLERANCE,
     WEIGHTS,
@@ -123,6 +124,8 @@ def _close_panel(state: Floats, i: int, is_spent: bool) -> None:
     is_defined = size < math.inf
     if is_defined:
         state[SCALE, i] = max(state[SCALE, i], state[SIZE_SO_FAR, i] + size)
+    if state[SCALE, i] == 0 and math.isinf(state[HIGH, i] - state[LOW, i]):
+        widest = min(widest, SEEKING_PANEL)
     if is_defined and abs(state[ERROR, i]) <= TOLERANCE * state[SCALE, i] and width <= widest:
         state[RESULT, i] += state[VALUE, i]
         state[SIZE_SO_FAR, i] += size
