@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.data.expressions import finite
@@ -153,13 +152,14 @@ class _Reader:
         for key in keys:
             factor = as_groups(key, self.source.column(key))
             self.has_key &= factor.codes >= 0
-            codes = codes * len(factor.levels) + factor.codes
+            codes = codes * (len(factor.levels) + 1) + factor.codes
         self.require(self.has_key[positions], positions, f"{quoted(keys)} is missing")
         # Experiments are numbered as they come, so that a table in order needs no sorting.
-        self.observed, used = pd.factorize(codes[positions])
-        is_whole = len(positions) == size
-        self.numbers = self.observed if is_whole else pd.Index(used).get_indexer(pd.Index(codes))
-        self.count, self.rows = len(used), np.flatnonzero((self.numbers >= 0) & self.has_key)
+        _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
+        is_used = np.bincount(codes[positions], minlength=len(firsts)) > 0
+        places = np.argsort(np.argsort(np.where(is_used, firsts, size)))
+        self.count, self.numbers = int(is_used.sum()), places[codes]
+        self.observed, self.rows = self.numbers[positions], np.flatnonzero(is_used[codes])
 
     def choose(self, chosen: Bools, record_columns: Sequence[str]) -> None:
         """Apply `subset=`. An observation that is left out does not undo the dose in its row.

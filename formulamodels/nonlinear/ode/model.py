@@ -64,6 +64,11 @@ class OdeModel(NonlinearModel):
         return _structure(self.frozen, self.timing.time)
 
     @property
+    def timing_columns(self) -> tuple[str, ...]:
+        """The column of times, and then those that tell experiments apart."""
+        return (self.timing.time, *self.timing.keys)
+
+    @property
     def linear(self) -> list[int]:
         """No parameter is treated as linear."""
         return []
@@ -107,6 +112,11 @@ class OdeModel(NonlinearModel):
         values[order] = objective.evaluate(self.point(coef))[0]
         return dict(zip(parts, values.reshape(-1, len(parts)).T, strict=True))
 
+    def summands(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
+        """What a plot draws beside the response: the states."""
+        components = self.components(coef, table)
+        return {state.name: components[state.name] for state in self.roles.states}
+
     def equations(self, coef: Floats) -> list[Any]:
         """The derivatives, initial values, doses and responses. A dose is the jump Δ of a state."""
         import sympy
@@ -126,11 +136,6 @@ class OdeModel(NonlinearModel):
         sides += [(sympy.Function("Δ")(f), dose) for state, f in pairs for dose in state.increments]
         statements = [equation(left, self.expression_of(right, coef)) for left, right in sides]
         return statements + [equation(*each.args) for each in super().equations(coef)]
-
-    def at_times(self, table: ModelFrame, row: int, times: Floats) -> ModelFrame:
-        """One of the fit's rows at other `times`, in its own experiment, to draw a trajectory."""
-        copies = table.take(np.full(len(times), row))
-        return replace(copies, columns=copies.columns | {self.timing.time: times})
 
     def _residuals(
         self, compiled: Compiled, table: ModelFrame, responses: Ints | int, more: Sequence[Floats]

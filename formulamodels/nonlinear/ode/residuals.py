@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.arrays import EPSILON, Bools, Floats, Ints
 from formulamodels.native.loader import load_kernels
 from formulamodels.nonlinear.driver import Batch
 from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH, Settings
+from formulamodels.nonlinear.ode.doubts import Misfit, accept_stalls, judge, misfit_of
 from formulamodels.nonlinear.ode.experiments import rows_in
 from formulamodels.nonlinear.ode.kernels.layout import (
     CLOCK,
@@ -24,16 +24,23 @@ from formulamodels.nonlinear.ode.kernels.layout import (
     Timeline,
     new_workspace,
 )
-from formulamodels.nonlinear.residuals import LMResults, Residuals, one_span
+from formulamodels.nonlinear.residuals import (
+    LMResults,
+    Residuals,
+    Watcher,
+    allows_shortcuts,
+    one_span,
+)
 from formulamodels.parallel import with_progress
 
-# Relative tolerances of a step. Standard errors are off by up to 5% at the first, and by less than
-# 0.02% at the second, on the problems in the benchmarks.
-ROUGH, FINE = 1e-4, 1e-8
+# Relative tolerances of a step: to search, to come near an optimum, and to finish. On the problems
+# in the benchmarks a sum of squares is then right to about 3, 5 and 8 digits.
+ROUGH, MEDIUM, FINE = 1e-4, 1e-5, 1e-8
 MAX_STEPS = 200_000  # in one experiment, beside those for its stops
+_APPROACH_STEPS = 1_000  # on the way to an optimum, a point that needs more is passed over
 _BETWEEN_PAUSES = 20_000_000  # operations: some tenths of a second
 _LONGEST_STEP = 10.0  # in the logarithms
-_MOST_INFLATION = 1e7  # the sensitivities have about so many digits
+_MOST_INFLATION = 1e9  # the sensitivities have about so many digits
 _NO_CEILINGS, _NO_FACTORS = np.empty(0), np.empty((0, 0, 0))
 
 
@@ -66,7 +73,7 @@ class OdeResiduals(Residuals):
     @property
     def precision(self) -> float:
         """The noise in the model's values as the steps change, which is well below their error."""
-        return self.tolerance / 100
+        return max(self.tolerance / 1000, FINE / 100)
 
     @property
     def most_inflation(self) -> float:
@@ -96,23 +103,54 @@ class OdeResiduals(Residuals):
         """The effort of all the steps so far. Limits go by this, as a clock would vary."""
         return self.steps[0] * self.effort
 
-    def misfit_at(self, point: Floats) -> tuple[float, float]:
-        """The share of the variation that is unexplained, and a pattern in the residuals.
+    def misfit_at(self, point: Floats) -> Misfit:
+        """How far the residuals at a point are from looking like noise."""
+        order = self._by_response
+        responses, observed = self.data[ROUTINE_NUMBER, order], self.data[self.inputs, order]
+        weights = self.data[-1, order] ** 2 if len(self.data) > self.inputs + 1 else 1 + 0 * order
+        return misfit_of(self.residuals(point)[order], observed, weights, responses.astype(int))
 
-        The pattern is their lag-1 autocorrelation within each response, in standard errors.
-        """
-        order = np.lexsort(self.data[[TIME, EXPERIMENT, ROUTINE_NUMBER]])
-        responses = self.data[ROUTINE_NUMBER, order].astype(np.int64)
-        residuals = self.residuals(point)[order]
-        weights = (
-            self.data[-1, order] ** 2 if len(self.data) > self.inputs + 1 else np.ones(self.size)
-        )
-        observed = self.data[self.inputs, order]
-        means = np.bincount(responses, weights * observed) / np.bincount(responses, weights)
-        squares = np.bincount(responses, residuals**2)
-        scaled = np.nan_to_num(residuals / np.sqrt(squares / np.bincount(responses))[responses])
-        unexplained = squares.sum() / (weights @ (observed - means[responses]) ** 2)
-        return float(unexplained), float(scaled[1:] @ scaled[:-1]) / math.sqrt(self.size)
+    @functools.cached_property
+    def _by_response(self) -> Ints:
+        return np.lexsort(self.data[[TIME, EXPERIMENT, ROUTINE_NUMBER]])
+
+    def _iterate(
+        self,
+        starts: Floats,
+        spans: Ints,
+        bounds: Floats,
+        settings: Settings,
+        watch: Watcher | None = None,
+    ) -> LMResults:
+        """Come near each optimum at a looser tolerance, which takes a third of the steps."""
+        points, iterations, loose = starts, 0, self.loosened
+        if settings.ftol:  # a short fit goes no further
+            return Residuals._iterate(loose, starts, spans, bounds, settings, watch)
+        if loose is not self and allows_shortcuts(settings) and watch is None:
+            approach = settings._replace(ftol=EPSILON)
+            points, _, progress = Residuals._iterate(loose, starts, spans, bounds, approach)
+            iterations = np.maximum(progress["iterations"], 0)
+            left = settings.max_iter - int(iterations.min(initial=settings.max_iter))
+            settings = settings._replace(max_iter=max(left, 1))
+        fits = super()._iterate(points, spans, bounds, settings, watch)
+        fits.progress["iterations"] += iterations
+        accept_stalls(fits.progress)
+        if self.is_plain:
+            for job, span in enumerate(spans):
+                rows = loose if span[1] - span[0] == self.size else loose.within(span)
+                before, misfit = self.work, rows.misfit_at(fits.points[job])
+                judge(fits.one(job), starts[job], misfit, self.work - before)
+        return fits
+
+    def _check(self, batch: Batch, settings: Settings) -> None:
+        """`_iterate` does this, since it knows the starts."""
+
+    @functools.cached_property
+    def loosened(self) -> OdeResiduals:
+        """The same at the medium tolerance, if that is looser."""
+        if self.tolerance >= MEDIUM or self.r_factor_at is not None:
+            return self
+        return replace(self, tolerance=MEDIUM, most_steps=_APPROACH_STEPS)
 
     def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
         self.integrate(points, spans, out, _NO_CEILINGS, _NO_FACTORS)

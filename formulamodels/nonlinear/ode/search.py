@@ -43,9 +43,11 @@ class Searcher:
 
     compiled: Compiled
 
-    def run(self, rows: Residuals, start: Floats) -> LMResults:
-        """The ends of all the short fits. `start` is NaN where it was not given."""
+    def run(self, rows: Residuals, start: Floats, seeds: Floats | None = None) -> LMResults:
+        """The ends of all the short fits. `start` is NaN where not given. `seeds` are optima."""
         search = _Search(self.compiled, rows, start)
+        if seeds is not None and len(seeds):
+            search.add(search.short_fits(seeds, np.zeros(seeds.shape, bool), []))
         for number in with_progress(range(_MOST_ROUNDS), _MOST_ROUNDS, "searching"):
             search.add_round(number)
             if search.is_done or search.rows.work > _MOST_WORK:
@@ -120,12 +122,16 @@ class _Search:
         logged[_POSITIVE : _POSITIVE + _SIGNED] = False
         halves = [(starts[k::2].copy(), logged[k::2], self.windows[: 3 * k]) for k in (0, 1)]
         before = self.found.progress["rss"][0] if self.results else np.inf
-        self.results += [self.short_fits(*half) for half in halves]
+        self.add(*(self.short_fits(*half) for half in halves))
+        has_improved = self.near(self.found.progress["rss"][0]) < before
+        self.quiet_rounds = 0 if has_improved else self.quiet_rounds + 1
+
+    def add(self, *results: LMResults) -> None:
+        """Keep the ends of some short fits. `found` has them all, the best first."""
+        self.results += results
         ends = LMResults(*map(np.concatenate, zip(*self.results, strict=True)))
         order = np.argsort(ends.progress["rss"], kind="stable")
         self.found = LMResults(*(array[order] for array in ends))
-        has_improved = self.near(self.found.progress["rss"][0]) < before
-        self.quiet_rounds = 0 if has_improved else self.quiet_rounds + 1
 
     def nearby(self, point: Floats, spread: float) -> Floats:
         """Candidates that keep about half of a point's values, and have the others drawn anew."""

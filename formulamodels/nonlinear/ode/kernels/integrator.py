@@ -33,6 +33,10 @@ _STIFF = 6  # explicit steps that were limited by stability, after which all are
 _WORTH_CHANGING = 8  # explicit steps to the next stop: with fewer, implicit ones cost as much
 _STEPS_FOR_A_STOP = 20  # added to the allowance, so that a long record does not use it up
 _FIRST_MOVE = 1e-6  # of the way to the next stop: so short a step away from all zeros is accepted
+# A state that grows from zero as a high power of time, or that is only rounding error, allows no
+# step at a relative tolerance. So in a step as short as the first share of the time, a state below
+# the second share of the largest one is held to an absolute tolerance. In longer steps this fades.
+_SHORT, _NEGLIGIBLE = 0.003, 1e-10
 
 _SLOPES: Any = np.int64(SLOPES)  # for each literal number, Numba would compile the callee again
 _SETUP: Any = np.int64(SETUP)
@@ -49,7 +53,8 @@ def begin(
 ) -> None:
     """Work out an experiment's coefficients, switches and initial states."""
     registers, width, first_parameter = work.registers, work.width, tape.sources - len(point)
-    clock.time, clock.event = timeline.origins[experiment], timeline.firsts[experiment]
+    clock.time = clock.origin = timeline.origins[experiment]
+    clock.event = timeline.firsts[experiment]
     clock.step = clock.largest = 0.0
     clock.has_slope = clock.stiffness = 0
     clock.status, clock.steps_left = Status.RUNNING.value, clock.most_steps
@@ -152,6 +157,7 @@ def _integrate(tape: SystemTape, work: Workspace, factors: Factors, clock: Any, 
         left, is_stiff = end - clock.time, clock.stiffness >= _STIFF
         # Two equal steps are better than a full one and a sliver.
         step = left if left < 1.1 * clock.step else min(clock.step, left / 2)
+        clock.negligible = _NEGLIGIBLE * min(_SHORT * (end - clock.origin) / step, 1.0) ** 8
         if is_stiff:
             error = implicit_step(tape, work, factors, clock, step)
         else:

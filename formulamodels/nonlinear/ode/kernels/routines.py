@@ -18,9 +18,6 @@ from formulamodels.nonlinear.ode.kernels.layout import ERROR, STATE, WEIGHT, Sys
 
 # Standard errors need fewer digits than estimates, so sensitivities may err by this much more.
 _LOOSER = 30.0
-# A state that is smaller than this share of the largest one is held to an absolute tolerance.
-# Without it, one that starts at zero and grows as a high power of time would allow no step.
-_NEGLIGIBLE = 1e-10
 _TINY = 1e-290
 
 
@@ -77,7 +74,7 @@ def set_weights(work: Workspace, clock: Any) -> None:
         largest = max(largest, abs(after[state * width]))
     for state in range(np.uint64(len(work.peaks))):
         first = state * width
-        floor = clock.tolerance * work.peaks[state] + _NEGLIGIBLE * largest + _TINY
+        floor = clock.tolerance * work.peaks[state] + clock.negligible * largest + _TINY
         size = max(abs(before[first]), abs(after[first])) + floor
         weights[first] = 1 / size
         for j in range(np.uint64(1), width):
