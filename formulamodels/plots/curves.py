@@ -42,6 +42,13 @@ class Trace(NamedTuple):
     band: Sequence[Floats]
     overlays: Mapping[str, Floats]
 
+    def in_order(self) -> Trace:
+        """The same, with its curves going from left to right."""
+        order = np.argsort(self.grid, kind="stable")
+        grid, curve, *band = (values[order] for values in (self.grid, self.curve, *self.band))
+        overlays = {name: values[order] for name, values in self.overlays.items()}
+        return Trace(self.label, self.points, grid, curve, band, overlays)
+
 
 class Panel(NamedTuple):
     """The groups along one predictor. If that is a factor, x counts its `levels`.

@@ -52,9 +52,8 @@ def _show_valley(ax: Axes, error: Floats, best: int, stderr: float) -> None:
 
 def _mark_penalty(ax: Axes, lams: Floats, lam: float, y_name: str, title: str) -> None:
     if (lams > 0).any():
-        ax.set_xscale("log")
-    if lam > 0:
-        ax.axvline(lam, **canvas.GUIDE)
+        canvas.use_log_scale(ax, lams)
+    ax.axvline(lam, **canvas.GUIDE)
     canvas.name_axes(ax, "lam", y_name, title)
 
 

@@ -84,7 +84,8 @@ class View:
 
     def panel_names(self) -> list[str | None]:
         """The predictors, but for those that the first panel already shows by colour."""
-        variables = self.problem.model.variables
+        model = self.problem.model
+        variables = model.timing_columns[:1] or model.variables
         names = [name for name in self.predictors if name in variables and name != self.options.by]
         if not names:
             return [None]
@@ -98,21 +99,26 @@ class View:
         The points are the curve plus the residuals: the data itself, if nothing is held.
         """
         along = self.predictors[name] if name else Axis("row", self.table.positions.astype(float))
+        model = self.problem.model
+        if model.timing_columns and name != model.timing_columns[0]:
+            raise ArgumentError(f"A trajectory is drawn along `{model.timing_columns[0]}` alone.")
         is_log = self.is_log(name) if is_log is None else is_log
         groups, colours = self._groups(along)
-        held = self._held(along, groups, colours)
+        held = self._held(along, groups, colours) if model.is_pointwise else {}
         table = self._holding(held)
         y = self.residuals + self.fit.mean(table) if held else self.problem.response
         points, traces = self._points(along, y), []
-        for rows in groups:
+        for rows in groups[:MAX_CURVES]:
             grid, places = self._places(table, along, rows, is_log)
             curve, *band = self._curve(places)
             overlays = self.overlays(places) if self.overlays else {}
             label = ", ".join(self._text(name, held, rows[0]) for name in colours)
             own = curves.Points(*(None if each is None else each[rows] for each in points))
-            traces.append(curves.Trace(label, own, grid, curve, band, overlays))
+            traces.append(curves.Trace(label, own, grid, curve, band, overlays).in_order())
         title = ", ".join(f"{n} = {self._text(n, held, 0)}" for n in held if n not in colours)
         title = title and (f"at {title}" if len(title) < 40 else "the others at typical values")
+        if len(groups) > MAX_CURVES:
+            title = f"The first {MAX_CURVES} of {len(groups):,} curves"
         return curves.Panel(
             traces,
             along.name,
@@ -137,7 +143,10 @@ class View:
             raise ArgumentError(f'xscale="log" needs amounts that are not negative in `{name}`.')
         if self.options.xscale or not (along and can_be):
             return self.options.xscale == "log"
-        if canvas.spans_decades(along.values):
+        model, is_wide = self.problem.model, canvas.spans_decades(along.values)
+        if model.timing_columns or not model.is_pointwise:
+            return is_wide
+        if is_wide:
             return not self._is_straight(along)
         return _is_dilution_series(along.values) and self._is_dose_response(along)
 
@@ -164,16 +173,16 @@ class View:
         """The rows of each curve, and the columns that tell the curves apart."""
         if along.name == self.options.by:
             raise ArgumentError(f"`{along.name}` cannot be both the axis and the colours (`by`).")
+        required = [*self.problem.model.timing_columns[1:], *filter(None, [self.options.by])]
+        factors = [n for n, axis in self.predictors.items() if axis.levels and axis is not along]
         codes, names = np.zeros(len(self.table), np.int64), list[str]()
-        factors = [each for each in self.predictors.values() if each.levels and each is not along]
-        for axis in [self.predictors[self.options.by]] if self.options.by else factors:
-            crossed = as_factor(codes * len(self.table) + axis.classes().astype(float))
+        for name in required or factors:
+            crossed = as_factor(codes * len(self.table) + self.predictors[name].classes() * 1.0)
             most = curves.MAX_NAMED if names or along.levels else MAX_CURVES
-            if len(crossed.levels) <= most and len(crossed.levels) > codes.max() + 1:
-                codes, names = crossed.codes, [*names, axis.name]
-            elif self.options.by and len(crossed.levels) > most:
-                raise ArgumentError(f"`by` can show {most} levels, and `{axis.name}` has more.")
-        return [np.flatnonzero(codes == code) for code in range(codes.max() + 1)], names
+            if len(crossed.levels) > codes.max() + 1 and (required or len(crossed.levels) <= most):
+                codes, names = crossed.codes, [*names, name]
+        order = np.argsort(codes, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(codes))[:-1]), names
 
     def _varies(self, name: str, groups: Sequence[Ints]) -> bool:
         return any(np.ptp(self.predictors[name].values[rows]) for rows in groups)
@@ -202,6 +211,8 @@ class View:
         if along.levels:
             grid, firsts = np.unique(along.values[rows], return_index=True)
             return grid, table.take(rows[firsts])
+        if not self.problem.model.is_pointwise:
+            return along.values[rows], table.take(rows)
         grid = curves.grid_over(along.values[rows], is_log)
         places = table.take(np.full(len(grid), rows[0]))
         places.columns[along.name] = grid
@@ -214,7 +225,7 @@ class View:
             inverse = inverse_of(self.fit.estimate, self.fit.rows, self.table)
             y_sd = None if y_sd is None else np.abs(inverse(y + y_sd) - inverse(y - y_sd)) / 2
             y = inverse(y)
-        return curves.Points(along.values, y, residuals, None, y_sd)
+        return curves.Points(along.values, y, residuals, errors.predictor_sd(along.name), y_sd)
 
     def _curve(self, places: ModelFrame) -> list[Floats]:
         """The curve, and any band's ends. They are NaN where an aliased coefficient matters."""
@@ -249,13 +260,14 @@ class View:
     def _axes(self) -> Iterator[Axis]:
         """Numbers are levels if the model groups by them, or if one of several has just two."""
         model = self.problem.model
-        names = list(dict.fromkeys([*model.variables, *self.other_names]))
-        grouped = model.grouping_columns
+        names = list(dict.fromkeys([*model.timing_columns, *model.variables, *self.other_names]))
+        grouped = {*model.grouping_columns, *model.timing_columns[1:]}
         for name in names:
             column = self.table.columns[name]
             if isinstance(column, Factor) and name not in grouped and all_numerals(column):
                 column = as_numbers(name, column) if len(column.levels) > 2 else column
-            if isinstance(column, Factor) or name in grouped or (names[1:] and _has_two(column)):
+            may_switch = len(names) > 1 and name not in model.timing_columns
+            if isinstance(column, Factor) or name in grouped or (may_switch and _has_two(column)):
                 factor = as_factor(column).without_unused()
                 yield Axis(name, factor.codes.astype(float), factor.labels)
             else:
