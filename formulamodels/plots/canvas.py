@@ -22,6 +22,8 @@ ALL_POINTS = 5_000  # beyond this, a point that would be hidden under another is
 _CELLS = 200  # across a panel: each is smaller than a marker
 _LABEL_WIDTH = 42  # the letters that fit along the smallest panel
 _LONGEST_NAME = 30  # in a legend or on a tick
+_ROOM_FOR_ZERO = 0.08  # more room before the least dose, as a share of the logarithmic part
+_NO_KINK = 0.9 / math.log(10)  # the `linscale` at which the two parts of the axis join smoothly
 
 # Users' names stay text, whatever `$`, `\` or `_` they hold.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -64,24 +66,24 @@ def spans_decades(x: Floats) -> bool:
 
 def log_floor(x: Floats) -> float:
     """Where a logarithmic axis starts. If some values are zero, it is linear below that."""
-    return float(x[x > 0].min() / (1 if x.min() > 0 else 2))
+    least = float(x[x > 0].min())
+    return least if x.min() > 0 else least * float(least / x.max()) ** _ROOM_FOR_ZERO
 
 
 def use_log_scale(ax: Axes, x: Floats) -> None:
     """Make the x axis logarithmic. A dose of zero keeps a place at its left end."""
-    floor, has_zero = log_floor(x), x.min() == 0
-    decades = math.log10(x.max() / floor)
-    if has_zero:
-        ax.set_xscale("symlog", linthresh=floor, linscale=0.1 + decades / 20)
+    floor = log_floor(x)
+    if x.min() == 0:
+        ax.set_xscale("symlog", linthresh=floor, linscale=_NO_KINK)
     else:
         ax.set_xscale("log")
-    if decades > 5 or not 1e-4 <= floor < x.max() <= 1e5:
-        return  # Matplotlib's powers of ten are shorter than these numbers written out
+    decades = math.log10(x.max() / floor)
     steps = (1,) if decades > 3 else (1, 3) if decades > 1.5 else (1, 2, 5)
-    ticks = ticker.LogLocator(subs=steps).tick_values(floor, x.max())
-    ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[ticks > floor * 0.9]]))
-    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    ticks = ticker.LogLocator(subs=steps, numticks=7).tick_values(floor, x.max())
+    ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[ticks > floor * 0.99]]))
     ax.xaxis.set_minor_locator(ticker.NullLocator())
+    if decades <= 3 or 1e-3 <= floor < x.max() <= 1e4:  # else powers of ten are shorter
+        ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
 
 
 def cells(values: Floats, count: int) -> Any:
