@@ -15,7 +15,7 @@ from formulamodels.autodiff.instructions import LEAVES as LEAVES
 from formulamodels.autodiff.instructions import LOOP_OPS, Op
 from formulamodels.autodiff.library import ROWS
 from formulamodels.formula.expansion import expand, with_constants
-from formulamodels.formula.functions import FUNCTIONS, SERIES
+from formulamodels.formula.functions import BY_ORDER, FUNCTIONS, SERIES
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import LOOPS, Call, Name, Node, Number
 
@@ -145,10 +145,8 @@ class Graph:
             return self.power(*reals)
         if function.opcode:
             return self.emit(Op[function.opcode], *reals)
-        if function.composition:
-            return self.formula(
-                function.composition, dict(zip(function.arguments, reals, strict=True))
-            )
+        if text := function.composition or BY_ORDER.get((name, self.number(reals[0]))):
+            return self.formula(text, dict(zip(function.arguments, reals, strict=True)))
         return self.node(Step(Op.SPECIAL, tuple(reals), ROWS[name, False]))
 
     def power(self, base: int, exponent: int) -> int:

@@ -27,6 +27,7 @@ class Op(IntEnum):
     ABS = auto()
     SQRT = auto()
     EXP = auto()
+    EXPM1 = auto()
     LOG = auto()
     SIN = auto()
     COS = auto()

@@ -44,8 +44,6 @@ from formulamodels.formula.tree import (
 
 MAX_EXPANSION = 20_000  # parts that the calls of own functions may grow to, all together
 _OPERATOR_SYNONYMS = {"||": "|", "%": "%%", "//": "%/%"}
-# Faster forms of the Bessel functions of order 0 and 1.
-_BY_ORDER = {(f"{kind}v", Number(n)): f"{kind}{n}" for kind in "jyik" for n in (0, 1)}
 _TERMS = "poly polym bs ns cr cc te factor as.factor relevel C cut pd.cut offset"
 _HINTS = {
     **dict.fromkeys(
@@ -261,7 +259,7 @@ class Expander:
         values = {key: self._expand(value, depth) for key, value in given.items()}
         if signature.body is None:
             arguments = tuple(values[key] for key in signature.arguments)
-            return _checked(_by_order(Call(name, arguments, call.place)))
+            return _checked(Call(name, arguments, call.place))
         for convention in CURVES.get(signature.text, [])[1:]:
             plain = {key: rewrite(value, _without_groups) for key, value in values.items()}
             self.conventions.append(substitute(_template(convention), plain))
@@ -334,14 +332,7 @@ def _filled(node: Node, values: Mapping[str, Node], defaults: Mapping[str, Node]
             return fill(other)
         case Call("*", (factor, other)) if is_default(factor, 1):
             return fill(other)
-    return _by_order(Call(node.function, tuple(map(fill, node.arguments)), node.place))
-
-
-def _by_order(call: Call) -> Call:
-    order, *others = call.arguments
-    if isinstance(order, Number) and (name := _BY_ORDER.get((call.function, order))):
-        return call if is_complex(call) else Call(name, tuple(others), call.place)
-    return call
+    return Call(node.function, tuple(map(fill, node.arguments)), node.place)
 
 
 def _without_groups(node: Node) -> Node | None:

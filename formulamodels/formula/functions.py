@@ -185,7 +185,7 @@ _PIECEWISE = [
 _ELEMENTARY = [
     Function("exp(x)", np.exp, opcode="EXP", slopes={"x": "value"},
              inverse=_within(0, _INF, np.log)),
-    Function("expm1(x)", np.expm1, "exp(x) - 1", slopes={"x": "exp(x)"},
+    Function("expm1(x)", np.expm1, "exp(x) - 1", "EXPM1", slopes={"x": "exp(x)"},
              inverse=_within(-1, _INF, np.log1p)),
     Function("log(x)", np.log, opcode="LOG", slopes={"x": "1/x"}, inverse=np.exp),
     Function("log2(x)", np.log2, "log(x, 2)", composition="log(x)/log(2)", inverse=np.exp2),
@@ -269,11 +269,16 @@ _GAMMA_FUNCTIONS = [
     Function("expi(x)", special.expi, "Ei(x)"),
     Function("exp1(x)", special.exp1, "expint(1, x)"),
 ]
+# Their recurrences give each derivative from the value and one more call, where SymPy needs two.
+_AT_ZERO = "ifelse(v == 0, 0, v/2*0^(v - 1))"
 _BESSEL_FUNCTIONS = [
-    Function("jv(v, z)", special.jv, "besselj(v, z)", oscillates=True),
-    Function("yv(v, z)", special.yv, "bessely(v, z)", oscillates=True),
-    Function("iv(v, z)", special.iv, "besseli(v, z)"),
-    Function("kv(v, z)", special.kv, "besselk(v, z)"),
+    Function("jv(v, z)", special.jv, "besselj(v, z)", oscillates=True,
+             slopes={"z": f"ifelse(abs(z) == 0, {_AT_ZERO}, v/z*value - jv(v + 1, z))"}),
+    Function("yv(v, z)", special.yv, "bessely(v, z)", oscillates=True,
+             slopes={"z": "yv(v - 1, z) - v/z*value"}),
+    Function("iv(v, z)", special.iv, "besseli(v, z)",
+             slopes={"z": f"ifelse(abs(z) == 0, {_AT_ZERO}, v/z*value + iv(v + 1, z))"}),
+    Function("kv(v, z)", special.kv, "besselk(v, z)", slopes={"z": "-kv(v - 1, z) - v/z*value"}),
     Function("ive(v, z)", special.ive, "exp(-Abs(z))*besseli(v, z)",
              slopes={"z": "(ive(v - 1, z) + ive(v + 1, z))/2 - sign(z)*value"}),
     Function("kve(v, z)", special.kve, "exp(z)*besselk(v, z)",
@@ -312,6 +317,14 @@ SERIES = {
     "sinc_series(u)": "1 - u*(1/6 - u*(1/120 - u*(1/5040 - u/362880)))",
     "exprel_series(u)": "1 + u*(1/2 + u*(1/6 + u*(1/24 + u*(1/120 + u*(1/720 + u/5040)))))",
     "erf_tail(u)": "u*(1 + u*(3/2 + u*(15/4 + u*(105/8 + u*(945/16 + u*10395/32)))))",
+}
+
+# Bessel functions of a small whole order, which are ten times faster this way. The recurrences for
+# J and I would lose digits.
+BY_ORDER: dict[tuple[str, float | None], str] = {
+    **{(f"{kind}v", order): f"{kind}{order}(z)" for kind in "jyik" for order in (0, 1)},
+    **{("kv", order): "2*(v - 1)/z*kv(v - 1, z) + kv(v - 2, z)" for order in range(2, 9)},
+    **{("yv", order): "2*(v - 1)/z*yv(v - 1, z) - yv(v - 2, z)" for order in range(2, 9)},
 }
 
 FUNCTIONS = {

@@ -32,6 +32,8 @@ FAR = [12, 29, 31, 45, 700, 1e5]
         ("voigt_profile(x, a*1e-4, b)", [0, 1, 50]),
         ("voigt_profile(x, a, b*1e-6)", [0, 1, 50]),
         ("besselJ(a*x, 2)*b", [0, 1e-9, 3]),
+        ("besselJ(a - 0.83 + x, 1 + 0*x)*b + iv(3, a - 0.83 + x)", [0, 1e-9, 3]),
+        ("besselK(a*x, 5)*b + besselY(a*x, 4)", [0.1, 40]),
         ("besselI(a*x, 1.5)*b", [1e-9, 3]),
         ("boxcox(3*b, a - 0.83 + x)", NEAR_ZERO),
         ("a*pgamma(x, b, a)", [1e-9, 3, 700]),

@@ -95,6 +95,7 @@ def test_each_function(text, evaluate):
     ("name", "x"),
     [
         ("exp", np.r_[np.linspace(-745, 709.7, 700), np.linspace(-1, 1, 300)]),
+        ("expm1", np.r_[np.linspace(-50, 709.7, 400), np.linspace(-2, 2, 500), 1e-300, -1e-9]),
         ("log", np.r_[np.geomspace(1e-320, 1e308, 500), np.linspace(0.5, 2, 500)]),
         ("sin", np.r_[np.linspace(-9, 9, 600), np.geomspace(1e-9, 9e5, 424), 1e7, 1e22]),
         ("cos", np.r_[np.linspace(-9, 9, 600), np.geomspace(1e-9, 9e5, 424), 1e7, 1e22]),
@@ -106,7 +107,9 @@ def test_own_elementary_functions_are_within_two_ulp(name, x):
     assert (np.abs(on_tape(f"{name}(a*x)", x, a=1)[0] - right) <= 2 * np.spacing(abs(right))).all()
 
 
-@pytest.mark.parametrize("text", ["exp(a*x)", "log(a*x)", "sin(a*x)", "x^(3*a)", "x^(a/2.5)"])
+@pytest.mark.parametrize(
+    "text", ["exp(a*x)", "expm1(a*x)", "log(a*x)", "sin(a*x)", "x^(3*a)", "x^(a/2.5)"]
+)
 def test_edges_are_as_in_numpy(text):
     x = np.array([0, -2, 1, np.inf, np.nan, 800, -800])
     with np.errstate(all="ignore"):

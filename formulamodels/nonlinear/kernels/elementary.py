@@ -14,7 +14,8 @@ _ROUNDER = 1.5 * 2.0**52
 # ln 2 and pi/2 in pieces whose products with a whole number are exact (Cody and Waite, 1980).
 _LN2 = (0.6931471803691238, 1.9082149292705877e-10)
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
-LARGEST_ANGLE = 1e6
+LARGEST_ANGLE = 1e6  # past this, those products are no longer exact
+_ONE_IS_LOST = 40.0  # exp(40) is above 2^53, so taking 1 from it changes nothing
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
 _ATANH_SERIES = tuple(2 / k for k in range(21, 1, -2))
@@ -44,17 +45,34 @@ def _from_bits(bits: int) -> float:
 
 
 @inlined
-def exp(x: float) -> float:
-    """The exponential, as 2^k · exp(r) with r small."""
+def _exp_parts(x: float) -> tuple[float, float, float]:
+    """For x = k·ln 2 + r with r small: exp(r) - 1, and two factors of 2^k.
+
+    There are two, since k may lie beyond the range of one exponent.
+    """
     x = 710.0 if x > 710.0 else x
     x = -746.0 if x < -746.0 else x
     k = (x * (1 / math.log(2)) + _ROUNDER) - _ROUNDER
     r = (x - k * _LN2[0]) - k * _LN2[1]
-    small = 1.0 + (r + r * r * _horner(_EXP_SERIES, r))
-    # 2^k goes on in two halves, since k may lie beyond the range of one exponent.
     half = k * 0.5 + _ROUNDER
     rest = (k - (half - _ROUNDER)) + _ROUNDER
-    return small * _from_bits((_bits(half) + 1023) << 52) * _from_bits((_bits(rest) + 1023) << 52)
+    small = r + r * r * _horner(_EXP_SERIES, r)
+    return small, _from_bits((_bits(half) + 1023) << 52), _from_bits((_bits(rest) + 1023) << 52)
+
+
+@inlined
+def exp(x: float) -> float:
+    """The exponential."""
+    small, first, second = _exp_parts(x)
+    return (1.0 + small) * first * second
+
+
+@inlined
+def expm1(x: float) -> float:
+    """The exponential less 1, with all its digits near 0."""
+    small, first, second = _exp_parts(x)
+    power = first * second
+    return small * power + (power - 1.0) if x < _ONE_IS_LOST else (1.0 + small) * first * second
 
 
 @inlined

@@ -9,7 +9,7 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.autodiff.instructions import Op, Tape
 from formulamodels.jit import inlined, kernel
 from formulamodels.nonlinear.kernels import loops
-from formulamodels.nonlinear.kernels.elementary import LARGEST_ANGLE, exp, log, sine
+from formulamodels.nonlinear.kernels.elementary import LARGEST_ANGLE, exp, expm1, log, sine
 from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH
 from formulamodels.nonlinear.kernels.special import (
     apply_complex,
@@ -130,6 +130,9 @@ def _execute(instruction: Ints, registers: Floats, out: Floats) -> None:
     elif op == Op.EXP:
         for i in rows:
             out[i] = exp(a[i])
+    elif op == Op.EXPM1:
+        for i in rows:
+            out[i] = expm1(a[i])
     elif op == Op.LOG:
         for i in rows:
             out[i] = log(a[i])
@@ -201,6 +204,8 @@ def _operate_slowly(op: int, a: float, b: float, c: float) -> float:
     match op:
         case Op.EXP:
             return exp(a)
+        case Op.EXPM1:
+            return expm1(a)
         case Op.LOG:
             return log(a)
         case Op.POWER:
