@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,8 @@ import numpy as np
 from formulamodels.arrays import Floats, lengths
 from formulamodels.errors import FitError, FormulaError, quoted
 from formulamodels.formula.tree import Node, names_in
-from formulamodels.inference.derived import delta_method, quantities
 from formulamodels.inference.distributions import f_p_value, show_p
-from formulamodels.inference.expressions import Estimates as Estimates
-from formulamodels.inference.expressions import bare, check_texts
+from formulamodels.inference.expressions import Estimates, bare, check_texts
 from formulamodels.vcov import Vcov
 
 _REDUNDANT = 1e-12  # what is left of an equation that the others imply is rounding
@@ -105,13 +103,6 @@ def wald_test(equations: Sequence[str], estimates: Estimates, vcov: Vcov) -> Hyp
         )
     multiplier, df = vcov.joint(loadings)
     return f_test(f"Wald test of {', '.join(equations)}", multiplier * chi_square, len(nodes), df)
-
-
-def derive(
-    expressions: Sequence[str], estimates: Estimates, critical: Callable[[Floats], Any]
-) -> dict[str, Floats]:
-    """The delta method, for expressions with no names of their own."""
-    return delta_method(quantities(expressions, {}, estimates), estimates, critical)
 
 
 def _sides(equation: str) -> list[str]:

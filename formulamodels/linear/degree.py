@@ -19,15 +19,14 @@ from formulamodels.design.plan import plan_formula
 from formulamodels.design.polynomials import count_distinct
 from formulamodels.design.variables import Numeric
 from formulamodels.errors import FormulaError, check_options, warn
-from formulamodels.formula.functions import LOGICAL
-from formulamodels.formula.parser import parse_expression, parse_formula
+from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.printer import show
-from formulamodels.formula.tree import Call
 from formulamodels.inference.adequacy import MAX_POWER, is_exact
 from formulamodels.inference.distributions import f_p_value
 from formulamodels.inference.hypotheses import wald
 from formulamodels.linear.api import lm
 from formulamodels.linear.fit import LinearFit
+from formulamodels.linear.submodels import among_terms
 
 # An odd curve such as x^3 shows nothing in its square, so one degree ahead is too few.
 LOOK_AHEAD = 2
@@ -144,7 +143,7 @@ def _family(fit: LinearFit) -> _Family:
             variables.append(term.label)
             fewest = min(fewest, distinct)
         else:
-            others.append(":".join(_among_terms(part.label) for part in term.parts))
+            others.append(":".join(among_terms(part.label) for part in term.parts))
     if not variables:
         raise FormulaError('`select_degree` needs a numeric term to raise, as in "y ~ x1 + x2".')
     terms = plan_formula(fit.formula, fit._rows.data, fit._spec.options["functions"]).terms
@@ -152,12 +151,6 @@ def _family(fit: LinearFit) -> _Family:
     assert left is not None
     others += [show(terms.variables[i]) for i in terms.offsets] + ["0"] * (not terms.intercept)
     return _Family(show(left), variables, fewest, others)
-
-
-def _among_terms(label: str) -> str:
-    """Bracket a variable such as `x > 2`, which would take in the terms beside it."""
-    node = parse_expression(label)
-    return f"({label})" if isinstance(node, Call) and node.function in LOGICAL else label
 
 
 def _pattern(family: _Family, fit_of: Callable[[int], LinearFit], degree: int) -> float:

@@ -23,14 +23,14 @@ from formulamodels.linalg.elimination import column_norms
 from formulamodels.linalg.qr import qr_update
 from formulamodels.linear.anova import term_anova
 from formulamodels.linear.model import LinearModel, design_of
+from formulamodels.linear.selection import TermSelection
 from formulamodels.linear.solution import LinearSolution
-from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.spec import FitSpec
 from formulamodels.results.summary import Grid, Summary, aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearFit(LeastSquaresFit):
+class LinearFit(TermSelection):
     """A linear model, as `lm`, `wls` and `gls` return it.
 
     Examples

@@ -13,7 +13,7 @@ from formulamodels.results import statistics
 from formulamodels.results.fit import Fit
 from formulamodels.vcov import Vcov
 
-_ROUNDING = 1e-14  # of the response: some tens of rounding errors
+ROUNDING = 1e-14  # of the response: some tens of rounding errors
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +52,7 @@ class LikelihoodFit(Fit):
         """Whether the residuals are only rounding error, so that they say nothing of any noise."""
         if self._errors.known_sd or not self._errors.is_normal:
             return False
-        return math.sqrt(self._solution.rss) <= _ROUNDING * self._magnitude
+        return math.sqrt(self._solution.rss) <= ROUNDING * self._magnitude
 
     @property
     def _magnitude(self) -> float:

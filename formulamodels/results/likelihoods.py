@@ -19,12 +19,13 @@ from formulamodels.inference.back_transform import inverse_of
 from formulamodels.problem import row_slices
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.nested import check_same_response, check_same_rows
-from formulamodels.results.statistics import aic, bic
+from formulamodels.results.report import report
+from formulamodels.results.statistics import aic, aicc, bic
 from formulamodels.rows import HeldRows
 
 
 @quiet
-def likelihood_ratio(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
+def likelihood_ratio(fits: Sequence[LeastSquaresFit], labels: list[str]) -> pd.DataFrame:
     """Test each fit against the one before it."""
     for fit in fits:
         check_same_response(fits[0]._rows, fit._rows)
@@ -43,16 +44,20 @@ def likelihood_ratio(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
         )
     logliks = np.array([fit._loglik(restricted) for fit in fits])
     counts = np.array([fit._parameter_count for fit in fits])
-    table = _criteria(fits, logliks, counts, fits[0].df_resid if restricted else fits[0].nobs)
+    table = _criteria(labels, logliks, counts, fits[0].df_resid if restricted else fits[0].nobs)
     df = np.diff(counts, prepend=np.nan)
     statistic = np.where(df == 0, np.nan, 2 * np.diff(logliks, prepend=np.nan) * np.sign(df))
     # A larger model that fits worse by more than rounding does not contain the smaller.
     statistic = np.where(statistic < -1e-6, np.nan, np.maximum(statistic, 0))
-    return table.assign(LR=statistic, p_value=special.chdtrc(np.abs(df), statistic))
+    table = table.assign(LR=statistic, p_value=special.chdtrc(np.abs(df), statistic))
+    method = "REML" if restricted else "ML"
+    return report(table, f"Likelihood ratio ({method}) of each fit to the one before", True)
 
 
 @quiet
-def information_criteria(fits: Sequence[LeastSquaresFit], extra: Sequence[int]) -> pd.DataFrame:
+def information_criteria(
+    fits: Sequence[LeastSquaresFit], labels: list[str], extra: Sequence[int], criterion: str
+) -> pd.DataFrame:
     """Rank fits by ML on the untransformed response. Each has `extra` parameters of its own."""
     for fit in fits:
         fit._rows.collect("`compare`")
@@ -60,26 +65,23 @@ def information_criteria(fits: Sequence[LeastSquaresFit], extra: Sequence[int]) 
     responses, jacobians = zip(*(_untransformed(fit) for fit in fits), strict=True)
     if not all(np.array_equal(responses[0], other) for other in responses):
         raise DataError("The fits have different response columns, so no likelihood ranks them.")
-    logliks = np.array([_by_ml(fit)._loglik(False) for fit in fits]) + jacobians
+    logliks = np.array([by_ml(fit)._loglik(False) for fit in fits]) + jacobians
     counts = np.array([fit._parameter_count for fit in fits]) + extra
-    table = _criteria(fits, logliks, counts, fits[0].nobs)
-    values = table["aic"].to_numpy()
+    table = _criteria(labels, logliks, counts, fits[0].nobs)
+    if criterion == "aicc":
+        table["aicc"] = aicc(logliks, counts, fits[0].nobs)
+    values = table[criterion].to_numpy()
     delta = np.where(values == values.min(), 0, values - values.min())
-    return table.assign(delta_aic=delta, weight=special.softmax(-delta / 2))
+    return table.assign(**{f"delta_{criterion}": delta, "weight": special.softmax(-delta / 2)})
 
 
-def _criteria(
-    fits: Sequence[LeastSquaresFit], logliks: Floats, counts: Floats, rows: int
-) -> pd.DataFrame:
-    labels = []
-    for fit in fits:
-        parts = [fit.formula, *(description for description, _ in fit._errors.parts.values())]
-        labels.append("; ".join(parts))
+def _criteria(labels: list[str], logliks: Floats, counts: Floats, rows: int) -> pd.DataFrame:
     criteria = {"aic": aic(logliks, counts), "bic": bic(logliks, counts, rows)}
     return pd.DataFrame({"df": counts, "loglik": logliks, **criteria}, labels)
 
 
-def _by_ml(fit: LeastSquaresFit) -> LeastSquaresFit:
+def by_ml(fit: LeastSquaresFit) -> LeastSquaresFit:
+    """The same fit by maximum likelihood, if REML has changed its estimates."""
     if not (fit._errors.restricted and fit._errors.count):
         return fit
     errors = replace(fit._problem.errors, restricted=False)

@@ -14,13 +14,14 @@ from formulamodels.errors import DataError
 from formulamodels.inference.distributions import f_p_value
 from formulamodels.problem import Problem
 from formulamodels.results.least_squares import LeastSquaresFit
+from formulamodels.results.report import report
 from formulamodels.rows import Rows
 
 _FINGERPRINTS = weakref.WeakKeyDictionary[Rows, Any]()
 
 
 @quiet
-def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
+def nested_anova(fits: Sequence[LeastSquaresFit], labels: list[str]) -> pd.DataFrame:
     """Test each fit against the one before it, on the error variance of the fullest."""
     for fit in fits[1:]:
         check_comparable(fits[0]._rows, fit._rows)
@@ -37,7 +38,8 @@ def nested_anova(fits: Sequence[LeastSquaresFit]) -> pd.DataFrame:
         "F": statistic,
         "p_value": f_p_value(statistic, np.abs(df), fullest._plug_in.df),
     }
-    return pd.DataFrame(columns, index=[fit.formula for fit in fits])
+    test = "F test" if fullest._plug_in.df < np.inf else "Chi-square test, of df times F,"
+    return report(pd.DataFrame(columns, labels), f"{test} of each fit against the one before", True)
 
 
 def check_comparable(first: Rows, second: Rows) -> None:

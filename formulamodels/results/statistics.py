@@ -30,6 +30,11 @@ def aic(loglik: Any, count: Any) -> Any:
     return 2 * count - 2 * loglik
 
 
+def aicc(loglik: Any, count: Any, nobs: Any) -> Any:
+    """AIC with Hurvich and Tsai's (1989) correction. With too few rows for it, it is infinite."""
+    return aic(loglik, count) + 2 * count * (count + 1) / np.maximum(nobs - count - 1.0, 0)
+
+
 def bic(loglik: Any, count: Any, nobs: Any) -> Any:
     """The Bayesian information criterion."""
     return np.log(np.maximum(nobs, 1)) * count - 2 * loglik
