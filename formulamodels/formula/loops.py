@@ -80,7 +80,7 @@ def _steps(node: Node) -> float:
 
 
 def sketch(node: Node) -> Node:
-    """A tree with plain arithmetic for each loop, from which to read the parameters' scales.
+    """A tree with no loop and no complex value, from which to read the parameters' scales.
 
     Its values are only of the right order of magnitude.
     """
@@ -88,6 +88,11 @@ def sketch(node: Node) -> Node:
 
 
 def _stand_in(node: Node) -> Node | None:
+    match node:
+        case Call("1i" | "Re" | "Im" | "Conj", (inner,)):
+            return sketch(inner)
+        case Call("wofz" | "Arg" as function, (inner,)):
+            return Call("erfcx" if function == "wofz" else "atan", (sketch(inner),), node.place)
     if not isinstance(node, Call) or node.function not in LOOPS:
         return None
     body, variable, first, last = map(sketch, node.arguments)
