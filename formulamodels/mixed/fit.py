@@ -19,6 +19,7 @@ from formulamodels.inference.bootstrap import check_draws, warn_of_failures
 from formulamodels.inference.distributions import f_p_value
 from formulamodels.inference.hypotheses import wald
 from formulamodels.inference.influence import augmented
+from formulamodels.inference.prediction_error import test_error
 from formulamodels.linear.fit import LinearFit, carried_options
 from formulamodels.linear.model import LinearModel
 from formulamodels.mixed.prediction import MixedPredictor
@@ -63,6 +64,14 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
     adj_r2 = _refused_value("adj_r2", _BY_LIKELIHOOD)
     lack_of_fit = _refused("lack_of_fit", _BY_RESIDUALS)
     curvature = _refused("curvature", _BY_RESIDUALS)
+    influence = _refused("influence", _BY_RESIDUALS)
+    dfbetas = _refused("dfbetas", _BY_RESIDUALS)
+    check = _refused("check", _BY_RESIDUALS)
+    cv_error = _refused("cv_error", _BY_LIKELIHOOD)
+    drop1 = _refused("drop1", "Use fm.anova(fit, type=2).")
+    add1 = _refused("add1", _BY_LIKELIHOOD)
+    profile = _refused("profile", "Use `confint()`, `bootstrap()` or `random.confint()`.")
+    _derived_profile = _refused('method="profile"', 'Use the default, or "bootstrap".')
 
     @property
     def _errors(self) -> RandomEffects:
@@ -118,12 +127,17 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
         return super(MixedFit, view).predict(new, *arguments, **options)
 
     @quiet
-    def augment(self) -> pd.DataFrame:
+    def test_error(self, new: Any) -> float:
+        """The mean squared error of `predict` on new rows, which need the grouping column."""
+        return test_error(self._group_predictor, new)
+
+    @quiet
+    def augment(self, data: Any = None) -> pd.DataFrame:
         """The data, with `.fitted .resid .std_resid`, and the population's curve as `.fixed`."""
         problem = self._rows.collect("`augment`")
         standardised = problem.weighted(self._residuals) / self._noise
         fixed = self._model.mean(self._estimates, problem.table)
-        return augmented(problem, self._fitted, {".std_resid": standardised, ".fixed": fixed})
+        return augmented(problem, self._fitted, {".std_resid": standardised, ".fixed": fixed}, data)
 
     def diagnostics(self, which: str | Sequence[str] | None = None) -> Figure:
         """Draw the plots by which to judge the residuals within groups."""
@@ -171,7 +185,7 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
 
     def _profile_interval(self, level: float, required: bool) -> None:
         if required:
-            _refused('method="profile"', 'Use the default, or "bootstrap".')()
+            self._derived_profile()
 
     @quiet
     def summary(self) -> Summary:

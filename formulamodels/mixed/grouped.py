@@ -63,7 +63,7 @@ class GroupedProblem:
             return self.within
         count, curve = self.variance.count, self.variance.curve(with_fitted(self.table, fitted))
         # A large step in a parameter changes the ratio of two SDs e-fold.
-        ranges = np.ptp(curve(np.zeros(count))[1][:count], axis=1)
+        ranges = np.ptp(curve(np.ones(count))[1][:count], axis=1)
         units = np.append(1 / np.where(ranges > 0, ranges, 1), self.within.units)
         return replace(self.within, curve=curve, units=units)
 

@@ -9,7 +9,6 @@ the boundary.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +21,8 @@ from formulamodels.mixed.newton import LocalModel, inverse_factor
 
 _NUDGE = 1e-6  # in standard errors, for forward differences
 _TOLERANCE = 1e-8
+_SLACK = 1e-5  # in the deviance: how far past the edge a search may end
+_DISTANCES = 1.5 ** np.arange(-2, 12)  # as multiples of the distance to the edge of a ball
 _LEAST_BEND = 1.0  # where the deviance is flatter than this, a unit step is long enough
 
 
@@ -37,34 +38,38 @@ def profile_ends(
     local, model = LocalModel(best), best.model
     factor = inverse_factor(local.hessian / 2, _LEAST_BEND)
 
-    @functools.cache
-    def at(*place: float) -> Floats:
+    seen: dict[bytes, Floats] = {}
+
+    def at(place: Floats) -> Floats:
         """The values, and last the room that is left below the highest deviance."""
-        point = local.moved(place[1:] @ factor)
-        # The first coordinate takes sigma away from its best value at that point.
-        log_ratio = 0.0 if model.sigma else place[0] / math.sqrt(2 * model.count)
-        rise = point.value - best.value + model.count * (2 * log_ratio + np.expm1(-2 * log_ratio))
-        return np.append(values(point, point.sigma * np.exp(log_ratio)), reach**2 - rise)
+        if (key := place.tobytes()) not in seen:
+            point = local.moved(place[1:] @ factor)
+            # The first coordinate takes sigma away from its best value at that point.
+            log_ratio = 0.0 if model.sigma else place[0] / math.sqrt(2 * model.count)
+            by_sigma = model.count * (2 * log_ratio + np.expm1(-2 * log_ratio))
+            room = reach**2 - (point.value - best.value + by_sigma)
+            seen[key] = np.append(values(point, point.sigma * np.exp(log_ratio)), room)
+        return seen[key]
 
-    # Off the optimum, since a variance of zero has no slope there.
-    origin = np.full(len(factor) + 1, 0.1 / len(factor))
-    nearby = np.array([at(*place) for place in origin + _NUDGE * np.eye(len(origin))])
-    slopes = (nearby - at(*origin)).T / _NUDGE
-
-    within_reach: Any = {"type": "ineq", "fun": lambda place: at(*place)[-1]}
-
-    def end(j: int, sign: float) -> float:
-        slope = slopes[j]
-        if not (size := np.linalg.norm(slope)) > 0:
-            return float(at(*origin)[j])
-        result = optimize.minimize(
-            lambda place: -sign * (at(*place)[j] - at(*origin)[j]) / size,
-            origin + sign * reach / 2 * slope / size,
+    def search(j: int, sign: int, direction: Floats) -> None:
+        """Go along `direction` until about the edge, and then along that to the extreme value."""
+        starts = origin + np.outer(_DISTANCES * reach, sign * direction / np.linalg.norm(direction))
+        start = next((start for start in starts if not at(start)[-1] > 0), starts[-1])
+        unit = sign * abs(at(start)[j] - at(origin)[j])
+        within_reach: Any = {"type": "ineq", "fun": lambda place: at(place)[-1]}
+        optimize.minimize(
+            lambda place: (at(origin)[j] - at(place)[j]) / unit,
+            start,
             method="SLSQP",
             constraints=within_reach,
             options={"eps": _NUDGE, "ftol": _TOLERANCE},
         )
-        found = at(*result.x)
-        return float(found[j]) if found[-1] > -1e-3 else math.nan
 
-    return np.array([[end(j, -1), end(j, 1)] for j in range(len(at(*origin)) - 1)])
+    # Off the optimum, since a variance of zero has no slope there.
+    origin = np.full(len(factor) + 1, 0.03 * reach / len(factor))
+    nearby = np.array([at(place) for place in origin + _NUDGE * np.eye(len(origin))])
+    for j, slopes in enumerate((nearby - at(origin)).T[:-1]):
+        for sign in (-1, 1) if slopes.any() else ():
+            search(j, sign, slopes)
+    within = np.array([each[:-1] for each in seen.values() if each[-1] > -_SLACK])
+    return np.column_stack([np.nanmin(within, axis=0), np.nanmax(within, axis=0)])

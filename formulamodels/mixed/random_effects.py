@@ -284,6 +284,8 @@ def _guesses(problem: GroupedProblem, state: State) -> list[Floats]:
     if problem.variance is not None and problem.variance.count:
         assert within.curve is not None
         guesses = problem.variance.starts(within.curve, problem.response - state.columns[-1])
+        # A negative power has no value where its covariate is zero.
+        guesses = [guess for guess in guesses if np.isfinite(within.curve(guess)[0]).all()]
     if within.series is not None:
         guesses = [np.append(guess, own) for guess in guesses for own in within.series.starts()]
     return guesses

@@ -62,7 +62,8 @@ def _split_formula(formula: str) -> tuple[str, tuple[RandomTerm, ...]]:
 
 def read_random(random: object) -> RandomTerm:
     """The argument `random` of `nlme`."""
-    node = parse_expression(random) if isinstance(random, str) and "|" in random else None
+    is_term = isinstance(random, str) and "|" in random and "~" not in random
+    node = parse_expression(str(random)) if is_term else None
     while isinstance(node, Call) and node.function == "(":
         node = node.arguments[0]
     if isinstance(node, Call) and node.function in _BARS:

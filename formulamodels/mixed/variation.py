@@ -78,16 +78,24 @@ class RandomPart:
         reach = critical_t(level, np.inf)
         problem = self._rows.collect("`random.confint`")
         best = self._errors.deviance_at(problem, self._estimate.solution.coef)
-        estimates = self._quantities(best, best.sigma)
-        ends = profile_ends(
-            restricted_optimum(best),
-            lambda point, sigma: np.array([*self._quantities(point, sigma).values()]),
-            float(reach),
-        )
-        table, q = np.column_stack([[*estimates.values()], ends]), len(self._names)
+        estimates, q = self._quantities(best, best.sigma), len(self._names)
+        is_logged = np.isin(list(estimates), ["sigma", "const"])  # they can span many decades
+
+        def values(point: Deviance, sigma: float) -> Floats:
+            own = np.array([*self._quantities(point, sigma).values()])
+            return np.where(is_logged, np.log(own), own)
+
+        ends = profile_ends(restricted_optimum(best), values, float(reach))
+        ends[is_logged] = np.exp(ends[is_logged])
+        table = np.column_stack([[*estimates.values()], ends])
         table[:q, 1] *= table[:q, 1] > _VANISHING * table[:q, 2]
         table[:q] = np.sqrt(table[:q])
-        table[:, 1], table[:, 2] = table.min(axis=1), table.max(axis=1)
+        if self._errors.correlated:  # an effect that may be absent may have any correlation
+            for row, pair in enumerate(itertools.combinations(table[:q, 1], 2), q):
+                table[row, 1:] = table[row, 1:] if all(pair) else (-1, 1)
+        # An estimate by ML can lie outside the interval of the restricted likelihood.
+        table[:, 1] = np.minimum(table[:, 0], table[:, 1])
+        table[:, 2] = np.maximum(table[:, 0], table[:, 2])
         return pd.DataFrame(table, list(estimates), ["estimate", "lower", "upper"])
 
     def _quantities(self, point: Deviance, sigma: float) -> dict[str, float]:

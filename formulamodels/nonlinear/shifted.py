@@ -9,8 +9,10 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.model_frame import ModelFrame
+from formulamodels.design.codings import INDICATORS
 from formulamodels.design.spec import INTERCEPT
-from formulamodels.errors import ArgumentError, suggestion
+from formulamodels.design.variables import Categorical
+from formulamodels.errors import ArgumentError
 from formulamodels.nonlinear.model import NonlinearModel, runs_of
 from formulamodels.nonlinear.residuals import Cells
 
@@ -22,7 +24,7 @@ class Shifted:
         self, model: NonlinearModel, table: ModelFrame, codes: Ints, names: Sequence[str]
     ) -> None:
         self.model = model
-        self.shifted = [_position(model, name) for name in names]
+        self.shifted = [_positions(model, name) for name in names]
         places = model.places_by_row(table)
         keys = np.column_stack([places[:, [len(s) > 1 for s in model.layout.slots]], codes])
         self.rows, spans = runs_of(keys)
@@ -45,13 +47,15 @@ class Shifted:
         `shifts` has a row for each group. Where the model is undefined the values are not finite.
         """
         points = self.model.point(coef)[self.cell_places]
-        points[:, self.shifted] += shifts[self.groups]
+        for places, shift in zip(self.shifted, shifts.T, strict=True):
+            points[:, places] += shift[self.groups, None]
         values = self.objective.evaluate(points.ravel(), points.shape[1] + 1)
         if not self.is_sorted:
             values[:, self.rows] = values.copy()
         count = len(self.shifted)
         out = np.zeros((count + len(coef) + 1, values.shape[1]))
-        out[:count] = values[1:][self.shifted]
+        for row, places in zip(out, self.shifted, strict=False):
+            values[1:][places].sum(axis=0, out=row)
         for derivative, targets, slots in zip(
             values[1:], self.targets, self.model.layout.slots, strict=True
         ):
@@ -63,13 +67,18 @@ class Shifted:
         return out
 
 
-def _position(model: NonlinearModel, name: str) -> int:
-    """The place of a parameter in the solver's order. A submodel is shifted by its intercept."""
-    order = model.roles.order
-    if name in model.designs:
-        if f"{name}.{INTERCEPT}" not in order:
-            raise ArgumentError(f"To vary by group, `{name}` needs an intercept in its submodel.")
-        return order.index(f"{name}.{INTERCEPT}")
-    if name not in order:
-        raise ArgumentError(f"`{name}` is not a parameter to estimate.{suggestion(name, order)}")
-    return order.index(name)
+def _positions(model: NonlinearModel, name: str) -> list[int]:
+    """The places, in the solver's order, of the coefficients that shift a parameter together.
+
+    For a submodel they are its intercept, or else those of all the levels of a factor.
+    """
+    names = [name]
+    if (design := model.designs.get(name)) is not None:
+        columns = [INTERCEPT]
+        for term in () if design.intercept else design.terms:
+            if all(isinstance(p, Categorical) and p.coding == INDICATORS for p in term.parts):
+                columns = list(design.names[term.columns])
+        names = [f"{name}.{column}" for column in columns]
+    if not {*names} <= {*model.roles.order}:
+        raise ArgumentError(f"To vary by group, `{name}` needs a free intercept in its submodel.")
+    return [model.roles.order.index(each) for each in names]

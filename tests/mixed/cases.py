@@ -13,11 +13,13 @@ OPTIONS = {
     "theoph_const_power": {"weights": fm.var_const_power(power=1)},
     "indometh_power": {"weights": fm.var_power()},
     "co2_submodel": {"submodels": {"Asym": "~ Type*Treatment"}},
+    "co2_cells": {"submodels": {"Asym": "~ 0 + Type"}},
+    "theoph_free_power": {"weights": fm.var_const_power()},
     "soybean_power": {"weights": fm.var_power()},
     "ovary_ar1": {"correlation": fm.cor_ar1()},
     "cefamandole": {"weights": fm.var_power(power=1)},
 }
-NONLINEAR = list(R["nlme"])
+NONLINEAR = [name for name in R["nlme"] if name != "theoph_rough_power"]
 
 
 @functools.cache

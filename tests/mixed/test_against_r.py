@@ -44,6 +44,12 @@ def test_r_stops_short_of_the_restricted_optimum():
     assert_allclose((fit.coef - by_reml["coef"]) / by_reml["stderr"], 0, atol=0.05)
 
 
+def test_r_stops_at_a_power_of_zero_from_a_rough_start():
+    worse = R["nlme"]["theoph_rough_power"]
+    assert worse["variance"][1] < 1e-9
+    assert nonlinear("theoph_free_power").loglik > worse["loglik"][0] + 20
+
+
 @pytest.mark.parametrize("name", ["theoph", "indometh", "orange_two", "soybean_power", "dnase"])
 def test_rough_starts_reach_the_same_fit(name):
     best, random = nonlinear(name), np.random.default_rng(1)

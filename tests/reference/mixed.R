@@ -10,20 +10,17 @@ plain <- function(d, columns) {
   data.frame(lapply(d, \(x) if (is.factor(x)) as.character(x) else x))
 }
 copied <- list(
-  Soybean = plain(Soybean, c("Plot", "Year", "Time", "weight")),
   Cefamandole = plain(Cefamandole, c("Subject", "Time", "conc")),
   Dialyzer = plain(Dialyzer, c("Subject", "QB", "pressure", "rate")),
   Muscle = plain(Muscle, c("Strip", "conc", "length")),
   PBG = plain(PBG, c("Rabbit", "Treatment", "dose", "deltaBP")),
   Relaxin = plain(Relaxin, c("Run", "conc", "cAMP")),
   Nitrendipene = plain(Nitrendipene, c("Tissue", "NIF", "activity")),
-  Orthodont = plain(Orthodont, c("Subject", "Sex", "age", "distance")),
   BodyWeight = plain(transform(BodyWeight, Diet = paste("diet", Diet)), c("Rat", "Diet", "Time", "weight")),
   Oxboys = plain(Oxboys, c("Subject", "age", "height")),
   Rail = plain(Rail, c("Rail", "travel")),
   IGF = plain(IGF, c("Lot", "age", "conc")),
   Machines = plain(Machines, c("Worker", "Machine", "score")),
-  sleepstudy = plain(sleepstudy, c("Subject", "Days", "Reaction")),
   Dyestuff2 = plain(Dyestuff2, c("Batch", "Yield"))
 )
 load <- function(name) {
@@ -74,6 +71,8 @@ nlmes <- list(
   theoph_reml = nonlinear("Theoph", oral, "lKa + lCl || Subject", oral0, method = "REML"),
   theoph_const_power = nonlinear("Theoph", oral, "lKa + lCl || Subject", oral0, rows = "Time > 0",
                                  weights = varConstPower(0.5, fixed = list(power = 1))),
+  theoph_free_power = nonlinear("Theoph", oral, "lKa + lCl || Subject", oral0, weights = varConstPower(0.7, 0.3)),
+  theoph_rough_power = nonlinear("Theoph", oral, "lKa + lCl || Subject", oral0, weights = varConstPower(power = 0.1)),
   theoph_log = nonlinear("Theoph", "log(conc) ~ log(Dose*exp(lKe + lKa - lCl)*(exp(-exp(lKe)*Time) - exp(-exp(lKa)*Time))/(exp(lKa) - exp(lKe)))",
                          "lKa + lCl || Subject", oral0, rows = "Time > 0"),
   orange = nonlinear("Orange", tree, "Asym | Tree", tree0),
@@ -86,6 +85,8 @@ nlmes <- list(
   co2_one = nonlinear("CO2", gas, "Asym | Plant", gas0),
   co2_submodel = nonlinear("CO2", gas, "Asym | Plant", c(32, 0, 0, 0, -4.6, 46),
                            fixed = list(Asym ~ Type*Treatment, lrc + c0 ~ 1)),
+  co2_cells = nonlinear("CO2", gas, "Asym | Plant", c(32, 32, -4.6, 46),
+                        fixed = list(Asym ~ 0 + Type, lrc + c0 ~ 1)),
   dnase = nonlinear("DNase", "density ~ SSfpl(log(conc), A, B, xmid, scal)", "A + B + xmid || Run",
                     c(A = 0.03, B = 2.4, xmid = 1.4, scal = 1)),
   chicks = nonlinear("ChickWeight", "weight ~ SSlogis(Time, Asym, xmid, scal)", "Asym + xmid | Chick",
