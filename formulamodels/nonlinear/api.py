@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from formulamodels.arrays import Floats, quiet
@@ -19,12 +20,14 @@ from formulamodels.nonlinear.arguments import (
     Bounds,
     Values,
 )
+from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.estimation import first_fit
+from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit, OrthogonalRows
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
-from formulamodels.nonlinear.reading import Request, pose, read_request, read_rows
+from formulamodels.nonlinear.reading import Posed, Request, pose, read_request, read_rows
 from formulamodels.nonlinear.reading import read_settings as read_settings
 from formulamodels.nonlinear.stacked_fit import StackedFit, StackedRows
 from formulamodels.results.spec import FitSpec, fit_spec
@@ -33,7 +36,7 @@ from formulamodels.rows import HeldRows, partitioned_rows
 
 @quiet
 def nls(
-    formula: str,
+    formula: str | Any,
     data: Any,
     start: Values | None = None,
     *,
@@ -47,7 +50,7 @@ def nls(
     correlation: Correlation | None = None,
     loss: Literal["huber", "bisquare"] | None = None,
     subset: PerRow | None = None,
-    functions: Mapping[str, str] | None = None,
+    functions: Mapping[str, str | Callable[..., Any]] | None = None,
     submodels: Mapping[str, str] | None = None,
     pooled: bool = False,
     time: str | None = None,
@@ -62,14 +65,16 @@ def nls(
     Parameters
     ----------
     formula
-        Arithmetic, as in `"y ~ a*exp(-k*t)"`. A name that is no column is a parameter, and
+        Arithmetic, as in `"y ~ a*exp(-k*t)"`. A name that is not a column is a parameter, and
         `a[group]` is one for each level of a column. The left side may be any expression of
         columns; with none, the sum of the right side's squares is minimised. Powers are `^` or
         `**`. Functions include `exp log sqrt abs sin cos tanh erf pnorm ifelse pmin pmax`, NumPy's
         spellings, and R's `SSlogis`, `SSmicmen` and others. A name with spaces goes in backticks.
+        Several statements, parted by lines or `;`, can name parts and give several responses. A
+        SymPy equation, or a list of them, is a formula too.
     data
-        A pandas, Polars or Dask DataFrame, an Arrow table, or a dict of columns. A row with a
-        missing value in a column that the fit uses is left out.
+        A pandas, Polars or Dask DataFrame, an Arrow table, an xarray Dataset, or a dict of columns
+        or of images. A row with a missing value in a column that the fit uses is left out.
     start
         Start values for all, some or none of the parameters, as in `{"k": 0.5}`. A parameter by
         group takes one number or a dict by level.
@@ -98,7 +103,8 @@ def nls(
     subset
         Which rows to use, as an expression or a column of booleans: `"t > 0"`.
     functions
-        Your own, written out symbolically: `{"hill(x, k, n)": "x^n/(k^n + x^n)"}`.
+        Your own, written out symbolically: `{"hill(x, k, n)": "x^n/(k^n + x^n)"}`. Or Python
+        functions, `{"f": f}`, which get whole columns as arrays and parameters as floats.
     submodels
         A linear formula for some parameters: `{"Asym": "~ Type*Treatment"}`. The coefficients are
         named `Asym.(Intercept)`, `Asym.TypeMississippi` and so on.
@@ -142,7 +148,7 @@ def nls(
     source = header_of(data) if (is_partitioned := is_dask(data)) else snapshot(data)
     call = fit_spec(
         nls,
-        formula,
+        read_formula(formula),
         start=start,
         parameters=parameters,
         bounds=bounds,
@@ -175,8 +181,13 @@ def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
     """The fit of a table in memory. If there is no optimum, it is the best point."""
     request = read_request(call.formula, source, call.options)
     posed = read_rows(request, source)
+    search = call.options["search"]
     watch = functools.partial(_print_iteration, posed.model) if call.options["trace"] else None
-    problem, solution, outcome = first_fit(posed, call.options["search"], watch)
+    problem, solution, outcome = first_fit(posed, search, watch)
+    if needs_finer_rule(problem, posed.model, solution.coef):
+        model = replace(posed.model, has_finer_rule=True)
+        posed = Posed(replace(posed.problem, model=model), model, posed.start)
+        problem, solution, outcome = first_fit(posed, search, watch)
     if problem.errors.is_estimated:
         outcome = outcome.reweighted(problem, posed.model, solution.coef)
     kind, rows = NonlinearFit, HeldRows(problem)
@@ -192,6 +203,8 @@ def _in_passes(call: FitSpec, data: Any, request: Request) -> NonlinearFit:
     options, roles = call.options, request.roles
     if roles.is_stacked or roles.states or request.submodels:
         raise refusal("a formula with submodels, states, or several or complex responses")
+    if roles.calls_python:
+        raise refusal("a Python function, which takes whole columns,", "Write it as text.")
     if any(len(columns) > 1 for columns in roles.factors.values()):
         raise refusal("a parameter by several columns", "Join them in one column first.")
     frame, reader = reader_for(data, roles.columns, options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,11 @@ import pandas as pd
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.model_frame import ModelFrame, read_model_frame
 from formulamodels.errors import FitError, listing, warn
-from formulamodels.formula.system import outline, own_functions
-from formulamodels.formula.tree import Number, names_in
+from formulamodels.formula.tree import Node, names_in
 from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.influence import SANDWICHES
 from formulamodels.nonlinear.arguments import by_name, constants_of
+from formulamodels.nonlinear.equations import read_formula, read_system
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.alternatives import Alternatives
 from formulamodels.nonlinear.multistart.best_fit import Outcome, alternatives_to
@@ -28,6 +28,8 @@ from formulamodels.nonlinear.submodels import owner_of
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
 from formulamodels.rows import PartitionedRows
+
+Kind = TypeVar("Kind", bound="NonlinearFit")  # not `Self`, for the reason that `Fit` gives
 
 _EXACT = 1e-13  # a fit whose error SD is below this share of the response has only rounding error
 
@@ -151,14 +153,39 @@ class NonlinearFit(LeastSquaresFit):
         wanted = np.isin(np.arange(len(source.index)), self._problem.table.positions)
         return in_rows(schema.conform(read_model_frame(source, model.roles.variables, wanted)))
 
+    def update(self: Kind, formula: Any = None, **options: Any) -> Kind:
+        """Fit again, with another formula, other `data` or other options.
+
+        Parameters
+        ----------
+        formula
+            Text or SymPy equations. In text, a `.` on either side stands for what that side was.
+        **options
+            Any argument of `nls`. The others stay as they were.
+
+        Examples
+        --------
+        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
+        >>> fit.update(subset="Time < 7").nobs
+        5
+        """
+        return super().update(None if formula is None else read_formula(formula), **options)
+
     def _summands(self, table: ModelFrame) -> dict[str, Floats]:
         return self._model.summands(self._estimates, table)
 
     @property
-    def _constants(self) -> dict[str, Number]:
+    def _constants(self) -> dict[str, Node]:
         model = self._model
         levels = zip(model.layout.labels, model.bounds[0].tolist(), strict=True)
-        return constants_of(self.fixed | {n: v for n, v in levels if n not in model.names})
+        held = constants_of(self.fixed | {n: v for n, v in levels if n not in model.names})
+        # A named part of parameters alone, such as a half-life, can be derived by its name.
+        parts = {
+            name: part
+            for name, part in model.frozen.parts.items()
+            if name.isidentifier() and names_in(part).keys() <= {*model.names} - {name}
+        }
+        return {**parts, **held}
 
     def _profiler(self, required: bool) -> Profiler | None:
         """What follows the sum of squares, if that is what the fit's intervals rest on."""
@@ -256,7 +283,7 @@ class NonlinearFit(LeastSquaresFit):
         """Forget what was said of parameters that the new formula does not have."""
         options = dict(self._spec.options)
         if formula != self.formula:
-            names = outline(formula, own_functions(options["functions"])).names
+            names = read_system(formula, options["functions"]).names
             submodels = options["submodels"] or {}
             for argument in ("start", "bounds", "fixed", "submodels"):
                 options[argument] = {

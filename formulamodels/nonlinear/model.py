@@ -12,15 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints, as_matrix
-from formulamodels.autodiff.tape import input_name
+from formulamodels.autodiff.tape import finer, input_name
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor, as_factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design
 from formulamodels.design.variables import Categorical
 from formulamodels.errors import ConvergenceError
-from formulamodels.formula.evaluation import value_of
-from formulamodels.formula.tree import Name, Node
+from formulamodels.formula.tree import Name, Node, substitute
 from formulamodels.linalg.qr import qr_update
 from formulamodels.nonlinear.breakpoints import settled
 from formulamodels.nonlinear.kernels.layout import Settings
@@ -63,9 +62,9 @@ class NonlinearModel(Model):
     `frozen` is `roles` with the fixed values and column summaries written in, and so are the
     `inputs`. `bounds` are in the order of the solver's point. `levels` has those of each factor
     that parameters are grouped by, and `designs` the submodels. A plot of one response leaves out
-    the `hidden` columns.
+    the `hidden` columns. With `has_finer_rule`, integrals begin with many more points.
 
-    Another kind of model overrides `residuals_of`, `structure`, `linear` and `breakpoints`.
+    Another kind of model overrides `plain_residuals`, `structure`, `linear` and `breakpoints`.
     """
 
     roles: Roles
@@ -77,6 +76,7 @@ class NonlinearModel(Model):
     levels: dict[str, Factor]
     designs: dict[str, Design] = field(default_factory=dict, kw_only=True)
     hidden: frozenset[str] = field(default=frozenset(), kw_only=True)
+    has_finer_rule: bool = field(default=False, kw_only=True)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -94,7 +94,7 @@ class NonlinearModel(Model):
     @property
     def structure(self) -> Structure:
         """What the multistart knows of the model's form."""
-        return structure_of(self.roles.program)
+        return structure_of(self.roles.program, self.frozen.conventions)
 
     @property
     def grouping_columns(self) -> set[str]:
@@ -118,14 +118,24 @@ class NonlinearModel(Model):
         return mean
 
     def mean_by_row(self, coef: Floats, table: ModelFrame) -> Floats:
-        """The value of a model without groups, where each row has its own row of `coef`."""
-        values = dict(zip(self.names, coef.T, strict=True))
-        return self.part_by_row(self.roles.program.skeleton, values, table)
+        """The model's value, where each row of the table has its own row of `coef`."""
+        if self.roles.states:
+            return super().mean_by_row(coef, table)
+        points = np.tile(self.bounds[0], (len(table), 1))
+        points[:, self.layout.places] = coef
+        values = np.take_along_axis(points, self.places_by_row(table), axis=1).T
+        by_name = dict(zip(self.roles.order, values, strict=True))
+        return self.part_by_row(self.roles.program.skeleton, by_name, table)
 
     def part_by_row(self, part: Node, values: dict[str, Floats], table: ModelFrame) -> Floats:
-        """Work out part of the skeleton with NumPy, given the parameters' values in each row."""
-        inputs = {input_name(j): row for j, row in enumerate(self.input_rows(table))}
-        return np.broadcast_to(value_of(part, values | inputs), len(table))
+        """Work out part of the skeleton, given the parameters' values in each row."""
+        inputs = {input_name(j): node for j, node in enumerate(self.inputs)}
+        table = with_design_columns(self.designs, table)
+        return self.value_by_row(substitute(part, inputs), values, table)
+
+    def value_by_row(self, node: Node, values: dict[str, Floats], table: ModelFrame) -> Floats:
+        """Work out a frozen tree with NumPy, given the parameters' values in each row."""
+        return evaluate(node, replace(table, columns={**table.columns, **values}))
 
     def gradient(self, coef: Floats, table: ModelFrame) -> Floats:
         """The derivatives of `mean`, rows by coefficients."""
@@ -145,8 +155,8 @@ class NonlinearModel(Model):
         """The value in each row of each term of the sum, and of each named part."""
         values = self.point(coef)[self.places_by_row(table)].T
         table = with_design_columns(self.designs, table)
-        table.columns.update(zip(self.roles.order, values, strict=True))
-        return {label: evaluate(part, table) for label, part in self.frozen.parts.items()}
+        by_name, parts = dict(zip(self.roles.order, values, strict=True)), self.frozen.parts
+        return {label: self.value_by_row(part, by_name, table) for label, part in parts.items()}
 
     def summands(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
         """The `components` that add up to the model, in some rows of one response."""
@@ -246,10 +256,6 @@ class NonlinearModel(Model):
         parts = (both.data, both.bounds, both.cells)
         return OrthogonalResiduals(*parts, ordinary=both, program=program), rows
 
-    def residuals_of(self, data: Floats, cells: Cells | None = None) -> Residuals:
-        """The model on these rows. The rows of `data` begin with the `inputs`."""
-        return TapeResiduals(data, self.bounds, cells, tape=self.roles.program.tape)
-
     def input_rows(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Floats:
         """A row for each of the `inputs`, and `more` rows. The result must not be changed."""
         if self.designs:
@@ -259,7 +265,10 @@ class NonlinearModel(Model):
 
     def plain_residuals(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Residuals:
         """The model on a table's rows, in their order, with `more` rows of data."""
-        return self.residuals_of(self.input_rows(table, more))
+        tape = self.roles.program.tape
+        if self.has_finer_rule:
+            tape = finer(tape) or tape
+        return TapeResiduals(self.input_rows(table, more), self.bounds, tape=tape)
 
     def arrange(self, table: ModelFrame, more: list[Floats]) -> tuple[Residuals, Ints | slice]:
         """The residuals, in an order of rows that puts those with like parameters together."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # The members that hold although the predictors are not exact.
-_ALLOWED = {"this", "`bootstrap`", "`compare`", "`plot`", "`inverse_predict`"}
+_ALLOWED = {"this", "`bootstrap`", "`compare`", "`plot`"}
 
 
 class OrthogonalRows(HeldRows):
@@ -76,18 +77,30 @@ class OrthogonalFit(NonlinearFit):
         return super().bootstrap(n, "case", seed)
 
     @quiet
-    def augment(self, *arguments: Any, **options: Any) -> pd.DataFrame:
+    def augment(self, data: Any = None) -> pd.DataFrame:
         """The data, with `.fitted .resid .std_resid .hat .cooksd`.
 
         The last three go by each row's distance from the curve.
         """
-        table = self._linearised.augment(*arguments, **options)
+        table = self._linearised.augment(data)
         at_given = {".fitted": self.fitted.to_numpy(), ".resid": self.residuals.to_numpy()}
         return table.assign(**at_given)
 
-    def diagnostics(self, *arguments: Any, **options: Any) -> Figure:
+    def influence(self) -> pd.DataFrame:
+        """How much each row bears on the fit, going by its distance from the curve."""
+        return self._linearised.influence()
+
+    def dfbetas(self) -> pd.DataFrame:
+        """How far each coefficient would fall without each row, in standard errors."""
+        return self._linearised.dfbetas()
+
+    def check(self) -> pd.DataFrame:
+        """Test the rows' distances from the curve for what the fit assumes of its errors."""
+        return self._linearised.check()
+
+    def diagnostics(self, which: str | Sequence[str] | None = None) -> Figure:
         """Draw the usual diagnostic plots, of the rows' distances from the curve."""
-        return self._linearised.diagnostics(*arguments, **options)
+        return self._linearised.diagnostics(which)
 
     @functools.cached_property
     def _vcov(self) -> Vcov:

@@ -18,6 +18,7 @@ from formulamodels.design.spec import learn_design
 from formulamodels.error_models.options import fixed_weights, read_error_model
 from formulamodels.error_models.variance import ByGroup
 from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, suggestion
+from formulamodels.formula.system import python_functions
 from formulamodels.formula.tree import Number
 from formulamodels.nonlinear.arguments import (
     by_name,
@@ -26,6 +27,7 @@ from formulamodels.nonlinear.arguments import (
     read_problem,
     read_start,
 )
+from formulamodels.nonlinear.function_model import FunctionModel
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
@@ -96,6 +98,11 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
     roles = assign_roles(formula, options["functions"], source, declared, held, tuple(submodels))
     if submodels:
         roles = roles.needing(tuple(c for plan in submodels.values() for c in plan.predictors))
+    if roles.calls_python and roles.states:
+        raise ArgumentError(
+            "A Python function cannot go with differential equations. Write it as text, as in "
+            'functions={"hill(x, k)": "x/(k + x)"}.'
+        )
     timing, time, experiment = None, options["time"], options["experiment"]
     if roles.states or time is not None or experiment is not None:
         roles, timing = read_timing(roles, source, time, experiment, submodels)
@@ -119,7 +126,7 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
 
 
 def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()) -> Posed:
-    """Read the rows that a request asks for, which must also have values in `more_columns`."""
+    """Read the rows that a request asks for, and the `more_columns` that put them in groups."""
     roles, by_row = request.roles, (request.subset, request.weights, request.sd, request.functions)
     columns = more_columns
     if request.errors.is_estimated and not request.has_own_sds:
@@ -130,11 +137,11 @@ def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()
         sample = _read_cells(roles.responses, source, columns, *by_row)
     else:
         sample = read_sample(source, (*roles.columns, *columns), *by_row)
-    return pose(request, sample)
+    return pose(request, sample, tuple(more_columns))
 
 
-def pose(request: Request, sample: Sample) -> Posed:
-    """Freeze the model on the rows of a sample."""
+def pose(request: Request, sample: Sample, apart: tuple[str, ...] = ()) -> Posed:
+    """Freeze the model on a sample's rows. Python functions are called by the levels of `apart`."""
     roles, table = request.roles, sample.table
     start, fixed, bounds = request.start, request.fixed, request.bounds
     designs = {name: learn_design(plan, table) for name, plan in request.submodels.items()}
@@ -147,6 +154,10 @@ def pose(request: Request, sample: Sample) -> Posed:
     problem, model = read_problem(roles, sample, bounds, fixed, request.settings, errors)
     if designs:
         model = replace(model, designs=designs)
+        problem = replace(problem, model=model)
+    if roles.calls_python:
+        functions = python_functions(request.functions)
+        model = FunctionModel(**vars(model), functions=functions, apart=apart)
         problem = replace(problem, model=model)
     if timing := request.timing:
         problem, model = with_experiments(problem, model, timing, request.subset, request.functions)

@@ -119,6 +119,11 @@ class Residuals(abc.ABC):
         return EPSILON
 
     @property
+    def least_gain(self) -> float:
+        """The share of the sum of squares that the model's slopes are good enough to go after."""
+        return self.precision
+
+    @property
     def most_inflation(self) -> float:
         """The collinearity past which the errors of the derivatives could hide a redundancy."""
         return MOST_INFLATION
@@ -280,6 +285,7 @@ class Residuals(abc.ABC):
         watch: Watcher | None = None,
     ) -> LMResults:
         batch = Batch(self.data, self.inputs, spans, starts, bounds, self.precision)
+        batch.progress["least_gain"] = self.least_gain
         if self.is_plain:
             linear = self.linear if settings.varpro else 0
             cov_factors = batch.run(self._r_factors, settings, linear, watch)

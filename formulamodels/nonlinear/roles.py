@@ -12,10 +12,12 @@ from formulamodels.autodiff.tape import Program, compile_model
 from formulamodels.data.source import Source
 from formulamodels.errors import ArgumentError, quoted, suggestion, warn
 from formulamodels.formula.expansion import check_powers_of_e, with_constants
-from formulamodels.formula.functions import SUMMARIES
+from formulamodels.formula.functions import SUMMARIES, is_complex, is_python
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.system import State, System, outline, own_functions
-from formulamodels.formula.tree import Call, Name, Node, Statement, Text, names_in, rewrite, walk
+from formulamodels.formula.system import State, System
+from formulamodels.formula.tree import Call, Name, Node, Text, names_in, rewrite, substitute, walk
+from formulamodels.nonlinear.equations import read_system
+from formulamodels.nonlinear.functions.script import outline_program
 from formulamodels.nonlinear.responses import MAX_RESPONSES, Response, is_stacked, stacked_side
 
 MAX_PARAMETERS = 200  # as written; those by group may make up to `MAX_COEFFICIENTS`
@@ -28,8 +30,8 @@ class Roles:
     `parameters` are those to estimate, in the order of the results. `guessed` are those that the
     user did not declare. One that was written `name[g]` or `name[g:h]` stands without its brackets
     in all the trees; `groups` gives the text in them, and `factors` the columns of that text.
-    `parts` are the terms of the right sides and the named parts, for `components`. `states` and
-    `initial_time` are as in a `System`.
+    `parts` are the terms of the right sides and the named parts, for `components`. `states`,
+    `initial_time` and `conventions` are as in a `System`.
     """
 
     responses: tuple[Response, ...]
@@ -40,6 +42,7 @@ class Roles:
     guessed: tuple[Name, ...]
     groups: dict[str, str]
     factors: dict[str, tuple[str, ...]]
+    conventions: tuple[Node, ...] = ()
 
     @functools.cached_property
     def is_stacked(self) -> bool:
@@ -72,16 +75,27 @@ class Roles:
     @functools.cached_property
     def needs_freezing(self) -> bool:
         """Whether a side has a column summary or a string, which depend on the rows of the fit."""
-        trees = [side for each in self.responses for side in (each.left, each.right) if side]
-        trees += self.parts.values()
+        lefts = [each.left for each in self.responses if each.left]
+        trees = [*lefts, *self._rights, *self.parts.values()]
+        return any(_needs_freezing(node) for tree in trees for node in walk(tree))
+
+    @functools.cached_property
+    def calls_python(self) -> bool:
+        """Whether a right side calls a Python function."""
+        return any(is_python(node) for tree in self._rights for node in walk(tree))
+
+    @property
+    def _rights(self) -> list[Node]:
+        trees = [each.right for each in self.responses]
         for state in self.states:
             trees += [state.derivative, state.initial, *state.increments]
-        return any(_needs_freezing(node) for tree in trees for node in walk(tree))
+        return trees
 
     @functools.cached_property
     def program(self) -> Program:
         """The right side, compiled. A formula with states has none."""
-        return compile_model(self.right, self.parameters)
+        compiled = outline_program if self.calls_python else compile_model
+        return compiled(self.right, self.parameters)
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -99,6 +113,7 @@ class Roles:
             responses=tuple(replace(each, right=change(each.right)) for each in self.responses),
             parts={name: change(part) for name, part in self.parts.items()},
             states=states,
+            conventions=tuple(map(change, self.conventions)),
             initial_time=self.initial_time and change(self.initial_time),
         )
 
@@ -117,7 +132,7 @@ class Roles:
 
 
 def assign_roles(
-    formula: str | tuple[Statement, ...],
+    formula: Any,
     functions: Mapping[str, Any] | None,
     source: Source,
     declared: tuple[str, ...],
@@ -128,13 +143,13 @@ def assign_roles(
 
     The `declared` parameters come first. Those that are `modelled` have a submodel.
     """
-    system = outline(formula, own_functions(functions))
+    system = read_system(formula, functions)
     in_data = tuple(filter(source.positions.__contains__, system.names))
     # A left side has no parameter, so a name there can be a column whose case is different.
     if lefts := [name for name in _left_names(system) if name not in in_data + fixed]:
         in_data += tuple(n for n in lefts if source.first_absent([*in_data, n]) is None)
     try:
-        roles = _roles(system, in_data, declared, fixed, modelled)
+        roles = _roles(system, in_data, source.complex_columns(in_data), declared, fixed, modelled)
     except _NoColumn as absent:
         use, why = absent.args
         raise use.place.error(f"{source.absent(use.name)} {why}") from None
@@ -161,6 +176,7 @@ def base_name(name: str) -> str:
 def _roles(
     system: System,
     in_data: tuple[str, ...],
+    complex_columns: tuple[str, ...],
     declared: tuple[str, ...],
     fixed: tuple[str, ...],
     modelled: tuple[str, ...],
@@ -174,10 +190,12 @@ def _roles(
     groups = _Groups(in_data)
     used = {name: Name(name) for name in states}
 
+    halves = {name: _in_halves(name) for name in complex_columns if name not in {*named, *states}}
+
     def read_right(node: Node) -> Node:
         node = groups.removed(with_constants(node, taken))
         check_powers_of_e(node, {*in_data, *states}, named)
-        return node
+        return substitute(node, halves) if halves else node
 
     def read_used(node: Node) -> Node:
         node = read_right(node)
@@ -198,13 +216,15 @@ def _roles(
     for written, response in zip(system.responses, roles.responses, strict=True):
         left = written.left and with_constants(written.left, taken)
         _check_left(left, in_data, {*declared, *modelled}, fixed)
+        label = "" if left is None else as_written(left)
+        left = left and substitute(left, halves)
         own = [n for n in names_in(response.right) if n not in {*parameters, *fixed, *states}]
         variables = tuple(dict.fromkeys(own + group_columns))
         columns = tuple(dict.fromkeys([*variables, *(n for n in names_in(left) if n not in fixed)]))
-        label = "" if left is None else as_written(left)
         terms = _terms(written.right, system.parts)
         parts |= {text: term for text, term in terms.items() if text not in system.parts}
-        responses.append(Response(label, left, response.right, variables, columns, tuple(terms)))
+        about = (variables, columns, tuple(terms), _is_complex(left, response.right))
+        responses.append(Response(label, left, response.right, *about))
     parts = {name: read_right(part) for name, part in (parts | system.parts).items()}
     return replace(
         roles,
@@ -214,7 +234,25 @@ def _roles(
         guessed=tuple(names[name] for name in guessed if name not in taken),
         groups={name: ":".join(each) for name, each in grouped.items() if name not in fixed},
         factors=factors,
+        conventions=tuple(map(read_right, system.conventions)),
     )
+
+
+def _in_halves(column: str) -> Node:
+    """A complex column, from its two parts, which a table gives as real columns."""
+    return Call("+", (Name(f"Re({column})"), Call("1i", (Name(f"Im({column})"),))))
+
+
+def _is_complex(left: Node | None, right: Node) -> bool:
+    """Whether a response has two parts. A complex model needs a complex left side, or none."""
+    if left is None:
+        return is_complex(right)
+    if is_complex(right) and not is_complex(left):
+        raise right.place.error(
+            "The model is complex, but the response is real. Take `Re`, `Im`, `Mod` or `Arg` of "
+            "the model, or write the response as re + 1i*im."
+        )
+    return is_complex(left)
 
 
 def _terms(node: Node, parts: Mapping[str, Node]) -> dict[str, Node]:

@@ -13,6 +13,7 @@ from formulamodels.design.codings import INDICATORS
 from formulamodels.design.spec import INTERCEPT
 from formulamodels.design.variables import Categorical
 from formulamodels.errors import ArgumentError
+from formulamodels.nonlinear.function_model import GROUP
 from formulamodels.nonlinear.model import NonlinearModel, runs_of
 from formulamodels.nonlinear.residuals import Cells
 
@@ -32,7 +33,7 @@ class Shifted:
         self.groups, self.cell_places = codes[first_rows], places[first_rows]
         # The solver's point has a set of parameters for each run of rows.
         columns = np.arange(self.cell_places.size).reshape(self.cell_places.shape)
-        plain = model.plain_residuals(table)
+        plain = model.plain_residuals(replace(table, columns={**table.columns, GROUP: 1.0 * codes}))
         data = plain.data.take(self.rows, axis=1)
         self.objective = replace(plain, data=data, cells=Cells(spans, columns))
         # Where each derivative goes among the coefficients. Fixed levels get a spare row.

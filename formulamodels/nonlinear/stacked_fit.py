@@ -24,7 +24,19 @@ from formulamodels.results import statistics
 from formulamodels.rows import HeldRows
 
 # The members for which a cell is as good as a row of the data.
-_TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`"}
+_TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`", "`plot`"}
+
+
+def _refuse(member: str) -> NoReturn:
+    raise FitError(f"{member} needs a formula with one real response.")
+
+
+def _refused(name: str) -> Any:
+    def member(*arguments: Any, **options: Any) -> NoReturn:
+        """Not available: it needs a formula with one real response."""
+        _refuse(f"`{name}`")
+
+    return member
 
 
 class Channel(NamedTuple):
@@ -128,9 +140,14 @@ class StackedFit(NonlinearFit):
                 table[str(label)] = np.asarray(column)
         return table
 
-    def inverse_predict(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Not available: it needs a formula with one real response."""
-        _refuse("`inverse_predict`")
+    inverse_predict = _refused("inverse_predict")
+    effective_dose = _refused("effective_dose")
+    means = _refused("means")
+    pairwise = _refused("pairwise")
+    test_error = _refused("test_error")
+
+    def _independent(self, member: str) -> NoReturn:
+        _refuse(member)
 
     @property
     def _responses(self) -> list[list[Predictor]]:
@@ -203,7 +220,3 @@ class StackedFit(NonlinearFit):
         sds = listing((f"{label} {sd:.4g}" for label, sd in self.sigma.items()), len(self.sigma))
         size = f"Residual standard errors: {sds}, on {self.df_resid} degrees of freedom"
         return [size, *(note for note in notes if not note.startswith("Variance:"))]
-
-
-def _refuse(member: str) -> NoReturn:
-    raise FitError(f"{member} needs a formula with one real response.")

@@ -52,6 +52,7 @@ PROGRESS = np.dtype(
         ("response_norm", np.float64),
         ("total_squares", np.float64),  # of the response about its mean
         ("precision", np.float64),  # the relative error in the model's values
+        ("least_gain", np.float64),  # the share of `rss` that is worth another iteration
         ("noise", np.float64),  # the length of the rounding error in the residuals
         ("inflation", np.float64),  # the most that collinearity multiplies a standard error by
         ("unexplained", np.float64),  # 1 - R²

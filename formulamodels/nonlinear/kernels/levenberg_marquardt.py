@@ -47,8 +47,9 @@ _STATIONARY = 1e-8
 # standard errors have eight digits, if the step after it would be below _NEXT_CHANGE, and if it
 # lowers the sum of squares by less than the share _LAST_REDUCTION.
 _LAST_CHANGE, _NEXT_CHANGE, _LAST_REDUCTION = 2e-9, 2e-12, 1e-12
-# For a model with fewer digits, such as a differential equation, they are multiples of its error.
-_LAST_CHANGE_IN_ERRORS, _NEXT_CHANGE_IN_ERRORS = 1e4, 1e3
+# For a model with fewer digits, such as a differential equation, they are multiples of its
+# `least_gain`.
+_LAST_CHANGE_IN_GAINS, _NEXT_CHANGE_IN_GAINS = 1e4, 1e3
 _NEAR_ZERO = 1e-3  # changes in an estimate near zero are measured against this share of its error
 _SAFETY = 8  # times the estimated rounding error is surely more than the true one
 
@@ -64,7 +65,7 @@ def begin(parameters: Any, progress: Any, start: Floats, bounds: Floats, precisi
         parameter.value = parameter.trial = parameter.start
     progress.stop = Stop.RUNNING.value
     progress.iterations = -1
-    progress.precision = precision
+    progress.precision = progress.least_gain = precision
     progress.rss = progress.best_reduction = progress.change = progress.inflation = math.inf
 
 
@@ -168,10 +169,10 @@ def _test_convergence(state: State, progress: Any, settings: Settings) -> None:
     progress.best_reduction = reduction if math.isfinite(reduction) else math.inf
     progress.change = change
 
-    precision = progress.precision
-    is_last_step = change <= max(_LAST_CHANGE, _LAST_CHANGE_IN_ERRORS * precision)
-    is_last_step &= change * rate <= max(_NEXT_CHANGE, _NEXT_CHANGE_IN_ERRORS * precision)
-    if is_last_step & (progress.best_reduction <= max(_LAST_REDUCTION, precision) * progress.rss):
+    least = progress.least_gain
+    is_last_step = change <= max(_LAST_CHANGE, _LAST_CHANGE_IN_GAINS * least)
+    is_last_step &= change * rate <= max(_NEXT_CHANGE, _NEXT_CHANGE_IN_GAINS * least)
+    if is_last_step & (progress.best_reduction <= max(_LAST_REDUCTION, least) * progress.rss):
         meets_bound(parameters)
         for j in range(len(parameters)):
             parameters[j].value = parameters[j].trial

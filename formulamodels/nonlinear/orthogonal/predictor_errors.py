@@ -34,6 +34,11 @@ class PredictorErrors(ErrorModel):
     predictors: tuple[str, ...] = ()
     ratios: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
+    @property
+    def uncertain_predictors(self) -> tuple[str, ...]:
+        """The predictors that have errors."""
+        return self.predictors
+
     def take(self, rows: slice | Ints) -> Self:
         """The errors of some rows."""
         return replace(super().take(rows), ratios=self.ratios[:, rows].copy())
@@ -120,6 +125,8 @@ def _check_options(argument: str, roles: Roles, options: Mapping[str, Any]) -> N
             raise ArgumentError(f"`{argument}` cannot go with `{name}`.")
     if isinstance(options["weights"], VarianceModel):
         raise ArgumentError("`weights_x` cannot go with a variance model. Give fixed `weights`.")
+    if roles.calls_python:
+        raise ArgumentError(f"`{argument}` cannot go with a Python function. Write it as text.")
     if roles.is_stacked or roles.states or roles.left is None:
         raise ArgumentError(
             f"`{argument}` needs a formula with one real response on its left side, and no states."

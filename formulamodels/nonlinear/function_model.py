@@ -1,0 +1,113 @@
+"""A nonlinear model that calls the user's Python functions."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import Floats, Ints
+from formulamodels.data.expressions import evaluate
+from formulamodels.data.factor import as_groups
+from formulamodels.data.model_frame import ModelFrame
+from formulamodels.formula.evaluation import constant_value, value_of
+from formulamodels.formula.tree import Call, Name, Node, names_in
+from formulamodels.nonlinear.functions.residuals import FunctionResiduals
+from formulamodels.nonlinear.functions.script import Functions, script_of
+from formulamodels.nonlinear.model import NonlinearModel, runs_of
+from formulamodels.nonlinear.residuals import Residuals
+from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE
+
+GROUP = ".group"  # a hidden column, by whose values the functions are also called apart
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionModel(NonlinearModel):
+    """The `Model` of a formula with Python `functions`.
+
+    A function gets whole columns, in the table's order. It is called apart for each response, for
+    each group of a parameter, and for each level of the columns `apart`, if the table has them.
+    """
+
+    functions: Functions
+    apart: tuple[str, ...] = ()
+
+    @property
+    def is_pointwise(self) -> bool:
+        """A function may mix rows, so it must see all of them."""
+        return False
+
+    def plain_residuals(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Residuals:
+        """The model on a table's rows, in their order, with `more` rows of data."""
+        numbers, keys = np.arange(len(table), dtype=float), self._keys(table)
+        order: Ints | slice = slice(None)
+        firsts = [0, len(table)]
+        if keys and len(table):
+            order, spans = runs_of(np.column_stack(keys))
+            numbers[order], firsts = numbers.copy(), [0, *spans[:, 1].tolist()]
+        data = self.input_rows(table, [numbers, *more])
+        columns = data[: len(self.inputs), order]
+        program = self.roles.program
+        return FunctionResiduals(
+            data,
+            self.bounds,
+            script=script_of(program),
+            functions=self.functions,
+            linear_count=program.tape.linear,
+            segments=[self._inputs(columns[:, a:b]) for a, b in itertools.pairwise(firsts)],
+            firsts=np.array(firsts),
+            whole=None if keys else data,
+            limits=self._limits,
+        )
+
+    def value_by_row(self, node: Node, values: dict[str, Floats], table: ModelFrame) -> Floats:
+        """Work out a frozen tree on each set of rows with one segment and the same values."""
+        codes = [np.unique(value, return_inverse=True)[1] for value in values.values()]
+        order, spans = runs_of(np.column_stack([*self._keys(table), *codes]))
+        results = [np.empty(0)]
+        for first, last in spans:
+            known = {name: value[order[first]] for name, value in values.items()}
+            rule = functools.partial(_of_columns, table.take(order[first:last]), known)
+            value = value_of(node, {**known, **self.functions}, rule)
+            results.append(np.broadcast_to(value, last - first))
+        return np.concatenate(results)[np.argsort(order)]
+
+    def _keys(self, table: ModelFrame) -> list[Ints]:
+        """The codes of the columns that tell segments apart."""
+        groups = [column for key in self.levels for column in self.roles.factors[key]]
+        names = [
+            name
+            for name in (RESPONSE, IMAGINARY, GROUP, *groups, *self.apart)
+            if name in table.columns
+        ]
+        return [as_groups(name, table.columns[name]).codes for name in names]
+
+    def _inputs(self, columns: Floats) -> list[Any]:
+        """The inputs as a function gets them: a fixed value or a column summary is one number."""
+        pairs = zip(columns, _numbers_among(self.inputs), strict=True)
+        return [column if number is None else number for column, number in pairs]
+
+    @property
+    def _limits(self) -> list[list[float]]:
+        """The widest bounds of each parameter, over its levels."""
+        if not self.levels:
+            return list(self.bounds.T.tolist())
+        lower, upper = self.bounds
+        return [[lower[slots].min(), upper[slots].max()] for slots in self.layout.slots]
+
+
+def _numbers_among(inputs: tuple[Node, ...]) -> list[Any]:
+    values = [None if isinstance(node, Name) else constant_value(node) for node in inputs]
+    return [None if value is None else np.float64(value) for value in values]
+
+
+def _of_columns(table: ModelFrame, parameters: Container[str], node: Node) -> Floats | None:
+    """The value of a column, or of a comparison of labels."""
+    is_test = isinstance(node, Call) and node.function in ("==", "!=")
+    if isinstance(node, Name) or (is_test and not any(n in parameters for n in names_in(node))):
+        return evaluate(node, table)
+    return None

@@ -1,0 +1,1 @@
+"""Models that call the user's Python functions."""
