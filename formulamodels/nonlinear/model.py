@@ -265,10 +265,13 @@ class NonlinearModel(Model):
 
     def plain_residuals(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Residuals:
         """The model on a table's rows, in their order, with `more` rows of data."""
+        return self.residuals_of(self.input_rows(table, more))
+
+    def residuals_of(self, data: Floats, cells: Cells | None = None) -> Residuals:
+        """The tape's residuals on `data`, whose rows begin with the `inputs`."""
         tape = self.roles.program.tape
-        if self.has_finer_rule:
-            tape = finer(tape) or tape
-        return TapeResiduals(self.input_rows(table, more), self.bounds, tape=tape)
+        tape = (finer(tape) or tape) if self.has_finer_rule else tape
+        return TapeResiduals(data, self.bounds, cells, tape=tape)
 
     def arrange(self, table: ModelFrame, more: list[Floats]) -> tuple[Residuals, Ints | slice]:
         """The residuals, in an order of rows that puts those with like parameters together."""

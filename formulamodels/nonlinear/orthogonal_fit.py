@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -127,5 +127,6 @@ class OrthogonalFit(NonlinearFit):
         response = model.mean(coef, table) + distances / factors
         effective = ErrorModel(problem.weights * factors**2, errors.known_sd)
         held = HeldRows(replace(problem, table=table, response=response, errors=effective))
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return NonlinearFit(**own | {"_estimate": held.estimate(self._solution), "_rows": held})
+        covariance = {"_vcov_kind": self._vcov_kind, "_cluster": self._cluster}
+        estimate = held.estimate(self._solution)
+        return NonlinearFit(self._spec, estimate, held, self._outcome, **covariance)

@@ -120,7 +120,7 @@ class StackedFit(NonlinearFit):
         table = None if new is None else snapshot(new).to_pandas()
         results = []
         for channel in self._channels:
-            own = {
+            own: dict[str, Any] = {
                 name: value.get(channel.response.label) if isinstance(value, Mapping) else value
                 for name, value in options.items()
             }
