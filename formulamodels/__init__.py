@@ -27,6 +27,7 @@ from formulamodels.linear.api import gls, lm, model_matrix, wls
 from formulamodels.linear.boxcox import BoxCox
 from formulamodels.linear.degree import DegreeSelection, select_degree
 from formulamodels.linear.fit import LinearFit
+from formulamodels.linear.selection import step
 from formulamodels.linear.transformations import Linearization, boxcox, linearize, stabilize
 from formulamodels.mixed.api import lme, nlme
 from formulamodels.mixed.fit import MixedFit
@@ -39,7 +40,7 @@ from formulamodels.nonlinear.jacobian import jacobian
 from formulamodels.penalised.api import bridge, elastic_net, lasso, ridge
 from formulamodels.penalised.fit import PathFit, PenalisedFit
 from formulamodels.penalised.ridge_fit import RidgeFit
-from formulamodels.results.comparison import anova, compare
+from formulamodels.results.comparison import anova, compare, table
 from formulamodels.results.likelihood_fit import ErrorEstimate
 
 __all__ = [
@@ -86,6 +87,8 @@ __all__ = [
     "ridge",
     "select_degree",
     "stabilize",
+    "step",
+    "table",
     "var_const_power",
     "var_exp",
     "var_ident",
