@@ -14,7 +14,7 @@ import numpy as np
 from formulamodels.autodiff.instructions import LEAVES as LEAVES
 from formulamodels.autodiff.instructions import LOOP_OPS, Op
 from formulamodels.autodiff.library import ROWS
-from formulamodels.formula.expansion import expand, with_constants
+from formulamodels.formula.expansion import Expander, with_constants
 from formulamodels.formula.functions import BY_ORDER, FUNCTIONS, SERIES
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import LOOPS, Call, Name, Node, Number
@@ -300,4 +300,4 @@ class Graph:
 
 @functools.cache
 def _tree(text: str) -> Node:
-    return with_constants(expand(parse_expression(text), SERIES), ())
+    return with_constants(Expander(SERIES).expand(parse_expression(text)), ())

@@ -7,7 +7,6 @@ parameter by group, and `f()` for a Python function `f`.
 
 from __future__ import annotations
 
-import difflib
 import functools
 import itertools
 import math
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 from formulamodels.errors import FormulaError, listing
 from formulamodels.formula.definitions import CURVES, DEFINED, PREFIXES, SYNONYMS
-from formulamodels.formula.evaluation import constant_value as constant_value
+from formulamodels.formula.evaluation import constant_value
 from formulamodels.formula.functions import (
     FUNCTIONS,
     NAMED_CONSTANTS,
@@ -25,6 +24,7 @@ from formulamodels.formula.functions import (
     is_complex,
     is_python,
 )
+from formulamodels.formula.hints import unknown_function
 from formulamodels.formula.loops import SIGNATURES, bound_loop
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import (
@@ -39,31 +39,10 @@ from formulamodels.formula.tree import (
     names_in,
     rewrite,
     substitute,
-    walk,
 )
 
 MAX_EXPANSION = 20_000  # parts that the calls of own functions may grow to, all together
 _OPERATOR_SYNONYMS = {"||": "|", "%": "%%", "//": "%/%"}
-_TERMS = "poly polym bs ns cr cc te factor as.factor relevel C cut pd.cut offset"
-_HINTS = {
-    **dict.fromkeys(
-        _TERMS.split(), "It makes a term of a linear formula, and cannot be part of an expression."
-    ),
-    **dict.fromkeys(["lag", "diff", "shift", "cumsum"], "Make that column with pandas."),
-    **dict.fromkeys(["previous", "linear"], "It takes one column, in a differential equation."),
-    **dict.fromkeys(["integrate", "quad"], "Write integral(f, u, low, high)."),
-    **dict.fromkeys(["uniroot", "brentq"], "Write root(f, u, low, high)."),
-    "Q": "Write the name in backticks.",
-    "center": "Write x - mean(x).",
-    "standardize": "Write scale(x).",
-    "ln": "Did you mean `log`?",
-    "c": "A list of values can only follow `%in%`. To multiply, write `*` before the bracket.",
-    "cbind": "There are no matrices: name each column or parameter.",
-    "interaction": "Write the term as a:b.",
-    "ordered": "Write C(x, poly) for polynomial contrasts.",
-    "is.na": "Rows with a missing value in a column that the fit uses are always left out.",
-}
-_LIKELY_SLIP = 0.82  # difflib's ratio: one wrong letter in six, or one missing from four
 
 
 class _Signature(NamedTuple):
@@ -76,8 +55,11 @@ class _Signature(NamedTuple):
 
 
 def expand(node: Node, functions: Mapping[str, str | None] | None = None) -> Node:
-    """Write out an expression as plain arithmetic, given the user's own `functions`."""
-    return Expander(functions or {}).expand(node)
+    """Write out a real expression as plain arithmetic, given the user's own `functions`."""
+    expanded = Expander(functions or {}).expand(node)
+    if is_complex(expanded):
+        raise node.place.error("This is complex. Take `Re`, `Im`, `Mod` or `Arg` of it.")
+    return expanded
 
 
 def with_constants(node: Node, taken: Container[str]) -> Node:
@@ -89,20 +71,6 @@ def with_constants(node: Node, taken: Container[str]) -> Node:
         return None
 
     return rewrite(node, rule)
-
-
-def check_powers_of_e(node: Node, columns: Container[str], declared: Container[str]) -> None:
-    """Refuse `e^(-t)` and `exp^(-t)`, which would fit a parameter where `exp(-t)` was meant."""
-    for part in walk(node):
-        match part:
-            case Call("^", (Name("e" | "exp" as base), exponent)):
-                is_guessed = base not in columns and base not in declared
-                if is_guessed and any(name in columns for name in names_in(exponent)):
-                    raise part.place.error(
-                        f"`{base}` would be fitted as a parameter here. For the exponential "
-                        f"function, write exp(...). If `{base}` is a parameter, name it in "
-                        "`start` or `parameters`."
-                    )
 
 
 def bind(call: Call, names: Sequence[str]) -> dict[str, Node]:
@@ -178,7 +146,7 @@ def _built_in(name: str) -> list[_Signature]:
 
 @functools.cache
 def _template(body: str) -> Node:
-    return with_constants(expand(parse_expression(body)), ())
+    return with_constants(Expander({}).expand(parse_expression(body)), ())
 
 
 class Expander:
@@ -198,7 +166,7 @@ class Expander:
         self._grown = 0
 
     def expand(self, node: Node) -> Node:
-        """Write out one expression."""
+        """Write out one expression, which may be complex."""
         expanded = self._expand(node, 0)
         is_complex(expanded)  # refuses a complex value where it must be real
         return expanded
@@ -273,10 +241,7 @@ class Expander:
             return name
         if name in self._inside:
             raise call.place.error(f"`{name}` calls itself, so it cannot be written out.")
-        if name in _TERMS.split():
-            raise call.place.error(f"`{name}` cannot be used here. {_HINTS[name]}")
-        advice = _HINTS.get(name) or _advice(call, name, [*_definitions(), *SYNONYMS, *self.own])
-        raise call.place.error(f"Unknown function `{call.function}`. {advice}".rstrip())
+        raise unknown_function(call, name, [*_definitions(), *SYNONYMS, *self.own])
 
     def _own_call(self, call: Call, depth: int) -> Node:
         name, signatures = call.function, self.own[call.function]
@@ -337,22 +302,6 @@ def _filled(node: Node, values: Mapping[str, Node], defaults: Mapping[str, Node]
 
 def _without_groups(node: Node) -> Node | None:
     return node.arguments[0] if isinstance(node, Call) and node.function == "[" else None
-
-
-def _advice(call: Call, name: str, known: list[str]) -> str:
-    """What the writer of an unknown function is likely to have meant, if anything."""
-    by_key = {other.casefold(): other for other in known}
-    key = name.casefold()
-    near = [other for other in by_key if sorted(other) == sorted(key)]
-    near = near or difflib.get_close_matches(key, by_key, 1, _LIKELY_SLIP)
-    if near and len(name) > 2:
-        return f"Did you mean `{by_key[key if key in near else near[0]]}`?"
-    match call.arguments:
-        case (Name() | Call() as inner,) if "." not in call.function:
-            is_sum = isinstance(inner, Call) and inner.function == "+"
-            if is_sum or len(name) <= 2:
-                return "To multiply, write `*` before the bracket."
-    return ""
 
 
 def _crossed(groups: Node) -> list[Node]:

@@ -109,7 +109,12 @@ def _with_exact_zeros(wave: np.ufunc) -> Callable[[Any], Any]:
     return apply
 
 
-_sin = _with_exact_zeros(np.sin)
+_sin, _cos = _with_exact_zeros(np.sin), _with_exact_zeros(np.cos)
+
+
+@functools.wraps(np.tan)
+def _tan(angle: Any) -> Any:
+    return np.tan(angle) if np.iscomplexobj(angle) else _sin(angle) / _cos(angle)
 
 
 def _sinc(x: Any) -> Any:
@@ -195,9 +200,8 @@ _ELEMENTARY = [
     Function("sqrt(x)", np.sqrt, opcode="SQRT", slopes={"x": "0.5/value"},
              inverse=_within(0, _INF, np.square)),
     Function("sin(x)", _sin, opcode="SIN", slopes={"x": "cos(x)"}, oscillates=True),
-    Function("cos(x)", _with_exact_zeros(np.cos), opcode="COS", slopes={"x": "-sin(x)"},
-             oscillates=True),
-    Function("tan(x)", _with_exact_zeros(np.tan), oscillates=True),
+    Function("cos(x)", _cos, opcode="COS", slopes={"x": "-sin(x)"}, oscillates=True),
+    Function("tan(x)", _tan, oscillates=True),
     Function("asin(x)", np.arcsin, inverse=_within(-_RIGHT_ANGLE, _RIGHT_ANGLE, np.sin)),
     Function("acos(x)", np.arccos, inverse=_within(0, np.pi, np.cos)),
     Function("atan(x)", np.arctan, inverse=_within(-_RIGHT_ANGLE, _RIGHT_ANGLE, np.tan)),

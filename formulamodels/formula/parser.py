@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from formulamodels.errors import FormulaError
+from formulamodels.formula.hints import missing_operator, stray_character
 from formulamodels.formula.tree import (
     Call,
     Derivative,
@@ -121,11 +122,7 @@ def _tokens(text: str) -> Iterator[_Token]:
         kind = str(match.lastgroup)
         word, place = match[kind], Place(text, *match.span(kind))
         if kind == "stray":
-            raise place.error(
-                f"This {word} is never closed."
-                if word in "`'\""
-                else f"{word!r} means nothing in a formula. A name that has it goes in backticks."
-            )
+            raise place.error(stray_character(word))
         if kind != "comment":
             yield _Token(kind, _SYNONYMS.get(word, word), place)
 
@@ -180,7 +177,7 @@ class _Parser:
         if self.next.kind == "prime":
             message = "A derivative stands only on the left of `=`, as in A' = -k*A."
         elif self.next.kind not in ("symbol", "end") or self.next.text == "(":
-            message = "An operator such as `*` is missing. A name with spaces goes in backticks."
+            message = missing_operator(self.next.text)
         raise self.next.place.error(message)
 
     def statement(self) -> Statement:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from formulamodels.errors import ArgumentError, FormulaError, suggestion
-from formulamodels.formula.expansion import Expander, expand
+from formulamodels.formula.expansion import Expander
 from formulamodels.formula.parser import parse_statements
 from formulamodels.formula.printer import show
 from formulamodels.formula.tree import (
@@ -107,7 +107,7 @@ def _outline(formula: str | tuple[Statement, ...], functions: Functions) -> Syst
                     )
             parts[name] = right
     responses = tuple(
-        Formula(s.left and expand(s.left, dict(functions)), written_out(s.right))
+        Formula(s.left and Expander(dict(functions)).expand(s.left), written_out(s.right))
         for s in statements
         if isinstance(s, Formula)
     )

@@ -11,8 +11,9 @@ from typing import Any
 from formulamodels.autodiff.tape import Program, compile_model
 from formulamodels.data.source import Source
 from formulamodels.errors import ArgumentError, quoted, suggestion, warn
-from formulamodels.formula.expansion import check_powers_of_e, with_constants
+from formulamodels.formula.expansion import with_constants
 from formulamodels.formula.functions import SUMMARIES, is_complex, is_python
+from formulamodels.formula.hints import check_false_parameters
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.system import State, System
 from formulamodels.formula.tree import Call, Name, Node, Text, names_in, rewrite, substitute, walk
@@ -194,7 +195,7 @@ def _roles(
 
     def read_right(node: Node) -> Node:
         node = groups.removed(with_constants(node, taken))
-        check_powers_of_e(node, {*in_data, *states}, named)
+        check_false_parameters(node, {*in_data, *states}, named)
         return substitute(node, halves) if halves else node
 
     def read_used(node: Node) -> Node:

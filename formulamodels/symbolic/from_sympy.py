@@ -11,7 +11,7 @@ import sympy
 from sympy.core.function import AppliedUndef
 
 from formulamodels.errors import FormulaError
-from formulamodels.formula.expansion import expand, with_constants
+from formulamodels.formula.expansion import Expander, with_constants
 from formulamodels.formula.functions import FUNCTIONS, Function
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.tree import (
@@ -82,7 +82,7 @@ def slope_of(function: Function, position: int) -> Node | None:
         slope = tree_of(apply(function.name, *symbols).diff(symbols[position]))
     except FormulaError:
         return None
-    return with_constants(expand(slope), function.arguments)
+    return with_constants(Expander({}).expand(slope), function.arguments)
 
 
 def tree_of(expression: Any, states: Collection[Any] = (), depth: int = 0) -> Node:

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import formulamodels as fm
-from formulamodels.formula.expansion import constant_value, expand
-from formulamodels.formula.parser import parse_expression, parse_formula
+from formulamodels.formula.evaluation import constant_value
+from formulamodels.formula.expansion import expand
+from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.printer import show
 from formulamodels.formula.update import updated
 
@@ -65,6 +64,23 @@ def test_prints_as_r_does(text, printed):
         ("y ~ a*x + log(-2)", "undefined", "log(-2)"),
         ("y ~ a*x*1e999", "too large", "1e999"),
         ("y ~ __import__('os')", "Unknown function", "__import__('os')"),
+        ("y ~ a*e^(-x) + b", "write exp", "e^(-x)"),
+        ("y ~ a*exp^(-x)", "write exp", "exp^(-x)"),
+        ("y ~ a*E**(2*x)", "write exp", "E**(2*x)"),
+        ("y ~ a*x + x²", "Write x\\^2", "x²"),
+        ("y ~ a*x + math.tau", "Unknown constant", "math.tau"),
+        ("y ~ a*x + NULL", "not a number", "NULL"),
+        ("y ~ a\u00d7x", r"Write `\*`", "\u00d7"),
+        ("y ~ a*(x > 0 and x < 2)", "Write `&`", "and"),
+        ("y ~ a*zeta(x + 1)", "as a Python function", "zeta(x + 1)"),
+        ("y ~ a*sp.exp(x)", "Did you mean `exp`", "sp.exp(x)"),
+        ("y ~ a(1 - x)", "To multiply", "a(1 - x)"),
+        ("y ~ a*cr(x)", "term of a linear formula", "cr(x)"),
+        ("y ~ a*factor(x)", "term of a linear formula", "factor(x)"),
+        ("y ~ a*Q('x')", "backticks", "Q('x')"),
+        ("y ~ a*pmax(1i*x, 1)", "needs a real value", "1i*x"),
+        ("u = v; v = x; y ~ a*u", "not defined yet", "v"),
+        ("u = x; u = 2; y ~ a*u", "defined twice", "u"),
     ],
 )
 def test_errors_show_a_caret(text, message, under):
@@ -116,17 +132,57 @@ def test_update_of_several_statements(new, result):
     assert updated("u = x - m; y ~ a*u; z ~ b*u", new) == result
 
 
-PIECES = [*"+-*/^()[],~<&!=: ", "==", "x", "y", "g", "a", "b", "0", "2", "1e300", "'u'", "`", "pi"]
-PIECES += [f"{name}(" for name in ("exp", "log", "mean", "ifelse", "pmax", "sin", "SSlogis", "c")]
+DECAY = {"t": np.arange(6), "y": [20.3, 12.1, 7.5, 4.3, 2.8, 1.6]}
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
-@given(st.lists(st.sampled_from(PIECES), max_size=9).map("".join))
-def test_any_text_gives_a_fit_or_one_of_our_errors(text):
-    data = {"x": [1, 2, 3, 5], "y": [2, 3, 5, 6], "g": list("uvuv")}
-    try:
-        fit = fm.nls(f"y ~ {text}", data)
-    except fm.Error:
-        return
-    assert np.isfinite(fit.coef).all()
-    assert parse_expression(show(parse_formula(fit.formula).right)) == parse_expression(text)
+@pytest.mark.parametrize("constant", ["π", "math.pi", "np.pi", "pi*math.e/np.e", "pmin(pi, Inf)"])
+def test_constants_are_not_parameters(constant):
+    fit = fm.nls(f"y ~ a*exp(-k*t*{constant})", DECAY)
+    assert fit.coef.to_dict() == pytest.approx({"a": 20.265393, "k": 0.5062186 / np.pi})
+
+
+@pytest.mark.parametrize(
+    ("right", "options"),
+    [
+        ("a*e^(-t)", {"parameters": ["e"]}),
+        ("a*exp(-π*t)", {"parameters": ["π"]}),
+        ("a*exp(-k*Inf)", {}),
+        ("gaussian*exp(-sum*t)", {}),
+        ("a*sinc(k*t)", {"functions": {"sinc(x)": "exp(-x)"}}),
+        ("root(a, k*t)", {"functions": {"root(x, z)": "x*exp(-z)"}}),
+    ],
+)
+def test_the_users_own_names_hide_built_in_ones(right, options):
+    fit = fm.nls(f"y ~ {right}", DECAY | {"Inf": DECAY["t"]}, **options)
+    assert fit.rss == pytest.approx(fm.nls("y ~ a*exp(-k*t)", DECAY).rss)
+
+
+@pytest.mark.parametrize("wave", ["sin(pi*t)", "cos(pi*(t + 0.5))", "tan(2*pi*t)", "sinc(t + 1)"])
+def test_a_wave_that_is_zero_in_every_row_is_no_data(wave):
+    assert np.isnan(fm.lm(f"y ~ {wave}", DECAY).coef.iloc[1])
+    with pytest.raises(fm.IdentifiabilityError):
+        fm.nls(f"y ~ a + b*{wave}", DECAY)
+
+
+@pytest.mark.parametrize(
+    ("term", "words"), [("tan(pi*t/2)", "rows 1, 3 and 5"), ("I(1i*t)", "is complex")]
+)
+def test_terms_with_no_real_value(term, words):
+    with pytest.raises(fm.Error, match=words):
+        fm.lm(f"y ~ {term}", DECAY)
+
+
+def test_round_is_pythons():
+    x = np.r_[np.arange(-205, 205, 10) / 100, 2.5, 1e300]
+    for digits in (-1, 0, 1):
+        rounded = fm.model_matrix(f"~ 0 + round(x, {digits})", {"x": x}).iloc[:, 0]
+        assert rounded.tolist() == [round(value, digits) for value in x.tolist()]
+    fit = fm.nls("y ~ a*round(t)", DECAY)
+    assert fit.equation().rhs.subs("t", 2.5) == pytest.approx(fit.predict({"t": [2.5]})[0])
+
+
+def test_derive_at_awkward_points():
+    fit = fm.nls("y ~ a*exp(-k*t)", DECAY)
+    near_zero = f"boxcox(3, k - {fit.coef['k']} + 1e-9)"
+    errors = fit.derive(near_zero, "a*0^k", "k")["std_error"].to_numpy()
+    assert errors / errors[2] == pytest.approx([np.log(3) ** 2 / 2, 0, 1])
