@@ -21,13 +21,6 @@ from formulamodels.problem import Problem, Solution
 
 MAX_POWER = 25
 _SPANNED = 1e-10  # a power with a smaller share of its squares left is in the model already
-_ROUNDING = 1e-14  # residuals this small beside the response hold no pattern of the data's
-
-
-def is_exact(problem: Problem, solution: Solution) -> bool:
-    """Whether the residuals are no more than rounding."""
-    size = float(np.linalg.norm(problem.weighted(problem.response)))
-    return math.sqrt(solution.rss) <= _ROUNDING * size
 
 
 def curvature(
@@ -36,12 +29,25 @@ def curvature(
     """For each predictor, the t test of adding the lowest power from 2 up that the model lacks."""
     waiting = {name: evaluate(node, problem.table) for name, node in predictors.items()}
     powers, effects = dict.fromkeys(waiting, math.nan), dict.fromkeys(waiting, math.nan)
+    lower = [np.ones(len(residuals)), *(x - x.mean() for x in waiting.values())]
+    has_constant, *has_line = np.isnan(_added_effects(problem, solution, lower, residuals))
+    # Where the model has the lower powers, an orthogonal polynomial adds what the next power does,
+    # and keeps its digits whatever the origin. It also serves a curve that has no powers at all.
+    is_orthogonal = {
+        name: has_constant if line else not problem.model.is_linear
+        for name, line in zip(waiting, has_line, strict=True)
+    }
     for power in range(2, MAX_POWER + 1):
         waiting = {name: x for name, x in waiting.items() if count_distinct(x, power + 1) > power}
         if not waiting:
             break
-        added = [learn_recurrence(x, power).polynomials(x)[-1] for x in waiting.values()]
-        found = _added_effects(problem, solution, np.array([*added, residuals]).T)
+        added = [
+            learn_recurrence(x, power).polynomials(x)[-1]
+            if is_orthogonal[name]
+            else (x / np.abs(x).max()) ** power
+            for name, x in waiting.items()
+        ]
+        found = _added_effects(problem, solution, added, residuals)
         for name, effect in zip(list(waiting), found, strict=True):
             if not math.isnan(effect):
                 powers[name], effects[name] = power, effect
@@ -50,14 +56,17 @@ def curvature(
     df = math.inf if problem.errors.known_sd else problem.nobs - solution.rank - 1
     if not problem.errors.known_sd:
         statistic /= np.sqrt(np.maximum(solution.rss - statistic**2, 0) / df)
-    if df < 1 or is_exact(problem, solution):
+    if df < 1:
         statistic[:] = np.nan
     columns = {"power": list(powers.values()), "statistic": statistic}
     return pd.DataFrame({**columns, "p_value": t_p_value(statistic, df)}, index=list(predictors))
 
 
-def _added_effects(problem: Problem, solution: Solution, columns: Floats) -> Floats:
-    """The last column's coordinate along what the model leaves of each other column."""
+def _added_effects(
+    problem: Problem, solution: Solution, added: list[Floats], residuals: Floats
+) -> Floats:
+    """The residuals' coordinate along what the model leaves of each column, or NaN if nothing."""
+    columns = np.array([*added, residuals]).T
 
     def make(rows: slice | Ints) -> Floats:
         basis = problem.model.project(solution.coef, problem.table.take(rows), solution.cov_factor)
@@ -101,7 +110,7 @@ def lack_of_fit(problem: Problem, solution: Solution, residuals: Floats) -> Hypo
             "replicates to measure pure error. `curvature()` needs none."
         )
     pure_error = weights @ (residuals - means[settings]) ** 2 / df_pure
-    chi_square = math.nan if is_exact(problem, solution) else totals @ means**2 / pure_error
+    chi_square = totals @ means**2 / pure_error
     return f_test("Lack of fit, against pure error", chi_square, df_lack, df_pure)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -90,11 +91,31 @@ class Predictor:
 
     def read(self, new: Any) -> ModelFrame:
         """The new rows that have all that the model reads."""
-        return self.rows.schema.read_alike(new, self.estimate.model.variables)
+        names = self.estimate.model.variables
+        if isinstance(new, list | tuple | range | np.ndarray | pd.Series | float | int):
+            example = ", ".join(f'"{name}": values' for name in names[:3]) + ", ..." * (
+                len(names) > 3
+            )
+            raise DataError(
+                f"New rows need the names of their columns, as in predict({{{example}}})."
+            )
+        return self.rows.schema.read_alike(new, names)
+
+    @functools.cached_property
+    def is_pointwise(self) -> bool:
+        """Whether a row's value depends on that row alone. A Python function is tried on half."""
+        if self.estimate.model.is_pointwise or (held := self.rows.held) is None:
+            return self.estimate.model.is_pointwise
+        rows = np.random.default_rng(0).permutation(len(held.table))[: len(held.table) // 2 + 1]
+        try:
+            alone = self.mean(held.table.take(rows))
+        except Exception:  # a function made for these very rows may fail in any way on others
+            return False
+        return bool(np.allclose(alone, self.mean(held.table)[rows], 1e-6, 0, equal_nan=True))
 
     def check_pointwise(self, member: str) -> None:
         """Refuse to work out, at chosen values, a model that needs all its rows together."""
-        if not self.estimate.model.is_pointwise:
+        if not self.is_pointwise:
             raise FitError(
                 f"{member} is not available: the model calls a Python function whose value in one "
                 "row depends on the other rows."

@@ -1,8 +1,12 @@
-"""The analysis of variance of one linear fit, by term."""
+"""The analysis of variance of one linear fit, by term, with no refits.
+
+The effects are the response's coordinates in the orthonormal basis of the design. A term's sum of
+squares is that of the effects in the directions which the term adds. Types 2 and 3 are those of
+R's `car::Anova`. With a sandwich or estimated weights, the same directions get Wald's test.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +15,7 @@ import pandas as pd
 from formulamodels.arrays import Floats, Ints, quiet, ratio
 from formulamodels.design.spec import Design
 from formulamodels.inference.distributions import f_p_value
-from formulamodels.inference.hypotheses import wald
+from formulamodels.inference.hypotheses import wald_p_value
 from formulamodels.linalg.elimination import eliminate
 from formulamodels.linalg.qr import qr_update
 from formulamodels.linear.model import design_of
@@ -36,14 +40,8 @@ def term_anova(estimate: Estimate, vcov: Vcov, kind: int) -> pd.DataFrame:
     statistic = sum_sq / df / vcov.scale**2
     p_value = f_p_value(statistic, df, vcov.df)
     if vcov.middle is not None:
-        hypotheses = _hypotheses(design, solution, vcov, kind)
-        for row, (chi_square, loadings) in enumerate(hypotheses):
-            if df[row] and not math.isnan(chi_square):
-                multiplier, df_resid = vcov.joint(loadings)
-                statistic[row] = multiplier * chi_square / df[row]
-                p_value[row] = f_p_value(statistic[row], df[row], df_resid)
-            else:
-                statistic[row] = p_value[row] = math.nan
+        for row, (values, loadings) in enumerate(_hypotheses(design, solution, vcov, kind)):
+            statistic[row], p_value[row] = wald_p_value(values, loadings, vcov)
     columns = {
         "df": np.append(df, estimate.df_resid).astype(int),
         "sum_sq": np.append(sum_sq, solution.rss),
@@ -67,7 +65,7 @@ def _in_turn(design: Design, solution: LinearSolution, rows: Floats) -> Iterator
 
 
 def _dropped_effects(design: Design, solution: LinearSolution, kind: int) -> Iterator[Floats]:
-    """Dropping coefficients loses the part of the effects that their rows of the root span."""
+    """Dropping coefficients loses the part of the effects that their rows of R⁻¹ span."""
     for own, containing in _hierarchy(design, kind):
         basis = np.linalg.qr(solution.cov_factor[np.append(containing, own)].T)[0]
         yield solution.effects @ basis[:, -len(own) :]
@@ -75,20 +73,19 @@ def _dropped_effects(design: Design, solution: LinearSolution, kind: int) -> Ite
 
 def _hypotheses(
     design: Design, solution: LinearSolution, vcov: Vcov, kind: int
-) -> Iterator[tuple[float, Floats]]:
-    """Each term's Wald statistic and the loadings that it tests, under any covariance."""
+) -> Iterator[tuple[Floats, Floats]]:
+    """The contrasts that test each term under any covariance: their values and loadings."""
     assert vcov.middle is not None
     if kind == 1:
         effects = _in_turn(design, solution, _estimable_effects(solution))
-        for values, loadings in zip(effects, _in_turn(design, solution, vcov.middle), strict=True):
-            yield wald(values, loadings), loadings
+        yield from zip(effects, _in_turn(design, solution, vcov.middle), strict=True)
         return
     factor = vcov.factor(solution.cov_factor)
     for own, containing in _hierarchy(design, kind):
         # As in R's car, test the part of the term that is uncorrelated with those that contain it.
         slopes = np.linalg.lstsq(factor[containing].T, factor[own].T, rcond=None)[0].T
         loadings = factor[own] - slopes @ factor[containing]
-        yield wald(solution.coef[own] - slopes @ solution.coef[containing], loadings), loadings
+        yield solution.coef[own] - slopes @ solution.coef[containing], loadings
 
 
 def _refitted_effects(design: Design, solution: LinearSolution) -> Iterator[Floats]:

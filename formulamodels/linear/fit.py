@@ -68,6 +68,11 @@ class LinearFit(TermSelection):
         return self._design.intercept
 
     @property
+    def _magnitude(self) -> float:
+        """Terms that cancel each other leave their own rounding error."""
+        return max(super()._magnitude, np.nansum(np.abs(self._estimates) * self._solution.sizes))
+
+    @property
     def _explained(self) -> float:
         return float(np.nansum(self._solution.effects[self._design.intercept :] ** 2))
 
@@ -112,7 +117,8 @@ class LinearFit(TermSelection):
             heading += f" ({len(self._aliased)} not defined because of singularities)"
         parts: list[str | Grid] = [f"{self._title}: {self.formula}", "", *self._residual_parts()]
         parts += [heading, *self._coefficient_parts(), "", *self._error_notes()]
-        if (test := self._overall_test()) and self._errors.has_likelihood:
+        test = self._overall_test()
+        if test and self._errors.has_likelihood:
             r2 = f"Multiple R-squared:  {self.r2:.4g},  Adjusted R-squared:  {self.adj_r2:.4g}"
             parts.append(r2)
         parts += [str(test)] if test else []
@@ -123,7 +129,7 @@ class LinearFit(TermSelection):
         first, effects = int(self._design.intercept), self._solution.effects
         effects = effects[~np.isnan(effects)][first:]
         vcov = self._vcov
-        if not len(effects) or not vcov.df:
+        if not len(effects) or not vcov.df or self._is_exact:
             return None
         if vcov.middle is None:
             return f_test("All terms", effects @ effects / vcov.scale**2, len(effects), vcov.df)
@@ -141,9 +147,11 @@ class LinearFit(TermSelection):
             )
         if kind == 2 and self._aliased:  # what an aliased term adds can depend on its coding
             fit = self._recoded("treatment")
-            return term_anova(fit._estimate, fit._plug_in, kind)
-        fit = self._recoded("sum") if kind == 3 else self
-        return term_anova(fit._estimate, fit._vcov, kind)
+            table = term_anova(fit._estimate, fit._plug_in, kind)
+        else:
+            fit = self._recoded("sum") if kind == 3 else self
+            table = term_anova(fit._estimate, fit._vcov, kind)
+        return table.assign(F=math.nan, p_value=math.nan) if self._is_exact else table
 
     @quiet
     def _recoded(self, coding: str) -> LinearFit:
@@ -161,7 +169,9 @@ class LinearFit(TermSelection):
         return replace(self, _estimate=rows.estimate(solution), _rows=rows)
 
     def _residual_parts(self) -> list[str | Grid]:
-        if not self.df_resid or self._rows.held is None:  # quartiles cannot be merged
+        if (
+            not self.df_resid or self._is_exact or self._rows.held is None
+        ):  # quartiles cannot be merged
             return []
         problem, weights = self._problem, self._errors.weights
         residuals = problem.weighted(self._residuals)[problem.counted]

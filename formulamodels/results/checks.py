@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,8 @@ class Checks(LikelihoodFit):
         F-statistic: 1.237 on 17 and 31 DF,  p-value: 0.295
         """
         problem = self._rows.collect("`lack_of_fit`")
-        return adequacy.lack_of_fit(problem, self._solution, self._bounded)
+        test = adequacy.lack_of_fit(problem, self._solution, self._bounded)
+        return replace(test, statistic=math.nan, p_value=math.nan) if self._is_exact else test
 
     @quiet
     def curvature(self) -> pd.DataFrame:
@@ -150,7 +152,8 @@ class Checks(LikelihoodFit):
         Height      2      1.851    0.075
         """
         problem, predictors = self._rows.collect("`curvature`"), self._predictors()
-        return adequacy.curvature(problem, self._solution, self._bounded, predictors)
+        table = adequacy.curvature(problem, self._solution, self._bounded, predictors)
+        return table.assign(statistic=math.nan, p_value=math.nan) if self._is_exact else table
 
     def _predictors(self) -> dict[str, Node]:
         """The model's numeric columns, each on the scale on which to look for curvature."""

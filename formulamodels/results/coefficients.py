@@ -29,6 +29,8 @@ from formulamodels.results.profiles import Profiles, straight_profiles
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
 from formulamodels.vcov import Vcov
 
+_NOISE = 100  # standard errors: in an exact fit, a smaller estimate is a rounded zero
+
 Kind = TypeVar("Kind", bound="CoefficientInference")  # not `Self`, for the reason that `Fit` gives
 
 
@@ -159,6 +161,8 @@ class CoefficientInference(LikelihoodFit):
         Wald test of log(Girth) = 2, log(Height) = 1
         F-statistic: 0.1678 on 2 and 28 DF,  p-value: 0.846
         """
+        if self._is_exact:
+            raise FitError("The fit is exact, so it has no errors to test against. Give `sd=`.")
         return hypotheses.wald_test(equations, self._named_estimates(), self._vcov)
 
     @quiet
@@ -315,6 +319,14 @@ class CoefficientInference(LikelihoodFit):
     def _coefficient_parts(self) -> list[str | Grid]:
         """The table of estimates, for the summary."""
         stderr = self._stderr
+        if self._is_exact and self.df_resid:
+            estimates = np.where(np.abs(self._estimates) < _NOISE * stderr, 0, self._estimates)
+            return [
+                Grid(
+                    self._model.names,
+                    {"Estimate": [f"{x:.12g}".replace("nan", "NA") for x in estimates]},
+                )
+            ]
         p_values = t_p_value(self._estimates / stderr, self._coefficient_df)
         letter = "z" if self._vcov.df == np.inf else "t"
         grid = coefficient_grid(self._model.names, self._estimates, stderr, p_values, letter)

@@ -113,7 +113,8 @@ class Fit(Drawable, ForeignNames):
         0  (Intercept)    -17.58       6.76      -2.60     0.01 -31.17  -3.99
         1        speed      3.93       0.42       9.46     0.00   3.10   4.77
         """
-        columns = statistics.tidy_columns(self._estimates, self._stderr, self._coefficient_df)
+        df = None if self._is_exact else self._coefficient_df
+        columns = statistics.tidy_columns(self._estimates, self._stderr, df)
         if level is not None:
             columns["lower"], columns["upper"] = self._interval_ends(level).T
         return pd.DataFrame({"term": self._model.names, **columns})
@@ -252,6 +253,16 @@ class Fit(Drawable, ForeignNames):
         return np.full(len(self._estimates), np.nan)
 
     @property
+    def _precision(self) -> Floats | None:
+        """Rough standard errors, if they cost nothing, to decide how many digits to print."""
+        return None
+
+    @property
+    def _is_exact(self) -> bool:
+        """Whether the residuals are only rounding error, so that no test can be made."""
+        return False
+
+    @property
     def _coefficient_df(self) -> Floats | float | None:
         """The degrees of freedom of each coefficient's test, if tests hold."""
         return None
@@ -300,6 +311,6 @@ class Fit(Drawable, ForeignNames):
     def __repr__(self) -> str:
         return (
             f"{self._title}: {self.formula}\n"
-            f"{coefficient_row(self._model.names, self._estimates)}\n"
+            f"{coefficient_row(self._model.names, self._estimates, self._precision)}\n"
             f"{self.nobs} rows, residual sum of squares {self.rss:.4g}"
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet
+from formulamodels.arrays import Floats, lengths, quiet
 from formulamodels.errors import FitError, listing
 from formulamodels.results import statistics
 from formulamodels.results.fit import Fit
@@ -53,6 +53,11 @@ class LikelihoodFit(Fit):
         if self._errors.known_sd or not self._errors.is_normal:
             return False
         return math.sqrt(self._solution.rss) <= ROUNDING * self._magnitude
+
+    @property
+    def _precision(self) -> Floats | None:
+        factor = self._solution.cov_factor
+        return None if self._is_exact else lengths(factor, scale=self._noise)
 
     @property
     def _magnitude(self) -> float:
@@ -151,6 +156,8 @@ class LikelihoodFit(Fit):
         freedom = f"on {self.df_resid} degrees of freedom"
         if self._errors.known_sd:
             size = f"Known SDs. Chi-square: {self.rss:.4g} {freedom}"
+        elif self.df_resid and self._is_exact:
+            size = "The fit is exact: its residuals are only rounding error, so it has no tests."
         elif self.df_resid:
             size = f"Residual standard error: {self.sigma:.4g} {freedom}"
         else:

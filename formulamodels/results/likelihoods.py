@@ -72,7 +72,8 @@ def information_criteria(
         table["aicc"] = aicc(logliks, counts, fits[0].nobs)
     values = table[criterion].to_numpy()
     delta = np.where(values == values.min(), 0, values - values.min())
-    return table.assign(**{f"delta_{criterion}": delta, "weight": special.softmax(-delta / 2)})
+    table = table.assign(**{f"delta_{criterion}": delta, "weight": special.softmax(-delta / 2)})
+    return report(table, "", lists_fits=True)
 
 
 def _criteria(labels: list[str], logliks: Floats, counts: Floats, rows: int) -> pd.DataFrame:

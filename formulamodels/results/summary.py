@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, quiet
 from formulamodels.inference.distributions import show_p
 
 DIGITS = 4  # R's default for printed tables
@@ -17,9 +17,10 @@ SIGNIFICANCE_CODES = "---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 
 # These classes keep a notebook's MathJax from reading `$` in a user's names as mathematics.
 LITERAL = "tex2jax_ignore mathjax_ignore"
 _STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
-_MOST_SHOWN = 24
-_LINE = 80
-_LEAST_FIXED = 1e-4
+_MOST_DIGITS = 16  # a float has no more
+_MOST_SHOWN = 24  # coefficients, in a fit's repr
+_LINE = 80  # characters
+_LEAST_FIXED = 1e-4  # smaller p-values are written with an exponent
 
 
 @dataclass(frozen=True)
@@ -73,22 +74,23 @@ def coefficient_grid(
     names: Sequence[str], coef: Floats, stderr: Floats, p_values: Floats, letter: str
 ) -> Grid:
     """R's table of estimates, whose statistic is called `letter`: t or z."""
-    numbers = aligned(np.concatenate([coef, stderr]))
+    numbers = aligned(np.concatenate([coef, stderr]), np.append(stderr, 0 * stderr))
     return Grid(
         names,
         {
             "Estimate": numbers[: len(names)],
             "Std. Error": numbers[len(names) :],
-            f"{letter} value": _statistics(coef / stderr),
+            f"{letter} value": _statistics(np.where(np.isnan(p_values), np.nan, coef / stderr)),
             f"Pr(>|{letter}|)": _p_column(p_values),
             "": [_stars(p).ljust(3) for p in p_values],
         },
     )
 
 
-def coefficient_row(names: Sequence[str], values: Floats) -> str:
+def coefficient_row(names: Sequence[str], values: Floats, stderr: Floats | None = None) -> str:
     """Names over values, wrapped as R prints a named vector; a long one is cut short."""
-    cells = [(name, f"{value:.{DIGITS}g}") for name, value in zip(names, values, strict=True)]
+    rows = zip(names, values, _digits(values, stderr), strict=True)
+    cells = [(name, f"{value:.{digits}g}") for name, value, digits in rows]
     shown = cells[:_MOST_SHOWN]
     width = 1 + max((len(text) for pair in shown for text in pair), default=0)
     across = max(1, _LINE // width)
@@ -101,15 +103,31 @@ def coefficient_row(names: Sequence[str], values: Floats) -> str:
     return "\n".join(lines + more)
 
 
-def aligned(values: Floats) -> list[str]:
-    """Format numbers alike, the smallest to four digits: fixed if that is short enough."""
+def aligned(values: Floats, stderr: Floats | None = None) -> list[str]:
+    """Format numbers alike, the smallest to four digits: fixed if that is short enough.
+
+    In exponent form, a number has more digits where its standard error calls for them.
+    """
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    style = f".{DIGITS - 1}f"
+    styles = [f".{DIGITS - 1}f"] * len(values)
     if len(sizes):
         decimals = max(1, DIGITS - 1 - math.floor(math.log10(sizes.min())))
-        width = len(f"{sizes.max():.{decimals}f}")
-        style = f".{decimals}f" if width <= len("1.234e+00") else f".{DIGITS - 1}e"
-    return ["NA" if math.isnan(value) else format(value, style) for value in values]
+        digits = _digits(values, stderr)
+        if len(f"{sizes.max():.{decimals}f}") <= len("1.234e+00") + max(digits) - DIGITS:
+            styles = [f".{decimals}f"] * len(values)
+        else:
+            styles = [f".{count - 1}e" for count in digits]
+    pairs = zip(values, styles, strict=True)
+    return ["NA" if math.isnan(value) else format(value, style) for value, style in pairs]
+
+
+@quiet
+def _digits(values: Floats, stderr: Floats | None) -> list[int]:
+    """Enough significant digits for each value to reach the second digit of its standard error."""
+    if stderr is None:
+        return [DIGITS] * len(values)
+    needed = np.floor(np.log10(np.abs(values))) - np.floor(np.log10(stderr)) + 2
+    return [int(n) for n in np.where(np.isfinite(needed), needed, 0).clip(DIGITS, _MOST_DIGITS)]
 
 
 def _p_column(p_values: Floats) -> list[str]:
