@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -81,12 +82,12 @@ class DoseResponse:
         extent = self.extent
         first = -2.0 if extent.lowest < 0 else np.log(extent.least_positive / extent.highest)
         last = 2.0 if extent.lowest < 0 else 0.0
-        return np.r_[first - _BEYOND[::-1], np.linspace(first, last, _INSIDE), last + _BEYOND]
+        return np.hstack([first - _BEYOND[::-1], np.linspace(first, last, _INSIDE), last + _BEYOND])
 
     def _dose(self, u: Floats) -> Floats:
         lowest, highest = self.extent.lowest, self.extent.highest
         if lowest < 0:
-            return (lowest + highest + (highest - lowest) * np.sinh(u) / np.sinh(2)) / 2
+            return (lowest + highest + (highest - lowest) * np.sinh(u) / math.sinh(2)) / 2
         return highest * np.exp(u)
 
 

@@ -113,7 +113,8 @@ class Estimates:
         """The gradient times the covariance factor. What it does not depend on may be NaN."""
         used = np.flatnonzero(gradient.reshape(-1, gradient.shape[-1]).any(axis=0))
         slopes = gradient[..., used, None]
-        return np.where(slopes == 0, 0, slopes * self.cov_factor[..., used, :]).sum(axis=-2)
+        products = np.where(slopes == 0, 0, slopes * self.cov_factor[..., used, :])
+        return np.asarray(products.sum(axis=-2))
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
@@ -126,7 +127,7 @@ class Estimates:
     @functools.cached_property
     def _terms(self) -> dict[str, Levels]:
         """The coefficients of each term, under its label with its variables in any order."""
-        terms = {}
+        terms: dict[str, Levels] = {}
         for term in self.design.terms if self.design else ():
             own, labels = self.names[term.columns], [part.label for part in term.parts]
             suffixes = [name.removeprefix(term.label) for name in own] if len(own) > 1 else [""]

@@ -200,7 +200,7 @@ def _grid(extent: Extent) -> Floats:
     inside, margins = np.linspace(lowest, highest, _INSIDE), (highest - lowest) * _OUTSIDE
     if extent.least_positive < highest:
         inside = np.r_[inside, np.geomspace(extent.least_positive, highest, _INSIDE)[:-1]]
-    towards_zero = lowest / (1 + _OUTSIDE) if lowest > 0 else []
+    towards_zero = lowest / (1 + _OUTSIDE) if lowest > 0 else np.empty(0)
     grid = np.unique(np.r_[lowest - margins, towards_zero, inside, highest + margins])
     return np.asarray(grid[np.r_[True, np.diff(grid) > 1e-9 * np.abs(grid[1:] - lowest)]])
 

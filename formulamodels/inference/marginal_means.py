@@ -152,7 +152,8 @@ def column_names(given: str | Sequence[str] | None, predictor: Predictor) -> lis
     """One column's name or several. `a:b` stands for two, and `factor(g)` for `g`."""
     if given is not None and not isinstance(given, str | list | tuple):
         raise ArgumentError(f"Give a column's name or a list of them, not {given!r}.")
-    variables, names = predictor.estimate.model.variables, []
+    variables = predictor.estimate.model.variables
+    names: list[str] = []
     for text in [given] if isinstance(given, str) else given or ():
         found = re.findall(rf"({NAME})\s*(?:[:*,)]|$)", str(text))
         names += [text] if text in variables or not found else found
@@ -171,5 +172,7 @@ def _product(levels: Mapping[str, list[Any]]) -> list[list[Any]]:
 
 def _index(levels: Mapping[str, list[Any]]) -> pd.Index[Any]:
     if len(levels) == 1:
-        return pd.Index(*levels.values(), name=next(iter(levels)))
+        ((name, values),) = levels.items()
+        index: pd.Index[Any] = pd.Index(values, name=name)
+        return index
     return pd.MultiIndex.from_arrays(_product(levels), names=list(levels))

@@ -59,7 +59,8 @@ def adjusted_critical_t(level: float, df: Floats, means: int, adjust: str) -> Fl
     if adjust == "sidak":
         return np.asarray(critical_t(level ** (1 / count), df))
     if adjust == "scheffe":
-        return np.sqrt((means - 1) * special.fdtri(means - 1, np.fmin(df, _LARGEST_DF), level))
+        critical_f: Floats = special.fdtri(means - 1, np.fmin(df, _LARGEST_DF), level)
+        return np.sqrt((means - 1) * critical_f)
     bonferroni = np.asarray(critical_t(1 - (1 - level) / count, df))
     if adjust != "tukey":
         return bonferroni

@@ -71,10 +71,10 @@ def _press(solution: Solution, problem: Problem) -> float:
 
 def _downdated(problem: Problem, solution: Solution, folds: list[Ints]) -> Iterator[Floats]:
     """Each fold's errors, by taking its rows out of the linear fit's cross-products."""
-    residuals = problem.residuals(solution.coef)
+    residuals, rank = problem.residuals(solution.coef), solution.cov_factor.shape[1]
     for rows in folds:
         part = problem.take(rows)
-        errors, hats, score = part.weighted(residuals[rows]), 0.0, 0.0
+        errors, hats, score = part.weighted(residuals[rows]), np.zeros((rank, rank)), np.zeros(rank)
         for some, basis in bases(part, solution):
             hats, score = hats + basis.T @ basis, score + errors[some] @ basis
         values, vectors = np.linalg.eigh(hats)
@@ -133,7 +133,7 @@ def test_error(predictor: Predictor, new: Any) -> float:
     def sums(part: Any, _: int = 0) -> tuple[float, int]:
         table = portable.predictable(portable.rows.schema.read_alike(part, names))
         errors = finite(left, table) - portable.mean(table)
-        return errors @ errors, len(errors)
+        return float(errors @ errors), len(errors)
 
     total, count = map_reduce(only(new, names), sums) if is_dask(new) else sums(new)
     if not count:

@@ -71,7 +71,7 @@ def _breusch_pagan(problem: Problem, solution: Solution, residuals: Floats) -> t
 
 def _durbin_watson(problem: Problem, solution: Solution, residuals: Floats) -> tuple[float, float]:
     """The statistic, and the chance of one as small."""
-    statistic = np.sum(np.diff(residuals) ** 2) / (residuals @ residuals)
+    statistic = float(np.sum(np.diff(residuals) ** 2) / (residuals @ residuals))
     size = len(residuals)
     df = size - free_count(solution)
     if size < EXACT_DURBIN_WATSON:
