@@ -13,9 +13,10 @@ from formulamodels.arrays import Floats
 from formulamodels.autodiff.tape import Program, input_name
 from formulamodels.errors import FitError
 from formulamodels.formula.evaluation import value_of
-from formulamodels.formula.functions import ROWWISE
+from formulamodels.formula.functions import ROWWISE, is_complex
 from formulamodels.formula.tree import Call, Name, Node, Number, names_in, walk
 from formulamodels.nonlinear.residuals import LMResults, Residuals
+from formulamodels.nonlinear.sketch import Blocks, factors_of, negated, sketch, terms_of
 from formulamodels.problem import Problem
 
 PERIODIC = ("sin", "cos", "tan")
@@ -25,8 +26,8 @@ COMPARING = ("<", "<=", ">", ">=", "pmin", "pmax")  # what matters is the argume
 class Searcher(Protocol):
     """The own search of a model with no tree to read, such as a differential equation."""
 
-    def run(self, rows: Residuals, start: Floats) -> LMResults:
-        """Where its fits ended, finished or not. `start` is NaN where it was not given."""
+    def run(self, rows: Residuals, start: Floats, seeds: Floats | None = None) -> LMResults:
+        """Where its fits ended. `start` is NaN where not given, and the `seeds` are optima."""
 
     def usual_points(self, rows: Residuals) -> Floats:
         """A few points, in rows, at which the model is of the data's scale."""
@@ -43,49 +44,59 @@ class Part(NamedTuple):
 
 
 class Structure:
-    """A model's skeleton: its tree, in which each largest part with no parameter is an input.
+    """The `sketch` of a model's tree, in which each largest part with no parameter is an input.
 
-    The first `linear` of the `parameters` enter linearly. `negated` names the inputs that begin
-    with a minus sign. `conventions` are the inequalities that standard curves keep to.
+    The first `linear` of the `parameters` enter linearly. `conventions` are the inequalities that
+    standard curves keep to. A model that has a `searcher` in place of a `program` has no form.
     """
 
     def __init__(
         self,
-        skeleton: Node,
         parameters: Sequence[str],
-        linear: int,
-        negated: frozenset[str] = frozenset(),
+        program: Program | None = None,
         conventions: Sequence[Node] = (),
         searcher: Searcher | None = None,
     ) -> None:
-        self.skeleton, self.parameters, self.searcher = skeleton, tuple(parameters), searcher
+        self.parameters, self.searcher = tuple(parameters), searcher
         self.places = {name: place for place, name in enumerate(parameters)}
-        self.linear, self._negated = frozenset(self.parameters[:linear]), negated
+        self.skeleton: Node = Call("opaque", tuple(map(Name, parameters)))
+        self.sketch: Node = self.skeleton
+        self.blocks, self.linear = Blocks(), frozenset[str]()
+        self._inputs = () if program is None else program.inputs
+        if program is not None:
+            self.skeleton, (self.sketch, self.blocks) = program.skeleton, sketch(program)
+            self.linear = frozenset(self.parameters[: program.tape.linear])
         self.conventions = [c for c in conventions if names_in(c).keys() <= self.places.keys()]
         self._names: dict[int, tuple[frozenset[str], frozenset[str]]] = {}
-        for node in reversed(list(walk(skeleton))):
+        for node in reversed(list(walk(self.sketch))):
             self._names[id(node)] = self._split(node)
-        self.nonlinear = [name for name in names_in(skeleton) if name in self.parameters[linear:]]
-        self.terms = [self.parameters_in(term) for term in terms_of(skeleton)]
-        calls = self._calls = [node for node in walk(skeleton) if isinstance(node, Call)]
-        self.is_closed_form = all(call.function in ROWWISE for call in calls)
-        self.angles = [
-            call.arguments[0] for call in calls if call.function in PERIODIC and self.varies(call)
+        self.nonlinear = [n for n in names_in(self.sketch) if n in self.places.keys() - self.linear]
+        self.terms = [
+            self.parameters_in(t) for b in self.branches(self.sketch) for t in terms_of(b)
         ]
-        self._angles = frozenset(self.angles)
-        self.divisors = [
-            call.arguments[1]
-            for call in calls
-            if call.function == "/" and all(self._split(call.arguments[1]))
-        ]
+        self._calls = [node for node in walk(self.sketch) if isinstance(node, Call)]
+        self._waves = [call.arguments[0] for call in self._calls if call.function in PERIODIC]
+        self.angles = list(filter(self.varies, self._waves))
+        exact = [node for node in walk(self.skeleton) if isinstance(node, Call)]
+        self.is_closed_form = all(call.function in ROWWISE for call in exact)
+        divisors = [c.arguments[1] for c in exact if c.function == "/" and self.is_closed_form]
+        self.divisors = [d for d in divisors if all(self._split(d)) and not is_complex(d)]
 
     @classmethod
-    def opaque(
-        cls, parameters: Sequence[str], linear: int = 0, searcher: Searcher | None = None
-    ) -> Structure:
+    def opaque(cls, parameters: Sequence[str], searcher: Searcher) -> Structure:
         """The structure of a model with no closed form."""
-        skeleton = Call("opaque", tuple(map(Name, parameters)))
-        return cls(skeleton, parameters, linear, searcher=searcher)
+        return cls(parameters, searcher=searcher)
+
+    def branches(self, node: Node) -> list[Node]:
+        """The expressions among which the data choose, or else the node alone."""
+        match node:
+            case Call("ifelse", (Name(test), yes, no)) if test not in self.places:
+                return [*self.branches(yes), *self.branches(no)]
+        return [node]
+
+    def block(self, name: str) -> list[str]:
+        """The coefficients that a parameter of the sketch stands for."""
+        return list(self.blocks.get(name, [name]))
 
     def _split(self, node: Node) -> tuple[frozenset[str], frozenset[str]]:
         """The parameters and the inputs under a node."""
@@ -128,44 +139,53 @@ class Structure:
             match [term for term in terms if not self.varies(term) and self.parameters_in(term)]:
                 case [shift] if (name := _unsigned(shift)[0]) in self.nonlinear:
                     for axis, sign in (_unsigned(term) for term in terms if self.varies(term)):
-                        own_sign = -1 if axis in self._negated else 1
+                        own_sign = self._sign_of(axis)
                         if axis and sign * own_sign != _unsigned(shift)[1]:
                             found[name] = (axis, own_sign)
         return found
 
-    @functools.cached_property
-    def rates(self) -> dict[str, bool]:
-        """Whether each nonlinear parameter is a rate, as k in k*x, or a scale, as s in x/s.
+    def _sign_of(self, axis: str) -> int:
+        """-1 for an input that begins with a minus sign, and otherwise 1."""
+        nodes = (node for j, node in enumerate(self._inputs) if input_name(j) == axis)
+        return -1 if any(factors_of(node)[0][0] == Number(-1.0) for node in nodes) else 1
 
-        It is judged where it meets an input most closely, and the closest come first.
+    @functools.cached_property
+    def times(self) -> dict[str, list[tuple[Node, int]]]:
+        """For each nonlinear parameter, factors and their powers that make up a time constant.
+
+        In exp(-k*x) that is 1/k, and in x/(R*C) it is R*C. A parameter is judged where it meets an
+        input most closely, and the closest come first. Any other stands for itself.
         """
-        if self.searcher is not None:
-            return dict.fromkeys(self.nonlinear, True)
+        # Along the frequencies of a complex model, it is a time that multiplies the input.
+        way = 1 if any(is_complex(node) for node in walk(self.skeleton)) and not self.angles else -1
         uses = []
         for call in filter(self.varies, self._calls):
             factors = factors_of(call)
-            side = max(sign for factor, sign in factors if self.varies(factor))
-            for factor, sign in factors:
-                is_rate = sign == side and not self.varies(factor)
-                names = self.parameters_in(factor) - self.linear
-                uses += [(call.size, self.nonlinear.index(name), is_rate) for name in names]
-        found: dict[str, bool] = {}
-        for _, place, is_rate in sorted(uses):
-            found.setdefault(self.nonlinear[place], is_rate)
-        return found
+            side = way * max(sign for factor, sign in factors if self.varies(factor))
+            steady = [(factor, side * sign) for factor, sign in factors if not self.varies(factor)]
+            steady = [pair for pair in steady if self.parameters_in(pair[0]) - self.linear]
+            rates = names_in(*(factor for factor, _ in steady))
+            for name in self.parameters_in(call) - self.linear:
+                own = steady if name in rates else [(Name(name), 1)]
+                uses.append((call.size, self.nonlinear.index(name), own))
+        found: dict[str, list[tuple[Node, int]]] = {}
+        for _, place, own in sorted(uses, key=lambda use: use[:2]):
+            found.setdefault(self.nonlinear[place], own)
+        return found if uses else {name: [(Name(name), -1)] for name in self.nonlinear}
 
     @functools.cached_property
     def phases(self) -> dict[str, Node]:
         """The parameters that shift an angle alike in all rows, each with its angle."""
         random, found = np.random.default_rng(0), {}
-        for angle in self.angles:
+        for angle in self._waves:
             values = {name: random.random(3) for name in self.inputs_in(angle)}
             values |= {name: random.random(1) for name in self.parameters}
             for name in filter(self.parameters_in(angle).__contains__, self.nonlinear):
                 steps = values | {name: np.arange(1.0, 4)[:, None]}
                 slopes = np.diff(self.value(angle, steps), axis=0)
                 if np.ptp(slopes) < 1e-9 * np.abs(slopes).min():
-                    found[name] = angle
+                    is_its_only_use = list(walk(self.sketch)).count(Name(name)) == 1
+                    found |= {name: angle} if is_its_only_use or self.varies(angle) else {}
         return found
 
     @functools.cached_property
@@ -196,7 +216,7 @@ class Structure:
         return [Part(shape, sorted(own)) for shape, own in amplitudes.items() if own]
 
     def value(self, node: Node, values: Mapping[str, Any]) -> Any:
-        """Work out part of the skeleton. A call that NumPy cannot work out counts as 1."""
+        """Work out a tree. A call that NumPy cannot work out counts as 1."""
         return value_of(node, values, None if self.is_closed_form else _one_if_unknown)
 
     def at(self, node: Node, points: Floats, inputs: Mapping[str, Any]) -> Floats:
@@ -222,46 +242,13 @@ class Structure:
 
     def has_angle(self, node: Node) -> bool:
         """Whether a periodic function stands under a node."""
-        return bool(self.angles) and not self._angles.isdisjoint(walk(node))
-
-    def scaled(self, node: Node, factor: float) -> Node:
-        """A node times a number, term by term."""
-        terms = tuple(Call("*", (Number(factor), term)) for term in terms_of(node))
-        return terms[0] if len(terms) == 1 else Call("+", terms)
+        return bool(self.angles) and any(part in self.angles for part in walk(node))
 
 
 @functools.lru_cache(maxsize=64)
 def structure_of(program: Program, conventions: tuple[Node, ...] = ()) -> Structure:
     """The structure of a compiled right side."""
-    signs = (factors_of(node)[0][0] for node in program.inputs)
-    minus = frozenset(input_name(j) for j, sign in enumerate(signs) if sign == Number(-1.0))
-    return Structure(program.skeleton, program.parameters, program.tape.linear, minus, conventions)
-
-
-def negated(node: Node) -> Node:
-    """Minus a node."""
-    is_negative = isinstance(node, Call) and node.function == "-"
-    return node.arguments[0] if isinstance(node, Call) and is_negative else Call("-", (node,))
-
-
-def terms_of(node: Node) -> list[Node]:
-    """The terms of a sum, through any brackets and signs."""
-    match node:
-        case Call("+", terms):
-            return [part for term in terms for part in terms_of(term)]
-        case Call("-", (Call("+" | "-") as inner,)):
-            return list(map(negated, terms_of(inner)))
-    return [node]
-
-
-def factors_of(node: Node, sign: int = 1) -> list[tuple[Node, int]]:
-    """The factors of a product, each with 1 if it multiplies and -1 if it divides."""
-    match node:
-        case Call("*" | "/" as operator, (left, right)):
-            return factors_of(left, sign) + factors_of(right, sign if operator == "*" else -sign)
-        case Call("-", (inner,)):
-            return [(Number(-1.0), 1), *factors_of(inner, sign)]
-    return [(node, sign)]
+    return Structure(program.parameters, program, conventions)
 
 
 def _unsigned(term: Node) -> tuple[str, int]:

@@ -33,6 +33,7 @@ from formulamodels.nonlinear.by_group.groups import (
     with_arrays,
 )
 from formulamodels.nonlinear.by_group.partitioned import fit_in_partitions
+from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import check_start
 from formulamodels.nonlinear.reading import Request, read_request, read_rows
@@ -41,7 +42,7 @@ from formulamodels.results.spec import FitSpec, fit_spec
 
 @quiet
 def nls_by(
-    formula: str,
+    formula: Any,
     data: Any,
     by: str | Sequence[str],
     start: Values | pd.DataFrame | None = None,
@@ -76,6 +77,7 @@ def nls_by(
     treated    212.684  0.064
     untreated  160.280  0.048
     """
+    formula = read_formula(formula)
     given = dict(start.items()) if isinstance(start, pd.DataFrame) else start
     options = _with_defaults(options | {"start": by_name("start", given)})
     columns = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []

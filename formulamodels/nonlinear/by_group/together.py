@@ -35,10 +35,10 @@ class Together:
         points[:, places] = coef
         rows, spans = runs_of(codes[:, None])
         columns = np.arange(points.size).reshape(points.shape)[codes[rows[spans[:, 0]]]]
-        cells = model.residuals_of(model.input_rows(table).take(rows, 1), Cells(spans, columns))
+        cells = replace(model.plain_residuals(table.take(rows)), cells=Cells(spans, columns))
         values = np.empty((len(rows), 1 + points.shape[1] if slopes else 1))
         values[rows] = cells.evaluate(points.ravel(), values.shape[1]).T
-        values[np.isnan(coef).any(axis=1)[codes]] = np.nan
+        values[np.isnan(coef.sum(axis=1))[codes]] = np.nan
         return values[:, [0, *places + 1]] if slopes else values
 
     def effective_dose(self, percent: float, variable: str, extent: Extent) -> Quantity:

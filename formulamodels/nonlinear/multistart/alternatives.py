@@ -14,11 +14,13 @@ from formulamodels.formula.tree import Call, Name, Node, walk
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.residuals import LMResult, Residuals
-from formulamodels.nonlinear.structure import Structure, terms_of
+from formulamodels.nonlinear.sketch import terms_of
+from formulamodels.nonlinear.structure import Structure
 
 MOST = 12  # that are kept
 _MOST_SHOWN = 3  # in a summary
 _ALIKE = 1e-3  # estimates that differ by a smaller share of their size and error are the same
+_EXACT_TWIN = 1e-7  # curves that differ by a smaller share are the same
 
 
 class Alternatives(NamedTuple):
@@ -67,8 +69,8 @@ def collect(
 
     `twins` are points near its twins, in rows, and `others` are finished fits.
     """
-    floor = (tuning.EXACT * best.progress["response_norm"]) ** 2
-    variance = (best.rss + floor) / max(nobs - len(model.names), 1)
+    margin = tuning.tie_margin(best.progress)
+    variance = tuning.error_variance(best.progress, max(nobs - len(model.names), 1))
     found = [(point, best.rss) for point in _moved_onto(objective, best.point, twins)]
     for other in sorted(others, key=lambda other: other.rss):
         if other.converged and other.rss <= best.rss + tuning.CLOSE * variance:
@@ -78,11 +80,7 @@ def collect(
     for point, rss in found:
         tolerance = _ALIKE * np.minimum(np.abs(point) + errors, 100 * errors) + 1e-7 * np.abs(point)
         if not (np.abs(np.array(kept) - point) <= tolerance).all(axis=1).any():
-            ties = [
-                p
-                for p, r in zip(kept, sums, strict=True)
-                if abs(r - rss) <= tuning.SAME * r + floor
-            ]
+            ties = [p for p, r in zip(kept, sums, strict=True) if abs(r - rss) <= margin]
             images = (_is_relabelled(model.structure, *on_tape(objective, p, point)) for p in ties)
             notable.append(not any(images))
             kept.append(point)
@@ -90,7 +88,7 @@ def collect(
     order = np.argsort(np.logical_not(notable), kind="stable")[1 : MOST + 1]
     coef = np.array(kept)[order][:, model.layout.places]
     gaps = np.array(sums)[order] - best.rss
-    excess = np.where(np.abs(gaps) > tuning.SAME * best.rss + floor, gaps / variance, 0)
+    excess = np.where(np.abs(gaps) > margin, gaps / variance, 0)
     return Alternatives(coef, best.rss + gaps, excess, np.array(notable)[order])
 
 
@@ -127,9 +125,8 @@ def _moved_onto(objective: Residuals, point: Floats, twins: Floats) -> Floats:
     data = rows.data.copy()
     data[rows.inputs] = rows.evaluate(point)[0]
     fits = rows.with_data(data).minimise_batch(twins[: 2 * MOST], tuning.LONG_FIT)
-    return np.asarray(
-        fits.points[np.sqrt(fits.progress["rss"]) < 1e-7 * fits.progress["response_norm"]]
-    )
+    reach = _EXACT_TWIN * fits.progress["response_norm"]
+    return np.asarray(fits.points[np.sqrt(fits.progress["rss"]) < reach])
 
 
 def _is_relabelled(structure: Structure, point: Floats, twin: Floats) -> bool:
@@ -152,9 +149,9 @@ def _are_apart(structure: Structure, names: set[str]) -> bool:
     def uses(node: Node) -> int:
         return sum(isinstance(part, Name) and part.name in names for part in walk(node))
 
-    sums = [n for n in walk(structure.skeleton) if isinstance(n, Call) and n.function == "+"]
+    sums = [n for n in walk(structure.sketch) if isinstance(n, Call) and n.function == "+"]
     for node in sums:
         counts = [len(structure.parameters_in(term) & names) for term in terms_of(node)]
-        if max(counts) < sum(counts) == len(names) and uses(node) == uses(structure.skeleton):
+        if max(counts) < sum(counts) == len(names) and uses(node) == uses(structure.sketch):
             return True
     return False

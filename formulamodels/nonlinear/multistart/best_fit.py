@@ -271,7 +271,7 @@ class _GlobalFit:
             is_limit = np.array([not each.result.converged for each in contenders])
             scores[is_limit | (swings & ~swings[0])] = np.inf
             scores[ties == ties[0]] -= tuning.START_MARGIN
-        return contenders[ranking.best(fits, scores, fits.groups)[0]].result
+        return contenders[int(ranking.best(fits, scores, fits.groups)[0])].result
 
     def alternatives(self, best: LMResult) -> Alternatives:
         """The best fit's twins, and the contenders that are no wilder than it."""

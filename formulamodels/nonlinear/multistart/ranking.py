@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.autodiff.tape import input_name
+from formulamodels.formula.tree import Name
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.residuals import LMResults, Residuals, has_converged, one_span
@@ -104,13 +106,11 @@ class Ranking:
         """Each sum of squares above its group's least, in error variances, and a label for ties."""
         order = np.lexsort([fits.rss, fits.groups])
         rss, groups = fits.rss[order], fits.groups[order]
-        floor = (tuning.EXACT * fits.progress["response_norm"][order]) ** 2
-        is_new = np.ones(len(rss), bool)
-        is_new[1:] = (groups[1:] != groups[:-1]) | (
-            rss[1:] > rss[:-1] * (1 + tuning.SAME) + floor[1:]
-        )
-        ties, lowest = is_new.cumsum() - 1, _least(rss, groups)
-        excess = (rss[is_new][ties] - lowest) * self.freedom[groups] / (lowest + floor + 1e-300)
+        progress, is_new = fits.progress[order], np.ones(len(rss), bool)
+        is_new[1:] = (np.diff(groups) > 0) | (rss[1:] > (rss + tuning.tie_margin(progress))[:-1])
+        ties, lowest = is_new.cumsum() - 1, progress[np.searchsorted(groups, groups)]
+        variance = tuning.error_variance(lowest, self.freedom[groups])
+        excess = (rss[is_new][ties] - lowest["rss"]) / variance
         back = np.argsort(order)
         return np.fmin(excess, np.inf)[back], ties[back]
 
@@ -162,8 +162,9 @@ class Ranking:
         yield outside
         yield sum((np.abs(value[name] / self.half_turn(name, points)) for name in phases), none)
         yield from (value[name] for name in structure.nonlinear if name in locations)
-        for name, is_rate in structure.rates.items():
-            yield np.where(has_converged(fits.progress), -1 if is_rate else 1, 0) * value[name]
+        for factors in structure.times.values():
+            powers = (structure.at(node, points, {})[:, 0] ** power for node, power in factors)
+            yield np.abs(math.prod(powers)) * has_converged(fits.progress)
 
     def _distance_from_start(self, points: Floats) -> Floats:
         """By ratios, except for phases and shifts, which have no true zero."""
@@ -282,6 +283,8 @@ def _ordered_by_name(structure: Structure) -> list[tuple[str, str]]:
         ]
         for (low, stem, first), (high, other_stem, second) in itertools.combinations(found, 2):
             if low < high and stem == other_stem:
-                is_reversed = words is _TIME_WORDS and structure.rates.get(first)
+                is_reversed = words is _TIME_WORDS and (Name(first), -1) in structure.times.get(
+                    first, ()
+                )
                 pairs.append((second, first) if is_reversed else (first, second))
     return pairs

@@ -1,4 +1,4 @@
-"""A batch of candidates in the making: the values that it has so far, and its source of chance."""
+"""The state of a batch of random start values while it is drawn, and the questions asked of it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.formula.tree import Call, Node, Number
-from formulamodels.nonlinear.structure import Structure, terms_of
+from formulamodels.nonlinear.sketch import summed, terms_of
+from formulamodels.nonlinear.structure import Structure
 
 INVERSES: dict[str, Callable[[Floats], Floats]] = {
     "log": np.exp,
@@ -35,11 +36,11 @@ class ScaleTarget(NamedTuple):
     level: Floats | None = None
 
     def of(self, size: Floats) -> ScaleTarget:
-        """The same wish, for a part that must come to `size`."""
+        """The same target, for a part that must come to `size`."""
         return ScaleTarget(self.rows, size, self.change, self.signed)
 
     def measure(self, values: Floats) -> Floats:
-        """What the wish looks at: the value in its first row, or the change from its second."""
+        """What the target looks at: the value in its first row, or the change from its second."""
         changed = self.change & (values[0] != values[1]) & np.isfinite(values[1])
         return np.asarray(np.where(changed, values[0] - values[1], values[0]))
 
@@ -56,14 +57,15 @@ class StartSampler:
         shape: tuple[int, int],
     ) -> None:
         self.structure, self.inputs, self.random = structure, inputs, random
-        self.count, self.size = shape
+        self.count, self.pool = shape[0], np.arange(shape[1])
         self.values: dict[str, Any] = dict(known)
 
     def any_rows(self) -> Ints:
-        """Two different rows for each candidate."""
-        first = self.random.integers(self.size, size=self.count)
-        apart = self.random.integers(1, max(self.size, 2), size=self.count)
-        return np.array([first, (first + apart) % self.size])
+        """Two different rows of the `pool` for each candidate."""
+        size = len(self.pool)
+        first = self.random.integers(size, size=self.count)
+        apart = self.random.integers(1, max(size, 2), size=self.count)
+        return self.pool.take([first, (first + apart) % size])
 
     def coin(self, chance: float) -> Bools:
         """True with this chance."""
@@ -80,7 +82,7 @@ class StartSampler:
     def about_one(
         self, lowest: float = -1.0, highest: float = 1.0, change: float = 0.0
     ) -> ScaleTarget:
-        """A wish for a pure number, or with the chance `change` for such a change across rows."""
+        """A target for a pure number, or with the chance `change` for such a change across rows."""
         size = self.signs() * self.spread(lowest, highest)
         return ScaleTarget(self.any_rows(), size, self.coin(change), np.zeros(self.count, bool))
 
@@ -114,7 +116,8 @@ class StartSampler:
             case Call("exp", (exponent,)):
                 return exponent
             case Call("^", (Number(base), exponent)) if base > 0:
-                return self.structure.scaled(exponent, float(np.log(base)))
+                rate = Number(float(np.log(base)))
+                return summed([Call("*", (rate, term)) for term in terms_of(exponent)])
         return None
 
     def is_rate(self, power: Call) -> bool:

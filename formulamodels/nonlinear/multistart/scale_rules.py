@@ -2,8 +2,8 @@
 
 The place of a parameter in the expression tells its scale. The terms of a sum are of like size;
 what `exp` or a sigmoid is given changes by about 1 across the data; an exponent is near 1; the
-whole is near the response. A wish of that kind travels down the tree, and each node turns it into
-wishes for its parts, until it reaches a parameter. Many candidates are drawn at once, as arrays.
+whole is near the response. Such a target is passed down the tree, and each node turns it into
+targets for its parts, until it reaches a parameter. Many candidates are drawn at once, as arrays.
 No rule looks at a name.
 """
 
@@ -13,11 +13,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from formulamodels.arrays import Bools, Floats
-from formulamodels.formula.functions import LOGICAL
+from formulamodels.arrays import Bools, Floats, Ints
+from formulamodels.formula.functions import FUNCTIONS, LOGICAL, is_python
 from formulamodels.formula.tree import Call, Name, Node, Number
 from formulamodels.nonlinear.multistart.sampler import INVERSES, ScaleTarget, StartSampler
-from formulamodels.nonlinear.structure import PERIODIC, factors_of, negated, terms_of
+from formulamodels.nonlinear.sketch import factors_of, negated, summed, terms_of
+from formulamodels.nonlinear.structure import PERIODIC
 
 # How often a shift of a predictor falls among its values, and beyond them. Otherwise it is merely
 # of the predictor's size, as K is in K + x.
@@ -35,12 +36,29 @@ class RuleSampler(StartSampler):
         A parameter that is both a factor and inside another may take its scale from either: from
         the product if `outside_in`.
         """
-        self.frequencies, self.outside_in = frequencies, outside_in
-        rows, always = self.any_rows(), np.ones(self.count, bool)
-        target = ScaleTarget(rows, response[rows[0]], ~always, always, response[rows[0]])
-        self.visit(self.structure.skeleton, target if response.any() else None, _ANYWHERE)
-        columns = [self.values[name] for name in self.structure.parameters]
+        self.response, self.frequencies, self.outside_in = response, frequencies, outside_in
+        known = dict(self.values)
+        self.whole(self.structure.sketch, self.pool)
+        for first, block in self.structure.blocks.items():  # a submodel starts as a constant
+            columns = [self.inputs[x] if x else np.ones(len(response)) for x in block.values()]
+            shares = np.linalg.lstsq(np.column_stack(columns), np.ones(len(response)))[0]
+            self.values |= dict(zip(block, np.outer(shares, self.values[first]), strict=True))
+        columns = [(self.values | known).get(name, 1.0) for name in self.structure.parameters]
         return np.column_stack([np.broadcast_to(column, self.count) for column in columns])
+
+    def whole(self, node: Node, pool: Ints) -> None:
+        """Draw a right side to be near the response. Each of several goes by its own rows."""
+        match node:
+            case Call("ifelse", (Name(test), yes, no)) if test in self.inputs:
+                is_yes = self.inputs[test][pool] != 0
+                branches = [(yes, pool[is_yes]), (no, pool[~is_yes])]
+                for branch, own in branches[:: 1 if self.outside_in else -1]:
+                    self.whole(branch, own if len(own) else pool)
+            case _:
+                self.pool, always = pool, np.ones(self.count, bool)
+                level = self.response[(rows := self.any_rows())[0]]
+                target = ScaleTarget(rows, level, ~always, always, level)
+                self.visit(node, target if self.response.any() else None, _ANYWHERE)
 
     def visit(self, node: Node, target: ScaleTarget | None, places: tuple[float, float]) -> None:
         """Give a value to each parameter under the node that has none."""
@@ -81,12 +99,39 @@ class RuleSampler(StartSampler):
                 else None
             )
             self.visit(first, inner, _ANYWHERE if function == "abs" else _NO_ZERO)
+        elif self.outside_in and function in FUNCTIONS and FUNCTIONS[function].oscillates:
+            self.visit(node.arguments[-1], self.angle(node.arguments[-1]), _INSIDE)
+            self.unknown(node)
         else:
-            for argument in node.arguments:
-                self.visit(argument, self.about_one(-1.0, 1.5, change=0.6), _ANYWHERE)
+            self.unknown(node)
+
+    def unknown(self, call: Call) -> None:
+        """Draw the arguments of any other function: mostly pure numbers, as those of `tanh` are.
+
+        One that is the same in all rows may instead be in the units of one that varies, as a width
+        or a rate is. In a Python function it may be anything, an amplitude too.
+        """
+        axes = [argument for argument in call.arguments if self.structure.varies(argument)]
+        for axis in axes:
+            self.visit(axis, self.about_one(-1.0, 1.5, change=0.6), _ANYWHERE)
+        for argument in filter(self.is_open, call.arguments):
+            target = self.about_one(-1.0, 1.5)
+            sizes = [target.size, self.response[target.rows[0]] * self.spread(-0.3, 0.3)]
+            for axis in axes:
+                first, second = self.at(axis, target.rows)
+                width = np.abs(first - second) * self.spread(-1.3, 0.3)
+                sizes += [first, width, 1 / width]
+                if is_python(call) and isinstance(axis, Name):
+                    waves = self.random.choice(self.frequencies(axis.name), self.count)
+                    sizes += [np.where(self.coin(0.5), waves, first * self.spread(-1, 2))]
+            chances = np.ones(len(sizes))
+            chances[:2] = (1, 1.5) if is_python(call) else (len(sizes), 0)
+            kinds = self.random.choice(len(sizes), self.count, p=chances / chances.sum())
+            size = np.array(sizes)[kinds, np.arange(self.count)]
+            self.visit(argument, target._replace(size=size, signed=kinds > 0), _ANYWHERE)
 
     def exponential(self, exponent: Node, target: ScaleTarget | None) -> None:
-        """Let the exponent change by about 1, around the level that gives the wish."""
+        """Let the exponent change by about 1, around the level that gives the target."""
         natural = self.about_one(-1.2, 1.8, change=0.6)
         if target is None:
             steady = not self.structure.varies(exponent)
@@ -99,7 +144,7 @@ class RuleSampler(StartSampler):
             self.visit(exponent, ScaleTarget(target.rows, level, ~always, always, level), _ANYWHERE)
 
     def angle(self, argument: Node) -> ScaleTarget:
-        """Wish for a frequency that the data shows, and any phase."""
+        """Aim for a frequency that the data show, and any phase."""
         rows, always = self.any_rows(), np.ones(self.count, bool)
         phase = self.random.uniform(-np.pi, np.pi, self.count)
         if not (axes := sorted(self.structure.inputs_in(argument))):
@@ -110,7 +155,7 @@ class RuleSampler(StartSampler):
         return ScaleTarget(rows, frequency * distance, always, always, phase)
 
     def power(self, node: Call, target: ScaleTarget | None) -> None:
-        """Draw the exponent, and then the base that gives the wish."""
+        """Draw the exponent, and then the base that gives the target."""
         base, exponent = node.arguments
         if self.is_rate(node):
             self.visit(exponent, self.about_one(change=0.6), _ANYWHERE)
@@ -141,7 +186,7 @@ class RuleSampler(StartSampler):
         target: ScaleTarget | None,
         places: tuple[float, float],
     ) -> None:
-        """Draw the factors that have a scale of their own, and let one other carry the wish."""
+        """Draw the factors that have a scale of their own, and let one other carry the target."""
         for factor, sign in factors if self.outside_in else ():
             uses = sum(
                 self.structure.parameters_in(factor) <= self.structure.parameters_in(f)
@@ -174,7 +219,7 @@ class RuleSampler(StartSampler):
     def sum(
         self, terms: list[Node], target: ScaleTarget | None, places: tuple[float, float]
     ) -> None:
-        """Make each free term like the terms before it, or like the wish."""
+        """Make each free term like the terms before it, or like the target."""
         while open_terms := [term for term in terms if self.is_open(term)]:
             term = min(open_terms, key=self.turn)
             known = [other for other in terms if not self.is_open(other) and other != Number(0.0)]
@@ -188,8 +233,7 @@ class RuleSampler(StartSampler):
                 own = target and target.of(target.size * np.where(whole, 1, self.spread(-0.7, 0.3)))
                 self.visit(term, own, places)
             else:
-                rest = known[0] if len(known) == 1 else Call("+", tuple(known))
-                self.visit(term, self.beside(term, rest, target, last, places), places)
+                self.visit(term, self.beside(term, summed(known), target, last, places), places)
 
     def beside(
         self,
@@ -199,7 +243,7 @@ class RuleSampler(StartSampler):
         last: bool,
         places: tuple[float, float],
     ) -> ScaleTarget:
-        """The wish for a term that is added to `rest`."""
+        """The target for a term that is added to `rest`."""
         steady = not self.structure.varies(term)
         own = self.about_one(-1.5, 1.5, change=0.0 if steady else 0.25)
         rows = own.rows if target is None else target.rows

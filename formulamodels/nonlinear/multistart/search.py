@@ -68,7 +68,8 @@ class _Multistart:
         trials, structure = self.trials, self.structure
         given = {n: v for n, v in zip(structure.parameters, start, strict=True) if not np.isnan(v)}
         if structure.searcher:
-            self.short.append(structure.searcher.run(trials.rows, start))
+            seeds = self.found.points if hasattr(self, "found") else None
+            self.short.append(structure.searcher.run(trials.rows, start, seeds))
             self.finish(self.finalists(self.short[0]))
         elif not 0 < len(structure.nonlinear) <= tuning.MOST_NONLINEAR:
             if missing := [name for name in structure.nonlinear if name not in given]:
@@ -102,11 +103,12 @@ class _Multistart:
             short = trials.short_fits([*batches, trials.draw({}), trials.draw({})], count)
             self.short.append(short)
             self.finish(self.finalists(short))
-            if self.rss < before * (1 - tuning.SAME) - trials.floor:
+            margin = tuning.tie_margin(self.found.progress[0])
+            if self.rss < before - margin:
                 quiet_rounds, hits = 0, 0
             else:
                 quiet_rounds += 1
-            hits += int(np.sum(short.progress["rss"] <= self.rss * _REACHED + trials.floor))
+            hits += int(np.sum(short.progress["rss"] <= self.rss * _REACHED + margin))
             if quiet_rounds >= self.patience(hits) or trials.is_spent:
                 break
             batches = []
@@ -131,15 +133,17 @@ class _Multistart:
         fits = Candidates.of(self.trials.finish(points))
         fits = self.found.joined(fits) if hasattr(self, "found") else fits
         # Of fits that are tied, one that has converged comes first.
-        handicap = (tuning.SAME * fits.rss + self.trials.floor) * ~has_converged(fits.progress)
-        self.found = fits.take(np.argsort(fits.rss + np.fmin(handicap, 1e300), kind="stable"))
+        handicap = tuning.tie_margin(fits.progress) * ~has_converged(fits.progress)
+        self.found = fits.take(np.argsort(fits.rss + handicap, kind="stable"))
         self.rss = self.found.rss[0]
 
     def finalists(self, short: LMResults) -> Floats:
         """The best short fits, and the best that came to rest, since the others may run off."""
         order = np.argsort(short.progress["rss"], kind="stable")
         rss = short.progress["rss"][order]
-        order = order[np.append(True, rss[1:] > rss[:-1] * (1 + tuning.SAME) + self.trials.floor)]
+        order = order[
+            np.append(True, rss[1:] > (rss + tuning.tie_margin(short.progress[order]))[:-1])
+        ]
         at_rest = order[short.progress["stop"][order] == Stop.CONVERGED]
         chosen: Ints = np.union1d(order[: tuning.FINALISTS], at_rest[: tuning.FINALISTS // 2])
         return short.points[chosen]
@@ -163,7 +167,8 @@ class _Multistart:
         values = dict(zip(self.structure.parameters, point, strict=True))
 
         def all_but(names: tuple[str, ...]) -> dict[str, float]:
-            return {name: values[name] for name in nonlinear if name not in names}
+            kept = (name for name in nonlinear if name not in names)
+            return {each: values[each] for name in kept for each in self.structure.block(name)}
 
         singles = [(name,) for name in trials.random.permutation(nonlinear)[:_REDRAWN_PARAMETERS]]
         parts = [part for part in self.structure.components if len(part) < len(nonlinear)]

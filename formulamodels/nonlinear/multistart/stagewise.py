@@ -63,7 +63,8 @@ def _mended(trials: Trials, best: LMResult, bounds: Floats) -> LMResult:
         part = parts[np.argsort(missed)[failures % 3]]
         batch = _batch(trials, _all_but(trials, part, best.point), best.point)
         moved = _best_of(trials, batch, bounds)
-        failures = 0 if moved.rss < best.rss * (1 - _GAIN) - trials.floor else failures + 1
+        wanted = best.rss * (1 - _GAIN) - tuning.tie_margin(best.progress)
+        failures = 0 if moved.rss < wanted else failures + 1
         best = moved if moved.rss < best.rss else best
     return best
 

@@ -24,6 +24,8 @@ _MOST_PAIRS = 64
 _HALF_TURNS = (-1, 0, 1, 2)  # from the nearest to where a phase should be
 _UNTRIED, _SCORED, _ITERATED = range(3)  # how far the moves from a candidate have been followed
 
+_Move = tuple[tuple[str, ...], tuple[str, ...], int]  # the first names get the others times this
+
 
 def with_twins(ranking: Ranking, fits: Candidates) -> Candidates:
     """Add the twins of the best curves, and any other optimum that the moves lead to."""
@@ -111,8 +113,7 @@ def _exact_twins(ranking: Ranking, fits: Candidates) -> Candidates:
     images, parents = _images(ranking, fits, with_swaps=False)
     parent = fits.take(parents)
     scored = ranking.minimise(images, parent.groups, tuning.SCORE)
-    floor = (tuning.EXACT * parent.progress["response_norm"]) ** 2
-    is_tied = np.abs(scored.rss - parent.rss) <= tuning.SAME / 10 * parent.rss + floor
+    is_tied = np.abs(scored.rss - parent.rss) <= tuning.tie_margin(parent.progress) / 10
     is_tied &= (scored.points == images)[:, ranking.rows.linear :].all(axis=1)  # within bounds
     return parent._replace(points=scored.points).take(is_tied)
 
@@ -144,23 +145,24 @@ def _moves(structure: Structure, with_swaps: bool) -> Ints:
         for pair in itertools.combinations(names, 2)
         if len(names) <= _FEW or structure.in_one_term(*pair)
     ][:_MOST_PAIRS]
-    changes: list[tuple[tuple[str, ...], tuple[str, ...], int]]
-    changes = [((name,), (name,), -1) for name in names]
-    changes = (
-        [*changes, *((pair, pair, -1) for pair in pairs)] if structure.searcher is None else []
-    )
-    changes += [(pair, pair[::-1], 1) for pair in pairs]
-    if with_swaps and structure.searcher is None:
-        changes += [(pair, pair[::-1], -1) for pair in pairs]
+    swaps: list[_Move] = [(pair, pair[::-1], 1) for pair in pairs]
+    flips: list[_Move] = []
+    if structure.searcher is None:
+        flips = [(each, each, -1) for each in [*zip(names), *pairs]]
+        flips += [(pair, pair[::-1], -1) for pair in pairs] if with_swaps else []
     for first, second in () if with_swaps else itertools.combinations(structure.components, 2):
         if len(first) == len(second) and not set(first) & set(second):
-            changes.append((first + second, second + first, 1))
-    moves = np.tile(same, (len(changes), 1))
-    for move, (targets, sources, sign) in zip(moves, changes, strict=True):
-        move[[structure.places[n] for n in targets]] = [
-            sign * same[structure.places[n]] for n in sources
-        ]
-    return moves
+            swaps.append((first + second, second + first, 1))
+    moves = []
+    for *sides, sign in dict.fromkeys([*flips, *swaps]):
+        targets, sources = (
+            [[structure.places[n] for n in structure.block(name)] for name in side]
+            for side in sides
+        )
+        if list(map(len, targets)) == list(map(len, sources)):
+            moves.append(move := same.copy())
+            move[np.concatenate(targets)] = sign * same[np.concatenate(sources)]
+    return np.array(moves, np.int64).reshape(-1, len(same))
 
 
 def unlike(fits: Candidates, known: Candidates, tolerance: float) -> Ints:
@@ -170,7 +172,7 @@ def unlike(fits: Candidates, known: Candidates, tolerance: float) -> Ints:
     """
     both = known.joined(fits)
     rounded = np.round(np.log(np.abs(both.points)) / tolerance)
-    rss = np.round(np.log(both.rss + (tuning.EXACT * both.progress["response_norm"]) ** 2) * 1e3)
+    rss = np.round(np.log(both.rss + tuning.tie_margin(both.progress)) * 1e3)
     keys = _hashed(np.column_stack([rounded, both.points < 0, rss, both.groups]))
     firsts = np.sort(np.unique(keys, return_index=True)[1]) - len(known.points)
     return np.asarray(firsts[firsts >= 0])

@@ -38,7 +38,6 @@ class Trials:
         self.sorted = rows.with_data(np.ascontiguousarray(counted[:, np.lexsort(counted[::-1])]))
         self.inputs = {input_name(j): self.sorted.data[j] for j in range(count)}
         self.response: Floats = self.sorted.data[count]
-        self.floor = float(np.sum((tuning.EXACT * data[count:].prod(axis=0)) ** 2))
 
     @property
     def is_spent(self) -> bool:

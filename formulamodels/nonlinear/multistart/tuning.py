@@ -5,10 +5,15 @@ set on the textbook equations of `benchmarks.equations`. Counts and sizes were s
 problems and the tuning families of `benchmarks.search`.
 """
 
+from typing import Any
+
+import numpy as np
+
 from formulamodels.nonlinear.kernels.layout import Settings
 
 SAME = 1e-6  # sums of squares that differ by a smaller share are tied
 EXACT = 1e-11  # residuals below this share of the response are rounding error
+_DIGITS_LOST = 1e3  # times its precision is the error of a model with fewer digits, such as an ODE
 
 CLOSE = 4.0  # an optimum within this margin fits about as well; near chi-square's 95% point
 START_MARGIN = 1.0  # by which the search must beat the fit from a full start
@@ -37,3 +42,15 @@ SHORT_FIT = Settings(max_iter=15, varpro=True, ftol=1e-5)  # enough to tell star
 GROUP_FIT = Settings(max_iter=30, varpro=True, ftol=1e-7)  # enough to see that starts agree
 MEDIUM_FIT = Settings(max_iter=50, varpro=True)  # enough to finish from near an optimum
 LONG_FIT = Settings(max_iter=200, varpro=True)  # enough for a parameter to show that it runs off
+
+
+def tie_margin(progress: Any) -> Any:
+    """How far above a fit's sum of squares another may lie and be tied with it."""
+    error = np.maximum(EXACT, _DIGITS_LOST * progress["precision"]) * progress["response_norm"]
+    rss = np.fmin(progress["rss"], 1e300)
+    return SAME * rss + error * (error + 2 * np.sqrt(rss))
+
+
+def error_variance(progress: Any, freedom: Any) -> Any:
+    """The variance that a fit's residuals show. The model's own error keeps it above zero."""
+    return (progress["rss"] + tie_margin(progress)) / freedom + 1e-300

@@ -21,7 +21,7 @@ from formulamodels.nonlinear.ode.equations import TIME, Equations, Uses
 from formulamodels.nonlinear.ode.kernels import layout
 from formulamodels.nonlinear.ode.residuals import OdeResiduals
 from formulamodels.nonlinear.ode.tape import Compiled
-from formulamodels.nonlinear.structure import negated, terms_of
+from formulamodels.nonlinear.sketch import negated, terms_of
 
 # How firmly a condition holds: the reciprocal of its error in the logarithm, up to a factor.
 _FIRM, _USUAL, _LOOSE, _FAINT = 3.0, 1.0, 0.7, 0.03
