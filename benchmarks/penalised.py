@@ -4,19 +4,20 @@
 
 Words choose methods (ridge lasso elastic_net bridge), shapes (small tall square wide huge) and
 peers (glmnet sklearn, or `alone` for none); with no word of a kind, all of that kind run.
-`quick` leaves out what takes many seconds: scikit-learn's coordinate descent beyond small and
-tall, and bridge on square and huge.
+Unless `all` is given, the slowest peers are left out: scikit-learn's coordinate descent beyond small
+and tall, and glmnet's elastic net. Bridge has no peer, and is timed against our own lasso.
 """
 
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import formulamodels as fm
-from benchmarks.timing import Row, best_time, best_time_in_r
+from benchmarks.timing import Row, best_time_in_r
 
 SHAPES = {
     "small": (100, 10),
@@ -28,7 +29,8 @@ SHAPES = {
 TARGETS = {
     ("lasso", "cv.glmnet"): {"tall": 10, "square": 2, "wide": 2},
     ("lasso", "LassoCV"): {"tall": 5, "square": 5, "wide": 5},
-    ("ridge", "RidgeCV"): {"tall": 10, "square": 5, "wide": 1},
+    ("ridge", "RidgeCV"): {"tall": 10, "square": 5, "wide": 2, "huge": 2},
+    ("bridge", "our lasso"): {"square": 1 / 3, "huge": 1 / 3},
 }
 FOLDS = 10
 
@@ -43,12 +45,15 @@ def simulate(n, p):
     return pd.DataFrame(columns, columns=[*(f"x{j}" for j in range(p)), "y"])
 
 
-def timed(call):
-    """The result and the best time. A slow call is made only once."""
-    began = time.perf_counter()
-    result = call()
-    first = time.perf_counter() - began
-    return result, first if first > 3 else best_time(call)
+def timed(call, frame):
+    """The result and the best time, with a new table for each call. A slow call is made once."""
+    times = []
+    while sum(times) < 1 and len(times) < 20:
+        table = pd.DataFrame(frame.to_numpy(copy=True), columns=list(frame.columns))
+        began = time.perf_counter()
+        result = call(table)
+        times.append(time.perf_counter() - began)
+    return result, min(times)
 
 
 def standardised(frame):
@@ -60,7 +65,7 @@ def ridge_cv(fit, frame):
     from sklearn.linear_model import RidgeCV
 
     lams = np.geomspace(fit.cv["lam"].max(), fit.cv["lam"].min(), 100)
-    peer, seconds = timed(lambda: RidgeCV(lams).fit(*standardised(frame)))
+    peer, seconds = timed(lambda table: RidgeCV(lams).fit(*standardised(table)), frame)
     assert np.isclose(-peer.best_score_, fit.cv["error"].min(), rtol=1e-2)
     return "RidgeCV", seconds
 
@@ -76,7 +81,7 @@ def descent_cv(fit, frame, alpha, folds):
     estimator = ElasticNetCV(l1_ratio=alpha, alphas=lams, cv=splits, n_jobs=jobs)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        peer, seconds = timed(lambda: estimator.fit(*standardised(frame)))
+        peer, seconds = timed(lambda table: estimator.fit(*standardised(table)), frame)
     assert np.isclose(peer.mse_path_.mean(axis=1).min(), fit.cv["error"].min(), rtol=5e-2)
     return "LassoCV" if alpha == 1 else "ElasticNetCV", seconds
 
@@ -93,20 +98,20 @@ def cv_glmnet(fit, frame, alpha):
 
 
 def compare(method, shape, peers, quick):
-    if quick and method == "bridge" and shape in ("square", "huge"):
-        return
     frame = simulate(*SHAPES[shape])
     folds = np.arange(len(frame)) % FOLDS
     for gamma in [0.5, 1.5] if method == "bridge" else [None]:
         options = {} if method == "ridge" else {"folds": folds}
         options |= {"gamma": gamma} if gamma else {}
-        call = getattr(fm, method)
-        call("y ~ .", frame.iloc[:, -4:], **options)  # loads the compiled code
-        fit, ours = timed(lambda: call("y ~ .", frame, **options))  # noqa: B023
+        call = partial(getattr(fm, method), "y ~ .", **options)
+        call(frame.iloc[:, -4:])  # loads the compiled code
+        fit, ours = timed(call, frame)
         alpha, others = {"lasso": 1, "elastic_net": 0.5}.get(method), []
         if method == "ridge" and "sklearn" in peers:
             others.append(ridge_cv(fit, frame))
-        if alpha and "glmnet" in peers:
+        if gamma:
+            others.append(("our lasso", timed(partial(fm.lasso, "y ~ .", folds=folds), frame)[1]))
+        if alpha and "glmnet" in peers and (not quick or alpha == 1):
             others.append(cv_glmnet(fit, frame, alpha))
         if alpha and "sklearn" in peers and (not quick or shape in ("small", "tall")):
             others.append(descent_cv(fit, frame, alpha, folds))
@@ -124,7 +129,7 @@ def rows(words=()):
     for method in chosen("ridge", "lasso", "elastic_net", "bridge"):
         for shape in chosen(*SHAPES):
             yield from compare(
-                method, shape, chosen("glmnet", "sklearn", "alone"), "quick" in words
+                method, shape, chosen("glmnet", "sklearn", "alone"), "all" not in words
             )
 
 

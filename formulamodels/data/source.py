@@ -137,7 +137,9 @@ class Source:
         """Of the named columns, those of plain numbers, in one call to pandas."""
         frame = self.frame
         places = np.array([self.positions.get(name, REPEATED) for name in names])
-        is_plain = np.array(list(map(_is_plain, frame.dtypes.tolist())))
+        dtypes = frame.dtypes.tolist()
+        plain_dtypes = set(filter(_is_plain, set(dtypes)))
+        is_plain = np.array(list(map(plain_dtypes.__contains__, dtypes)))
         plain = np.flatnonzero(is_plain[places] & (places >= 0))
         plain = plain[np.argsort(places[plain])]
         is_all = np.array_equal(places[plain], np.arange(frame.shape[1]))

@@ -79,6 +79,7 @@ def _as_spelt_in(formula: str, source: Source) -> tuple[str, ...]:
     """The names that `.` stands for, spelt as in the formula, so that none counts twice."""
     tree, names = _parsed(formula), list(source.columns.names)
     written = names_in(tree.left, tree.right)
+    written.pop(".", None)
     for name in written:
         position = source.find(name)
         if position is not None and position >= 0 and names[position] not in written:

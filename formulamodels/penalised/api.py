@@ -43,7 +43,8 @@ class Options(TypedDict, total=False):
     weights: PerRow | None
     sd: PerRow | None
     subset: PerRow | None
-    contrasts: Mapping[str, str] | None
+    contrasts: Mapping[str, Any] | None
+    functions: Mapping[str, str] | None
 
 
 @quiet
@@ -73,8 +74,8 @@ def ridge(
     penalize_intercept
         Shrink the intercept too. With `standardize=False` this gives `(X'X + lam I)^-1 X'y`.
     **options
-        `unpenalized` lists terms to exempt. `weights`, `sd`, `subset` and `contrasts` are as for
-        `lm`; weights are rescaled to mean 1.
+        `unpenalized` lists terms to exempt. `weights`, `sd`, `subset`, `contrasts` and
+        `functions` are as for `lm`. Weights are rescaled to mean 1.
 
     Examples
     --------
@@ -121,8 +122,8 @@ def lasso(
         Penalise the coefficients of columns divided by their SDs (divisor n), which each fold
         works out for itself. The estimates come back in the data's units either way.
     **options
-        `unpenalized` lists terms to exempt. `weights`, `sd`, `subset` and `contrasts` are as for
-        `lm`; weights are rescaled to mean 1.
+        `unpenalized` lists terms to exempt. `weights`, `sd`, `subset`, `contrasts` and
+        `functions` are as for `lm`. Weights are rescaled to mean 1.
 
     Examples
     --------

@@ -18,9 +18,6 @@ from formulamodels.penalised.blas import blas_map
 from formulamodels.penalised.data_matrix import DataMatrix, Path, mean_squared_errors
 from formulamodels.penalised.reduction import Reduced
 
-# How nearly the optimality conditions hold, as a share of the response's SD. The fit keeps nine
-# digits or more. The lasso is solved exactly whatever these are.
-FIT_TOLERANCE, FOLD_TOLERANCE = 1e-11, 1e-8
 SMALLEST_FOLD = 3  # rows; as in glmnet, smaller folds give a standard error by rows
 
 
@@ -58,16 +55,16 @@ class Curve:
 
 
 def cross_validate(
-    folds: Folds, lams: Floats, solve: Callable[[Reduced, float], Path]
+    folds: Folds, lams: Floats, solve: Callable[[Reduced, bool], Path]
 ) -> tuple[Path, Curve]:
     """The path of the whole reduced problem, and its mean squared error on held-out rows.
 
-    `solve(problem, tolerance)` gives a problem's path at the `lams`.
+    `solve(problem, is_fold)` gives a problem's path at the `lams`.
     """
 
     def score(fold: int) -> tuple[Floats, Floats]:
         training, held_out = folds.split(fold)
-        path = training.recovery.expand(solve(training, FOLD_TOLERANCE))
+        path = training.recovery.expand(solve(training, True))
         if isinstance(held_out, Moments):
             return np.array([held_out.weight]), mean_squared_errors(held_out, path)[None]
         weights, errors = held_out.each_weight, held_out.squared_errors(path)
@@ -76,7 +73,7 @@ def cross_validate(
         return weights, errors
 
     def work(fold: int | None) -> Path | tuple[Floats, Floats]:
-        return solve(folds.whole, FIT_TOLERANCE) if fold is None else score(fold)
+        return solve(folds.whole, False) if fold is None else score(fold)
 
     # A Gram matrix is solved by our own kernels, and wide data mostly by BLAS.
     spread_over_threads = thread_map if folds.whole.response is None else blas_map

@@ -20,10 +20,10 @@ from formulamodels.penalised.penalties import STEEP_GAMMA, Bridge, Penalty
 from formulamodels.penalised.reduction import Reduced
 from formulamodels.problem import row_slices
 
-MOST_STEPS = 500  # at one lambda; three is usual
+MOST_STEPS = 500  # at one lambda; one or two is usual
 MOST_HALVINGS = 60  # of a step, which by then is below rounding
 STEPS_PER_HESSIAN = 12  # a new Hessian costs about as much as this many steps
-USUAL_STEPS = 3  # what a lambda takes with a fresh Hessian
+USUAL_STEPS = 1  # what a lambda takes with a fresh Hessian
 HIGHEST_ORDER = 8  # of the predictor: it magnifies the corrector's errors by 2 to this power
 WILD = 1e3  # times the response: coefficients whose terms add up to this are an overshoot
 

@@ -139,11 +139,14 @@ class PenalisedFit(Fit):
         return pd.DataFrame({name: [getattr(self, name)] for name in members})
 
     @quiet
-    def augment(self) -> pd.DataFrame:
-        """The data, with `.fitted .resid .std_resid .hat .cooksd`. Only ridge has the last two."""
+    def augment(self, data: Any = None) -> pd.DataFrame:
+        """The data, with `.fitted .resid .std_resid .hat .cooksd`. Only ridge has the last two.
+
+        `data` is the table that was fitted. A pickled fit needs it for the columns it did not use.
+        """
         problem = self._rows.collect("`augment`")
         measures = influence_of(problem, self._leverage(), self._residuals, self._noise, self.edf)
-        return augmented(problem, self._fitted, measures)
+        return augmented(problem, self._fitted, measures, data)
 
     def _leverage(self) -> Floats:
         """The diagonal of the hat matrix, which only a fit that is linear in the response has."""

@@ -1,4 +1,9 @@
-"""Solve a reduced problem for each of a falling sequence of lambdas, each from the last."""
+"""Solve a reduced problem at each of a falling sequence of lambdas, each from the last solution.
+
+This is the pathwise method of Friedman, Hastie and Tibshirani (2010). On wide data the sparse
+penalties use batch screening (Qian et al., 2020): several lambdas are solved on a working set of
+likely columns, and one matrix product then checks the optimality conditions of all the others.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ from formulamodels.penalised.reduction import Reduced
 
 BATCH = 8  # lambdas solved on one working set, and then checked by one matrix product
 MARGIN = 0.9  # a column joins the working set if it is expected this near its threshold
-FEWEST_CANDIDATES = 100
+FEWEST_CANDIDATES = 100  # columns that may join at once: their Gram matrix costs next to nothing
 _VECTORS = 11  # rows of working storage that a path kernel needs
 CROWDED = 2  # with this many active columns for each row, it is cheaper to work on the rows
 WORK_PER_CALL = 4e9  # columns cubed, times lambdas: well under a second between Ctrl-C checks
@@ -56,7 +61,7 @@ def _follow(
         pieces = [Path(every, dense_path(problem, penalty, lams, start, tolerance))]
     if not all(np.isfinite(piece.coef).all() for piece in pieces):
         raise ConvergenceError(
-            "The penalised fit did not settle. Standardise the predictors, drop some that nearly "
+            "The penalised fit did not converge. Standardise the predictors, drop some that nearly "
             "repeat others, or use a larger `lam`."
         )
     return _join(pieces)
@@ -79,8 +84,8 @@ def _gram_path(
     )
     stride = max(1, int(WORK_PER_CALL / max(width, 1) ** 3))
     for first in range(0, len(lams), stride):
-        some = slice(first, first + stride)
-        if not kernel(gram, cross, lams[some], shape, tolerance, path[some], *state):
+        last = min(first + stride, len(lams))
+        if not kernel(gram, cross, lams, shape, tolerance, path, first, last, *state):
             break
     return path
 
@@ -88,9 +93,10 @@ def _gram_path(
 def _screened_path(
     problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
 ) -> list[Path]:
-    """Solve on a few likely columns, and check the others afterwards (Qian et al., 2020)."""
+    """Solve on a few likely columns, and check the others afterwards."""
     norms = np.sqrt(problem.squares)
-    coef, expected = start.copy(), problem.cross * (not start.any())
+    coef = start.copy()
+    expected = np.zeros(len(start)) if start.any() else problem.cross  # the next `neg_gradients`
     pieces: list[Path] = []
     for first in range(0, len(lams), BATCH):
         batch, working = lams[first : first + BATCH], np.flatnonzero(coef)
@@ -110,10 +116,9 @@ def _screened_path(
             if good or penalty.is_convex:  # a convex fit may start from anywhere
                 coef[working] = trial.coef[max(good - 1, 0)]
             if good < len(batch):
-                demand = (violated[good:] * np.abs(neg_gradients[good:]) / limits[good:]).max(
-                    axis=0
-                )
-            elif len(batch) > 1:  # pulls are close to linear in lambda
+                excess = violated[good:] * np.abs(neg_gradients[good:]) / limits[good:]
+                demand = excess.max(axis=0)
+            elif len(batch) > 1:  # the gradients are close to linear in lambda
                 ahead = lams[min(first + 2 * BATCH, len(lams)) - 1]
                 slope = (neg_gradients[-1] - neg_gradients[0]) / (batch[-1] - batch[0])
                 expected = neg_gradients[-1] + slope * (ahead - batch[-1])

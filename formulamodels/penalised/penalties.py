@@ -27,6 +27,9 @@ HEAVY_RIDGE = 0.05  # a ridge penalty of this share of the columns' squares shri
 FIRST_SHARE = 1e-2  # where no coefficient is ever zero, a path starts at this share of the fit
 MOST_HALVINGS = 40  # below the grid: 12 more decades, where a fit is least squares to rounding
 STEEP_GAMMA = 3.0  # above this, `inverse_slope` is too steep near zero for Newton's method
+# How nearly the optimality conditions must hold, as a share of the response's SD. The fit then keeps
+# nine digits or more.
+FIT_TOLERANCE = 1e-11
 _SAFE_LAMBDA = 1e290  # leaves room for products with it
 
 
@@ -65,6 +68,11 @@ class Penalty(Protocol):
     def is_convex(self) -> bool:
         """Whether every local minimum is the global one."""
         return True
+
+    @property
+    def fold_tolerance(self) -> float:
+        """As `FIT_TOLERANCE`, for a fold, of which only the error of prediction is wanted."""
+        return 1e-8
 
     def further_lambdas(self, problem: Reduced, last: float) -> Floats:
         """Lambdas to try if the error is least at the `last` of the grid."""
@@ -150,6 +158,11 @@ class Bridge(Penalty):
     def is_sparse(self) -> bool:
         """Whether it has a corner at zero."""
         return self.gamma <= 1
+
+    @property
+    def fold_tolerance(self) -> float:
+        """Looser where the minimum is smooth, since each further digit costs another round."""
+        return 1e-8 if self.is_sparse else 1e-6
 
     def kernel(self) -> tuple[Any, float, float]:
         """Coordinate descent, or the lasso's own solver."""

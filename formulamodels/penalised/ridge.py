@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial import Chebyshev
+from numpy.polynomial import chebyshev
 
 from formulamodels.arrays import EPSILON, Floats
 from formulamodels.penalised.cross_validation import Curve
@@ -24,6 +24,7 @@ NEIGHBOURS = 15  # at that spacing, a polynomial through this many points is goo
 UNIT_LEVERAGE = 1e-9  # a leverage this near 1 is 1
 CACHED_CELLS = 1 << 17  # 1 MB of errors, rows by lambdas, stays in the processor's cache
 FEWEST_ROWS = 256  # in a matrix product that runs at full speed
+_CHEBYSHEV_BASIS = chebyshev.chebvander(np.linspace(-1, 1, NEIGHBOURS), NEIGHBOURS - 1)
 
 
 def ridge_grid(spectrum: Spectrum) -> Floats:
@@ -134,21 +135,26 @@ def refine(curve: Curve) -> Curve:
     if best in (0, count - 1):
         return curve
     first = int(np.clip(best - NEIGHBOURS // 2, 0, count - NEIGHBOURS))
-    near = np.arange(first, first + NEIGHBOURS)
-
-    def through(values: Floats) -> Chebyshev:
-        return Chebyshev.fit(near, values[near] - values[best], NEIGHBOURS - 1)
-
-    rise = through(curve.error)
-    turns = np.append(rise.deriv().roots().real.clip(best - 1, best + 1), best)
-    place = turns[np.argmin(rise(turns))]
-    if not curve.error[best] + rise(place) < curve.error[best]:
+    half = (NEIGHBOURS - 1) / 2  # the neighbours' places are mapped onto -1 to 1
+    columns = np.column_stack(
+        [curve.error, curve.error if curve.std_error is None else curve.std_error]
+    )
+    rises = columns[first : first + NEIGHBOURS] - columns[best]
+    series = np.linalg.solve(_CHEBYSHEV_BASIS, rises)
+    turns = first + half * (1 + chebyshev.chebroots(chebyshev.chebder(series[:, 0])).real)
+    places = np.append(turns.clip(best - 1, best + 1), best)
+    errors, std_errors = columns[best, :, None] + chebyshev.chebval(
+        (places - first) / half - 1, series
+    )
+    lowest = np.argmin(errors)
+    if not errors[lowest] < curve.error[best]:
         return curve
 
-    def inserted(values: Floats) -> Floats:
-        return np.insert(values, int(np.ceil(place)), values[best] + through(values)(place))
-
-    lam = curve.lams[best] * (curve.lams[1] / curve.lams[0]) ** (place - best)
-    lams = np.insert(curve.lams, int(np.ceil(place)), lam)
-    std_error = None if curve.std_error is None else inserted(curve.std_error)
-    return Curve(lams, inserted(curve.error), std_error)
+    lam = curve.lams[best] * (curve.lams[1] / curve.lams[0]) ** (places[lowest] - best)
+    at = int(np.ceil(places[lowest]))
+    std_error = (
+        None if curve.std_error is None else np.insert(curve.std_error, at, std_errors[lowest])
+    )
+    return Curve(
+        np.insert(curve.lams, at, lam), np.insert(curve.error, at, errors[lowest]), std_error
+    )

@@ -10,11 +10,17 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.errors import ArgumentError, IdentifiabilityError
 from formulamodels.penalised import ridge
-from formulamodels.penalised.cross_validation import FIT_TOLERANCE, Curve, cross_validate
+from formulamodels.penalised.cross_validation import Curve, cross_validate
 from formulamodels.penalised.data_matrix import Path
 from formulamodels.penalised.observations import Observations
 from formulamodels.penalised.paths import solve_path
-from formulamodels.penalised.penalties import Penalty, degrees_of_freedom, grid, steps_through
+from formulamodels.penalised.penalties import (
+    FIT_TOLERANCE,
+    Penalty,
+    degrees_of_freedom,
+    grid,
+    steps_through,
+)
 from formulamodels.penalised.reduction import Layout, Reduced
 from formulamodels.penalised.spectrum import Spectrum
 
@@ -94,7 +100,7 @@ def solve_at(observed: Observations, penalty: Penalty, lam: float) -> PenalisedS
         return solve_ridge(observed, lam)[0]
     problem = observed.reduced()
     solve = _solver(penalty, _grid(penalty, problem, observed), np.array([lam]))
-    return _solution(observed, penalty, problem, lam, solve(problem, FIT_TOLERANCE))
+    return _solution(observed, penalty, problem, lam, solve(problem, False))
 
 
 def solve_by_cross_validation(
@@ -116,9 +122,14 @@ def solve_by_cross_validation(
     return replace(solved, rule=rule, curve=curve, folds=folds.count, path=path)
 
 
-def _solver(penalty: Penalty, lams: Floats, wanted: Floats) -> Callable[[Reduced, float], Path]:
+def _solver(penalty: Penalty, lams: Floats, wanted: Floats) -> Callable[[Reduced, bool], Path]:
     steps, places = steps_through(penalty, lams, wanted)
-    return lambda problem, tolerance: solve_path(problem, penalty, steps, tolerance).take(places)
+
+    def solve(problem: Reduced, is_fold: bool) -> Path:
+        tolerance = penalty.fold_tolerance if is_fold else FIT_TOLERANCE
+        return solve_path(problem, penalty, steps, tolerance).take(places)
+
+    return solve
 
 
 def _solution(

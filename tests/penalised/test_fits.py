@@ -435,3 +435,14 @@ def test_what_holds_values_by_row_can_be_dropped_and_found_again(method, data):
     assert str(bare.summary()) == str(fit.summary())
     assert bare.path.equals(fit.path)
     assert_allclose(fit.rss, fit.residuals**2 @ (np.arange(len(data)) + 1), rtol=1e-9)
+
+
+@each_method
+def test_own_functions_and_the_error_on_new_rows(method):
+    functions = {"per(a, b)": "a/b"}
+    fit = method("mpg ~ per(hp, wt) + wt", CARS[:24], weights="per(1, wt)", functions=functions)
+    plain = method("mpg ~ I(hp/wt) + wt", CARS[:24], weights="1/wt")
+    assert_allclose(fit.coef, plain.coef)
+    assert_allclose(fit.update(". ~ . - wt").coef, plain.update(". ~ . - wt").coef)
+    fit = fit.update(weights=None, unpenalized="per(hp, wt)").update(". ~ . + qsec")
+    assert_allclose(fit.test_error(CARS[24:]), np.mean((Y[24:] - fit.predict(CARS[24:])) ** 2))

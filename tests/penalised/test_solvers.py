@@ -14,7 +14,7 @@ from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.data_matrix import Centred, DataMatrix
 from formulamodels.penalised.observations import folds_of_moments, observe
 from formulamodels.penalised.paths import solve_path
-from formulamodels.penalised.penalties import Bridge, ElasticNet, grid
+from formulamodels.penalised.penalties import FIT_TOLERANCE, Bridge, ElasticNet, grid
 from formulamodels.penalised.reduction import Layout, reduce_columns, reduce_moments
 from formulamodels.penalised.spectrum import spectrum_of_columns
 from formulamodels.rows import HeldRows
@@ -73,7 +73,7 @@ def observed(rows, layout):
 def full_path(rows, layout, penalty):
     problem = observed(rows, layout).reduced()
     lams = grid(penalty, problem, len(rows) < len(layout.penalised))
-    path = solve_path(problem, penalty, lams, validation.FIT_TOLERANCE)
+    path = solve_path(problem, penalty, lams, FIT_TOLERANCE)
     coef = problem.recovery.expand(path).dense(len(layout.penalised))
     x, y, w, scale = pieces(rows, layout)
     neg_gradient = (y - coef @ x.T) * w @ x / len(y)
@@ -180,8 +180,8 @@ def test_summaries_of_partitions_give_the_same_fits_as_the_rows():
     )
     lams = grid(ElasticNet(1.0), merged.whole, False)
 
-    def solve(problem, tolerance):
-        return solve_path(problem, ElasticNet(1.0), lams, tolerance)
+    def solve(problem, is_fold):
+        return solve_path(problem, ElasticNet(1.0), lams, FIT_TOLERANCE)
 
     (path, curve), (expected_path, expected) = (
         validation.cross_validate(folds, lams, solve) for folds in (merged, direct)

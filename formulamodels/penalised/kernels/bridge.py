@@ -1,7 +1,8 @@
-"""The bridge penalty, `lam |b|^gamma`, by coordinate descent.
+"""Minimise `b'Gb/2 - c'b + lam sum(|b|^gamma)`, by coordinate descent (Fu, 1998).
 
-Each coordinate goes to its global minimum. Between sweeps a Newton step moves the non-zero
-coefficients together, because sweeps alone crawl when the columns are correlated.
+Each coordinate goes to its global minimum, which below gamma 1 is by the rule of Marjanovic and
+Solo (2012). Unlike them, we move the non-zero coefficients together by a Newton step between
+sweeps, because sweeps alone are very slow when the columns are correlated.
 """
 
 import math
@@ -27,16 +28,19 @@ from formulamodels.penalised.kernels.quadratic import (
 STIFFEST = 1e8  # curvature, relative to the column's own, beyond which a sweep alone will do
 SOFTEST = 1e-11  # keeps a factor of dependent columns positive definite
 NEWTON_ACCURACY = 0.05  # the curvature changes over a step, so solving more exactly gains nothing
+MOST_ITERATIONS = 100  # for one coordinate; three is usual
+LAST_CHANGE = 1e-8  # in log b: Newton's next change would be its square, which is rounding
+MOST_HALVINGS = 40  # of a Newton step
 
 
 @kernel
 def _coordinate_minimum(
     square: float, neg_gradient: float, lam: float, gamma: float, near: float
 ) -> float:
-    """The b that minimises `square b²/2 - pull b + lam |b|^gamma`, looked for from `near`."""
+    """The b that minimises `square b²/2 - neg_gradient b + lam |b|^gamma`, from `near`."""
     size, lowest = abs(neg_gradient), 0.0
     if gamma < 1:
-        # The minimum jumps from zero to `lowest` (Marjanovic and Solo, 2012). A tie goes to zero.
+        # The minimum jumps from zero to `lowest`. A tie goes to zero.
         lowest = (2 * lam * (1 - gamma) / square) ** (1 / (2 - gamma))
         if size <= square * lowest * (2 - gamma) / (2 - 2 * gamma) * (1 + 1e-12):
             return 0.0
@@ -47,12 +51,12 @@ def _coordinate_minimum(
         highest = min(highest, math.log(size / (lam * gamma)) / (gamma - 1))
     # The log of the slope is convex in log b, so Newton's method cannot miss the largest root.
     log_b = min(math.log(abs(near)), highest) if abs(near) > lowest else highest
-    for _ in range(100):
+    for _ in range(MOST_ITERATIONS):
         linear, power = square * math.exp(log_b), lam * gamma * math.exp((gamma - 1) * log_b)
         slope = linear + power
         change = math.log(slope / size) * slope / (linear + (gamma - 1) * power)
         log_b = min(log_b - change, highest)
-        if abs(change) < 1e-8:
+        if abs(change) < LAST_CHANGE:
             break
     return math.copysign(math.exp(log_b), neg_gradient)
 
@@ -61,7 +65,7 @@ def _coordinate_minimum(
 def _sweep(problem: Quadratic, lam: float, gamma: float) -> float:
     """Minimise over each coordinate in turn, and return the largest move in standard units.
 
-    Below gamma 1 a column that enters shuts out its rivals. So the best enters first, whatever
+    Below gamma 1 a column that enters keeps similar ones out. So the best enters first, whatever
     its place in the formula.
     """
     coef, largest = problem.coef, 0.0
@@ -96,10 +100,10 @@ def _move(problem: Quadratic, column: int, value: float) -> float:
 
 
 @kernel
-def _enlist(
+def _update_active_set(
     problem: Quadratic, factor: Factor, size: int, lam: float, gamma: float, slopes: Floats
 ) -> int:
-    """Make the factor's members the coefficients that can move, and set the force on each."""
+    """Make the active set the coefficients that can move, and set their KKT residuals."""
     coef, active_set, waiting = problem.coef, factor.active_set, problem.step
     for j in range(len(coef)):
         waiting[j] = 0.0
@@ -126,7 +130,7 @@ def _enlist(
 
 
 @kernel
-def _advance(
+def _line_search(
     problem: Quadratic, active_set: Ints, size: int, lam: float, gamma: float, change: Floats
 ) -> bool:
     """Take as much of the step as lowers the objective.
@@ -136,7 +140,7 @@ def _advance(
     coef, step, count = problem.coef, problem.step, len(problem.coef)
     for j in range(count):
         change[j] = 0.0
-    length, blocking, gain, bend, penalty = 1.0, -1, 0.0, 0.0, 0.0
+    length, blocking, gain, curvature, penalty = 1.0, -1, 0.0, 0.0, 0.0
     for i in range(size):
         j = active_set[i]
         add_multiple(change, step[i], problem.gram[j], count)
@@ -144,10 +148,10 @@ def _advance(
             length, blocking = -coef[j] / step[i], i
     for i in range(size):
         gain += step[i] * problem.neg_gradient[active_set[i]]
-        bend += step[i] * change[active_set[i]]
+        curvature += step[i] * change[active_set[i]]
         penalty += lam * abs(coef[active_set[i]]) ** gamma
-    for _ in range(40):
-        objective = length * (length * bend / 2 - gain)
+    for _ in range(MOST_HALVINGS):
+        objective = length * (length * curvature / 2 - gain)
         for i in range(size):
             if i != blocking:
                 objective += lam * abs(coef[active_set[i]] + length * step[i]) ** gamma
@@ -162,6 +166,17 @@ def _advance(
     return False
 
 
+@kernel
+def _predict(coef: Floats, path: Floats, lams: Floats, index: int) -> None:
+    """Extrapolate the last three solutions by a parabola, if the lambdas keep an equal ratio."""
+    ratio = lams[index] / lams[index - 1]
+    for back in range(1, 3):
+        if abs(lams[index - back] / lams[index - back - 1] - ratio) > TIE:
+            return
+    for j in range(len(coef)):
+        coef[j] = 3 * (path[index - 1, j] - path[index - 2, j]) + path[index - 3, j]
+
+
 @entry(PATH_SIGNATURE)
 def bridge_path(
     gram: Floats,
@@ -170,28 +185,34 @@ def bridge_path(
     gamma: float,
     tolerance: float,
     path: Floats,
+    first: int,
+    last: int,
     coef: Floats,
     lower: Floats,
     active_set: Ints,
     vectors: Floats,
     counts: Ints,
 ) -> bool:
-    """Fill a row of `path` for each lambda, going on from `coef`. Return whether all settled."""
+    """Fill `path[first:last]`, going on from `coef`. Return whether all settled."""
     problem = Quadratic(gram, cross, coef, vectors[0], vectors[1], vectors[2], vectors[3])
     factor = Factor(lower, active_set, vectors[4], vectors[7:])
     size, wasted = counts[0], counts[1]
-    for index in range(len(lams)):
+    for index in range(first, last):
+        if gamma > 1 and index >= 3:
+            _predict(coef, path, lams, index)
         lam, attainable = lams[index], refresh(problem, tolerance)
+        if gamma > 1:  # coefficients near zero are predicted badly, and a sweep mends them
+            _sweep(problem, lam, gamma)
         for _ in range(MOST_ROUNDS):
             if gamma > 1 and worth_renewing(size, wasted):
                 size, wasted = 0, 0
-            size = _enlist(problem, factor, size, lam, gamma, vectors[5])
+            size = _update_active_set(problem, factor, size, lam, gamma, vectors[5])
             kkt_residual, step = problem.kkt_residual, problem.step
             wasted += newton_step(
                 factor, size, problem.curvature, kkt_residual, step, NEWTON_ACCURACY
             )
             # A sweep straight after a step that was cut short would only bring the column back.
-            cut_short = _advance(problem, active_set, size, lam, gamma, vectors[6])
+            cut_short = _line_search(problem, active_set, size, lam, gamma, vectors[6])
             if not cut_short and _sweep(problem, lam, gamma) <= attainable:
                 break
         else:

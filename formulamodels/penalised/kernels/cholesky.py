@@ -14,12 +14,12 @@ from formulamodels.jit import kernel, summing_kernel
 BLOCK = 16  # new rows share one pass over the old ones, and still fit in the cache
 DEPENDENT = 1e-10  # a column with less than this share outside the others' span adds nothing
 SMALLEST_PIVOT = 1e-14  # a share that is rounding alone
-MOST_GRADIENT_STEPS = 30
+MOST_GRADIENT_STEPS = 30  # by then a new factor is the cheaper way
 FAR = 1e3  # where the objective curves downwards, go far and let the line search come back
 
 
 class Factor(NamedTuple):
-    """The factor's storage. Only its first `size` rows and members are in use."""
+    """The factor's storage. Only its first `size` rows are in use."""
 
     lower: Floats
     active_set: Ints  # the column behind each row
@@ -62,7 +62,7 @@ def _eliminate_four(lower: Floats, old: int, new: int) -> None:
 
 @kernel
 def extend(factor: Factor, gram: Floats, size: int, stop: int, needed: int) -> int:
-    """Take in `members[size:stop]`, and return the new size.
+    """Take in `active_set[size:stop]`, and return the new size.
 
     Those from position `needed` on are passed over if they depend on the columns before them.
     """
@@ -97,7 +97,7 @@ def extend(factor: Factor, gram: Floats, size: int, stop: int, needed: int) -> i
 
 @summing_kernel
 def remove(factor: Factor, size: int, position: int) -> int:
-    """Drop one member, restore the triangle by Givens rotations, and return the new size."""
+    """Drop one column, restore the triangle by Givens rotations, and return the new size."""
     lower, cosines, sines = factor.lower, factor.scratch[0], factor.scratch[1]
     for i in range(position, size - 1):
         source, target = lower[i + 1], lower[i]
@@ -122,11 +122,11 @@ def newton_step(
     step: Floats,
     accuracy: float,
 ) -> int:
-    """Solve `(gram + diag(curvature)) step = force` on the members; count the iterations.
+    """Solve `(gram + diag(curvature)) step = kkt_residual` on the active set; count the iterations.
 
-    `curvature` is by column, `kkt_residual` and `step` by member. Conjugate gradients stop once the
-    force has shrunk by `accuracy`, or where the matrix proves indefinite; `step` goes downhill
-    either way. The force that is left stays in `kkt_residual`.
+    `curvature` is by column, `kkt_residual` and `step` by place in the active set. Preconditioned
+    conjugate gradients stop once `kkt_residual` has shrunk by `accuracy`, or where the matrix
+    proves indefinite. `step` goes downhill either way, and `kkt_residual` is updated.
     """
     lower, solved, direction = factor.lower, factor.scratch[0], factor.scratch[1]
     factored, product = factor.scratch[2], factor.scratch[3]  # two matrices times `direction`
@@ -150,11 +150,11 @@ def newton_step(
             factored[i] = kkt_residual[i] + energy / previous * factored[i]
             product[i] = factored[i] + (curvature[column] - factor.shift[column]) * direction[i]
             drift += abs(curvature[column] - factor.shift[column])
-        bend = dot(direction, product, size)
-        length = energy / bend if bend > 0 else FAR
+        along = dot(direction, product, size)
+        length = energy / along if along > 0 else FAR
         add_multiple(step, length, direction, size)
         add_multiple(kkt_residual, -length, product, size)
-        if bend <= 0 or drift == 0 or accuracy >= 1:
+        if along <= 0 or drift == 0 or accuracy >= 1:
             return iteration + 1
         previous = energy
     return MOST_GRADIENT_STEPS

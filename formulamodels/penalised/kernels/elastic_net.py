@@ -1,4 +1,4 @@
-"""The lasso and the elastic net, by an active-set method.
+"""Minimise `b'Gb/2 - c'b + lam (alpha sum(|b|) + (1 - alpha) sum(b²)/2)`, by an active-set method.
 
 With the signs of the non-zero coefficients held, the objective is quadratic, and one solve finds
 its minimum (Osborne, Presnell and Turlach, 2000). Unlike coordinate descent, this takes no longer
@@ -28,10 +28,10 @@ MOST_ENTERING = 16  # of many correlated candidates, few would stay
 
 
 @kernel
-def _nominate(
+def _add_violators(
     problem: Quadratic, active_set: Ints, size: int, signs: Floats, l1: float, tolerance: float
 ) -> int:
-    """List after the members the columns that most want to leave zero; return the list's end."""
+    """Append the worst violators of the KKT conditions to the active set; return its new end."""
     stop, excess = size, problem.step
     for j in range(len(signs)):
         if problem.coef[j] != 0 or abs(problem.neg_gradient[j]) <= l1:
@@ -52,8 +52,10 @@ def _nominate(
 
 
 @kernel
-def _imbalance(problem: Quadratic, active_set: Ints, size: int, signs: Floats, l1: float) -> float:
-    """Set the force on each member, and return the largest in standard units."""
+def _kkt_residuals(
+    problem: Quadratic, active_set: Ints, size: int, signs: Floats, l1: float
+) -> float:
+    """Set each active column's KKT residual, and return the largest in standard units."""
     largest = 0.0
     for i in range(size):
         j = active_set[i]
@@ -65,26 +67,21 @@ def _imbalance(problem: Quadratic, active_set: Ints, size: int, signs: Floats, l
 
 
 @kernel
-def _descend(
+def _minimise_with_signs(
     problem: Quadratic, factor: Factor, size: int, signs: Floats, accuracy: float, before: Floats
 ) -> tuple[int, int]:
-    """Go to the minimum for these signs, dropping each member that reaches zero on the way.
+    """Go to the minimum for these signs, dropping each column that reaches zero on the way.
 
     Returns the new size, and the iterations that a fresh factor would have saved.
     """
-    coef, kkt_residual, step, active_set = (
-        problem.coef,
-        problem.kkt_residual,
-        problem.step,
-        factor.active_set,
-    )
+    coef, active_set = problem.coef, factor.active_set
+    kkt_residual, step = problem.kkt_residual, problem.step
     wasted = 0
     while True:
         for i in range(size):
             before[i] = kkt_residual[i]
-        wasted += max(
-            newton_step(factor, size, problem.curvature, kkt_residual, step, accuracy) - 1, 0
-        )
+        iterations = newton_step(factor, size, problem.curvature, kkt_residual, step, accuracy)
+        wasted += max(iterations - 1, 0)
         length, blocking = 1.0, -1
         for i in range(size):
             j = active_set[i]
@@ -113,16 +110,15 @@ def elastic_net_path(
     alpha: float,
     tolerance: float,
     path: Floats,
+    first: int,
+    last: int,
     coef: Floats,
     lower: Floats,
     active_set: Ints,
     vectors: Floats,
     counts: Ints,
 ) -> bool:
-    """Fill a row of `path` for each lambda, going on from `coef`. Return whether all settled.
-
-    The penalty is `lam * (alpha |b| + (1 - alpha) b²/2)`.
-    """
+    """Fill `path[first:last]`, going on from `coef`. Return whether all settled."""
     problem = Quadratic(gram, cross, coef, vectors[0], vectors[1], vectors[2], vectors[3])
     factor, signs = Factor(lower, active_set, vectors[4], vectors[7:]), vectors[5]
     size, wasted = counts[0], counts[1]
@@ -133,26 +129,31 @@ def elastic_net_path(
                 active_set[stop], signs[j] = j, math.copysign(1.0, coef[j])
                 stop += 1
     attainable = refresh(problem, tolerance)
-    for index in range(len(lams)):
+    for index in range(first, last):
         l1, l2, needed = lams[index] * alpha, lams[index] * (1 - alpha), stop
         for j in range(len(coef)):
             problem.curvature[j] = l2
-        accuracy = 1.0  # rough steps will do while the members are changing
+        accuracy = 1.0  # rough steps will do while the active set is changing
         for _ in range(MOST_ROUNDS):
             if worth_renewing(size, wasted):
                 size, wasted = 0, 0
             for i in range(size, stop):
                 factor.shift[active_set[i]] = l2
             size = extend(factor, gram, size, stop, needed)
-            _imbalance(problem, active_set, size, signs, l1)
-            size, iterations = _descend(problem, factor, size, signs, accuracy, vectors[6])
+            _kkt_residuals(problem, active_set, size, signs, l1)
+            size, iterations = _minimise_with_signs(
+                problem, factor, size, signs, accuracy, vectors[6]
+            )
             attainable = refresh(problem, tolerance)
-            stop, needed = _nominate(problem, active_set, size, signs, l1, attainable), size + 1
-            imbalance = _imbalance(problem, active_set, size, signs, l1)
-            if stop == size and imbalance <= attainable:
+            stop, needed = (
+                _add_violators(problem, active_set, size, signs, l1, attainable),
+                size + 1,
+            )
+            violation = _kkt_residuals(problem, active_set, size, signs, l1)
+            if stop == size and violation <= attainable:
                 break
-            accuracy = 1.0 if stop > size else 0.1 * attainable / imbalance
-            wasted += iterations + (stop == size)
+            accuracy = 1.0 if stop > size else 0.1 * attainable / violation
+            wasted += iterations + (1 if stop == size else 0)
         else:
             return False
         for j in range(len(coef)):

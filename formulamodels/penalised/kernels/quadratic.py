@@ -8,9 +8,10 @@ from formulamodels.jit import kernel
 from formulamodels.penalised.kernels.cholesky import add_multiple
 
 # Both path kernels take: the Gram matrix, the cross-products with the response, the lambdas, the
-# penalty's shape, a tolerance, the rows of the path to fill, and then what they keep between calls.
+# penalty's shape, a tolerance, the path and the range of its rows to fill, and then what they
+# keep between calls.
 PATH_SIGNATURE = (
-    "boolean(f8[:, ::1], f8[::1], f8[::1], f8, f8, f8[:, ::1],"
+    "boolean(f8[:, ::1], f8[::1], f8[::1], f8, f8, f8[:, ::1], i8, i8,"
     " f8[::1], f8[:, ::1], i8[::1], f8[:, ::1], i8[::1])"
 )
 TIE = 1e-9  # of two columns that are as good as each other, the first enters
@@ -25,13 +26,13 @@ class Quadratic(NamedTuple):
     coef: Floats
     neg_gradient: Floats  # c - Gb: each column's covariance with the residuals
     curvature: Floats  # of the penalty
-    kkt_residual: Floats  # by member: the pull less the penalty's slope
-    step: Floats  # by member
+    kkt_residual: Floats  # by place in the active set: `neg_gradient` less the penalty's slope
+    step: Floats  # by place in the active set
 
 
 @kernel
 def refresh(problem: Quadratic, tolerance: float) -> float:
-    """Work out the pull afresh. Return the tolerance, raised to what rounding allows."""
+    """Work out `neg_gradient` afresh. Return the tolerance, raised to what rounding allows."""
     count, magnitude = len(problem.coef), 0.0
     for j in range(count):
         problem.neg_gradient[j] = problem.cross[j]
