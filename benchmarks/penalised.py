@@ -4,8 +4,8 @@
 
 Words choose methods (ridge lasso elastic_net bridge), shapes (small tall square wide huge) and
 peers (glmnet sklearn, or `alone` for none); with no word of a kind, all of that kind run.
-Unless `all` is given, the slowest peers are left out: scikit-learn's coordinate descent beyond small
-and tall, and glmnet's elastic net. Bridge has no peer, and is timed against our own lasso.
+Unless `all` is given, the slowest peers are left out: scikit-learn's coordinate descent beyond
+small and tall, and glmnet's elastic net. Bridge has no peer, so it is timed against our own lasso.
 """
 
 import sys

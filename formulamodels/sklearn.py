@@ -171,10 +171,8 @@ class FormulaTransformer(TransformerMixin, _OnColumns):  # type: ignore[misc]
 def _has_names(X: Any) -> bool:
     if isinstance(X, pd.DataFrame):
         return any(isinstance(label, str | tuple) for label in X.columns)
-    return (isinstance(X, Mapping) and library_of(X) != "scipy") or library_of(X) in (
-        "polars",
-        "pyarrow",
-    )
+    is_dict = isinstance(X, Mapping) and library_of(X) != "scipy"  # a sparse matrix may be one
+    return is_dict or library_of(X) in ("polars", "pyarrow")
 
 
 def _with_response(formula: str, frame: pd.DataFrame, y: Any) -> tuple[str, str, bool]:

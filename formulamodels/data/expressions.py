@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import TypeGuard
 
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
-from formulamodels.data.factor import Factor, as_groups, as_numbers, label_of
+from formulamodels.data.factor import Factor, as_groups, as_numbers, is_long_identifier, label_of
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source
 from formulamodels.data.spelling import tidy
 from formulamodels.errors import DataError, listing, suggestion
 from formulamodels.formula.evaluation import value_of
-from formulamodels.formula.functions import COMPARISONS, SUMMARIES
+from formulamodels.formula.functions import COMPARISONS, SUMMARIES, is_python
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import (
     Call,
@@ -26,14 +25,8 @@ from formulamodels.formula.tree import (
     Text,
     names_in,
     rewrite,
-    substitute,
     walk,
 )
-
-
-def with_pi(node: Node, taken: Container[str]) -> Node:
-    """Read `pi` as the number, unless the name is `taken` by a column or a parameter."""
-    return node if "pi" in taken else substitute(node, {"pi": Number(math.pi, spelling="pi")})
 
 
 def columns_of(node: Node | None, source: Source) -> list[str]:
@@ -47,8 +40,21 @@ def columns_of(node: Node | None, source: Source) -> list[str]:
 @functools.lru_cache(maxsize=256)
 def _outline(node: Node | None) -> tuple[tuple[str, ...], bool]:
     """An expression's names, and whether `freeze` has anything to do in it."""
-    parts = walk(node) if node else ()
+    parts = list(walk(node)) if node else []
+    for part in parts:
+        _check_equality(part)
     return tuple(names_in(node)), any(isinstance(part, Text) or is_summary(part) for part in parts)
+
+
+def _check_equality(node: Node) -> None:
+    """Refuse a test against an identifier so long that, as floats, its neighbours equal it."""
+    if isinstance(node, Call) and node.function in ("==", "!="):
+        for side in node.arguments:
+            if isinstance(side, Number) and is_long_identifier(side.value):
+                raise side.place.error(
+                    "A number of 16 digits or more cannot be compared exactly. Put it in quotes, "
+                    'and make the column a categorical, with .astype("category").'
+                )
 
 
 def check_columns(names: Mapping[str, Name], source: Source) -> None:
@@ -124,7 +130,7 @@ def _from_table(table: ModelFrame, node: Node) -> Floats | None:
             return as_numbers(name, table.columns[name])
         case Call("==" | "!=") if _has_labels(node, table):
             return np.asarray(comparison(node, table), np.float64)
-        case Call(function) if function.endswith("()"):
+        case Call(function) if is_python(function):
             raise node.place.error(
                 f"`{function[:-2]}` is a Python function, which only the right side of a nonlinear "
                 "formula can call. Make its values a column, or define it as text in `functions`."
@@ -161,6 +167,5 @@ def _codes(side: Node, table: ModelFrame, known: dict[str, int]) -> Ints | int:
         return known.setdefault(tidy(label_of(side.value)), len(known))
     column = table.columns[side.name] if isinstance(side, Name) else evaluate(side, table)
     factor = as_groups(as_written(side), column)
-    return np.array([known.setdefault(label, len(known)) for label in factor.labels], int)[
-        factor.codes
-    ]
+    numbers = np.array([known.setdefault(label, len(known)) for label in factor.labels], int)
+    return numbers[factor.codes]

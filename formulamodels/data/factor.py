@@ -17,7 +17,7 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.data.spelling import loosely, tidy
 from formulamodels.errors import DataError, listing
 
-MAX_LEVELS = 10_000  # of a term
+MAX_LEVELS = 10_000  # of a term: as many as least squares takes coefficients
 EXACT_INTEGERS = 2.0**53  # from here on, floats skip whole numbers
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[/.]\d\d?[/.]\d{4}.*|\d\d?:\d\d(:\d\d)?")
@@ -79,6 +79,11 @@ def label_of(level: object) -> str:
     return f"{level + 0.0:.15g}" if isinstance(level, float) else str(level)
 
 
+def is_long_identifier(number: float) -> bool:
+    """Whether a float may have lost its last digits. A round amount such as 1e18 has not."""
+    return abs(number) >= EXACT_INTEGERS and number != float(f"{number:.15g}")
+
+
 def as_factor(column: Column, name: str | None = None) -> Factor:
     """Declare a column a factor, as `factor(x)` does. Numbers become levels in rising order.
 
@@ -88,8 +93,7 @@ def as_factor(column: Column, name: str | None = None) -> Factor:
         column = _in_order(column)
         return Factor(column.codes, column.levels)
     codes, values = pd.factorize(column, sort=True)
-    # A round amount such as 1e18 is no identifier.
-    if name and any(v != float(f"{v:.15g}") for v in values[np.abs(values) >= EXACT_INTEGERS]):
+    if name and any(map(is_long_identifier, values[np.abs(values) >= EXACT_INTEGERS])):
         raise DataError(
             f"`{name}` has numbers of 16 digits or more, which as floats cannot all be told apart. "
             'To use them as labels, make the column a categorical, with .astype("category").'

@@ -56,7 +56,10 @@ class Grid:
             return array.reshape(-1)
         if array.size == math.prod(self.shape) == len(array):
             return as_array(name, array)
-        raise DataError(f"`{name}` has the shape {array.shape}, but the data has {self.shape}.")
+        raise DataError(
+            f"`{name}` has the shape {array.shape}, but the data has {self.shape}. Give an axis "
+            "as many dimensions as the data has, with np.meshgrid."
+        )
 
     def column(self, position: int) -> Any:
         """The dataset's variable at this position."""
@@ -85,11 +88,8 @@ class Grid:
             raise DataError(f"`{name}` has a dimension that the data lacks: {values.dims}.")
         own = self.dataset.indexes
         for axis in values.dims:
-            if (
-                axis in own
-                and axis in values.indexes
-                and not own[axis].equals(values.indexes[axis])
-            ):
+            both_have_labels = axis in own and axis in values.indexes
+            if both_have_labels and not own[axis].equals(values.indexes[axis]):
                 raise DataError(f"`{name}` has other coordinates along `{axis}` than the data has.")
         return values.variable.set_dims(self.dimensions)
 

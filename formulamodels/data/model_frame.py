@@ -96,9 +96,10 @@ class ModelFrame:
             if not isinstance(column, Factor):
                 columns[name] = np.empty(0)
                 continue
-            # Text that holds numbers has the data themselves as its levels.
-            like = Factor(column.codes, ("0",), False) if all_numerals(column) else column
-            like = like.without_unused() if like is column and len(column) else like
+            if all_numerals(column):  # its levels are the data themselves
+                like = Factor(column.codes, ("0",), declared=False)
+            else:
+                like = column.without_unused() if len(column) else column
             columns[name] = replace(like, codes=np.empty(0, np.int64))
         return ModelFrame(snapshot(dict.fromkeys(columns, np.empty(0))), columns, range(0))
 
@@ -121,7 +122,8 @@ def read_model_frame(
 ) -> ModelFrame:
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
     names = list(names)
-    clean, columns, factors, flawed = source.finite_columns(names), {}, [], []
+    clean = source.finite_columns(names)
+    columns, factors, flawed = {}, [], []
     for name in names:
         columns[name] = column = clean[name] if name in clean else source.column(name)
         if isinstance(column, Factor):

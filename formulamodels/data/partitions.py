@@ -12,12 +12,12 @@ from formulamodels.arrays import quiet
 from formulamodels.data.header import read_header
 from formulamodels.errors import DataError
 
-FAN_IN = 8  # results that one task merges
+FAN_IN = 8  # results that one task merges, as in Dask's own reductions
 IN_MEMORY = "Use a table that fits in memory, such as `data.sample(frac=0.01).compute()`."
 
 
 def is_dask(data: object) -> bool:
-    """Whether this is a Dask collection. xarray's and pint's objects only claim to be."""
+    """Whether this is a Dask collection. Dask's own test also accepts xarray's and pint's."""
     return type(data).__module__.startswith("dask")
 
 

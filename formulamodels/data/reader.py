@@ -11,11 +11,7 @@ import numpy as np
 
 from formulamodels.data.expressions import columns_of, evaluate, is_summary
 from formulamodels.data.model_frame import ModelFrame, read_model_frame
-from formulamodels.data.partitions import (
-    can_be_matched,
-    is_dask,
-    refusal,
-)
+from formulamodels.data.partitions import can_be_matched, is_dask, refusal
 from formulamodels.data.sample import Weights, check_one_weighting, checked_weights, row_expression
 from formulamodels.data.source import Source, view
 from formulamodels.data.subset import verdicts
@@ -43,8 +39,8 @@ def with_series(frame: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, 
     for name in names:
         if not can_be_matched(frame, options[name]):
             raise DataError(
-                f"`{name}` is a Dask series that does not come from this very frame, and with no "
-                "sorted index their rows cannot be matched. Work it out from the frame that you "
+                f"`{name}` is a Dask series that does not come from this very frame. Without a "
+                "sorted index, their rows cannot be matched. Work it out from the frame that you "
                 "pass, after any `persist` or `repartition`, or give a column's name."
             )
     columns = {column: options[name] for name, column in names.items()}

@@ -27,6 +27,7 @@ from formulamodels.formula.tree import Name, Node, Number
 
 # A column's name, an expression of columns, an array, or a Series that is matched by index.
 PerRow: TypeAlias = str | ArrayLike
+_SAFE_SIZE = 1e100  # the square of such a number, or of its inverse, is well within a float's range
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +124,8 @@ def checked_weights(values: Floats, known_sd: bool, table: ModelFrame) -> Floats
     if _are_plain(values):
         return inverse_variances
     faulty = ~np.isfinite(inverse_variances) | ~np.isfinite(values) | (values < 0)
-    faulty |= known_sd and inverse_variances == 0
+    if known_sd:
+        faulty |= inverse_variances == 0
     if faulty.any():
         rule = "`sd` must be positive" if known_sd else "`weights` must be zero or positive"
         raise DataError(
@@ -137,8 +139,8 @@ def _are_plain(values: Floats) -> bool:
     """Whether all are positive, and their squares far from overflow and underflow."""
     if len(values) <= FEW_NUMBERS:
         numbers = values.tolist()
-        return bool(min(numbers, default=1) > 1e-100 and sum(numbers) < 1e100)
-    return bool(values.min() > 1e-100 and values.max() < 1e100)
+        return bool(min(numbers, default=1) > 1 / _SAFE_SIZE and sum(numbers) < _SAFE_SIZE)
+    return bool(values.min() > 1 / _SAFE_SIZE and values.max() < _SAFE_SIZE)
 
 
 def _read_weighted(
@@ -160,9 +162,8 @@ def _read_weighted(
         values = evaluate(rule, table) if len(table) else np.empty(0)
     else:
         values = as_numbers(argument, convert(argument, row_values(argument, given, source)))
-        table = read_model_frame(
-            source, names, present(values) & (True if wanted is None else wanted)
-        )
+        wanted = present(values) if wanted is None else wanted & present(values)
+        table = read_model_frame(source, names, wanted)
         values = values if table.is_whole() else values[table.positions]
         rule = Number(float(values[0])) if np.isscalar(given) and len(values) else None
     if len(table) and not known_sd and values[0] == 0 and not values.any():

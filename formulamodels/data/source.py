@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,10 @@ class Source:
         return self.positions[name] if name in self.positions else self.columns.find(name)
 
     def first_absent(self, names: Collection[str]) -> str | None:
-        """Of names that can only be columns, the first that is not. `t` and `T` cannot be one."""
+        """The first of these names that is not a column.
+
+        Case is ignored, except that one column cannot stand for both `t` and `T`.
+        """
         if all(map(self.positions.__contains__, names)):
             return None
         spellings = {loosely(name): name for name in names if name in self.positions}
@@ -194,9 +197,7 @@ class Source:
             index = index.remove_unused_levels()
         header = read_header([self.columns.names[position] for position in kept])
         source = _from_arrays(_SomeRows(arrays, rows, len(index)), header, index, self.has_index)
-        source.grid = self.grid and Grid(self.grid.shape)
-        source.is_restricted = True
-        return source
+        return replace(source, grid=self.grid and Grid(self.grid.shape), is_restricted=True)
 
 
 @dataclass(frozen=True)
@@ -236,6 +237,8 @@ def snapshot(data: Any, caller: str = "this") -> Source:
             return _from_dataset(data)
         case "dask", "DataFrame":
             raise refusal(caller)
+    if isinstance(data, np.ndarray) and data.dtype.names:  # a structured array
+        data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):
         if data and all(type(values).__name__ == "DataArray" for values in data.values()):
             return _from_dataset(joined_dataset(data))
@@ -282,20 +285,16 @@ def _from_mapping(data: Mapping[Any, Any]) -> Source:
     header = read_header(list(data))
     arrays = {name: as_shaped(name, values).copy() for name, values in data.items()}
     shapes = {array.shape for array in arrays.values()}
-    if (
-        set(map(type, data.values())) == {np.ndarray}
-        and len(shapes) == 1
-        and len(shape := shapes.pop()) == 1
-    ):
+    is_plain = set(map(type, data.values())) == {np.ndarray} and len(shapes) == 1
+    if is_plain and len(shape := shapes.pop()) == 1:  # the usual case, which needs no more checks
         return _from_arrays(list(arrays.values()), header, _counting(*shape), has_index=False)
     largest = max(arrays.values(), key=lambda array: (array.size, array.ndim), default=np.empty(0))
     if largest.ndim > 1 and largest.size != len(largest):
         grid = Grid(largest.shape)
         columns = [grid.flatten(name, array) for name, array in arrays.items()]
-        source = _from_arrays(columns, header, grid.index(), has_index=False)
-        source.grid = grid
-        return source
-    size, columns = max((len(a) for a in arrays.values() if a.ndim), default=len(arrays) and 1), []
+        return replace(_from_arrays(columns, header, grid.index(), has_index=False), grid=grid)
+    lengths = [len(array) for array in arrays.values() if array.ndim]
+    size, columns = max(lengths, default=1 if arrays else 0), []
     for name, array in arrays.items():
         columns.append(as_array(name, array) if array.ndim else array.repeat(size))
         if len(columns[-1]) != size:
@@ -325,9 +324,6 @@ def _is_plain(dtype: object) -> bool:
 
 def _is_complex(values: Any) -> bool:
     if type(values) is np.ndarray and values.dtype.kind == "O":
-        return (
-            bool(len(values))
-            and not isinstance(values[0], str)
-            and any(isinstance(cell, complex) for cell in values)
-        )
+        is_text = len(values) > 0 and isinstance(values[0], str)
+        return not is_text and any(isinstance(cell, complex) for cell in values)
     return bool(values.dtype.kind == "c")

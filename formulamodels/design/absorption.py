@@ -1,4 +1,8 @@
-"""Set apart a factor with many levels, whose columns are nearly all zeros and need no building."""
+"""Absorb a factor with many levels, so that its indicator columns are never built.
+
+They are nearly all zeros, and their products with other columns are sums by level. Unlike Stata's
+`areg`, which also absorbs, we still estimate and report the factor's coefficients.
+"""
 
 from __future__ import annotations
 

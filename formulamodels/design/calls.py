@@ -22,6 +22,7 @@ from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.printer import as_written, show
 from formulamodels.formula.tree import Call, Name, Node, Number, Text
 
+# Limits that no sensible model reaches, so that a slip is refused before it fills the memory.
 MAX_COLUMNS = 100_000
 MAX_POLY_INPUTS = 100
 MAX_SPLINE_DEGREE = 20
@@ -248,9 +249,8 @@ def _whole(node: Node, name: str, least: int, most: int) -> int:
 
 
 def _level_or_position(node: Node) -> str | float:
-    return (
-        _level(node) if isinstance(node, Text | Name) or truth(node) is not None else _number(node)
-    )
+    is_level = isinstance(node, Text | Name) or truth(node) is not None
+    return _level(node) if is_level else _number(node)
 
 
 def _level(node: Node) -> str:

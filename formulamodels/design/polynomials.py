@@ -1,4 +1,9 @@
-"""`poly()`: orthogonal or raw polynomials in several variables, with all cross terms."""
+"""`poly()`: orthogonal or raw polynomials in several variables, with all cross terms.
+
+The orthogonal basis is R's. R finds it by a QR decomposition of the powers. We use the three-term
+recurrence, by Stieltjes's procedure (Gautschi, Orthogonal Polynomials, 2004), which stays accurate
+at high degrees. On a Dask frame, each partition sends a Gauss quadrature rule in place of its rows.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +27,7 @@ from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Node
 
 MAX_DEGREE = 100
+_FLOAT_DIGITS, _DIGITS_KEPT = 15, 11  # of an equation's coefficients, and of its value
 
 
 class Recurrence(NamedTuple):
@@ -78,7 +84,7 @@ class Condensed(NamedTuple):
 
 
 def condensed(x: Floats, most: int) -> Condensed:
-    """Gauss's quadrature: at most so many points, with the moments of `x` below twice that."""
+    """Gauss's quadrature rule of `most` points, which has the first `2 * most` moments of `x`."""
     if count_distinct(x, most + 1) <= most:
         values, counts = np.unique(x, return_counts=True)
         return Condensed(0.0, values, counts.astype(np.float64))
@@ -147,8 +153,8 @@ class Polynomial:
 
     def values(self, table: ModelFrame, dtype: DTypeLike) -> NDArray[Any]:
         """The basis. Raw powers are so nearly dependent that their last bits matter."""
-        ladders = self._ladders([np.asarray(evaluate(x, table), dtype) for x in self.inputs])
-        return np.array(self._products(ladders))
+        by_degree = self._by_degree([np.asarray(evaluate(x, table), dtype) for x in self.inputs])
+        return np.array(self._products(by_degree))
 
     def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
         """The basis, with each input's polynomials as sums of its powers.
@@ -158,23 +164,23 @@ class Polynomial:
         import sympy
 
         offset = max((abs(r.centre) / r.norms[1] for r in self.recurrences), default=0.0)
-        digits = max(15, 11 + math.ceil(self.degree * math.log10(1 + offset)))
+        digits = max(_FLOAT_DIGITS, _DIGITS_KEPT + math.ceil(self.degree * math.log10(1 + offset)))
         exact = tuple(r.in_terms_of(sympy.QQ) for r in self.recurrences)
         unknowns = [sympy.ring("x", sympy.QQ)[1]] * len(self.inputs)
-        ladders = replace(self, recurrences=exact)._ladders(unknowns)
+        by_degree = replace(self, recurrences=exact)._by_degree(unknowns)
         sums = [
-            [sum(sympy.Float(sympy.S(c), digits) * x**k for (k,), c in p.terms()) for p in ladder]
-            for x, ladder in zip(map(convert, self.inputs), ladders, strict=True)
+            [sum(sympy.Float(sympy.S(c), digits) * x**k for (k,), c in p.terms()) for p in own]
+            for x, own in zip(map(convert, self.inputs), by_degree, strict=True)
         ]
         return self._products(sums)
 
-    def _ladders(self, inputs: list[Any]) -> list[list[Any]]:
+    def _by_degree(self, inputs: list[Any]) -> list[list[Any]]:
         if self.raw:
             return [list(accumulate([x] * self.degree, operator.mul)) for x in inputs]
         return [r.polynomials(x) for r, x in zip(self.recurrences, inputs, strict=True)]
 
-    def _products(self, ladders: list[list[Any]]) -> list[Any]:
+    def _products(self, by_degree: list[list[Any]]) -> list[Any]:
         return [
-            reduce(operator.mul, [ladders[i][k - 1] for i, k in enumerate(powers) if k])
+            reduce(operator.mul, [by_degree[i][k - 1] for i, k in enumerate(powers) if k])
             for powers in self.powers
         ]

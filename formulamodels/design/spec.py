@@ -74,7 +74,8 @@ class Design:
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         """R's names for the columns. One that would stand twice gets a suffix: `x1`, `x1.1`."""
-        names = [INTERCEPT] * self.intercept + [name for term in self.terms for name in term.names]
+        names = [INTERCEPT] if self.intercept else []
+        names += [name for term in self.terms for name in term.names]
         if len(set(names)) == len(names):
             return tuple(names)
         unique: dict[str, None] = {}

@@ -1,4 +1,8 @@
-"""R's term algebra: the right side of a formula to an ordered list of terms."""
+"""R's term algebra: the right side of a formula to an ordered list of terms.
+
+The notation is that of Wilkinson and Rogers (1973). Unlike R, we record each operation that does
+nothing, such as `x^2`, since on a numeric column it is nearly always meant as arithmetic.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from formulamodels.errors import FormulaError
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node, Number, Text, walk
 
-MAX_TERMS = 100_000
+MAX_TERMS = 100_000  # as many as a design may have columns
 MAX_PRODUCTS = 500_000  # pairs of terms multiplied on the way, many of which are repeats
 
 # A set of terms that keeps its order. A term is the set of its variables' positions.

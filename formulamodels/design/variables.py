@@ -27,8 +27,8 @@ from formulamodels.data.factor import (
     recode,
 )
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.design.codings import INDICATORS as INDICATORS
 from formulamodels.design.codings import (
+    INDICATORS,
     PatsyCoding,
     column_suffixes,
     contrast_rows,
@@ -175,7 +175,9 @@ class Categorical:
         codes = self.codes(table)
         if self.coding not in ("treatment", INDICATORS):
             return self.contrasts.take(codes, axis=1)
-        coded = np.arange(int(self.coding == "treatment"), len(self.levels), dtype=np.int16)
+        # Short integers, which `MAX_LEVELS` allows, are compared more quickly.
+        first = 1 if self.coding == "treatment" else 0
+        coded = np.arange(first, len(self.levels), dtype=np.int16)
         return np.equal(coded[:, None], codes.astype(np.int16))
 
     def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:

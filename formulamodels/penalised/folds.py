@@ -107,7 +107,7 @@ def _given_folds(problem: Problem, folds: Any) -> Factor:
         column = table.source.column(folds)
     else:
         column = convert("folds", row_values("folds", folds, table.source))
-    factor = as_factor(column)[table.positions]
+    factor = as_factor(column, folds if isinstance(folds, str) else "folds")[table.positions]
     if (unlabelled := (problem.weights > 0) & (factor.codes < 0)).any():
         raise DataError(f"`folds` is missing in {table.rows_where(unlabelled)}. Label every row.")
     return factor[problem.counted].without_unused()

@@ -27,8 +27,8 @@ HEAVY_RIDGE = 0.05  # a ridge penalty of this share of the columns' squares shri
 FIRST_SHARE = 1e-2  # where no coefficient is ever zero, a path starts at this share of the fit
 MOST_HALVINGS = 40  # below the grid: 12 more decades, where a fit is least squares to rounding
 STEEP_GAMMA = 3.0  # above this, `inverse_slope` is too steep near zero for Newton's method
-# How nearly the optimality conditions must hold, as a share of the response's SD. The fit then keeps
-# nine digits or more.
+# How nearly the optimality conditions must hold, as a share of the response's SD. The fit then
+# keeps nine digits or more.
 FIT_TOLERANCE = 1e-11
 _SAFE_LAMBDA = 1e290  # leaves room for products with it
 

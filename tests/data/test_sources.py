@@ -229,3 +229,20 @@ def test_the_shortcuts_into_pandas_give_what_its_public_calls_do(monkeypatch):
         assert_series_equal(calls.named_series(np.ones(1), ("a",)), pd.Series({"a": 1.0}))
     monkeypatch.setattr(pandas_internals._Shortcuts, "labels", lambda frame: frame._gone)
     assert pandas_internals._choose() is pandas_internals._Public
+
+
+def test_long_identifiers_are_never_taken_for_their_neighbours():
+    first = 2**53
+    data = pd.DataFrame({"id": first + np.arange(12) % 4, "x": range(12), "y": np.sin(range(12))})
+    with pytest.raises(fm.FormulaError, match="Put it in quotes"):
+        fm.lm("y ~ x", data, subset=f"id == {first}")
+    with pytest.raises(fm.FormulaError, match="Put it in quotes"):
+        fm.nls(f"y ~ a*x + b*(id %in% c({first}, {first + 2}))", data)
+    with pytest.raises(fm.DataError, match="16 digits"):
+        fm.lasso("y ~ x", data, folds="id")
+    assert fm.lm("y ~ x", data.astype({"id": "category"}), subset=f"id == '{first}'").nobs == 3
+
+
+def test_a_structured_array():
+    records = np.array([(1, 2.0), (2, 5.0), (3, 8.0)], [("x", int), ("y", float)])
+    assert fm.lm("y ~ x", records).coef.tolist() == pytest.approx([-1, 3])

@@ -194,3 +194,16 @@ def test_prediction_needs_no_patsy():
     )
     printed = subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(fit))
     assert float(printed) == fit.predict({"g": ["a"], "x": 2, "z": 0}).item()
+
+
+def test_patsy_is_imported_on_first_use_and_evaluates_nothing():
+    program = """if True:
+        import sys, formulamodels as fm
+        cars = fm.datasets.load("mtcars")
+        fm.lm("mpg ~ C(cyl, Sum) + bs(wt, 4) + center(Q('hp'))", cars)
+        assert "patsy" not in sys.modules
+        import patsy.eval
+        patsy.eval.EvalEnvironment.eval = patsy.eval.EvalFactor.__init__ = None
+        fm.lm("mpg ~ C(cyl, Diff) + te(cr(wt, 3), cc(hp, 3), constraints='center')", cars)
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
