@@ -130,7 +130,7 @@ def _from_table(table: ModelFrame, node: Node) -> Floats | None:
             return as_numbers(name, table.columns[name])
         case Call("==" | "!=") if _has_labels(node, table):
             return np.asarray(comparison(node, table), np.float64)
-        case Call(function) if is_python(function):
+        case Call(function) if is_python(node):
             raise node.place.error(
                 f"`{function[:-2]}` is a Python function, which only the right side of a nonlinear "
                 "formula can call. Make its values a column, or define it as text in `functions`."

@@ -237,7 +237,7 @@ def test_long_identifiers_are_never_taken_for_their_neighbours():
     with pytest.raises(fm.FormulaError, match="Put it in quotes"):
         fm.lm("y ~ x", data, subset=f"id == {first}")
     with pytest.raises(fm.FormulaError, match="Put it in quotes"):
-        fm.nls(f"y ~ a*x + b*(id %in% c({first}, {first + 2}))", data)
+        fm.lm(f"y ~ x + I(id %in% c({first}, {first + 2}))", data)
     with pytest.raises(fm.DataError, match="16 digits"):
         fm.lasso("y ~ x", data, folds="id")
     assert fm.lm("y ~ x", data.astype({"id": "category"}), subset=f"id == '{first}'").nobs == 3
