@@ -16,7 +16,7 @@ from formulamodels.design.polynomials import condensed, count_distinct
 from formulamodels.errors import FormulaError
 from formulamodels.formula.functions import FUNCTIONS
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.tree import Call, Node, Number, names_in, substitute
+from formulamodels.formula.tree import Call, Name, Node, Number, names_in, substitute
 from formulamodels.problem import Estimate
 from formulamodels.rows import Rows
 
@@ -74,8 +74,12 @@ class Inverse:
         raise self._refusal()
 
     def _root(self, base: Node, v: Floats, power: Floats) -> Any:
-        fitted = self.fitted.collect("`back_transform` of this left side").table
-        seen, is_odd = evaluate(base, fitted), bool((power % 2 == 1).all())
+        if isinstance(base, Name):
+            extent = self.fitted.extent(base.name)
+            seen = np.array([extent.lowest, extent.highest])
+        else:
+            seen = evaluate(base, self.fitted.collect("`back_transform` of this left side").table)
+        is_odd = bool((power % 2 == 1).all())
         if is_odd and ((power > 0).all() or seen.min() < 0 < seen.max()):
             return np.sign(v) * np.abs(v) ** (1 / power)
         if seen.min() >= 0:

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints, lengths
+from formulamodels.data.factor import Factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError
@@ -180,12 +181,13 @@ def _found_in(source: Source, table: ModelFrame) -> ModelFrame:
             "`data` must be the table that was fitted, and its index lacks or repeats some of "
             "those rows. For new rows, use `predict`."
         )
-    for name, column in table.columns.items():
-        if isinstance(column, np.ndarray) and name in source.positions:
-            given = source.column(name)
-            if isinstance(given, np.ndarray) and not np.allclose(given[positions], column, atol=0):
-                raise DataError(
-                    f"`data` must be the table that was fitted, but `{name}` has other values. "
-                    "For new rows, use `predict`."
-                )
+    for name in table.columns.keys() & source.positions.keys():
+        old, new = table.source.column(name), source.column(name)
+        if isinstance(old, Factor) or isinstance(new, Factor):
+            continue
+        if not np.allclose(new[positions], old[table.positions], atol=0):
+            raise DataError(
+                f"`data` must be the table that was fitted, but `{name}` has other values. For "
+                "new rows, use `predict`."
+            )
     return ModelFrame(source, {}, positions)

@@ -55,7 +55,7 @@ def cv_error(estimate: Estimate, rows: Rows, folds: Any, seed: int) -> float:
     is_direct = estimate.model.is_linear and not errors.is_estimated
     if is_direct and isinstance(folds, str) and folds == "loo":
         return float(rows.reduce(functools.partial(_press, solution))) / estimate.nobs
-    problem = rows.collect('`cv_error`, except by "loo" for a linear fit,')
+    problem = rows.collect("`cv_error`")
     parts = read_folds(problem, folds, seed)
     held_out = (_downdated if is_direct else _refitted)(problem, solution, parts)
     return float(sum(residuals @ residuals for residuals in held_out)) / estimate.nobs

@@ -103,7 +103,7 @@ def groups_of(problem: Problem, argument: str, given: Any) -> Factor:
 def _cluster_scores(solution: Solution, rows: Rows, kind: str, cluster: Any) -> Floats:
     """A row for each cluster that has any weight."""
     if LEVERAGE_POWERS[kind]:
-        problem = rows.collect(f'`cluster` with "{kind}", unlike "HC1",')
+        problem = rows.collect(f'`cluster` with "{kind}"')
         codes = groups_of(problem, "cluster", cluster).codes
         return _adjusted_sums(problem, solution, codes, LEVERAGE_POWERS[kind])
     if not isinstance(cluster, str):

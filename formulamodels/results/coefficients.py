@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,14 @@ from formulamodels.vcov import Vcov
 _NOISE = 100  # standard errors: in an exact fit, a smaller estimate is a rounded zero
 
 Kind = TypeVar("Kind", bound="CoefficientInference")  # not `Self`, for the reason that `Fit` gives
+USUAL_LEVEL = 0.95
+
+
+class Remembered(NamedTuple):
+    """What a saved fit worked out while it had its rows. The intervals are at the usual level."""
+
+    vcov: Vcov
+    profile_intervals: Floats | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,10 +48,13 @@ class CoefficientInference(LikelihoodFit):
 
     _vcov_kind: str | None = field(default=None, kw_only=True)  # as given to `with_vcov`
     _cluster: Any = field(default=None, kw_only=True)
+    _remembered: Remembered | None = field(default=None, kw_only=True)
 
     @functools.cached_property
     @quiet
     def _vcov(self) -> Vcov:
+        if self._remembered is not None:
+            return self._remembered.vcov
         if self._vcov_kind in SANDWICHES:
             return sandwich(self._estimate, self._rows, self._vcov_kind, self._cluster)
         if self._vcov_kind == "plug-in":
@@ -112,10 +123,13 @@ class CoefficientInference(LikelihoodFit):
         if method == "bootstrap":
             ends = resampling.percentile_interval(self.bootstrap().to_numpy(), reach)
         elif method != "wald":
-            ends = self._profile_interval(level, required=method == "profile")
+            if self._remembered is not None and level == USUAL_LEVEL:
+                ends = self._remembered.profile_intervals
+            if ends is None:
+                ends = self._profile_interval(level, required=method == "profile")
         if ends is None:
             ends = self._estimates[:, None] + np.outer(reach * self._stderr, [-1, 1])
-        return pd.DataFrame(ends, list(self._model.names), ["lower", "upper"])
+        return pd.DataFrame(ends, list(self._model.names), ["lower", "upper"], copy=True)
 
     def _interval_ends(self, level: float) -> Floats:
         return self.confint(level).to_numpy()
@@ -306,7 +320,7 @@ class CoefficientInference(LikelihoodFit):
             self._refuse_if_robust("A sandwich covariance", 'Use bootstrap(kind="case").')
         elif cluster is not None:
             raise ArgumentError('`cluster` goes with a sandwich, as in with_vcov("HC1", "g").')
-        fit = replace(self, _vcov_kind=kind, _cluster=copy.deepcopy(cluster))
+        fit = replace(self, _vcov_kind=kind, _cluster=copy.deepcopy(cluster), _remembered=None)
         _ = fit._vcov  # worked out now, so that a refusal comes from this call
         return fit
 

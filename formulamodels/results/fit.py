@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from formulamodels.inference import prediction_error
 from formulamodels.inference.distributions import check_level
 from formulamodels.parallel import with_progress
 from formulamodels.problem import ErrorModel, Estimate, Model, Problem, Solution
-from formulamodels.results import statistics
+from formulamodels.results import serialisation, statistics
 from formulamodels.results.drawable import Drawable
 from formulamodels.results.foreign_names import ForeignNames
 from formulamodels.results.spec import FitSpec
@@ -222,6 +223,13 @@ class Fit(Drawable, ForeignNames):
             options["data"] = self._rows.data
         refit: Kind = self._spec.function(formula, **{**self._options_for(formula), **options})
         return refit
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to a JSON file that holds no row of the data, for `fm.load`.
+
+        Every later release can read the file. See `fm.load` for an example.
+        """
+        serialisation.save(self, path, self._spec.options.get("functions"))
 
     def _dressed(self: Kind, refit: Kind) -> Kind:
         """Give a refit what was asked of this fit after it was made."""
