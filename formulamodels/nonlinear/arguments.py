@@ -137,7 +137,7 @@ def _model(
 ) -> NonlinearModel:
     levels = {} if table is None else {k: _levels(roles, k, table) for k in roles.groups.values()}
     held = {n: _number("fixed", n, value) for n, value in _by_level("fixed", fixed, roles, levels)}
-    layout = _layout(roles, levels, held)
+    layout = layout_of(roles, levels, held)
     constants = constants_of(held)
 
     summaries = _summaries_by_response(roles, table, constants) if table is not None else {}
@@ -206,7 +206,8 @@ def _limits(
     return np.array([ends[label] for label in layout.labels]).T.copy()
 
 
-def _layout(roles: Roles, levels: Mapping[str, Factor], held: Mapping[str, float]) -> Layout:
+def layout_of(roles: Roles, levels: Mapping[str, Factor], held: Mapping[str, float]) -> Layout:
+    """Place the coefficients in the solver's point. The `held` ones are not estimated."""
     counts = {name: len(levels[column].levels) for name, column in roles.groups.items()}
     if (total := sum(counts.get(name, 1) for name in roles.parameters)) > MAX_COEFFICIENTS:
         raise DataError(

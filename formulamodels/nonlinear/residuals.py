@@ -169,6 +169,15 @@ class Residuals(abc.ABC):
         """Whether the rows are all in `data`, are independent, and share all the parameters."""
         return self.cells is None and self.r_factor_at is None
 
+    @property
+    def are_crossed(self) -> bool:
+        """Whether some parameter belongs to several of the `cells`, but not to all."""
+        if self.cells is None:
+            return False
+        columns = np.unique(self.cells.columns, axis=0)  # a long cell may have been cut in pieces
+        own = columns[:, (columns != columns[0]).any(axis=0)]
+        return len(np.unique(own)) < own.size
+
     def with_data(self, data: Floats, bounds: Floats | None = None) -> Self:
         """The same model on other rows, which are plain."""
         bounds = self.bounds if bounds is None else bounds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.data.factor import Factor
+from formulamodels.data.factor import Factor, as_factor
 from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.source import snapshot
 from formulamodels.errors import FitError, listing
@@ -21,7 +22,7 @@ from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE, Response, own_rows
 from formulamodels.problem import Problem
 from formulamodels.results import statistics
-from formulamodels.rows import HeldRows
+from formulamodels.rows import HeldRows, Tally, tally_of
 
 # The members for which a cell is as good as a row of the data.
 _TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`", "`plot`"}
@@ -65,6 +66,16 @@ class Channel(NamedTuple):
 
 class StackedRows(HeldRows):
     """Rows that are the cells of a table. What has a value for each row of the table is refused."""
+
+    @functools.cached_property
+    def tally(self) -> Tally:
+        """Their totals, with each response and each complex part measured against its own mean."""
+        problem, whole = self._problem, tally_of(self._problem)
+        columns = problem.table.columns
+        channels = 2 * as_factor(columns[RESPONSE]).codes + np.asarray(columns[IMAGINARY])
+        parts = (problem.take(np.flatnonzero(channels == each)) for each in np.unique(channels))
+        total = sum(tally_of(part).total for part in parts)
+        return replace(whole, response=replace(whole.response, products=np.array([[total]])))
 
     def collect(self, purpose: str) -> Problem:
         """All the cells, if that serves the `purpose`."""
@@ -169,11 +180,6 @@ class StackedFit(NonlinearFit):
 
     def _parts(self) -> Iterator[Problem]:
         return (channel.rows_of(self._problem) for channel in self._channels)
-
-    @property
-    def _explained(self) -> float:
-        """Each response is measured against its own mean."""
-        return sum(HeldRows(part).tally.total for part in self._parts()) - self.rss
 
     def _of_channel(self, channel: Channel, with_rows: bool) -> NonlinearFit:
         """The same estimates and covariance, as a fit of one response."""
