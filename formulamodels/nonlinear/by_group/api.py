@@ -32,7 +32,7 @@ from formulamodels.nonlinear.by_group.groups import (
     starts_by_label,
     with_arrays,
 )
-from formulamodels.nonlinear.by_group.partitioned import fit_in_partitions
+from formulamodels.nonlinear.by_group.partitioned import PartitionedGroups, fit_in_partitions
 from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import check_start
@@ -104,7 +104,7 @@ def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) 
         why = "none that is chosen has a group" if len(source.index) else "the table is empty"
         raise DataError(f"There are no rows left to fit: {why}.")
     call, starts = call._replace(options=lined_up), starts_by_label(starts, keys)
-    groups = Groups(call, source, by, codes, keys, starts=starts)
+    groups = Groups(call, source, by, codes, keys, starts=starts, subset=options["subset"])
     estimates = _fit_all(groups)
     if not estimates.names:  # no group's rows could be read, so the fault is in the table
         raise DataError(estimates.failures[0])
@@ -126,7 +126,11 @@ def _in_partitions(formula: str, frame: Any, by: list[str], options: dict[str, A
     own += request.uncertain.columns if request.uncertain else ()
     frame, reader = reader_for(frame, [*request.roles.columns, *own], rules)
     reader, _ = summarised(frame, replace(reader, weights=None), [])
-    return fit_in_partitions(call, by, starts, frame, reader, _fit_all)
+    unknown = (np.empty(0, np.int64), pd.Index([]))
+    given = {"starts": starts, "subset": options["subset"]}
+    return fit_in_partitions(
+        PartitionedGroups(call, header, by, *unknown, frame, reader, **given), _fit_all
+    )
 
 
 def _call_for_each(

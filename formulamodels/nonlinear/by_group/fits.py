@@ -7,6 +7,7 @@ common ones are worked out for all groups at once, which gives the same numbers.
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +38,7 @@ from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.alternatives import Alternatives
 from formulamodels.nonlinear.multistart.best_fit import Outcome
+from formulamodels.results import serialisation
 from formulamodels.results.drawable import DrawableGroups, GroupCurve
 from formulamodels.results.foreign_names import ForeignNames
 from formulamodels.results.statistics import tidy_columns
@@ -231,8 +233,7 @@ class GroupFits(DrawableGroups, ForeignNames, Mapping[Hashable, NonlinearFit]):
         if self._estimates.problem is not None and at is None and method == "delta":
             name, *others = self._together.model.variables
             if not others and variable in (None, name):
-                doses = as_numbers(name, self._groups.source.column(name))[self._groups.codes >= 0]
-                extent, percents = Extent.of(doses[np.isfinite(doses)]), checked_percents(percent)
+                extent, percents = self._extent(name), checked_percents(percent)
                 wanted = [self._together.effective_dose(each, name, extent) for each in percents]
                 if (table := self._delta_method(wanted, level))["estimate"].notna().any():
                     return table
@@ -342,6 +343,15 @@ class GroupFits(DrawableGroups, ForeignNames, Mapping[Hashable, NonlinearFit]):
         hat = np.minimum(problem.weighted(lengths(np.asarray(loadings))) ** 2, 1)
         measures = influence_of(problem, hat, problem.response - fitted, noise[codes], free[codes])
         return augmented(problem, fitted, measures)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fits to a JSON file that holds no row of the data, for `fm.load`."""
+        serialisation.save(self, path, self._groups.call.options["functions"])
+
+    def _extent(self, name: str) -> Extent:
+        """The range of a numeric column, over all the groups."""
+        values = as_numbers(name, self._groups.source.column(name))[self._groups.codes >= 0]
+        return Extent.of(values[np.isfinite(values)])
 
     @property
     def _title(self) -> str:

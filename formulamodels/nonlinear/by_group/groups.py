@@ -41,6 +41,7 @@ class Groups:
     """A call of `nls`, and the group of each row of its table, or -1.
 
     `starts` has the start values that differ by group: for some parameters, by the group's label.
+    `subset` is as the user gave it. It has gone into the `codes`, so the `call` has none.
     """
 
     call: FitSpec
@@ -49,6 +50,7 @@ class Groups:
     codes: Ints
     keys: pd.Index[Any]
     starts: dict[str, dict[str, float]] = field(default_factory=dict, kw_only=True)
+    subset: Any = field(default=None, kw_only=True)
 
     @functools.cached_property
     def frame(self) -> pd.DataFrame:

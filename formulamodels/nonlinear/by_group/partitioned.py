@@ -21,7 +21,7 @@ from formulamodels.data.partitions import (
     refusal,
     with_one_set_of_categories,
 )
-from formulamodels.data.reader import Reader, header_of, no_rows
+from formulamodels.data.reader import Reader, no_rows
 from formulamodels.data.source import snapshot
 from formulamodels.data.subset import verdicts
 from formulamodels.errors import DataError
@@ -30,7 +30,6 @@ from formulamodels.nonlinear.by_group.estimates import GroupEstimates, joined
 from formulamodels.nonlinear.by_group.fits import GroupFits
 from formulamodels.nonlinear.by_group.groups import Groups, starts_by_label
 from formulamodels.problem import Problem
-from formulamodels.results.spec import FitSpec
 
 _PIECES = 4  # of each partition: the shuffle and the fit each hold several copies of one
 _PLACE = "`place"  # no name in a formula can hold a backtick
@@ -161,26 +160,20 @@ class PartitionedGroupFits(GroupFits):
 
 
 def fit_in_partitions(
-    call: FitSpec,
-    by: list[str],
-    starts: dict[str, dict[str, float]],
-    frame: Any,
-    reader: Reader,
-    fit_all: Callable[[Groups], GroupEstimates],
+    groups: PartitionedGroups, fit_all: Callable[[Groups], GroupEstimates]
 ) -> PartitionedGroupFits:
-    """`fit_all` the groups of each partition, after a shuffle."""
+    """Find the keys of the `groups`, and `fit_all` those of each partition, after a shuffle."""
+    by = groups.by
 
     def fit(groups: Groups) -> _Share:
         examples = only(groups.frame, by).take([rows[0] for rows in groups.rows])
         return _Share(examples, _without_rows(fit_all(groups)))
 
-    unknown = (np.empty(0, np.int64), pd.Index([]))
-    groups = PartitionedGroups(call, header_of(frame), by, *unknown, frame, reader, starts=starts)
     shares = _by_partition(groups, fit)
     places, keys = group_rows(snapshot(concatenated([share.examples for share in shares])), by)
     if len(keys) < len(places):
         raise DataError(f"The labels in {by} differ only in spaces. Make them the same.")
-    starts_by_label(starts, keys)  # refuses a label that no group has
+    starts_by_label(groups.starts, keys)  # refuses a label that no group has
     estimates = joined([share.estimates for share in shares], places)
     if not estimates.names:
         raise DataError(
