@@ -27,6 +27,8 @@ from formulamodels.linear.api import gls, lm, model_matrix, wls
 from formulamodels.linear.boxcox import BoxCox
 from formulamodels.linear.degree import DegreeSelection, select_degree
 from formulamodels.linear.fit import LinearFit
+from formulamodels.linear.glm import glm
+from formulamodels.linear.glm_fit import GlmFit
 from formulamodels.linear.selection import step
 from formulamodels.linear.transformations import Linearization, boxcox, linearize, stabilize
 from formulamodels.mixed.api import lme, nlme
@@ -55,6 +57,7 @@ __all__ = [
     "FitError",
     "FitWarning",
     "FormulaError",
+    "GlmFit",
     "GroupFits",
     "HypothesisTest",
     "IdentifiabilityError",
@@ -74,6 +77,7 @@ __all__ = [
     "cor_ar1",
     "datasets",
     "elastic_net",
+    "glm",
     "gls",
     "jacobian",
     "lasso",

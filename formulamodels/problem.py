@@ -170,6 +170,11 @@ class ErrorModel:
         return True
 
     @property
+    def is_discrete(self) -> bool:
+        """Whether its likelihood is a probability, and not a density."""
+        return False
+
+    @property
     def is_independent(self) -> bool:
         """Whether whitening only rescales each row, and mixes none."""
         return True
@@ -223,6 +228,10 @@ class ErrorModel:
     def take(self, rows: slice | Ints) -> Self:
         """The errors of some rows, if they are independent."""
         return self if self.weights is None else replace(self, weights=self.weights[rows])
+
+    def on(self, problem: Problem) -> Problem:
+        """A problem with these errors. Weights that follow its fitted values are worked out now."""
+        return replace(problem, errors=self)
 
     def without_rows(self) -> Self:
         """What an `Estimate` keeps: nothing with a value for each row."""
@@ -303,6 +312,14 @@ class ErrorModel:
         """Weighted residuals, made ready to be resampled as errors."""
         errors = errors - np.mean(errors)
         return errors / np.std(errors) if self.known_sd else errors
+
+    def simulate(self, random: np.random.Generator, mean: Floats, dispersion: float) -> Floats:
+        """Random responses about each row of `mean`, if the errors are not normal."""
+        raise NotImplementedError
+
+    def prior_weights(self, size: int) -> Floats:
+        """The weights that a deviance is summed with. A family's do not have its variance."""
+        return np.ones(size) if self.weights is None else self.weights
 
     def final_weights(self, size: int) -> Floats:
         """The weight that each row had in the end."""

@@ -178,6 +178,10 @@ class Rows(ABC):
         """The same rows, for another model of the same columns."""
         return replace(self, _problem=replace(self._problem, model=model))
 
+    def with_errors(self, errors: ErrorModel) -> Self:
+        """The same rows and given weights, with another error model."""
+        return replace(self, _problem=errors.on(self._problem))
+
     def reading(self, name: str) -> Self:
         """The same rows, whose source has one more column of the user's table."""
         return self
@@ -303,6 +307,10 @@ class PartitionedRows(Rows):
         """The frame, cut down to the columns that are read."""
         return only(self.frame, {*self.reader.needed, *self.others, *others})
 
+    def with_errors(self, errors: ErrorModel) -> Self:
+        """The same rows and given weights, with another error model."""
+        return super().with_errors(errors.without_rows().given(_no_weights(self.reader)))
+
     def local(self, part: Any) -> Problem:
         """The problem on the rows of one partition."""
         table, chosen = self.reader.table(part)
@@ -312,7 +320,7 @@ class PartitionedRows(Rows):
             return pattern
         response = np.zeros(len(table)) if pattern.left is None else finite(pattern.left, table)
         errors = pattern.errors.given(self.reader.weights_of(table))
-        return replace(pattern, response=response, errors=errors)
+        return errors.on(replace(pattern, response=response))
 
 
 def partitioned_rows(
@@ -321,6 +329,10 @@ def partitioned_rows(
     """The rows of a frame, whose columns have the kinds and levels that they have in `like`."""
     columns = {name: column[np.arange(0)] for name, column in like.columns.items()}
     schema = ModelFrame(header_of(frame), columns, range(0))
-    weights = Weights(np.empty(0), reader.known_sd, reader.weights) if reader.weights else None
-    pattern = Problem(model, schema, left, np.empty(0), EQUAL_ERRORS.given(weights))
+    pattern = Problem(model, schema, left, np.empty(0), EQUAL_ERRORS.given(_no_weights(reader)))
     return PartitionedRows(pattern, original.copy(), frame, reader)
+
+
+def _no_weights(reader: Reader) -> Weights | None:
+    """The reader's weights, of no rows."""
+    return Weights(np.empty(0), reader.known_sd, reader.weights) if reader.weights else None

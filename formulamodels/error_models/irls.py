@@ -1,8 +1,8 @@
 """Iteratively reweighted least squares (IRLS), for every error model and any model of the mean.
 
-Each round asks the error model for the weights that the present coefficients call for, and solves
-with them. The textbook iteration (Green, 1984) can swing or crawl, so we relax its steps by
-Aitken's rule.
+Each round finds the weights that the present coefficients call for, and solves with them. The
+textbook iteration (Green, 1984) can swing or crawl, so we relax its steps by Aitken's rule. Where
+there is a misfit to minimise, such as a deviance, a step that raises it is halved.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,24 @@ from formulamodels.arrays import Floats, lengths
 from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.problem import Problem, Progress, Solution
 
+ROUNDING = 1e-13  # of a solution, as a share of the response's length
 _MOST_IDLE = 50  # rounds in a row in which the moves grow no shorter
-_ROUNDING = 1e-13  # of a solution, as a share of the response's length
+_SHORTER = 0.98  # a move counts as shorter if its square is below this share of the shortest
+_QUICK = 0.1  # moves whose squares shrink to this share in a round need no help
+_LEAST_SHARE = 0.05  # of a step
+_FLAT = 1e-9  # a misfit that rises by a smaller share has not risen
+
+
+class Round(NamedTuple):
+    """The solution under new weights, and the move in each coefficient that is `negligible`.
+
+    `misfit` is at the coefficients that gave the weights. Where it is infinite, the rest is unused.
+    """
+
+    solved: Solution
+    negligible: Floats
+    progress: Progress = Progress.SETTLED
+    misfit: float = 0.0
 
 
 class UnsettledError(ConvergenceError):
@@ -37,39 +54,60 @@ def tolerance(rows: int) -> float:
     return min(1e-6 * max(1, rows / 20), 1e-2)
 
 
+def iterate(
+    reweighted: Callable[[Solution], Round], solution: Solution, rounds: int, longest: float = 1.0
+) -> Solution:
+    """Take rounds until the solution stays put. A step is at most `longest` times the usual."""
+    accepted, least_misfit = solution.coef, math.inf
+    share, last_move, last_length, shortest, idle = 1.0, None, math.inf, math.inf, 0
+    for _ in range(rounds):
+        solved, negligible, progress, misfit = reweighted(solution)
+        if misfit == math.inf or misfit > least_misfit * (1 + _FLAT) + ROUNDING:
+            solution = replace(solution, coef=(accepted + solution.coef) / 2)
+            share, last_move = 1.0, None
+            continue
+        if progress is Progress.FINAL:
+            return solved
+        accepted, least_misfit, move = solution.coef, misfit, solved.coef - solution.coef
+        known = np.isfinite(steps := move / negligible)
+        steps = steps[known]
+        if progress is Progress.SETTLED and np.abs(steps).max(initial=0) <= 1:
+            return solved
+        length = steps.dot(steps)
+        shortest, idle = (length, 0) if length < _SHORTER * shortest else (shortest, idle + 1)
+        if idle > _MOST_IDLE:
+            break
+        if last_move is not None and (share != 1 or length > _QUICK * last_length):
+            share = min(_relaxed(share, (last_move / negligible)[known], steps), longest)
+        solution = solved if share == 1 else replace(solved, coef=accepted + share * move)
+        last_move, last_length = move, length
+    raise UnsettledError
+
+
 def irls(
     problem: Problem,
     solution: Solution,
     solve: Callable[[Problem, Floats], Solution] = Problem.solve,
     rounds: int = 1000,
 ) -> tuple[Problem, Solution]:
-    """Update the weights and solve again, in turn, until neither moves."""
-    share, last, shortest, idle = 1.0, None, math.inf, 0
-    # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
-    most = 2.0 if problem.model.is_linear else 1.0
-    for _ in range(rounds):
+    """Let a problem's error model update its weights, and solve again, until neither moves."""
+
+    def reweighted(solution: Solution) -> Round:
+        nonlocal problem
         problem, progress = problem.errors.update(problem, solution)
-        try:
-            solved = solve(problem, solution.coef)
-        except ConvergenceError:
-            break
+        solved = solve(problem, solution.coef)
         if solved.rank < solution.rank:
             raise collapse_error(problem)
-        if progress is Progress.FINAL:
-            return problem, solved
-        move, allowed = solved.coef - solution.coef, _negligible(problem, solved)
-        known = np.isfinite(steps := move / allowed)
-        steps = steps[known]
-        if progress is Progress.SETTLED and np.abs(steps).max(initial=0) <= 1:
-            return problem, solved
-        length = steps.dot(steps)
-        shortest, idle = (length, 0) if length < 0.98 * shortest else (shortest, idle + 1)
-        if idle > _MOST_IDLE:
-            break
-        if last is not None:
-            share = min(_relaxed(share, (last / allowed)[known], steps), most)
-        solution, last = replace(solved, coef=solved.coef - (1 - share) * move), move
-    raise UnsettledError(problem.errors.weights)
+        is_final = progress is Progress.FINAL
+        return Round(solved, solved.coef if is_final else _negligible(problem, solved), progress)
+
+    # Only a linear model is sure to be defined, and within bounds, beyond the end of a step.
+    longest = 2.0 if problem.model.is_linear else 1.0
+    try:
+        solution = iterate(reweighted, solution, rounds, longest)
+    except ConvergenceError:
+        raise UnsettledError(problem.errors.weights) from None
+    return problem, solution
 
 
 def _negligible(problem: Problem, solution: Solution) -> Floats:
@@ -78,14 +116,14 @@ def _negligible(problem: Problem, solution: Solution) -> Floats:
     length = math.sqrt(response @ (response if weights is None else weights * response))
     noise = tolerance(len(response)) * math.sqrt(solution.rss / len(response))
     sizes: Floats = lengths(solution.cov_factor)
-    return sizes * (noise + _ROUNDING * length)
+    return sizes * (noise + ROUNDING * length)
 
 
 def _relaxed(share: float, last: Floats, move: Floats) -> float:
     """Aitken's share of a step (Irons and Tuck, 1969): it damps a swing and hastens a crawl."""
     change = move - last
     best = -share * np.dot(last, change) / np.dot(change, change)
-    return max(float(best), 0.05) if best > 0 else 1.0
+    return max(float(best), _LEAST_SHARE) if best > 0 else 1.0
 
 
 def collapse_error(problem: Problem) -> DataError:

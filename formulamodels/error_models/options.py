@@ -6,9 +6,10 @@ from typing import Any
 
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.covariance import Covariance
+from formulamodels.error_models.family import DISTRIBUTIONS, Family
 from formulamodels.error_models.robust import Robust
 from formulamodels.error_models.variance import VarianceModel
-from formulamodels.errors import FormulaError, check_choice
+from formulamodels.errors import ArgumentError, check_choice
 from formulamodels.problem import EQUAL_ERRORS, ErrorModel
 
 
@@ -21,19 +22,33 @@ def read_error_model(
         return EQUAL_ERRORS
     check_choice("loss", loss, [None, "huber", "bisquare"])
     if not isinstance(correlation, Correlation | None):
-        raise FormulaError(
+        raise ArgumentError(
             "`correlation` takes fm.cor_ar1(). For a known matrix, use fm.gls with `cov=`."
         )
     if loss is not None:
         if variance is not None or correlation is not None or sd is not None:
-            raise FormulaError(
+            raise ArgumentError(
                 "A robust `loss` estimates its own scale from independent errors, so it cannot go "
                 "with `sd`, a variance model or a correlation. It does take fixed `weights`."
             )
         return Robust(loss=loss)
     if variance is not None and sd is not None:
-        raise FormulaError("Give a variance model (estimated) or `sd` (known), but not both.")
+        raise ArgumentError("Give a variance model (estimated) or `sd` (known), but not both.")
     return Covariance(variance=variance, correlation=correlation, restricted=restricted)
+
+
+def read_family(name: Any, weights: Any, **others: Any) -> Family:
+    """The family that `family=` names. It goes with none of the `others` among the arguments."""
+    name = name.lower() if isinstance(name, str) else name  # R has "Gamma"
+    if name in ("gaussian", "normal"):
+        raise ArgumentError("For normal errors use `fm.lm`, or `fm.nls` with no `family`.")
+    check_choice("family", name, list(DISTRIBUTIONS))
+    given = [f"`{argument}`" for argument, value in others.items() if value is not None]
+    for fault in given + ["a variance model"] * isinstance(weights, VarianceModel):
+        raise ArgumentError(
+            f"A `family` says how the responses vary, so it cannot go with {fault}."
+        )
+    return Family(known_sd=name in ("binomial", "poisson"), name=name)
 
 
 def fixed_weights(weights: Any) -> Any:

@@ -22,7 +22,8 @@ def bootstrap(
     problem: Problem, solution: Solution, fitted: Floats, count: int, kind: str, seed: int
 ) -> Floats:
     """Coefficients for `count` draws, in rows."""
-    check_choice("kind", kind, ["residual", "case", "wild"])
+    kinds = ["residual", "case", "wild"] if problem.errors.is_normal else ["parametric", "case"]
+    check_choice("kind", kind, kinds)
     check_draws(count, seed)
     if not problem.errors.is_independent:
         raise FitError("The bootstrap takes rows to be independent, and these are correlated.")
@@ -37,6 +38,10 @@ def bootstrap(
     pool = problem.errors.centred(residuals * sqrt_weights)
 
     def refits(draws: int) -> Floats:
+        if kind == "parametric":
+            dispersion = problem.errors.dispersion(solution, problem.nobs)
+            responses = problem.errors.simulate(random, np.tile(fitted, (draws, 1)), dispersion)
+            return refit_each(problem, solution, Draws(responses, are_counts=False))
         picks = random.integers(2 if kind == "wild" else len(used), size=(draws, len(used)))
         if kind == "case":
             cells = used[picks] + size * np.arange(draws)[:, None]

@@ -22,6 +22,7 @@ from formulamodels.nonlinear.arguments import (
 )
 from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.estimation import first_fit
+from formulamodels.nonlinear.family_fit import fit_family
 from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
@@ -53,6 +54,7 @@ def nls(
     functions: Mapping[str, str | Callable[..., Any]] | None = None,
     submodels: Mapping[str, str] | None = None,
     pooled: bool = False,
+    family: str | None = None,
     time: str | None = None,
     experiment: str | Sequence[str] | None = None,
     search: bool | None = None,
@@ -108,6 +110,9 @@ def nls(
     submodels
         A linear formula for some parameters: `{"Asym": "~ Type*Treatment"}`. The coefficients are
         named `Asym.(Intercept)`, `Asym.TypeMississippi` and so on.
+    family
+        `"binomial"`, `"poisson"`, `"gamma"`, `"quasibinomial"` or `"quasipoisson"`, for a fit by
+        maximum likelihood in which the right side is the mean. The response is as for `fm.glm`.
     pooled
         Give several responses one error SD. By default each has its own, so units do not matter.
     time
@@ -163,6 +168,7 @@ def nls(
         functions=functions,
         submodels=submodels,
         pooled=pooled,
+        family=family,
         time=time,
         experiment=experiment,
         search=search,
@@ -183,6 +189,8 @@ def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
     posed = read_rows(request, source)
     search = call.options["search"]
     watch = functools.partial(_print_iteration, posed.model) if call.options["trace"] else None
+    if not request.errors.is_normal:
+        return fit_family(call, posed, watch)
     problem, solution, outcome = first_fit(posed, search, watch)
     if needs_finer_rule(problem, posed.model, solution.coef):
         model = replace(posed.model, has_finer_rule=True)
@@ -207,11 +215,15 @@ def _in_passes(call: FitSpec, data: Any, request: Request) -> NonlinearFit:
         raise refusal("a Python function, which takes whole columns,", "Write it as text.")
     if any(len(columns) > 1 for columns in roles.factors.values()):
         raise refusal("a parameter by several columns", "Join them in one column first.")
-    frame, reader = reader_for(data, roles.columns, options)
+    weights = options["weights"] if request.weights is None else request.weights
+    by_row = {"weights": weights, "functions": request.functions}
+    frame, reader = reader_for(data, roles.columns, options | by_row)
     reader, sample = draw_sample(frame, reader, roles, request.fixed)
     pilot, model, start = pose(request, sample)
     passes = Passes(partitioned_rows(data, frame, reader, model, pilot.left, pilot.table), model)
     watch = functools.partial(_print_iteration, model) if options["trace"] else None
+    if not request.errors.is_normal:
+        return fit_family(call, Posed(pilot, model, start), watch, passes.rows)
     outcome = passes.best_fit(pilot, start, options["search"], watch)
     solution = model.solution(outcome.result)
     return NonlinearFit(call, passes.rows.estimate(solution), passes.rows, outcome)

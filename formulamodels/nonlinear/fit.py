@@ -189,7 +189,8 @@ class NonlinearFit(LeastSquaresFit):
 
     def _profiler(self, required: bool) -> Profiler | None:
         """What follows the sum of squares, if that is what the fit's intervals rest on."""
-        if self._vcov_kind in SANDWICHES or self._outcome.error or self._errors.is_estimated:
+        has_estimated_weights = self._errors.is_estimated and self._errors.is_normal
+        if self._vcov_kind in SANDWICHES or self._outcome.error or has_estimated_weights:
             if required:
                 raise FitError(
                     "A profile needs a plain least-squares optimum, with no estimated weights or "

@@ -18,10 +18,12 @@ from formulamodels.data.factor import Factor, as_factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.spec import Design
 from formulamodels.design.variables import Categorical
+from formulamodels.error_models.family import family_of
 from formulamodels.errors import ConvergenceError
 from formulamodels.formula.tree import Name, Node, substitute
 from formulamodels.linalg.qr import qr_update
 from formulamodels.nonlinear.breakpoints import settled
+from formulamodels.nonlinear.deviance import NARROW, Deviance
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.orthogonal.predictor_errors import PredictorErrors
 from formulamodels.nonlinear.orthogonal.residuals import OrthogonalResiduals, compile_shifted
@@ -240,10 +242,18 @@ class NonlinearModel(Model):
         """The problem, as the solver takes it."""
         if isinstance(problem.errors, PredictorErrors):
             return self.orthogonal_objective(problem, problem.errors)[0]
+        if not problem.errors.is_normal:
+            return self.deviance(problem).objective()
         objective, _ = self.arrange(problem.table, _response_rows(problem))
         if problem.errors.is_independent:
             return objective
         return replace(objective, r_factor_at=functools.partial(self._whitened_r_factor, problem))
+
+    def deviance(self, problem: Problem, margin: float = NARROW) -> Deviance:
+        """The deviance of a problem that has a family."""
+        prior = problem.errors.prior_weights(len(problem.table))
+        squares, _ = self.arrange(problem.table, [problem.response, np.sqrt(prior)])
+        return Deviance(squares, family_of(problem), margin)
 
     def orthogonal_objective(
         self, problem: Problem, errors: PredictorErrors

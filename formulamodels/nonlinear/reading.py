@@ -15,7 +15,8 @@ from formulamodels.data.sample import Sample, Weights, read_sample
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan
 from formulamodels.design.spec import learn_design
-from formulamodels.error_models.options import fixed_weights, read_error_model
+from formulamodels.error_models.family import Family, with_trials
+from formulamodels.error_models.options import fixed_weights, read_error_model, read_family
 from formulamodels.error_models.variance import ByGroup
 from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, suggestion
 from formulamodels.formula.system import python_functions
@@ -88,6 +89,8 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
     settings = read_settings(
         options["method"], options["max_iter"], options["search"], options["trace"]
     )
+    if (family := _read_family(options)) is not None:
+        options = with_trials(formula, family, options)
     start, fixed = by_name("start", options["start"]), by_name("fixed", options["fixed"])
     declared, held = declared_names(start, options["parameters"], fixed)
     submodels = {}
@@ -114,7 +117,9 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
         options["functions"],
     )
     has_own_sds = len(roles.responses) > 1 and not options["pooled"] and options["sd"] is None
-    errors = _read_errors(roles, options, has_own_sds)
+    errors = family or _read_errors(roles, options, has_own_sds)
+    if family is not None and (roles.is_stacked or roles.left is None):
+        raise ArgumentError("`family` needs a formula with one real response on its left side.")
     request = Request(
         roles, settings, errors, has_own_sds, submodels, timing, *by_parameter, *by_row
     )
@@ -181,6 +186,13 @@ def _settings(method: str, max_iter: int | None, search: bool | None, trace: boo
     if max_iter is not None and not (isinstance(max_iter, numbers.Integral) and max_iter > 0):
         raise ArgumentError(f"`max_iter` must be a positive whole number, not {max_iter!r}.")
     return Settings(min(int(max_iter or MAX_ITER), _MOST_ITERATIONS), method == "gauss-newton")
+
+
+def _read_family(options: Mapping[str, Any]) -> Family | None:
+    if options["family"] is None:
+        return None
+    others = {name: options[name] for name in ("sd", "correlation", "loss", "sd_x", "weights_x")}
+    return read_family(options["family"], options["weights"], **others)
 
 
 def _read_errors(roles: Roles, options: Mapping[str, Any], has_own_sds: bool) -> ErrorModel:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from formulamodels.errors import ArgumentError, FitError, check_choice
 from formulamodels.inference.influence import SANDWICHES
+from formulamodels.results.family_fit import deviance_anova
 from formulamodels.results.fit import Fit
 from formulamodels.results.foreign_names import ForeignNames
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -63,12 +64,14 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str | None = None) -> pd.
                 "the plain fits, or use `test` on the full one."
             )
         _check_explicit(fits)
+        if not all(fit._errors.is_normal for fit in fits):
+            return deviance_anova(fits, _labels(fits, {}), test)
         has_f_test = all(fit._errors.has_f_test for fit in fits)
         if test == "F" and not has_f_test:
             raise FitError('Fits with random effects have no F test of each other. Use test="LR".')
         tester = nested_anova if has_f_test and test != "LR" else likelihood_ratio
         return tester(fits, _labels(fits, {}))
-    if test == "LR":
+    if test == "LR" and not (fits[0]._errors.known_sd and fits[0]._errors.is_discrete):
         raise ArgumentError('test="LR" compares fits, as in anova(reduced, full, test="LR").')
     (fit,) = fits
     title = f"Analysis of {'variance' if fit._errors.is_normal else 'deviance'} of {fit.formula}"

@@ -62,6 +62,11 @@ def information_criteria(
     for fit in fits:
         fit._rows.collect("`compare`")
         check_same_rows(fits[0]._rows, fit._rows)
+    if len({fit._errors.is_discrete for fit in fits}) > 1:
+        raise FitError(
+            "The likelihood of counts is a probability, and that of measurements is a density, so "
+            "AIC cannot rank one against the other."
+        )
     responses, jacobians = zip(*(_untransformed(fit) for fit in fits), strict=True)
     if not all(np.array_equal(responses[0], other) for other in responses):
         raise DataError("The fits have different response columns, so no likelihood ranks them.")
@@ -110,7 +115,7 @@ def _untransformed(fit: LeastSquaresFit) -> tuple[Floats, float]:
     problem = fit._problem
     left, table = problem.left, problem.table
     counted = problem.counted
-    if left is None or isinstance(left, Name):
+    if left is None or isinstance(left, Name) or problem.errors.is_discrete:
         return problem.response[counted], 0.0
     table, response = table.take(counted), inverse_of(fit._estimate, fit._rows, table).response
     values = {name: as_numbers(name, table.columns[name]) for name in names_in(left)}

@@ -1,0 +1,110 @@
+"""Generalised linear models from a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from formulamodels.arrays import quiet
+from formulamodels.data.partitions import is_dask
+from formulamodels.data.sample import PerRow
+from formulamodels.data.source import snapshot
+from formulamodels.design.spec import Design
+from formulamodels.error_models.family import Family, family_of, with_trials
+from formulamodels.error_models.options import read_family
+from formulamodels.errors import ConvergenceError, check_choice
+from formulamodels.linear.glm_fit import GlmFit
+from formulamodels.linear.glm_model import GeneralisedModel, estimated, with_terms
+from formulamodels.linear.glm_scoring import Scoring
+from formulamodels.linear.model import check_width, design_of, linear_problem
+from formulamodels.linear.partitioned import read_linear
+from formulamodels.results.spec import fit_spec
+from formulamodels.rows import HeldRows, Rows
+
+
+@quiet
+def glm(
+    formula: str,
+    data: Any,
+    family: str,
+    *,
+    link: str | None = None,
+    weights: PerRow | None = None,
+    subset: PerRow | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    functions: Mapping[str, str] | None = None,
+) -> GlmFit:
+    """Fit a generalised linear model, for counts, proportions or positive amounts.
+
+    Parameters
+    ----------
+    formula, data, subset, contrasts, functions
+        As for `lm`. A binomial response is 0 or 1, `cbind(yes, no)`, or a proportion.
+    family
+        `"binomial"`, `"poisson"` or `"gamma"`. `"quasibinomial"` and `"quasipoisson"` allow for
+        more variance than those two have.
+    link
+        The scale on which the mean is linear. Binomial: `"logit"`, `"probit"`, `"cloglog"`,
+        `"cauchit"`, `"log"` or `"identity"`. Poisson: `"log"`, `"identity"` or `"sqrt"`. Gamma:
+        `"inverse"`, `"log"` or `"identity"`. The first of each is the default, as in R.
+    weights
+        The number of trials behind each proportion. In the other families, the variance of a row
+        is divided by its weight.
+
+    Raises
+    ------
+    ConvergenceError
+        If the data are separated, or the mean leaves its range. Its `fit` is the last point seen.
+
+    Examples
+    --------
+    >>> girls = fm.datasets.load("menarche")
+    >>> fit = fm.glm("cbind(Menarche, Total - Menarche) ~ Age", girls, "binomial")
+    >>> fit.coef.round(3).to_dict()
+    {'(Intercept)': -21.226, 'Age': 1.632}
+    """
+    options: dict[str, Any] = {"weights": weights, "subset": subset}
+    options |= {"contrasts": contrasts, "functions": functions}
+    call = fit_spec(glm, formula, family=family, link=link, **options)
+    errors = read_family(family, weights)
+    check_choice("link", link, [None, *errors.distribution.links])
+    link = link or errors.distribution.links[0]
+    options = dict(with_trials(formula, errors, options))
+    rows: Rows
+    if is_dask(data):
+        rows, responses = read_linear(formula, data, options, errors.scan)
+    else:
+        problem = linear_problem(formula, snapshot(data), errors=errors, **options)
+        rows, errors, responses = HeldRows(problem), family_of(problem), errors.scan(problem)
+    check_width(design := design_of(rows))
+    errors = replace(errors, responses=responses)
+    rows = rows.with_model(GeneralisedModel(design, link)).with_errors(errors)
+    scoring = Scoring(rows, design, errors, link)
+    step, error = estimated(scoring)
+    assert step.solved is not None
+    null_deviance = _null_deviance(rows, design, errors, link)
+    solution = replace(step.solved, rss=step.solved.rss + step.reduction)
+    if error is not None:
+        solution = replace(solution, coef=step.coef + 0 * solution.coef)
+    rows = rows.with_errors(
+        replace(errors, coef=solution.coef, least=max(step.deviance, 0), null=null_deviance)
+    )
+    fit = GlmFit(call, rows.estimate(solution), rows, len(scoring.steps), error)
+    if error is not None:
+        raise ConvergenceError(error, fit)
+    return fit
+
+
+def _null_deviance(rows: Rows, design: Design, family: Family, link: str) -> float:
+    """The deviance with only the intercept and the offset, as far as the model has them."""
+    assert family.responses is not None
+    if design.intercept and not design.offsets:
+        return family.responses.deviance
+    scoring = Scoring(rows, with_terms(design, []), family, link)
+    try:
+        return (scoring.fit() if design.intercept else scoring.step(np.empty(0))).deviance
+    except ConvergenceError:
+        return np.nan

@@ -1,0 +1,72 @@
+"""A family's deviance, as a sum of squares that Levenberg-Marquardt can minimise.
+
+Each turn is one round of IRLS: the rows get the weights prior/V(mean), and are reduced as usual.
+The last column of the R factor is then given the length sqrt(deviance). So the step is Fisher's
+scoring step, damped and kept within bounds, and it is judged by the deviance.
+
+A curve, unlike a link, may leave the range of the mean. Beyond a narrow margin at the edge we
+therefore hold the variance constant. The deviance goes on as a steep parabola, which leads back in.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from formulamodels.arrays import Floats
+from formulamodels.error_models.family import Family
+from formulamodels.nonlinear.residuals import Residuals
+
+NARROW = 1e-9  # the final margin, as a share of the least response: it changes no digit shown
+# A response inside the range keeps its mean inside, so its final margins need only stop overflow.
+_LEAST_SHARE, _LEAST_COMPLEMENT = 1e-100, 1e-15
+
+
+class Deviance:
+    """The deviance of the rows of `squares`, whose weights are the prior ones."""
+
+    def __init__(self, squares: Residuals, family: Family, margin: float = NARROW) -> None:
+        self.squares, self.distribution = squares, family.distribution
+        response, self.prior = squares.data[squares.inputs], squares.data[-1] ** 2
+        self.response, upper, self.unit = response, self.distribution.upper, family.unit
+        # A response on the edge draws its mean all the way there, so its margin lies outside.
+        below, above = margin * self.unit * (response == 0), margin * (response == upper)
+        low, high = (_LEAST_SHARE, _LEAST_COMPLEMENT) if margin == NARROW else (margin, margin)
+        self.shift, self.lowest = below - above, below + low * response
+        self.highest = upper - np.maximum(above, high)
+        self.counted = slice(None) if self.prior.all() else np.flatnonzero(self.prior)
+
+    def objective(self) -> Residuals:
+        """What the solver takes. Its own rows have rough weights, to give the response's size."""
+        inside = self.distribution.inside(self.response, self.prior, self.unit)
+        rough = self._weighted(self.response, self.distribution.variance(inside, 1 - inside))
+        return rough.reduced_by(lambda point: with_length(*self.reduced(point)))
+
+    def reduced(self, point: Floats) -> tuple[Floats, float]:
+        """The R factor of the weighted Jacobian and Pearson's residuals, and the deviance."""
+        mean = self.squares.evaluate(point)[0] + self.shift
+        inside = np.minimum(np.maximum(mean, self.lowest), self.highest)
+        variance = self.distribution.variance(inside, 1 - inside)
+        deviances = self.distribution.deviances(self.response, inside, 1 - inside)
+        deviances += (mean - inside) * (mean + inside - 2 * self.response) / variance
+        r_factor = self._weighted(self.response - self.shift, variance).r_factor(point)
+        return r_factor, float(self.prior[self.counted] @ deviances[self.counted])
+
+    def _weighted(self, response: Floats, variance: Floats) -> Residuals:
+        data = self.squares.data.copy()
+        data[-2] = response
+        data[-1, self.counted] /= np.sqrt(variance[self.counted])
+        return replace(self.squares, data=data)
+
+
+def with_length(r_factor: Floats, deviance: float) -> Floats:
+    """Make the deviance the squared length of the last column, and keep the gradient as it is."""
+    promised = r_factor[:-1, -1] @ r_factor[:-1, -1]
+    if promised > deviance > 0:  # far from the optimum; this shortens the step
+        factor = math.sqrt(promised / deviance)
+        r_factor[:, :-1] *= factor
+        r_factor[:, -1] /= factor
+    r_factor[-1, -1] = np.sqrt(np.maximum(deviance - promised, 0))
+    return r_factor
