@@ -161,8 +161,9 @@ class PenalisedFit(Fit):
         weights: PerRow | None = None,
         sd: PerRow | None = None,
         back_transform: str | None = None,
+        se: bool = False,
     ) -> pd.Series[float]:
-        """Work out the model on new rows, or on those of the fit. There is no `interval`.
+        """Work out the model on new rows, or on those of the fit. There is no `interval` or `se`.
 
         `back_transform`, and the `weights` or `sd` that `"mean"` may need, are as for `lm`.
 
@@ -172,7 +173,7 @@ class PenalisedFit(Fit):
         >>> fit.predict({"wt": [3.0], "hp": [150]}).round(1).tolist()
         [20.8]
         """
-        if interval is not None or level != 0.95:
+        if interval is not None or se or level != 0.95:
             raise ArgumentError(_NO_INTERVALS)
         request = prediction.Request(None, level, weights, sd, back_transform)
         values: pd.Series[float] = self._predictor.predict(new, request)
