@@ -2,7 +2,7 @@
 
 Each step minimises the linearised model |r - J·step|² within a trust region |scale·step| ≤ radius,
 as in Moré (1978), "The Levenberg-Marquardt algorithm: implementation and theory". We depart from
-that in three ways:
+that in four ways:
 
 - It is a state machine. `advance` takes the R factor of [J r] at the trial point, and sets the
   next trial point. So whoever calls it decides how the rows are reduced: in the compiled loop, on
@@ -10,6 +10,8 @@ that in three ways:
 - The scale of a parameter slowly forgets its largest value, where Moré's keeps it.
 - Near the optimum, Gauss-Newton steps go on after the sum of squares is flat to rounding error,
   because they still add digits to the estimates.
+- Large residuals can make those steps overshoot, back and forth. They are then shortened by the
+  curvature that the last one met (Barzilai and Borwein, 1988).
 """
 
 import math
@@ -51,6 +53,9 @@ _LAST_CHANGE, _NEXT_CHANGE, _LAST_REDUCTION = 2e-9, 2e-12, 1e-12
 # `least_gain`.
 _LAST_CHANGE_IN_GAINS, _NEXT_CHANGE_IN_GAINS = 1e4, 1e3
 _NEAR_ZERO = 1e-3  # changes in an estimate near zero are measured against this share of its error
+# A step has overshot if it ends going uphill by this share of its first slope. That is looked for
+# once Gauss-Newton predicts less than the second share of the sum of squares.
+_OVERSHOOT, _NEAR_OPTIMUM = 0.2, 1e-2
 _SAFETY = 8  # times the estimated rounding error is surely more than the true one
 
 
@@ -95,6 +100,9 @@ def advance(
     is_flat = progress.iterations >= 0 and progress.best_reduction <= _rss_noise(progress)
     accepted = rss < progress.rss + (_rss_noise(progress) if is_flat else 0.0)
     actual_reduction = progress.rss - rss
+    curvature = 1.0
+    if accepted and progress.best_reduction < _NEAR_OPTIMUM * progress.rss:
+        curvature = _curvature_ratio(state, r_factor)
     if accepted:
         _accept(state, progress, undamped, r_factor, rss)
     progress.rejections = 0 if accepted else progress.rejections + 1
@@ -106,15 +114,32 @@ def advance(
         if accepted and attempt == 0:
             _test_convergence(state, progress, settings)
         adds_no_digits = is_flat & (progress.best_reduction >= previous_best_reduction)
+        adds_no_digits &= (curvature <= 1) | (_stop_when_stuck(progress) == Stop.CONVERGED)
         is_stuck = adds_no_digits | (progress.rejections > _MOST_REJECTIONS)
         if is_stuck & (progress.stop == Stop.RUNNING):
             progress.stop = _stop_when_stuck(progress)
-        if progress.stop != Stop.RUNNING or _propose(state, progress, settings):
+        if progress.stop != Stop.RUNNING or _propose(state, progress, settings, curvature):
             break
     else:
         progress.stop = _stop_when_stuck(progress)
     if progress.stop != Stop.RUNNING and settings.ftol == 0:
         progress.inflation = invert(state, cov_factor)
+
+
+@kernel
+def _curvature_ratio(state: State, r_factor: Floats) -> float:
+    """If the last step overshot, the curvature along it over that which J'J gives. Otherwise 1."""
+    slope_before = slope_after = predicted = 0.0
+    for i in range(len(state.parameters)):
+        before = after = 0.0
+        for j in range(i, len(state.parameters)):
+            before += state.r_factor[i, j] * state.parameters[j].step
+            after += r_factor[i, j] * state.parameters[j].step
+        slope_before -= before * state.r_factor[i, -1]
+        slope_after -= after * r_factor[i, -1]
+        predicted += after * after
+    has_overshot = (slope_after > -_OVERSHOOT * slope_before) & (predicted > 0)
+    return (slope_after - slope_before) / predicted if has_overshot else 1.0
 
 
 @kernel
@@ -187,18 +212,20 @@ def _test_convergence(state: State, progress: Any, settings: Settings) -> None:
 
 
 @pasted
-def _propose(state: State, progress: Any, settings: Settings) -> bool:
+def _propose(state: State, progress: Any, settings: Settings, curvature: float) -> bool:
     """Shorten the Gauss-Newton step to the trust region. False asks for another attempt."""
     parameters = state.parameters
     rss_noise = _rss_noise(progress)
     is_flat = progress.best_reduction <= rss_noise
-    damping = 0.0
+    damping, share = 0.0, 1.0
     if not is_flat and not settings.halving:
         damping = damp_to(state, progress.radius)
     elif not is_flat:
         share = min(1.0, progress.radius / step_length(parameters))
-        for j in range(len(parameters)):
-            parameters[j].step *= share
+    if curvature > 1 and damping == 0 and not settings.halving:
+        share = 1 / curvature
+    for j in range(len(parameters)):
+        parameters[j].step *= share
     progress.step_length = step_length(parameters)
     while meets_bound(parameters):
         solve(state, damping)
