@@ -8,7 +8,7 @@ from benchmarks.ode_peers import Peer, odeint_residuals
 from formulamodels.formula.system import outline
 
 # The formula, the true values, the times, the noise as a share of each response's SD, and any
-# columns that differ by experiment.
+# more columns: lists with a value for each experiment, or functions of the time.
 SIMULATED = {
     "damped spring": (
         "x' = v; v' = a*x + b*v; x(0) = x0; v(0) = v0; y ~ x",
@@ -103,6 +103,78 @@ SIMULATED = {
         "x' = a - (b + 1)*x + c*x^2*z; z' = b*x - c*x^2*z; x(0) = 1; z(0) = 1; y ~ x",
         {"a": 1, "b": 3, "c": 1}, np.linspace(0, 30, 90), 0.1,
     ),
+    "repeated oral doses": (
+        "G' = -ka*G; A' = ka*G - (CL + Q)/V*A + Q/V2*B; B' = Q/V*A - Q/V2*B;"
+        "G(0) = 0; A(0) = 0; B(0) = 0; G += dose; y ~ A/V",
+        {"ka": 1.6, "CL": 4, "Q": 9, "V": 30, "V2": 120}, np.arange(0, 96, 0.75), 0.01,
+        {"dose": lambda t: np.where((t % 12 == 0) & (t < 50), 200, np.nan)},
+    ),
+    "infusion": (
+        "A' = rate*(t < 2) - (k + k12 + k13)*A + k21*B + k31*C; B' = k12*A - k21*B;"
+        "C' = k13*A - k31*C; A(0) = 0; B(0) = 0; C(0) = 0; y ~ log(A/V)",
+        {"k": 0.5, "k12": 1.5, "k13": 0.3, "k21": 1, "k31": 0.04, "V": 5},
+        np.r_[0.1, 0.3, 1, 2 + np.geomspace(0.05, 150, 20)], 0.005, {"rate": [50, 200]},
+    ),
+    "heated house": (
+        "u' = (w - u)/a + h*linear(power); w' = (u - w)/b + (out - w)/c; u(0) = 15; w(0) = w0;"
+        "y ~ u",
+        {"a": 2000, "h": 2e-6, "b": 3e4, "c": 6e4, "out": -6, "w0": 12},
+        np.arange(0.0, 2e5, 1500), 0.02,
+        {"power": lambda t: 2500 * (np.sin(t / 9000) + np.sin(t / 2300) > 0)},
+    ),
+    "methanol": (
+        "d = (k2 + k5)*x + z; x' = -(2*k2 - k1*z/d + k3 + k4)*x; z' = k1*x*(k2*x - z)/d + k3*x;"
+        "w' = k1*x*(z + k5*x)/d + k4*x; x(0) = 1; z(0) = 0; w(0) = 0; x ~ x; z ~ z; w ~ w",
+        {"k1": 2.7, "k2": 1.6, "k3": 1.1, "k4": 0.9, "k5": 0.5}, np.linspace(0.02, 1.1, 17), 0.003,
+    ),
+    "plague": (
+        "S' = -b*S*I; I' = b*S*I - g*I; R' = g*I; S(0) = N; I(0) = I0; R(0) = 0; y ~ R; I ~ I",
+        {"b": 1.8e-4, "g": 0.09, "N": 900, "I0": 3}, np.arange(0.0, 180, 10), 0.05,
+    ),
+    "HIV decay": (
+        "I' = c*d*V0*W - d*I; W' = -c*W; V' = I - c*V; I(0) = c*V0; W(0) = 1; V(0) = 0;"
+        "y ~ log(V + V0*W)",
+        {"c": 3, "d": 0.5, "V0": 2e6}, np.geomspace(0.08, 7, 16), 0.01,
+    ),
+    "transfection": (
+        "M' = -d*M*(t > t0); P' = k*M*(t > t0) - b*P; M(0) = 1; P(0) = 0; y ~ log(P + off)",
+        {"d": 0.25, "t0": 2.3, "k": 90, "b": 0.03, "off": 8}, np.linspace(0, 30, 90), 0.02,
+    ),
+    "repressilator": (
+        "x' = a/(1 + z^n) - g*x; u' = a/(1 + x^n) - g*u; z' = a/(1 + u^n) - g*z;"
+        "x(0) = 1; u(0) = 3; z(0) = 0.5; x ~ x; z ~ z",
+        {"a": 0.4, "n": 3.5, "g": 0.05}, np.linspace(0, 400, 60), 0.1,
+    ),
+    "rotifers": (
+        "x' = r*x*(1 - x/K) - a*x*z/(h + x); z' = e*a*x*z/(h + x) - m*z; x(0) = 4e5; z(0) = 8;"
+        "x ~ log(x); z ~ log(z)",
+        {"r": 1.1, "K": 1.5e6, "a": 4e4, "h": 4e5, "e": 2e-5, "m": 0.3}, np.arange(0.0, 50), 0.1,
+    ),
+    "pendulum": (
+        "x' = v; v' = -w*sin(x) - c*v; x(0) = x0; v(0) = 0; y ~ x + bias",
+        {"w": 16, "c": 0.15, "x0": -2, "bias": 0.1}, np.linspace(0, 12, 150), 0.05,
+    ),
+    "falling with drag": (
+        "h' = v; v' = g + c*v^2; h(0) = h0; v(0) = 0; y ~ h",
+        {"g": -9.8, "c": 0.004, "h0": 3000}, np.linspace(0, 40, 25), 0.003,
+    ),
+    "binding": (
+        "B' = kon*L*(t < 180)*(Bmax - B) - koff*B; B(0) = 0; y ~ B + drift*t",
+        {"kon": 3e5, "Bmax": 80, "koff": 4e-3, "drift": -0.002}, np.arange(0.0, 600, 10), 0.03,
+        {"L": [3e-9, 1e-8, 3e-8, 1e-7]},
+    ),
+    "tumour": (
+        "C' = -0.8*C; X' = g*X/(1 + (g*(X + Y + Z)/l)^4)^0.25 - k*C*X; Y' = k*C*X - d*Y;"
+        "Z' = d*(Y - Z); C(0) = 0; X(0) = X0; Y(0) = 0; Z(0) = 0; C += dose; y ~ X + Y + Z",
+        {"g": 0.3, "l": 0.6, "k": 0.02, "d": 0.7, "X0": 0.04}, np.arange(0.0, 36), 0.005,
+        {"dose": lambda t: np.where(t.isin([12, 16, 20]), 30, np.nan)},
+    ),
+    "metabolites": (
+        "P' = -(k1 + k2 + k0)*P; M' = k1*P - k3*M; N' = k2*P + f*k3*M - k4*N;"
+        "P(0) = P0; M(0) = 0; N(0) = 0; P ~ P; M ~ M; N ~ N",
+        {"k1": 0.05, "k2": 0.01, "k0": 0.02, "k3": 0.03, "f": 0.6, "k4": 0.004, "P0": 100},
+        np.array([0.0, 1, 3, 7, 14, 21, 35, 50, 75, 100, 120]), 0.03,
+    ),
 }  # fmt: skip
 
 # The formula, the example table, and its columns of time and experiment.
@@ -155,8 +227,11 @@ def real(name):
 def simulated(name, seed):
     """A problem whose `start` is the truth, and a table from SciPy's `odeint` with noise."""
     formula, truth, times, noise, *columns = SIMULATED[name]
-    design = pd.DataFrame(columns[0] if columns else {}, index=None if columns else [0])
+    columns = columns[0] if columns else {}
+    lists = {key: values for key, values in columns.items() if not callable(values)}
+    design = pd.DataFrame(lists, index=None if lists else [0])
     table = design.rename_axis("run").reset_index().merge(pd.Series(times, name="t"), how="cross")
+    table = table.assign(**{key: f(table.t) for key, f in columns.items() if callable(f)})
     responses = [response.left.name for response in outline(formula).responses]
     problem = {"formula": formula, "time": "t", "experiment": "run", "start": truth}
     residuals = odeint_residuals(

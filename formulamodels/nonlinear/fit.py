@@ -258,7 +258,7 @@ class NonlinearFit(LeastSquaresFit):
         roles = self._model.roles
         fixed = listing(f"{name} = {value}" for name, value in self.fixed.items())
         lefts = names_in(*(response.left for response in self._model.frozen.responses))
-        columns = listing(dict.fromkeys([*lefts, *roles.variables]), 20)
+        columns = listing(dict.fromkeys([*lefts, *self._model.columns_read]), 20)
         parameters = listing(roles.parameters, 20)
         return f"Read as columns: {columns}; as parameters: {parameters}" + (
             f"; fixed: {fixed}" if fixed else ""

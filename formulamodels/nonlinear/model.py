@@ -94,6 +94,11 @@ class NonlinearModel(Model):
         return tuple(n for n in (*roles.variables, RESPONSE, IMAGINARY) if n not in self.hidden)
 
     @property
+    def columns_read(self) -> tuple[str, ...]:
+        """The user's columns that the right sides read, in any row."""
+        return self.roles.variables
+
+    @property
     def structure(self) -> Structure:
         """What the multistart knows of the model's form."""
         return structure_of(self.roles.program, self.frozen.conventions)

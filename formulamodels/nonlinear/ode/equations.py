@@ -159,8 +159,13 @@ class Equations:
         if is_constant or not isinstance(node, Call) or node.function in SIGNALS:
             plain = self._with_inputs(node, self.covariates)
             return self.coefficients[plain] if Uses.PARAMETER in uses else plain
+        if node.function == "%%":  # a sawtooth is a line less a staircase
+            (value, period), steps = node.arguments, Call("%/%", node.arguments, node.place)
+            return self._in_slope(_sum(value, _minus(Call("*", (period, steps)))))
         if (simpler := self._as_switch(node)) is not None:
             return simpler
+        if node.function == "+" and (line := self._line(node)):
+            self._switch_at(line)  # a narrow pulse around this moment is then not stepped over
         is_moving = bool(uses & (Uses.TIME | Uses.STATE))
         if node.function in ROUNDINGS or (node.function in JUMPS and is_moving):
             if uses & (Uses.PARAMETER | Uses.STATE):
@@ -170,6 +175,8 @@ class Equations:
                     "would not allow for that. Compare the time itself, as in `time > lag`, or use "
                     "`pmax` or `pmin`, which do not jump, or a smooth step such as `plogis`."
                 )
+            for part in node.arguments:  # the steps of those within show where to look for its own
+                self._in_slope(part)
             return self.staircases[self._with_inputs(node, self.covariates)]
         return Call(node.function, tuple(map(self._in_slope, node.arguments)), node.place)
 
@@ -186,10 +193,8 @@ class Equations:
             raise call.place.error(
                 "A single moment has no effect on a rate. Write a dose as `A += dose`."
             )
-        slope, intercept = line
-        moment = self._with_inputs(Call("/", (_minus(intercept), slope)), self.covariates)
-        rising = self._in_slope(Call(">=", (slope, _ZERO)))
-        is_above = Call("==", (self.switches[moment], rising))
+        rising = self._in_slope(Call(">=", (line[0], _ZERO)))
+        is_above = Call("==", (self._switch_at(line), rising))
         if function in ("abs", "sign"):
             size = self._in_slope(first) if function == "abs" else _ONE
             above, below = size, _minus(size)
@@ -200,6 +205,12 @@ class Equations:
         if function in ("<", "<=", "pmin"):
             above, below = below, above
         return Call("ifelse", (is_above, above, below), call.place)
+
+    def _switch_at(self, line: tuple[Node, Node]) -> Name:
+        """The name of whether a line in time has crossed zero."""
+        slope, intercept = line
+        moment = Call("/", (_minus(intercept), slope))
+        return self.switches[self._with_inputs(moment, self.covariates)]
 
     def _line(self, node: Node) -> tuple[Node, Node] | None:
         """The slope and the intercept of an expression that is linear in time, or else None."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats, Ints
-from formulamodels.data.expressions import finite
+from formulamodels.data.expressions import evaluate, finite
 from formulamodels.data.factor import Column, Factor, as_factor, as_groups, as_numbers
 from formulamodels.data.model_frame import ModelFrame, present
 from formulamodels.errors import DataError, listing, quoted
@@ -52,6 +52,11 @@ class Experiments:
     keys: tuple[str, ...]
     columns: dict[str, Column]
     records: dict[tuple[Node, ...], Record]
+
+    def values_of(self, node: Node, table: ModelFrame) -> Floats:
+        """An expression of covariates in each of the experiments of a table."""
+        own = ModelFrame(table.source, self.columns, range(self.count))
+        return np.array(evaluate(node, own), float)
 
     def labels(self) -> list[tuple[str, ...]]:
         """The levels that make up each experiment."""
@@ -171,6 +176,8 @@ class _Reader:
         filled = [present(self.source.column(name)) for name in record_columns]
         times = as_numbers(self.time, self.source.column(self.time))
         kinds = np.column_stack([self.numbers, times, *filled, chosen])[rows]
+        if self.keys and filled:  # replicates may be told apart, but not the rows of doses
+            kinds = kinds[np.any(filled, axis=0)[rows]]
         if len(np.unique(kinds, axis=0)) > len(np.unique(kinds[:, :-1], axis=0)):
             self.rows = rows[chosen[rows]]
 

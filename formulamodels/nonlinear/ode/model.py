@@ -22,10 +22,11 @@ from formulamodels.nonlinear.ode.residuals import OdeResiduals
 from formulamodels.nonlinear.ode.search import Searcher
 from formulamodels.nonlinear.ode.tape import Compiled, compile_system
 from formulamodels.nonlinear.ode.timeline import build_timeline
+from formulamodels.nonlinear.residuals import Cells
 from formulamodels.nonlinear.responses import RESPONSE
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.nonlinear.structure import Structure
-from formulamodels.nonlinear.submodels import with_design_columns
+from formulamodels.nonlinear.submodels import hidden_column, with_design_columns
 
 EXPERIMENT_COLUMN = ".experiment"  # hidden: in the rows of a fit, the number of their experiment
 
@@ -64,6 +65,12 @@ class OdeModel(NonlinearModel):
         return _structure(self.frozen, self.timing.time)
 
     @property
+    def columns_read(self) -> tuple[str, ...]:
+        """The user's columns that the right sides read, in any row."""
+        needs = self.needs(self.compiled)
+        return (*self.roles.variables, *needs.covariates, *needs.record_columns)
+
+    @property
     def timing_columns(self) -> tuple[str, ...]:
         """The column of times, and then those that tell experiments apart."""
         return (self.timing.time, *self.timing.keys)
@@ -96,13 +103,36 @@ class OdeModel(NonlinearModel):
         responses = as_factor(table.columns[RESPONSE]).codes if has_several else 0
         return self._residuals(self.compiled, table, responses, more)
 
+    def check_defined(self, table: ModelFrame) -> None:
+        """Refuse rows before the initial time."""
+        _, numbers, origins = self._experiments_of(self.compiled, table)
+        times = as_numbers(self.timing.time, table.columns[self.timing.time])
+        if (is_early := times < origins[numbers]).any():
+            origin = origins[numbers[is_early][0]]
+            raise DataError(
+                f"`{self.timing.time}` is before the initial time, {origin:g}, in "
+                f"{table.rows_where(is_early)}. Give the initial values at an earlier time, or "
+                "leave the rows out."
+            )
+
+    def mean_by_row(self, coef: Floats, table: ModelFrame) -> Floats:
+        """The model's value where each row has its own row of `coef`."""
+        points = np.tile(self.bounds[0], (len(table), 1))
+        points[:, self.layout.places] = coef
+        starts = np.arange(len(table))[:, None]
+        cells = Cells(
+            np.hstack([starts, starts + 1]), starts * points.shape[1] + self.places_by_row(table)
+        )
+        return np.asarray(
+            replace(self.plain_residuals(table), cells=cells).evaluate(points.ravel())[0]
+        )
+
     def components(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
         """The value in each row of each term, named part and state, but for the parts of doses."""
         states = {state.name: Name(state.name) for state in self.roles.states}
-        roles = self.roles
-        known = {*states, *roles.parameters, *roles.variables, *self.timing.covariates}
-        known |= names_in(*(response.right for response in self.frozen.responses)).keys()
-        known |= names_in(*(state.derivative for state in self.frozen.states)).keys()
+        known = {*states, *self.roles.parameters, *self.roles.variables, *self.timing.covariates}
+        known |= names_in(*self.compiled.equations.signals).keys()
+        known |= {hidden_column(name) for name in self.roles.parameters}
         parts = {n: p for n, p in self.frozen.parts.items() if names_in(p).keys() <= known} | states
         compiled = _compiled(self.frozen, self.timing.time, tuple(parts.values()))
         rows, outputs = np.divmod(np.arange(len(table) * len(parts)), len(parts))
@@ -137,25 +167,25 @@ class OdeModel(NonlinearModel):
         statements = [equation(left, self.expression_of(right, coef)) for left, right in sides]
         return statements + [equation(*each.args) for each in super().equations(coef)]
 
-    def _residuals(
-        self, compiled: Compiled, table: ModelFrame, responses: Ints | int, more: Sequence[Floats]
-    ) -> OdeResiduals:
-        equations, experiments = compiled.equations, self.experiments
+    def _experiments_of(
+        self, compiled: Compiled, table: ModelFrame
+    ) -> tuple[Experiments, Ints, Floats]:
+        """The experiments of some rows, the number of each row's own, and when each begins."""
+        experiments = self.experiments
         if experiments is not None and EXPERIMENT_COLUMN in table.columns:
             numbers = np.asarray(table.columns[EXPERIMENT_COLUMN], np.int64)
         else:
             experiments, numbers = read_experiments(self.needs(compiled), table, None, experiments)
-        times = as_numbers(self.timing.time, table.columns[self.timing.time])
-        constants = ModelFrame(table.source, experiments.columns, range(experiments.count))
         assert self.frozen.initial_time is not None
-        origins = np.array(evaluate(self.frozen.initial_time, constants), float)
-        if (is_early := times < origins[numbers]).any():
-            raise DataError(
-                f"`{self.timing.time}` is before the initial time, "
-                f"{origins[numbers[is_early][0]]:g}, in {table.rows_where(is_early)}. Give the "
-                "initial values at an earlier time, or leave the rows out."
-            )
-        covariates = np.array([evaluate(node, constants) for node in equations.covariates])
+        return experiments, numbers, experiments.values_of(self.frozen.initial_time, table)
+
+    def _residuals(
+        self, compiled: Compiled, table: ModelFrame, responses: Ints | int, more: Sequence[Floats]
+    ) -> OdeResiduals:
+        equations = compiled.equations
+        experiments, numbers, origins = self._experiments_of(compiled, table)
+        times = as_numbers(self.timing.time, table.columns[self.timing.time])
+        covariates = np.array([experiments.values_of(node, table) for node in equations.covariates])
         end = times.max(initial=-np.inf)
         timeline = build_timeline(compiled, experiments, covariates, origins, end)
 

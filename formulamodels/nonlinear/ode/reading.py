@@ -73,7 +73,7 @@ def _timed(
     _check_names(roles, time)
     columns = set(in_data) - {time, *states, *roles.parameters}
     trees = [tree for state in roles.states for tree in (state.derivative, state.initial)]
-    in_rates = names_in(*map(_without_signals, trees), roles.initial_time)
+    in_rates = names_in(*map(_row_by_row, [*trees, roles.initial_time]))
     dynamic = {*in_rates, *names_in(*(dose for s in roles.states for dose in s.increments))}
     # A parameter of the rates has one value in an experiment, so what it depends on has too.
     covariates = [name for name in in_rates if name in columns]
@@ -87,7 +87,7 @@ def _timed(
     needed |= {column for _, own in predictors for column in own}
     responses = []
     for response in roles.responses:
-        own = needed | (names_in(_without_signals(response.right)).keys() - set(covariates))
+        own = needed | (names_in(_row_by_row(response.right)).keys() - set(covariates))
         variables = tuple(dict.fromkeys([time, *(n for n in response.variables if n in own)]))
         left = (name for name in response.columns if name in names_in(response.left))
         read = tuple(dict.fromkeys([*variables, *keys, *left]))
@@ -111,7 +111,7 @@ def _check_names(roles: Roles, time: str) -> None:
                 f"The time is called `{time}` here. If `{guess.name}` is a parameter, name it in "
                 "`parameters`."
             )
-    for name, use in names_in(roles.initial_time).items():
+    for name, use in names_in(_row_by_row(roles.initial_time)).items():
         if name in (time, *states, *roles.parameters):
             raise use.place.error(
                 "The initial time must be a number, or a column that is constant within an "
@@ -119,8 +119,9 @@ def _check_names(roles: Roles, time: str) -> None:
             )
 
 
-def _without_signals(node: Node) -> Node:
-    return rewrite(node, lambda part: Number(0.0) if is_signal(part) else None)
+def _row_by_row(node: Node | None) -> Node | None:
+    """An expression without its signals and summaries, which read whole columns."""
+    return node and rewrite(node, lambda p: Number(0.0) if is_signal(p) or is_summary(p) else None)
 
 
 def with_experiments(
@@ -136,10 +137,13 @@ def with_experiments(
         return None
 
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
-    if model.roles.needs_freezing:
+    if model.roles.needs_freezing or isinstance(model.roles.initial_time, Call):
         fields["frozen"] = model.frozen.rewritten(lambda right: rewrite(right, frozen))
     blank = OdeModel(**fields, timing=timing)
     experiments, numbers = read_experiments(blank.needs(blank.compiled), table, chosen)
-    table = replace(table, columns={**table.columns, EXPERIMENT_COLUMN: numbers.astype(float)})
+    covariates = {name: experiments.columns[name][numbers] for name in timing.covariates}
+    columns = covariates | table.columns | {EXPERIMENT_COLUMN: numbers.astype(float)}
+    table = replace(table, columns=columns)
     whole = OdeModel(**fields, timing=timing, experiments=experiments)
+    whole.check_defined(table)
     return replace(problem, model=whole, table=table), whole

@@ -37,7 +37,8 @@ from formulamodels.parallel import with_progress
 # in the benchmarks a sum of squares is then right to about 3, 5 and 8 digits.
 ROUGH, MEDIUM, FINE = 1e-4, 1e-5, 1e-8
 MAX_STEPS = 200_000  # in one experiment, beside those for its stops
-_APPROACH_STEPS = 1_000  # on the way to an optimum, a point that needs more is passed over
+# A point that needs more steps than these is most likely absurd, and is passed over.
+_ROUGH_STEPS, _MEDIUM_STEPS = 300, 1_000
 _BETWEEN_PAUSES = 20_000_000  # operations: some tenths of a second
 _LONGEST_STEP = 10.0  # in the logarithms
 _MOST_INFLATION = 1e9  # the sensitivities have about so many digits
@@ -125,6 +126,7 @@ class OdeResiduals(Residuals):
         """Come near each optimum at a looser tolerance, which takes a third of the steps."""
         points, iterations, loose = starts, 0, self.loosened
         if settings.ftol:  # a short fit goes no further
+            loose = loose.roughened() if settings.ftol >= MEDIUM else loose
             return Residuals._iterate(loose, starts, spans, bounds, settings, watch)
         if loose is not self and allows_shortcuts(settings) and watch is None:
             approach = settings._replace(ftol=EPSILON)
@@ -150,7 +152,11 @@ class OdeResiduals(Residuals):
         """The same at the medium tolerance, if that is looser."""
         if self.tolerance >= MEDIUM or self.r_factor_at is not None:
             return self
-        return replace(self, tolerance=MEDIUM, most_steps=_APPROACH_STEPS)
+        return replace(self, tolerance=MEDIUM, most_steps=_MEDIUM_STEPS)
+
+    def roughened(self) -> OdeResiduals:
+        """The same at the tolerance of a search."""
+        return replace(self, tolerance=ROUGH, most_steps=_ROUGH_STEPS)
 
     def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
         self.integrate(points, spans, out, _NO_CEILINGS, _NO_FACTORS)

@@ -17,6 +17,7 @@ import numpy as np
 from formulamodels.arrays import Bools, Floats
 from formulamodels.errors import FitError, warn
 from formulamodels.nonlinear.kernels.layout import Stop
+from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.ode.diagnosis import why_undefined
 from formulamodels.nonlinear.ode.kernels.layout import EXPERIMENT
 from formulamodels.nonlinear.ode.residuals import ROUGH, OdeResiduals
@@ -27,12 +28,13 @@ from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem
 
 _MOST_ROWS, _MOST_EXPERIMENTS = 600, 24  # a larger table is thinned to these
-_MOST_STEPS = 600  # in an experiment: a candidate that needs more is most likely absurd
 _DRAWS = 8  # for each short fit
 _POSITIVE, _SIGNED = 8, 4  # short fits in a round
 _SPREADS = (1.0, 2.0, 3.5, 6.0)  # of the draws' logarithms, by round
 _WINDOWS = (0.125, 0.25, 0.5)  # shares of the rows
 _SAME = 1e-3  # short fits whose sums of squares are as near as this have found one optimum
+_ALIKE = 0.05  # and so have those whose estimates differ by a smaller share
+_MARGIN = 2 * tuning.LIMIT_MARGIN  # in error variances: an end that is worse has no chance
 _MOST_ROUNDS = 40
 _MOST_WORK = 2e9  # in operations: some seconds
 
@@ -44,7 +46,7 @@ class Searcher:
     compiled: Compiled
 
     def run(self, rows: Residuals, start: Floats, seeds: Floats | None = None) -> LMResults:
-        """The ends of all the short fits. `start` is NaN where not given. `seeds` are optima."""
+        """The ends of the best short fits. `start` is NaN where not given. `seeds` are optima."""
         search = _Search(self.compiled, rows, start)
         if seeds is not None and len(seeds):
             search.add(search.short_fits(seeds, np.zeros(seeds.shape, bool), []))
@@ -58,7 +60,7 @@ class Searcher:
                 "the best fit that it found, so a better one may exist. Give `start` or `bounds` "
                 "for the parameters whose size you know."
             )
-        return search.found
+        return search.contenders()
 
     def usual_points(self, rows: Residuals) -> Floats:
         """Some points at which the model is of the data's scale."""
@@ -75,7 +77,7 @@ class _Search:
 
     def __init__(self, compiled: Compiled, rows: Residuals, start: Floats) -> None:
         assert isinstance(rows, OdeResiduals)
-        self.rows = replace(_thinned(rows), tolerance=ROUGH, most_steps=_MOST_STEPS, steps=[0])
+        self.rows = replace(_thinned(rows).roughened(), steps=[0])
         self.scales, self.random = Scales(compiled, self.rows), np.random.default_rng(0)
         lower, upper = rows.bounds
         self.start, self.known = start, np.where(lower == upper, lower, np.nan)
@@ -108,6 +110,17 @@ class _Search:
         if is_optimum and unexplained < 0.5:
             return self.hits >= 8 or (self.hits >= 3 and self.quiet_rounds >= 2)
         return self.hits >= 3 and self.quiet_rounds >= (3 if pattern < 1.5 else 8)
+
+    def contenders(self) -> LMResults:
+        """The ends that may yet be the best or one of its alternatives, with no repeats."""
+        points, _, progress = self.found
+        freedom = max(self.rows.size - points.shape[1], 1)
+        is_close = progress["rss"] <= self.near(progress["rss"][0] * (1 + _MARGIN / freedom))
+        kept = [0]
+        for job in np.flatnonzero(is_close).tolist():
+            if not np.isclose(points[kept], points[job], _ALIKE, 0).all(axis=1).any():
+                kept.append(job)
+        return LMResults(*(array[kept] for array in self.found))
 
     def add_round(self, number: int) -> None:
         """Draw candidates, and run short fits from the best."""

@@ -20,6 +20,7 @@ from formulamodels.nonlinear.ode.tape import Compiled, dose_routine
 
 MAX_JUMPS = 100_000  # of a staircase in one experiment
 _GRID = 4096  # times at which a staircase is first looked at: a shorter pulse may be missed
+_CROWDED = 8  # with a jump in one interval of so many, it is looked at more closely
 _SPLITS = np.linspace(0, 1, 33)  # of an interval with a jump
 _ROUNDS = 8  # of splitting, which leave a jump's time exact to rounding
 
@@ -139,6 +140,9 @@ def _staircases(
     for node, name in equations.staircases.items():
         grid = np.unique(grid[grid >= origin])
         lows, highs = _jumps(functools.partial(values_at, node), grid, node)
+        while len(lows) * _CROWDED > len(grid):
+            grid = np.union1d(grid, np.linspace(origin, grid[-1], 4 * _CROWDED * len(lows)))
+            lows, highs = _jumps(functools.partial(values_at, node), grid, node)
         times = np.concatenate([grid[:1], highs])
         yield name, times, values_at(node, times)
         grid = np.concatenate([grid, lows, highs])  # a pulse often begins where a period does

@@ -57,7 +57,7 @@ def integrate(
     """Work out job i's rows `spans[i]` of `data` at `points[i]`. False asks to be called again.
 
     With no `r_factors`, the model and its derivatives go to the same columns of `values`, and are
-    NaN from where an experiment fails. Otherwise `values` is room for a block of rows, and
+    NaN where there is no solution. Otherwise `values` is room for a block of rows, and
     `r_factors[i]` absorbs the rows of [J r]. Its last entry is made infinite if an experiment
     fails, or once the sum of squares passes `ceilings[i]`.
 
@@ -76,7 +76,7 @@ def integrate(
             advance_to(tape, timeline, work, factors, clock, experiment, time)
             if clock.status == Status.PAUSED:
                 return False
-            if clock.status == Status.RUNNING:
+            if clock.status == Status.RUNNING and time >= clock.origin:
                 for k in range(FIRST_INPUT, inputs):
                     work.registers[tape.first_input + k - FIRST_INPUT] = data[k, row]
                 run(tape, int(data[ROUTINE_NUMBER, row]), work, time, output)

@@ -182,7 +182,7 @@ def _integrate(tape: SystemTape, work: Workspace, factors: Factors, clock: Any, 
             # A step that was cut short by the stop says little against the size that was meant.
             meant = clock.step if step < clock.step and growth > 1 else 0.0
             clock.step, most_growth = max(step * min(growth, most_growth), meant), _MOST_GROWTH
-        if clock.step < EPSILON * (abs(clock.time) + 1e-6 * left):
+        if clock.step < min(step, EPSILON * (abs(clock.time) + _FIRST_MOVE * left)):
             clock.status = Status.UNDEFINED.value
         elif clock.steps_left < 0:
             clock.status = Status.EXHAUSTED.value
