@@ -159,8 +159,8 @@ CURVES = {
     ],
     "voigt(x, area, center, sigma, gamma)": [
         "area*voigt_profile(x - center, sigma, gamma)",
-        "sigma > 0",
-        "gamma > 0",
+        "sigma >= 0",
+        "gamma >= 0",
     ],
     "pvoigt(x, area, center, fwhm, share)": [
         "area/fwhm*(share*(2/pi)/(1 + 4*((x - center)/fwhm)^2)"

@@ -18,7 +18,7 @@ from formulamodels.data.factor import Factor, as_groups, label_of
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Sample
 from formulamodels.errors import ArgumentError, DataError, listing, suggestion
-from formulamodels.formula.tree import Node, Number, substitute, walk
+from formulamodels.formula.tree import Call, Name, Node, Number, substitute, walk
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import Layout, NonlinearModel, combinations
 from formulamodels.nonlinear.responses import own_rows
@@ -190,6 +190,10 @@ def _limits(
 ) -> Floats:
     """The lower and the upper end of each place in the solver's point."""
     ends = dict.fromkeys([*layout.labels, *held], (-math.inf, math.inf))
+    for rule in roles.conventions:
+        match rule:  # where no twin keeps to a standard curve's convention, a bound must
+            case Call(">=", (Name(name), Number(lowest))) if name in roles.parameters:
+                ends |= dict.fromkeys(_labels(name, roles, levels), (lowest, math.inf))
     for label, pair in _by_level("bounds", bounds, roles, levels):
         if label not in ends:
             raise ArgumentError(

@@ -14,7 +14,7 @@ from formulamodels.autodiff.tape import Program, input_name
 from formulamodels.errors import FitError
 from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.functions import ROWWISE, is_complex
-from formulamodels.formula.tree import Call, Name, Node, Number, names_in, walk
+from formulamodels.formula.tree import Call, Name, Node, Number, names_in, substitute, walk
 from formulamodels.nonlinear.residuals import LMResults, Residuals
 from formulamodels.nonlinear.sketch import Blocks, factors_of, negated, sketch, terms_of
 from formulamodels.problem import Problem
@@ -66,7 +66,10 @@ class Structure:
         if program is not None:
             self.skeleton, (self.sketch, self.blocks) = program.skeleton, sketch(program)
             self.linear = frozenset(self.parameters[: program.tape.linear])
-        self.conventions = [c for c in conventions if names_in(c).keys() <= self.places.keys()]
+        # A submodel's convention is judged in the first level of its factors.
+        first_level = {f"[{name}]": Number(0.0) for name in parameters}
+        rules = (substitute(rule, first_level) for rule in conventions)
+        self.conventions = [c for c in rules if names_in(c).keys() <= self.places.keys()]
         self._names: dict[int, tuple[frozenset[str], frozenset[str]]] = {}
         for node in reversed(list(walk(self.sketch))):
             self._names[id(node)] = self._split(node)

@@ -11,6 +11,7 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.errors import ArgumentError, FitError, listing, quoted, warn
 from formulamodels.nonlinear.breakpoints import settle, settled
+from formulamodels.nonlinear.crossed import fit_crossed
 from formulamodels.nonlinear.kernels.layout import Stop
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart import tuning
@@ -167,7 +168,7 @@ class _GlobalFit:
         premise = "" if search else "From this `start`, "
         if search and best.converged and objective.is_plain:
             best, premise = self.short_of_infinity(best)
-        elif search and best.converged and model.levels:
+        elif search and best.converged and model.levels and not objective.are_crossed:
             point = Grouped(model, objective, self.trials, self.hint).preferred(best.point)
             best = best if (point == best.point).all() else self.polish(point)
 
@@ -242,6 +243,11 @@ class _GlobalFit:
     def add_grouped(self, curves: list[Candidates]) -> None:
         """Fit parameters by group from the pooled fit, and from searches of a few groups."""
         model, best = self.model, curves[0].points
+        if self.objective.are_crossed:
+            stock = self.trials.draw({})
+            fits = [fit_crossed(model, self.objective, p, stock, self.polish) for p in best[:2]]
+            self.contenders += [_Contender(fit, self.no_twins) for fit in fits]
+            return
         grouped = Grouped(model, self.objective, self.trials, self.hint)
         starts = grouped.starts(best[0])
         # What ties while all groups are alike need not tie once they may differ.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints, lengths
+from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
@@ -44,7 +45,8 @@ def needs_multistart(
         if cells is None:
             signs = plain.subsample(tuning.ROWS).evaluate_at_each(points[None])
         else:
-            signs = plain.evaluate_at_each(points[cells.columns], cells.spans)
+            bounds = objective.bounds[:, cells.columns].transpose(1, 0, 2).copy()
+            signs = plain.minimise_batch(points[cells.columns], Settings(0), cells.spans, bounds)
         doubt = int(signs.progress["misfit"].any() or not has_converged(progress))
     if model.breakpoints:
         doubt = doubt | Doubt.BREAKPOINT.value

@@ -29,7 +29,8 @@ from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.residuals import LMResults, Residuals, has_converged, one_span
 from formulamodels.nonlinear.structure import Structure
 
-_NEVER = 1e12  # a margin that no sum of squares makes up for
+_NEVER = 1e9  # a margin that no sum of squares makes up for
+_FAIR_SHARE = 0.8  # of the R² of the best fit: with less, a fit is no longer the same kind of curve
 _TIED = 1e-4  # keys that differ by a smaller share are equal: twins agree only so far
 _BETWEEN = (0.19, 0.5, 0.73)  # where a curve is looked at in each gap; uneven, so no wave hides
 _NEAR_START = 0.1  # a frequency this close to its start value is meant, even if it is an alias
@@ -124,7 +125,12 @@ class Ranking:
     def scores(self, fits: Candidates, finished: bool = True) -> tuple[Floats, Ints]:
         """What is to be least in each group, and the labels of `excess`."""
         excess, ties = self.excess(fits)
-        scores = excess + self.faults(fits) + _NEVER * self.breaks_convention(fits.points)
+        scores = excess + self.faults(fits)
+        if self.structure.conventions:
+            # A convention holds at any price, short of a curve that plainly misses the data.
+            explained = np.nan_to_num(1 - fits.progress["unexplained"], neginf=0)
+            is_poor = explained < -_FAIR_SHARE * _least(-explained, fits.groups)
+            scores += _NEVER * (self.breaks_convention(fits.points) | is_poor)
         if finished:
             scores += tuning.LIMIT_MARGIN * ~has_converged(fits.progress)
         return scores, ties
