@@ -6,7 +6,7 @@ import copy
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -60,6 +60,7 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
     `coef`, the fixed effects, is about the population: a group whose effects are zero.
     """
 
+    plot: ClassVar[Any] = DrawableGroups.plot  # it takes `groups` too, unlike other fits
     r2 = _refused_value("r2", _BY_LIKELIHOOD)
     adj_r2 = _refused_value("adj_r2", _BY_LIKELIHOOD)
     lack_of_fit = _refused("lack_of_fit", _BY_RESIDUALS)
@@ -68,8 +69,6 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
     dfbetas = _refused("dfbetas", _BY_RESIDUALS)
     check = _refused("check", _BY_RESIDUALS)
     cv_error = _refused("cv_error", _BY_LIKELIHOOD)
-    drop1 = _refused("drop1", "Use fm.anova(fit, type=2).")
-    add1 = _refused("add1", _BY_LIKELIHOOD)
     profile = _refused("profile", "Use `confint()`, `bootstrap()` or `random.confint()`.")
     _derived_profile = _refused('method="profile"', 'Use the default, or "bootstrap".')
 
@@ -177,11 +176,11 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
         warn_of_failures(draws)
         return pd.DataFrame(draws, columns=list(self._model.names))
 
-    def with_vcov(self, kind: str = "plug-in", **options: Any) -> Self:
+    def with_vcov(self, kind: str = "plug-in", cluster: Any = None) -> Self:
         """The same fit, with standard errors that take the variances as known, as R's do."""
         if kind != "plug-in":
             _refused(f"with_vcov({kind!r})", 'Use "plug-in", or `bootstrap()`.')()
-        return super().with_vcov(kind, **options)
+        return super().with_vcov(kind, cluster)
 
     def _profile_interval(self, level: float, required: bool) -> None:
         if required:

@@ -20,7 +20,7 @@ from formulamodels.mixed.likelihood import Deviance
 from formulamodels.mixed.newton import LocalModel, inverse_factor
 
 _NUDGE = 1e-6  # in standard errors, for forward differences
-_TOLERANCE = 1e-8
+_SETTINGS: Any = {"eps": _NUDGE, "ftol": 1e-8}  # the ends then have about six digits
 _SLACK = 1e-5  # in the deviance: how far past the edge a search may end
 _DISTANCES = 1.5 ** np.arange(-2, 12)  # as multiples of the distance to the edge of a ball
 _LEAST_BEND = 1.0  # where the deviance is flatter than this, a unit step is long enough
@@ -58,11 +58,11 @@ def profile_ends(
         unit = sign * abs(at(start)[j] - at(origin)[j])
         within_reach: Any = {"type": "ineq", "fun": lambda place: at(place)[-1]}
         optimize.minimize(
-            lambda place: (at(origin)[j] - at(place)[j]) / unit,
+            lambda place, /: float(at(origin)[j] - at(place)[j]) / unit,
             start,
             method="SLSQP",
             constraints=within_reach,
-            options={"eps": _NUDGE, "ftol": _TOLERANCE},
+            options=_SETTINGS,
         )
 
     # Off the optimum, since a variance of zero has no slope there.

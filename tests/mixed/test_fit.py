@@ -12,11 +12,11 @@ import formulamodels as fm
 from tests.mixed.cases import R, nonlinear, table
 
 SLEEP = "Reaction ~ Days + (Days | Subject)"
-REFUSED = "r2 adj_r2 lack_of_fit curvature influence dfbetas check cv_error drop1 add1 profile"
+REFUSED = "r2 adj_r2 lack_of_fit curvature influence dfbetas check cv_error profile"
 WORKING = """aic augment bic bootstrap coef confint correlation derive df_resid diagnostics
 effective_dose equation fitted formula glance inverse_predict loglik means nobs pairwise plot
 predict random residuals rss save sigma stderr summary test test_error tidy update variance vcov
-weights with_vcov vif components fixed iterations"""
+weights with_vcov drop1 add1 vif components fixed iterations"""
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +145,14 @@ def test_a_balanced_split_plot_has_the_classical_tests():
     summed = fit.update(contrasts={"Sex": "sum"}).tidy()
     assert_allclose(fm.anova(fit, type=3)["F"], summed["statistic"][1:] ** 2)
     assert fit.pairwise("Sex")["p_value"].iloc[0] == pytest.approx(between.pvalue)
+
+
+def test_terms_are_chosen_by_ml_and_the_random_term_stays():
+    data = table("Orthodont").assign(noise=np.random.default_rng(0).normal(size=108))
+    fit = fm.lme("distance ~ age*Sex + noise + (1 | Subject)", data)
+    chosen = fm.step(fit)
+    assert_allclose(chosen.coef, fit.update(". ~ . - noise").coef)
+    assert fit.drop1().loc["noise", "aic"] == pytest.approx(chosen.update(method="ML").aic)
 
 
 def test_anova_tests_the_terms_of_submodels(theoph):
