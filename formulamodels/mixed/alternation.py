@@ -27,10 +27,11 @@ from formulamodels.errors import ConvergenceError, DataError
 from formulamodels.mixed import newton
 from formulamodels.mixed.grouped import GroupedProblem, State
 from formulamodels.mixed.likelihood import Deviance, LinearMixedModel, Variances
+from formulamodels.nonlinear.model import NonlinearModel
 
 _TOLERANCE = 1e-9  # a squared step in standard errors, for each group
 _LEAST_GAIN_RATIO = 0.25  # the usual threshold of trust-region methods
-_LEAST_SHARE = 0.05
+_LEAST_SHARE = 0.05  # of a group's step, so that a damped group still moves
 _MAX_HALVINGS = 30
 _SMOOTH_TURNS = 15  # by when a model with kinks has converged, unless a row lies at one
 _KINK_TOLERANCE = 1e-5  # the steps under a running mean shrink slowly
@@ -53,8 +54,9 @@ def alternate(
     problem: GroupedProblem, state: State, start: Variances | list[Floats], max_iter: int
 ) -> MixedSolution:
     """Iterate from some variances, or from the best of several guesses at the errors' `theta`."""
+    has_kinks = isinstance(problem.model, NonlinearModel) and bool(problem.model.breakpoints)
     shares, last = np.ones(problem.groups.count), None
-    has_kinks, averaged = problem.effects.has_kinks(problem.model), 0
+    averaged = 0  # how many derivatives have joined the running mean
     for iteration in range(1, max_iter + 1):
         free = _free(problem, state, start.theta if isinstance(start, Variances) else start[0])
         point, gain = _variance_step(problem.linearised(state, free), start, problem.is_linear)
@@ -62,7 +64,9 @@ def alternate(
         # A group's step has two parts: its own, and that by which it follows the step in β.
         predictors = point.predictors()
         own = predictors[:, -1] - state.effects
-        shares, last = shares if last is None else _relaxed(point, shares, last, own), own
+        if last is not None:
+            shares = _relaxed(point, shares, last, own)
+        last = own
         step = np.zeros(len(free))
         step[free] = point.coef
         step = np.clip(state.coef + step, *problem.bounds) - state.coef
@@ -81,7 +85,7 @@ def alternate(
                 f"the model's domain. {_SIMPLIFY}"
             )
         state = new
-        if max(size, gain) < (_KINK_TOLERANCE if averaged else _TOLERANCE) * len(shares):
+        if max(size, gain) < (_KINK_TOLERANCE if averaged else _TOLERANCE) * problem.groups.count:
             return MixedSolution(state, free, point, iteration)
     raise ConvergenceError(
         f"The mixed model did not converge in {max_iter} iterations. {_SIMPLIFY}"
@@ -127,9 +131,8 @@ def _free(problem: GroupedProblem, state: State, theta: Floats) -> Bools:
 def standardised(point: Deviance, effects: Floats) -> Floats:
     """Effects in units of their SDs, without the directions in which they have none."""
     basis, scales, _ = point.variances
-    return np.asarray(
-        np.linalg.inv(basis) / np.where(scales > 0, scales, np.inf)[:, None] @ effects
-    )
+    divisors = np.where(scales > 0, scales, np.inf)[:, None]
+    return np.asarray(np.linalg.inv(basis) @ effects / divisors)
 
 
 def _relaxed(point: Deviance, shares: Floats, last: Floats, own: Floats) -> Floats:
@@ -146,11 +149,10 @@ def _line_search(
     """Halve a PNLS step until the linearisation holds along it. Also gives its squared length."""
     q, errors, theta = len(moves), point.model.errors, point.variances.theta
     change = problem.groups.times(state.columns[:q], moves) + step @ state.columns[q:-1]
-    residuals, change = errors.whiten(
-        np.array([problem.response - state.columns[-1], change]), theta
-    )
+    both = np.array([problem.response - state.columns[-1], change])
+    residuals, change = errors.whiten(both, theta)
     size = np.square(change).sum() + np.square(standardised(point, moves)).sum()
-    noise = 1e-12 * point.rss
+    noise = 1e-12 * point.rss  # rounding error
     for share in 0.5 ** np.arange(_MAX_HALVINGS):
         coef = np.clip(state.coef + share * step, *problem.bounds)
         new = problem.at(coef, state.effects + share * moves)

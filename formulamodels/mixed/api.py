@@ -26,6 +26,7 @@ from formulamodels.mixed.starts import fit_from_starts
 from formulamodels.mixed.terms import RandomTerm, parameters_of, read_random, split_formula
 from formulamodels.nonlinear.api import nls
 from formulamodels.nonlinear.arguments import Values
+from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
 from formulamodels.nonlinear.reading import read_request, read_rows
 from formulamodels.problem import Problem
@@ -154,9 +155,9 @@ def nlme(
     source, term = snapshot(data, "`nlme`"), read_random(random)
     given: dict[str, Any] = _NLS_DEFAULTS | options
     given |= {"random": random, "start": start, "method": method}
-    call = fit_spec(nlme, formula, **given)
+    call = fit_spec(nlme, read_formula(formula), **given)
     within = _errors_within(term, given)
-    request = read_request(formula, source, _for_pooled_fit(given, term))
+    request = read_request(call.formula, source, _for_pooled_fit(given, term))
     if request.roles.is_stacked:
         raise ArgumentError("`nlme` needs a formula with one real response.")
     errors = RandomEffects(

@@ -34,10 +34,6 @@ class Effects(ABC):
         """The columns that they read, besides those of the model."""
         return ()
 
-    def has_kinks(self, model: Model) -> bool:
-        """Whether the model's derivatives can jump."""
-        return isinstance(model, NonlinearModel) and bool(model.breakpoints)
-
     @abstractmethod
     def evaluator(self, model: Model, table: ModelFrame, codes: Ints) -> Evaluator:
         """The model on rows that belong to the groups `codes`."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -13,15 +14,13 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.design.spec import Design, Term
 from formulamodels.errors import FitError, check_choice, listing
 from formulamodels.inference.bootstrap import check_draws, warn_of_failures
-from formulamodels.inference.distributions import f_p_value
-from formulamodels.inference.hypotheses import wald
 from formulamodels.inference.influence import augmented
 from formulamodels.inference.prediction_error import test_error
 from formulamodels.linear.fit import LinearFit, carried_options
 from formulamodels.linear.model import LinearModel
+from formulamodels.mixed.anova import wald_tests
 from formulamodels.mixed.prediction import MixedPredictor
 from formulamodels.mixed.random_effects import RANDOM, RandomEffects
 from formulamodels.mixed.terms import split_formula
@@ -93,7 +92,8 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
     @functools.cached_property
     @quiet
     def _fitted(self) -> Floats:
-        return MixedPredictor(self._estimate, self._rows, self._noise).mean(self._problem.table)
+        without_intervals = MixedPredictor(self._estimate, self._rows, self._noise)
+        return without_intervals.mean(self._problem.table)
 
     @property
     def fitted(self) -> pd.Series[float]:
@@ -189,66 +189,44 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
     @quiet
     def summary(self) -> Summary:
         """The estimates and statistics in nlme's layout: text when printed, HTML in a notebook."""
-        errors, names = self._errors, self._model.names
-        criteria = {"AIC": self.aic, "BIC": self.bic, "logLik": self.loglik}
+        within = {name: part for name, part in self._error_estimates().items() if name != RANDOM}
         parts: list[str | Grid] = [
             f"{self._title}\n  Formula: {self.formula}",
-            Grid([""], {name: [f"{value:.3f}"] for name, value in criteria.items()}),
+            _numbers(AIC=self.aic, BIC=self.bic, logLik=self.loglik),
             "",
             *self.random._parts(),
-            *(f"{n.title()}: {part}" for n, part in self._error_estimates().items() if n != RANDOM),
-            *errors.notes(None),
+            *(f"{name.title()}: {part}" for name, part in within.items()),
+            *self._errors.notes(None),
             "\nFixed effects:",
+            *self._coefficient_parts(),
+            *filter(None, [*self._fixed_notes(), self._vcov.note]),
         ]
-        grid, *codes = self._coefficient_parts()
-        assert isinstance(grid, Grid)
-        columns, dfs = list(grid.columns.items()), np.broadcast_to(self._coefficient_df, len(names))
-        dfs = np.where(np.isnan(self._stderr), np.nan, dfs)
-        columns.insert(2, ("DF", ["NA" if np.isnan(df) else f"{df:.1f}" for df in dfs]))
-        parts += [Grid(names, dict(columns)), *codes, *self._coefficient_notes()]
-        if self._vcov.note:
-            parts.append(self._vcov.note)
-        problem = self._problem
-        quartiles = np.quantile(problem.weighted(self._residuals), [0, 0.25, 0.5, 0.75, 1])
-        cells = zip(["Min", "Q1", "Med", "Q3", "Max"], quartiles / self._noise, strict=True)
-        parts += ["\nStandardized Within-Group Residuals:"]
-        parts += [Grid([""], {name: [f"{value:.3f}"] for name, value in cells})]
+        if (problem := self._rows.held) is not None:
+            standardised = problem.weighted(self._residuals) / self._noise
+            least, first, median, third, most = np.quantile(standardised, [0, 0.25, 0.5, 0.75, 1])
+            parts.append("\nStandardized Within-Group Residuals:")
+            parts.append(_numbers(Min=least, Q1=first, Med=median, Q3=third, Max=most))
         parts += [f"\nNumber of Observations: {self.nobs}", *self._row_notes()]
-        return Summary([*parts, f"Number of Groups: {len(errors.keys)}"])
+        return Summary([*parts, f"Number of Groups: {len(self._errors.keys)}"])
+
+    def _coefficient_parts(self) -> list[str | Grid]:
+        """The table of estimates, with the degrees of freedom of each."""
+        grid, *codes = super()._coefficient_parts()
+        assert isinstance(grid, Grid)
+        columns = list(grid.columns.items())
+        dfs = np.where(np.isnan(self._stderr), np.nan, self._coefficient_df)
+        columns.insert(2, ("DF", ["NA" if np.isnan(df) else f"{df:.1f}" for df in dfs]))
+        return [Grid(grid.labels, dict(columns)), *codes]
+
+    @abstractmethod
+    def _fixed_notes(self) -> list[str]:
+        """What the summary says under the fixed effects."""
 
     @property
-    def _method(self) -> str:
-        return "REML" if self._errors.restricted else "maximum likelihood"
-
-    def _coefficient_notes(self) -> list[str]:
-        raise NotImplementedError
-
-    def _designs(self) -> dict[str, Design]:
-        """The designs whose terms `anova` tests, by what their coefficients' names begin with."""
-        raise NotImplementedError
-
-    @quiet
-    def _term_anova(self, kind: int) -> pd.DataFrame:
-        """Wald's F test of each term, with the fit's own degrees of freedom."""
-        coef, unscaled, factor = self._estimates, self._solution.cov_factor, self._cov_factor
-        places = {name: j for j, name in enumerate(self._model.names) if not np.isnan(factor[j, 0])}
-        if kind != 1 and np.isnan(coef).any():
-            raise FitError(f"Type {kind} tests are undefined, since a coefficient is aliased.")
-        rows = {}
-        for prefix, design in self._designs().items():
-            for term, left_out in _hypotheses(design, kind):
-                own, others = (
-                    [places[prefix + name] for name in names if prefix + name in places]
-                    for names in (design.names[term.columns], left_out)
-                )
-                if own:
-                    # Without the other terms, the estimates would lose their regression on them.
-                    slopes = np.linalg.lstsq(unscaled[others].T, unscaled[own].T, rcond=None)[0].T
-                    loadings = factor[own] - slopes @ factor[others]
-                    multiplier, df = self._vcov.joint(loadings)
-                    f = multiplier * wald(coef[own] - slopes @ coef[others], loadings) / len(own)
-                    rows[prefix + term.label] = len(own), df, f, float(f_p_value(f, len(own), df))
-        return pd.DataFrame(rows.values(), list(rows), ["df", "den_df", "F", "p_value"])
+    def _title(self) -> str:
+        kind = "Linear" if self._model.is_linear else "Nonlinear"
+        method = "REML" if self._errors.restricted else "maximum likelihood"
+        return f"{kind} mixed-effects model fit by {method}"
 
     def __repr__(self) -> str:
         coefficients = coefficient_row(self._model.names, self._estimates)
@@ -259,39 +237,27 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
         )
 
 
-def _hypotheses(design: Design, kind: int) -> Iterator[tuple[Term, list[str]]]:
-    """Each term, and the columns that are left out to test it: later (1) or containing (2) ones."""
-    labels = [{part.label for part in term.parts} for term in design.terms]
-    for j, term in enumerate(design.terms):
-        pairs = zip(design.terms, labels, strict=True)
-        containing = [other for other, parts in pairs if labels[j] < parts]
-        others = {1: design.terms[j + 1 :], 2: containing, 3: []}[kind]
-        yield term, [name for other in others for name in design.names[other.columns]]
+def _numbers(**values: float) -> Grid:
+    return Grid([""], {name: [f"{value:.3f}"] for name, value in values.items()})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearMixedFit(MixedFit, LinearFit):
     """The result of `fm.lme`."""
 
-    @property
-    def _title(self) -> str:
-        return f"Linear mixed-effects model fit by {self._method}"
-
-    def _coefficient_notes(self) -> list[str]:
+    def _fixed_notes(self) -> list[str]:
         return self._design_notes()
-
-    def _designs(self) -> dict[str, Design]:
-        return {"": self._design}
 
     @quiet
     def _term_anova(self, kind: int) -> pd.DataFrame:
-        if kind != 3:
-            return super()._term_anova(kind)
-        problem = replace(self._problem, model=LinearModel(self._design.recoded("sum")))
-        problem, solution = problem.errors.refit(problem, self._solution)
-        rows = HeldRows(problem)
-        recoded = replace(self, _estimate=rows.estimate(solution), _rows=rows)
-        return MixedFit._term_anova(recoded, kind)
+        fit = self
+        if kind == 3:
+            problem = self._rows.collect("`anova` of type 3")
+            problem = replace(problem, model=LinearModel(self._design.recoded("sum")))
+            problem, solution = problem.errors.refit(problem, self._solution)
+            rows = HeldRows(problem)
+            fit = replace(self, _estimate=rows.estimate(solution), _rows=rows)
+        return wald_tests(fit._estimate, fit._vcov, {"": fit._design}, kind)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
         return carried_options(self._spec, self._rows.schema.source, split_formula(formula)[0])
@@ -306,26 +272,19 @@ class NonlinearMixedFit(MixedFit, NonlinearFit):
     alternatives = _refused_value("alternatives", "Try other `start` values, and compare `loglik`.")
 
     @property
-    def _title(self) -> str:
-        return f"Nonlinear mixed-effects model fit by {self._method}"
-
-    @property
     def iterations(self) -> int:
         """The turns that the alternation took."""
         return self._errors.estimates.iterations
 
-    def _coefficient_notes(self) -> list[str]:
-        names = np.array(self._model.names)[~self._errors.estimates.free]
-        on_bounds = [f"On a bound, and so with no standard error: {listing(names)}"]
-        return [self._roles_note(), *(on_bounds if len(names) else [])]
-
-    def _designs(self) -> dict[str, Design]:
-        return {f"{name}.": design for name, design in self._model.designs.items()}
+    def _fixed_notes(self) -> list[str]:
+        held = listing(np.array(self._model.names)[~self._errors.estimates.free])
+        return [self._roles_note(), held and f"On a bound, and so with no standard error: {held}"]
 
     def _term_anova(self, kind: int) -> pd.DataFrame:
-        if not self._designs() or kind == 3:
+        designs = {f"{name}.": design for name, design in self._model.designs.items()}
+        if not designs or kind == 3:
             raise FitError(
                 "Of one nonlinear fit, `anova` tests the terms of its submodels, by type 1 or 2. "
                 "For other tests, use `test`, or compare two fits: anova(reduced, fit)."
             )
-        return super()._term_anova(kind)
+        return wald_tests(self._estimate, self._vcov, designs, kind)

@@ -10,6 +10,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import is_dask, refusal
+from formulamodels.data.source import snapshot
 from formulamodels.errors import DataError, FitError, quoted
 from formulamodels.inference.prediction import Predictor, Request
 from formulamodels.mixed.random_effects import RandomEffects
@@ -39,16 +40,15 @@ class MixedPredictor(Predictor):
 
     def read(self, new: Any) -> ModelFrame:
         """The new rows that have all that the model reads. Their groups may be new too."""
-        errors = self.errors
-        table = self.rows.schema.read_alike(
-            new, [*self.estimate.model.variables, *errors.effects.variables]
-        )
-        if not (self.population or {*errors.by} <= table.source.positions.keys()):
+        source, names, by = snapshot(new), self.errors.effects.variables, self.errors.by
+        if self.population:  # whose curve has no random terms
+            names = tuple(name for name in names if name in source.positions)
+        elif not all(name in source.positions for name in by):
             raise DataError(
-                f"To predict for a group, the new rows need {quoted(errors.by)}. For the "
-                "population's curve, pass population=True."
+                f"To predict for a group, the new rows need {quoted(by)}. For the population's "
+                "curve, pass population=True."
             )
-        return table
+        return self.rows.schema.read_alike(source, [*self.estimate.model.variables, *names])
 
     def codes(self, table: ModelFrame) -> Ints:
         """Each row's group, or -1 for the population."""
@@ -57,6 +57,10 @@ class MixedPredictor(Predictor):
     def columns(self, table: ModelFrame, codes: Ints) -> Floats:
         """The derivatives by the effects and by β, and the mean, with the effects of `codes`."""
         found = self.errors.estimates
+        if absent := {*self.errors.effects.variables} - table.columns.keys():
+            raise DataError(
+                f"The variation between groups depends on {quoted(absent)}, which is needed here."
+            )
         evaluate = self.errors.effects.evaluator(self.estimate.model, table, codes + 1)
         effects = np.hstack([np.zeros((len(found.effects), 1)), found.effects])
         return evaluate(np.nan_to_num(self.estimate.solution.coef), effects)
@@ -74,9 +78,9 @@ class MixedPredictor(Predictor):
         group also has that group's unknown effects.
         """
         assert self.vcov is not None
+        if not len(table) or (self.population and not np.any(noise)):
+            return super().stderr(table)
         found, codes = self.errors.estimates, self.codes(table)
-        if not len(table):
-            return np.empty(0), self.vcov.df
         columns, (q, groups) = self.columns(table, codes), found.effects.shape
         z, x, is_known = columns[:q], columns[q:-1][found.free], codes >= 0
         for slopes, row in zip(found.slopes, z * is_known, strict=True):

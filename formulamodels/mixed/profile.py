@@ -20,7 +20,7 @@ from formulamodels.mixed.likelihood import Deviance
 from formulamodels.mixed.newton import LocalModel, inverse_factor
 
 _NUDGE = 1e-6  # in standard errors, for forward differences
-_SETTINGS: Any = {"eps": _NUDGE, "ftol": 1e-8}  # the ends then have about six digits
+_OPTIONS = {"eps": _NUDGE, "ftol": 1e-8}  # the ends then have about six digits
 _SLACK = 1e-5  # in the deviance: how far past the edge a search may end
 _DISTANCES = 1.5 ** np.arange(-2, 12)  # as multiples of the distance to the edge of a ball
 _LEAST_BEND = 1.0  # where the deviance is flatter than this, a unit step is long enough
@@ -56,14 +56,13 @@ def profile_ends(
         starts = origin + np.outer(_DISTANCES * reach, sign * direction / np.linalg.norm(direction))
         start = next((start for start in starts if not at(start)[-1] > 0), starts[-1])
         unit = sign * abs(at(start)[j] - at(origin)[j])
-        within_reach: Any = {"type": "ineq", "fun": lambda place: at(place)[-1]}
-        optimize.minimize(
-            lambda place, /: float(at(origin)[j] - at(place)[j]) / unit,
-            start,
-            method="SLSQP",
-            constraints=within_reach,
-            options=_SETTINGS,
-        )
+
+        def shortfall(place: Floats) -> float:
+            return float((at(origin)[j] - at(place)[j]) / unit)
+
+        within_reach = {"type": "ineq", "fun": lambda place: at(place)[-1]}
+        settings: Any = {"method": "SLSQP", "constraints": within_reach, "options": _OPTIONS}
+        optimize.minimize(shortfall, start, **settings)
 
     # Off the optimum, since a variance of zero has no slope there.
     origin = np.full(len(factor) + 1, 0.03 * reach / len(factor))

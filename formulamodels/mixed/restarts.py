@@ -6,6 +6,7 @@ all of which take a few Gauss-Newton steps together, as the groups of one larger
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ _DRAWS = 32  # for each group
 _WIDER = 1.5  # than the effects' SDs, which leave out the groups that are stuck
 _STEPS = 6
 _ROUNDS = 10
-_OUTLYING = 4.5  # SDs above the lower quartile, which one sound group in a thousand passes
+_OUTLYING = 1.5  # SDs from the lower quartile, beyond the usual extreme of so many normal draws
 _CLEAR_GAIN = 4.0  # in error variances
 _FEW_GROUPS = 32  # so many are always tried, and more if that takes no more room than the table
 
@@ -52,7 +53,7 @@ def _better_effects(
     roots = np.cbrt(_misfits(problem, best.state, point) / sizes)
     lower_quartile = np.partition(roots, len(roots) // 4)[len(roots) // 4]
     scores = (roots / lower_quartile - 1) / np.sqrt(2 / (9 * sizes))
-    suspects = np.flatnonzero(scores > _OUTLYING)
+    suspects = np.flatnonzero(scores > _OUTLYING + math.sqrt(2 * math.log(len(sizes))))
     if not len(suspects):
         return effects
     suspects = suspects[np.argsort(-scores[suspects])][: max(_FEW_GROUPS, len(sizes) // _DRAWS)]

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sympy
 from numpy.testing import assert_allclose
 
 import formulamodels as fm
@@ -99,6 +100,32 @@ def test_differential_equations_give_the_fit_of_their_closed_form():
     assert fit.loglik == pytest.approx(expected["loglik"][0], abs=1e-3)
 
 
+def test_a_python_function_and_a_sympy_equation_give_the_fit_of_the_text():
+    def logistic(age, A, m, s):
+        assert len(age) <= 7, "a function sees one group at a time"
+        return A / (1 + np.exp((m - age) / s))
+
+    data, start = table("Orange"), {"A": 200, "m": 700, "s": 300}
+    fit = fm.nlme(TREE, data, "A + m | Tree")
+    called = "circumference ~ f(age, A, m, s)"
+    own = fm.nlme(called, data, "A + m | Tree", start, functions={"f": logistic})
+    assert_same(own, fit)
+    assert_allclose(own.bootstrap(2), fit.bootstrap(2), rtol=1e-4)
+    y, age, A, m, s = sympy.symbols("circumference age A m s")
+    equation = sympy.Eq(y, A / (1 + sympy.exp((m - age) / s)))
+    assert_allclose(
+        fm.nlme(equation, data, "A + m | Tree").coef[fit.coef.index], fit.coef, rtol=1e-5
+    )
+
+
+def test_the_population_needs_no_column_that_only_a_random_term_reads():
+    fit = fm.lme("distance ~ Sex + (age | Subject)", table("Orthodont"))
+    new = {"Sex": ["Female"]}
+    assert fit.predict(new, population=True)[0] == pytest.approx(fit.means("Sex").iloc[0, 0])
+    with pytest.raises(fm.DataError, match="`age`"):
+        fit.predict(new, "prediction", population=True)
+
+
 def test_repeated_doses_in_rows_of_their_own():
     random, rows, doses = np.random.default_rng(0), [], np.array([0, 12, 24])
     for subject, (lk, lV) in enumerate(random.normal([-2, 1], 0.3, (10, 2))):
@@ -150,6 +177,7 @@ def test_lme_names_what_is_wrong_with_a_formula(formula, words):
         ({"fixed": {"A": 190}}, "not an estimated parameter"),
         ({"method": "gauss-newton"}, "REML"),
         ({"loss": "huber"}, "`loss`"),
+        ({"sd_x": {"age": 1}}, "`sd_x`"),
         ({"trace": True}, "`trace`"),
         ({"tolerance": 1}, "`tolerance`"),
         ({"weights": fm.var_replicates("age")}, "var_replicates"),
