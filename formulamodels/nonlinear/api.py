@@ -16,10 +16,7 @@ from formulamodels.data.source import Source, snapshot
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ConvergenceError
-from formulamodels.nonlinear.arguments import (
-    Bounds,
-    Values,
-)
+from formulamodels.nonlinear.arguments import Bounds, Values
 from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.estimation import first_fit
 from formulamodels.nonlinear.family_fit import fit_family
@@ -28,8 +25,7 @@ from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit, OrthogonalRows
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
-from formulamodels.nonlinear.reading import Posed, Request, pose, read_request, read_rows
-from formulamodels.nonlinear.reading import read_settings as read_settings
+from formulamodels.nonlinear.reading import Posed, pose, read_request, read_rows
 from formulamodels.nonlinear.stacked_fit import StackedFit, StackedRows
 from formulamodels.results.spec import FitSpec, fit_spec
 from formulamodels.rows import HeldRows, partitioned_rows
@@ -176,10 +172,8 @@ def nls(
         max_iter=max_iter,
         trace=trace,
     )
-    if is_partitioned and (sd_x is not None or weights_x is not None):
-        raise refusal("`sd_x` or `weights_x`")
     if is_partitioned:
-        return _checked(_in_passes(call, data, read_request(formula, source, call.options)))
+        return _checked(_in_passes(call, data, source))
     return _checked(unchecked_fit(call, source))
 
 
@@ -206,9 +200,13 @@ def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
     return kind(call, rows.estimate(solution), rows, outcome)
 
 
-def _in_passes(call: FitSpec, data: Any, request: Request) -> NonlinearFit:
+def _in_passes(call: FitSpec, data: Any, header: Source) -> NonlinearFit:
     """Fit a Dask frame: search on a sample of it, and finish on all its rows."""
-    options, roles = call.options, request.roles
+    options = call.options
+    if options["sd_x"] is not None or options["weights_x"] is not None:
+        raise refusal("`sd_x` or `weights_x`")
+    request = read_request(call.formula, header, options)
+    roles = request.roles
     if roles.is_stacked or roles.states or request.submodels:
         raise refusal("a formula with submodels, states, or several or complex responses")
     if roles.calls_python:

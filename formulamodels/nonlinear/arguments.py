@@ -83,12 +83,6 @@ def constants_of(fixed: Mapping[str, Any]) -> dict[str, Number]:
     return {name: Number(float(v)) for name, v in fixed.items() if isinstance(v, numbers.Real)}
 
 
-def check_enough_rows(rows: int, names: Sequence[str]) -> None:
-    """Refuse fewer rows than coefficients."""
-    if rows < len(names):
-        raise too_few_rows(rows, names)
-
-
 def too_few_rows(rows: int, names: Sequence[str]) -> DataError:
     """The refusal of fewer rows than coefficients."""
     return DataError(

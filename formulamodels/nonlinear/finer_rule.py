@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.autodiff.tape import Program, finer
 from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.tape_residuals import finer_tape
 from formulamodels.problem import Problem
 
 # The finer rule costs some thirty times as much, so only a few rows are checked: so many of the
@@ -20,15 +19,10 @@ _AGREEMENT = 1e-7  # of the model's largest value; the usual rule aims at many m
 
 def needs_finer_rule(problem: Problem, model: NonlinearModel, coef: Floats) -> bool:
     """Whether the model has integrals that a finer rule changes, at these coefficients."""
-    if model.roles.states or model.roles.calls_python or not _has_integrals(model.roles.program):
+    if model.roles.states or model.roles.calls_python or not finer_tape(model.roles.program):
         return False
     mean = model.mean(coef, problem.table)
     worst = np.argsort(np.abs(problem.weighted(problem.response - mean)))[-_ROWS:]
     rows = np.union1d(worst, np.linspace(0, len(mean) - 1, _ROWS).astype(np.int64))
     checked = replace(model, has_finer_rule=True).mean(coef, problem.table.take(rows))
     return bool((np.abs(checked - mean[rows]) > _AGREEMENT * np.abs(checked).max()).any())
-
-
-@functools.lru_cache(maxsize=256)
-def _has_integrals(program: Program) -> bool:
-    return finer(program.tape) is not None

@@ -35,11 +35,12 @@ class FunctionModel(NonlinearModel):
 
     functions: Functions
     apart: tuple[str, ...] = ()
+    is_known_pointwise: bool = False  # found out when a fit is saved
 
     @property
     def is_pointwise(self) -> bool:
-        """A function may mix rows, so it must see all of them."""
-        return False
+        """Unless it is known not to, a function may mix rows, and must see all of them."""
+        return self.is_known_pointwise
 
     def plain_residuals(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Residuals:
         """The model on a table's rows, in their order, with `more` rows of data."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints, as_matrix
-from formulamodels.autodiff.tape import finer, input_name
+from formulamodels.autodiff.tape import input_name
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor, as_factor, as_groups, recode
 from formulamodels.data.model_frame import ModelFrame
@@ -39,7 +40,7 @@ from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.nonlinear.structure import Structure, structure_of
 from formulamodels.nonlinear.submodels import coefficients, hidden_column, with_design_columns
-from formulamodels.nonlinear.tape_residuals import TapeResiduals
+from formulamodels.nonlinear.tape_residuals import TapeResiduals, finer_tape
 from formulamodels.problem import Draws, Model, Problem, Solution
 
 
@@ -232,9 +233,9 @@ class NonlinearModel(Model):
     def breakpoints(self) -> list[int]:
         """The places of the parameters that move a kink or a jump."""
         program = self.roles.program
-        pairs = (
-            zip(program.parameters, self.layout.slots, strict=True) if program.breakpoints else ()
-        )
+        if not program.breakpoints:
+            return []
+        pairs = zip(program.parameters, self.layout.slots, strict=True)
         return [place for name, slots in pairs if name in program.breakpoints for place in slots]
 
     @property
@@ -249,7 +250,9 @@ class NonlinearModel(Model):
             return self.orthogonal_objective(problem, problem.errors)[0]
         if not problem.errors.is_normal:
             return self.deviance(problem).objective()
-        objective, _ = self.arrange(problem.table, _response_rows(problem))
+        objective = self.plain_residuals(problem.table, _response_rows(problem))
+        if self.levels:
+            objective, _ = self.in_cells(objective, problem.table)
         if problem.errors.is_independent:
             return objective
         return replace(objective, r_factor_at=functools.partial(self._whitened_r_factor, problem))
@@ -275,7 +278,7 @@ class NonlinearModel(Model):
         """A row for each of the `inputs`, and `more` rows. The result must not be changed."""
         if self.designs:
             table = with_design_columns(self.designs, table)
-        rows = [*(evaluate(node, table) for node in self.inputs), *more]
+        rows = [*map(evaluate, self.inputs, itertools.repeat(table)), *more]
         return as_matrix(rows) if rows else np.empty((0, len(table)))
 
     def plain_residuals(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Residuals:
@@ -284,8 +287,8 @@ class NonlinearModel(Model):
 
     def residuals_of(self, data: Floats, cells: Cells | None = None) -> Residuals:
         """The tape's residuals on `data`, whose rows begin with the `inputs`."""
-        tape = self.roles.program.tape
-        tape = (finer(tape) or tape) if self.has_finer_rule else tape
+        program = self.roles.program
+        tape = (finer_tape(program) or program.tape) if self.has_finer_rule else program.tape
         return TapeResiduals(data, self.bounds, cells, tape=tape)
 
     def arrange(self, table: ModelFrame, more: list[Floats]) -> tuple[Residuals, Ints | slice]:

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import functools
 import numbers
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from formulamodels.arrays import Floats
-from formulamodels.data.sample import Sample, Weights, read_sample
+from formulamodels.data.sample import Sample, read_sample
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan
 from formulamodels.design.spec import learn_design
 from formulamodels.error_models.family import Family, with_trials
 from formulamodels.error_models.options import fixed_weights, read_error_model, read_family
 from formulamodels.error_models.variance import ByGroup
-from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, suggestion
+from formulamodels.errors import ArgumentError, check_choice
 from formulamodels.formula.system import python_functions
-from formulamodels.formula.tree import Number
 from formulamodels.nonlinear.arguments import (
     by_name,
-    check_enough_rows,
     declared_names,
     read_problem,
     read_start,
+    too_few_rows,
 )
 from formulamodels.nonlinear.function_model import FunctionModel
 from formulamodels.nonlinear.kernels.layout import Settings
@@ -35,8 +33,9 @@ from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
 from formulamodels.nonlinear.ode.model import Timing
 from formulamodels.nonlinear.ode.reading import read_timing, with_experiments
 from formulamodels.nonlinear.orthogonal.predictor_errors import Uncertain, read_uncertain
-from formulamodels.nonlinear.responses import RESPONSE, Response, by_response, stack
+from formulamodels.nonlinear.responses import RESPONSE
 from formulamodels.nonlinear.roles import Roles, assign_roles
+from formulamodels.nonlinear.stacking import read_cells
 from formulamodels.nonlinear.submodels import (
     check_coefficients,
     owner_of,
@@ -46,6 +45,8 @@ from formulamodels.nonlinear.submodels import (
 )
 from formulamodels.problem import ErrorModel, Problem
 
+_BY_PARAMETER = ("start", "fixed", "bounds")
+_HOW_TO_ITERATE = operator.itemgetter("method", "max_iter", "search", "trace")
 _MOST_ITERATIONS = 10**9  # a larger limit is no different, and may not fit the kernels' integers
 
 
@@ -86,48 +87,52 @@ class Posed(NamedTuple):
 
 def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Request:
     """Check a call. `options` has every argument of `nls` but the formula and the data."""
-    settings = read_settings(
-        options["method"], options["max_iter"], options["search"], options["trace"]
-    )
-    if (family := _read_family(options)) is not None:
+    settings = _read_settings(*_HOW_TO_ITERATE(options))
+    family = None if options["family"] is None else _read_family(options)
+    if family is not None:
         options = with_trials(formula, family, options)
-    start, fixed = by_name("start", options["start"]), by_name("fixed", options["fixed"])
-    declared, held = declared_names(start, options["parameters"], fixed)
-    submodels = {}
-    if options["submodels"] is not None:
-        submodels = plan_submodels(options["submodels"], source, options["functions"])
-        declared = tuple(owner_of(name, submodels) or name for name in declared)
-        held = tuple(name for name in held if not owner_of(name, submodels))
-    roles = assign_roles(formula, options["functions"], source, declared, held, tuple(submodels))
-    if submodels:
-        roles = roles.needing(tuple(c for plan in submodels.values() for c in plan.predictors))
-    if roles.calls_python and roles.states:
-        raise ArgumentError(
-            "A Python function cannot go with differential equations. Write it as text, as in "
-            'functions={"hill(x, k)": "x/(k + x)"}.'
-        )
-    timing, time, experiment = None, options["time"], options["experiment"]
-    if roles.states or time is not None or experiment is not None:
-        roles, timing = read_timing(roles, source, time, experiment, submodels)
-    by_parameter = (start, fixed, by_name("bounds", options["bounds"]))
-    by_row = (
-        options["subset"],
-        fixed_weights(options["weights"]),
-        options["sd"],
-        options["functions"],
-    )
+    start, fixed, bounds = map(by_name, _BY_PARAMETER, map(options.get, _BY_PARAMETER))
+    roles, submodels, timing = _read_model(formula, source, options, start, fixed)
     has_own_sds = len(roles.responses) > 1 and not options["pooled"] and options["sd"] is None
     errors = family or _read_errors(roles, options, has_own_sds)
     if family is not None and (roles.is_stacked or roles.left is None):
         raise ArgumentError("`family` needs a formula with one real response on its left side.")
-    request = Request(
-        roles, settings, errors, has_own_sds, submodels, timing, *by_parameter, *by_row
-    )
+
+    subset, functions, uncertain = options["subset"], options["functions"], None
     if options["sd_x"] is not None or options["weights_x"] is not None:
         uncertain = read_uncertain(roles, source, submodels, options)
-        subset = uncertain.subset(source, request.subset, request.functions)
-        request = request._replace(uncertain=uncertain, subset=subset)
-    return request
+        subset = uncertain.subset(source, subset, functions)
+    about_model = (roles, settings, errors, has_own_sds, submodels, timing)
+    by_row = (subset, fixed_weights(options["weights"]), options["sd"], functions, uncertain)
+    return Request(*about_model, start, fixed, bounds, *by_row)
+
+
+def _read_model(
+    formula: Any,
+    source: Source,
+    options: Mapping[str, Any],
+    start: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+) -> tuple[Roles, dict[str, Plan], Timing | None]:
+    """The formula's roles, the plans of any submodels, and the time of any states."""
+    declared, held = declared_names(start, options["parameters"], fixed)
+    functions, submodels = options["functions"], {}
+    if options["submodels"] is not None:
+        submodels = plan_submodels(options["submodels"], source, functions)
+        declared = tuple(owner_of(name, submodels) or name for name in declared)
+        held = tuple(name for name in held if not owner_of(name, submodels))
+    roles = assign_roles(formula, functions, source, declared, held, tuple(submodels))
+    if submodels:
+        roles = roles.needing(tuple(c for plan in submodels.values() for c in plan.predictors))
+    timing, time, experiment = None, options["time"], options["experiment"]
+    if roles.states or time is not None or experiment is not None:
+        if roles.states and roles.calls_python:
+            raise ArgumentError(
+                "A Python function cannot go with differential equations. Write it as text, as "
+                'in functions={"hill(x, k)": "x/(k + x)"}.'
+            )
+        roles, timing = read_timing(roles, source, time, experiment, submodels)
+    return roles, submodels, timing
 
 
 def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()) -> Posed:
@@ -139,7 +144,7 @@ def read_rows(request: Request, source: Source, more_columns: Sequence[str] = ()
     if request.uncertain:
         columns = (*request.uncertain.columns, *columns)
     if roles.is_stacked:
-        sample = _read_cells(roles.responses, source, columns, *by_row)
+        sample = read_cells(roles.responses, source, columns, *by_row)
     else:
         sample = read_sample(source, (*roles.columns, *columns), *by_row)
     return pose(request, sample, tuple(more_columns))
@@ -149,8 +154,9 @@ def pose(request: Request, sample: Sample, apart: tuple[str, ...] = ()) -> Posed
     """Freeze the model on a sample's rows. Python functions are called by the levels of `apart`."""
     roles, table = request.roles, sample.table
     start, fixed, bounds = request.start, request.fixed, request.bounds
-    designs = {name: learn_design(plan, table) for name, plan in request.submodels.items()}
-    if designs:
+    designs = {}
+    if request.submodels:
+        designs = {name: learn_design(plan, table) for name, plan in request.submodels.items()}
         for argument, given in (("start", start), ("fixed", fixed), ("bounds", bounds)):
             check_coefficients(argument, given, designs)
         roles = with_submodels(roles, designs, fixed)
@@ -166,11 +172,12 @@ def pose(request: Request, sample: Sample, apart: tuple[str, ...] = ()) -> Posed
         problem = replace(problem, model=model)
     if timing := request.timing:
         problem, model = with_experiments(problem, model, timing, request.subset, request.functions)
-    check_enough_rows(problem.nobs, model.names)
+    if (count := problem.nobs) < len(model.layout.names):
+        raise too_few_rows(count, model.names)
     return Posed(problem, model, read_start(model, start))
 
 
-def read_settings(method: str, max_iter: int | None, search: bool | None, trace: bool) -> Settings:
+def _read_settings(method: str, max_iter: int | None, search: bool | None, trace: bool) -> Settings:
     """Check the arguments that say how to iterate."""
     try:
         return _settings(method, max_iter, search, trace)
@@ -188,9 +195,7 @@ def _settings(method: str, max_iter: int | None, search: bool | None, trace: boo
     return Settings(min(int(max_iter or MAX_ITER), _MOST_ITERATIONS), method == "gauss-newton")
 
 
-def _read_family(options: Mapping[str, Any]) -> Family | None:
-    if options["family"] is None:
-        return None
+def _read_family(options: Mapping[str, Any]) -> Family:
     others = {name: options[name] for name in ("sd", "correlation", "loss", "sd_x", "weights_x")}
     return read_family(options["family"], options["weights"], **others)
 
@@ -211,49 +216,3 @@ def _read_errors(roles: Roles, options: Mapping[str, Any], has_own_sds: bool) ->
             )
         weights = SdByResponse(RESPONSE)
     return read_error_model(weights, sd, correlation, loss)
-
-
-def _read_cells(
-    responses: Sequence[Response],
-    source: Source,
-    columns: Sequence[str],
-    subset: Any,
-    weights: Any,
-    sd: Any,
-    functions: Mapping[str, Any] | None,
-) -> Sample:
-    """A row for each observed cell. A missing value leaves out only the cells that need it."""
-    each = zip(
-        _for_each("weights", weights, responses), _for_each("sd", sd, responses), strict=True
-    )
-    samples = []
-    for response, (own_weights, own_sd) in zip(responses, each, strict=True):
-        names = (*response.columns, *columns)
-        try:
-            samples.append(read_sample(source, names, subset, own_weights, own_sd, functions))
-        except DataError as error:
-            raise DataError(f"For the response `{response.label}`: {error}") from None
-    table, rows = stack(responses, [sample.table for sample in samples])
-    missing = sum(sample.missing for sample in samples)
-    if weights is None and sd is None:
-        return Sample(table, None, missing)
-    given = [s.weights or Weights(np.ones(len(s.table)), rule=Number(1.0)) for s in samples]
-    rules = [each.rule for each in given if each.rule is not None]
-    rule = by_response(responses, rules) if len(rules) == len(given) else None
-    values = np.concatenate([each.values for each in given])[rows]
-    return Sample(table, Weights(values, sd is not None, rule), missing)
-
-
-def _for_each(argument: str, given: Any, responses: Sequence[Response]) -> list[Any]:
-    """The `weights` or `sd` of each response, from one for all or a dict by response."""
-    if not isinstance(given, Mapping):
-        return [given] * len(responses)
-    labels = [response.label for response in responses]
-    for name in given.keys() - set(labels):
-        raise ArgumentError(
-            f"`{argument}` has `{name}`, but the responses are {quoted(labels)}."
-            f"{suggestion(str(name), labels)}"
-        )
-    if argument == "sd" and (absent := [label for label in labels if given.get(label) is None]):
-        raise ArgumentError(f"`sd` must be given for every response, and lacks {quoted(absent)}.")
-    return [given.get(label) for label in labels]

@@ -179,7 +179,10 @@ class Residuals(abc.ABC):
         return len(np.unique(own)) < own.size
 
     def with_data(self, data: Floats, bounds: Floats | None = None) -> Self:
-        """The same model on other rows, which are plain."""
+        """The same model on other rows, which are plain. Cells give their widest bounds."""
+        if bounds is None and self.cells is not None:
+            lower, upper = self.bounds[:, self.cells.columns]
+            bounds = np.array([lower.min(axis=0), upper.max(axis=0)])
         bounds = self.bounds if bounds is None else bounds
         return replace(self, data=data, bounds=bounds, cells=None, r_factor_at=None)
 
@@ -211,7 +214,8 @@ class Residuals(abc.ABC):
         """The rows of one of the `cells`, as plain rows with their own parameters' bounds."""
         assert self.cells is not None
         spans, columns = self.cells
-        return replace(self.within(spans[place]), bounds=self.bounds.take(columns[place], axis=1))
+        data = self.data[:, slice(*spans[place])].copy()
+        return self.with_data(data, self.bounds.take(columns[place], axis=1))
 
     def evaluate(self, point: Floats, outputs: int = 1) -> Floats:
         """A row of the model's values, and rows of derivatives up to `outputs` rows in all."""

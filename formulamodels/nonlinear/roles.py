@@ -16,7 +16,17 @@ from formulamodels.formula.functions import SUMMARIES, is_complex, is_python
 from formulamodels.formula.hints import check_false_parameters
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.system import State, System
-from formulamodels.formula.tree import Call, Name, Node, Text, names_in, rewrite, substitute, walk
+from formulamodels.formula.tree import (
+    Call,
+    Name,
+    Node,
+    Number,
+    Text,
+    names_in,
+    rewrite,
+    substitute,
+    walk,
+)
 from formulamodels.nonlinear.equations import read_system
 from formulamodels.nonlinear.functions.script import outline_program
 from formulamodels.nonlinear.responses import MAX_RESPONSES, Response, is_stacked, stacked_side
@@ -241,7 +251,9 @@ def _roles(
 
 def _in_halves(column: str) -> Node:
     """A complex column, from its two parts, which a table gives as real columns."""
-    return Call("+", (Name(f"Re({column})"), Call("1i", (Name(f"Im({column})"),))))
+    return Call(
+        "+", (Name(f"Re({column})"), Call("*", (Call("1i", (Number(1.0),)), Name(f"Im({column})"))))
+    )
 
 
 def _is_complex(left: Node | None, right: Node) -> bool:

@@ -25,7 +25,7 @@ from formulamodels.results import statistics
 from formulamodels.rows import HeldRows, Tally, tally_of
 
 # The members for which a cell is as good as a row of the data.
-_TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`", "`plot`"}
+_TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`", "`plot`", "`compare`"}
 
 
 def _refuse(member: str) -> NoReturn:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.autodiff.instructions import Tape
+from formulamodels.autodiff.tape import Program, finer
 from formulamodels.nonlinear.driver import kernels
 from formulamodels.nonlinear.kernels.layout import (
     PARAMETER,
@@ -54,7 +56,7 @@ class TapeResiduals(PilotedResiduals):
         kernels().qr_update(self.tape[:], self.data, spans, points, out, self._registers())
 
     def _minimise_directly(self, start: Floats, settings: Settings) -> LMResult:
-        size, width = self.size, len(start)
+        size, width = self.data.shape[1], len(start)
         points, progress = start[None].copy(), np.empty(1, PROGRESS)
         cov_factors = np.empty((1, width, width))
         jobs = (one_span(size), points, self.bounds[None], settings[:])
@@ -102,9 +104,15 @@ class TapeResiduals(PilotedResiduals):
         linear = self.tape.linear if settings.varpro else 0
         return (
             np.empty((2, width), PARAMETER),
-            self._registers(),
+            np.empty((self.tape.registers, REGISTER_LENGTH)),
             np.empty((3 * width + 4, width + 1)),
             np.empty((2 * linear + 3, linear + 1)),
             np.empty(PATTERN_BINS),
             np.empty(0 if settings.ftol else rows),
         )
+
+
+@functools.lru_cache(maxsize=256)
+def finer_tape(program: Program) -> Tape | None:
+    """The tape with a much finer rule for its integrals, or None if it has none."""
+    return finer(program.tape)

@@ -9,6 +9,7 @@ difference, as in Moré and Wild (2011), "Estimating computational noise".
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -108,7 +109,8 @@ class FunctionResiduals(Residuals):
     ) -> LMResults:
         """Iterate from each start. These are our own guesses, at which arithmetic may well fail."""
         tentative = replace(self, is_tentative=True)
-        return Residuals.minimise_batch(tentative, starts, settings, spans, bounds, label)
+        with warnings.catch_warnings(action="ignore"):
+            return Residuals.minimise_batch(tentative, starts, settings, spans, bounds, label)
 
     def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
         for point, (first, last) in zip(points, spans.tolist(), strict=True):
