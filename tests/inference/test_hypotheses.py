@@ -65,3 +65,34 @@ def test_a_nonlinear_equation():
 def test_refusals(equations, message):
     with pytest.raises(fm.Error, match=message):
         fm.lm("y ~ x + I(2*x)", line()).test(*equations)
+
+
+@pytest.mark.parametrize(
+    ("term", "name"),
+    [
+        ("I(wt**2)", "I(wt^2)"),
+        ("I(hp^.5)", "I(hp^0.5)"),
+        ("I(wt>3)", "I(wt > 3)TRUE"),
+        ("(wt>3.0)", "wt > 3TRUE"),
+        ("log(wt**2+1.0)", "log(wt^2 + 1)"),
+        ("hp:wt", "wt:hp"),
+        ("I(hp**2):wt", "wt:I(hp^2)"),
+        ("factor(am,levels=c(1,0))", "factor(am, levels = c(1, 0))0"),
+        ("Q('qsec')", "qsec"),
+    ],
+)
+def test_a_term_spelt_as_in_the_formula_is_that_term(term, name):
+    fit = fm.lm(f"mpg ~ wt + hp + {term}", fm.datasets.load("mtcars"))
+    assert_allclose(fit.test(f"{term} = 0").statistic, (fit.coef / fit.stderr)[name] ** 2)
+    assert_allclose(fit.derive(f"2*{term}").estimate, 2 * fit.coef[name])
+
+
+@pytest.mark.parametrize("text", ["I(wt**3)", "1 + I(wt)", "log(I(2*wt))"])
+def test_an_i_that_matches_no_term(fit, text):
+    with pytest.raises(fm.FormulaError, match=r"`I\(.*is not a coefficient"):
+        fit.test(text)
+
+
+def test_a_term_of_several_columns_is_tested_whole():
+    fit = fm.lm("y ~ x + g", line())
+    assert_allclose(fit.test("g = 0").statistic, fm.anova(fit).F["g"])

@@ -171,3 +171,39 @@ def test_groups_that_share_nothing_have_the_profiles_of_the_whole_fit():
 def test_one_sd_for_all_rows_serves_new_rows_too():
     fit, new = fm.lm("y ~ x", line(), sd=2.0), {"x": [7]}
     assert_allclose(fit.predict(new, "prediction"), fit.predict(new, "prediction", sd=2.0))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_readings_are_placed_against_the_standards(sign):
+    fit = fm.nls("y ~ V*x/(K + x)", line(y=sign * np.array([3.4, 5, 6, 6.6, 7.2, 7.5])))
+    edges = fit.predict({"x": [1, 6]}).tolist()
+    table = fit.inverse_predict([sign, *edges, 5 * sign, 8 * sign, 50 * sign])
+    assert table.range.tolist() == ["below", "within", "within", "within", "above", "above"]
+    assert fm.lm("log(y) ~ x", line()).inverse_predict([-1, 0]).range.tolist() == ["below"] * 2
+
+
+@pytest.mark.parametrize("argument", ["replicates", "weights", "sd"])
+def test_values_for_each_reading_are_matched_by_index(argument):
+    fit, readings = fm.lm("y ~ x", line()), pd.Series({"a": 4.0, "b": 9.0})
+    table = fit.inverse_predict(readings, **{argument: pd.Series({"b": 5, "a": 2})})
+    alone = [fit.inverse_predict(y, **{argument: n}).lower.item() for y, n in [(4, 2), (9, 5)]]
+    assert_allclose(table.lower, alone)
+    with pytest.raises(fm.DataError, match="matched"):
+        fit.inverse_predict(readings, **{argument: pd.Series({"c": 5, "a": 2})})
+
+
+def test_a_standard_error_is_carried_through_the_back_transform():
+    fit = fm.lm("log(y) ~ x", line())
+    plain, back = fit.predict(se=True), fit.predict(se=True, back_transform="median")
+    assert_allclose(back.std_error, back.fit * plain.std_error)
+    assert list(fit.predict(interval="prediction", se=True)) == [
+        "fit",
+        "std_error",
+        "lower",
+        "upper",
+    ]
+
+
+def test_tidy_has_the_default_intervals():
+    fit = fitted("michaelis")
+    assert_allclose(fit.tidy(level=0.9)[["lower", "upper"]], fit.confint(0.9))

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulamodels as fm
-from tests.support import line
+from tests.support import line, shared
 
 
 def surface(truth, seed=1, size=200, noise=0.2):
@@ -87,3 +87,58 @@ def test_estimated_weights_are_those_of_the_higher_degree(options):
     walds = square.test(square.coef.index[2]), cube.test(*cube.coef.index[2:])
     p_value = fm.select_degree("dist ~ x", cars, **options).table["p_value"][1]
     assert p_value == pytest.approx(2 * min(wald.p_value for wald in walds))
+
+
+@pytest.mark.parametrize("formula", ["dist ~ 0 + speed", "dist ~ a*speed"])
+def test_curvature_through_the_origin(formula):
+    cars = fm.datasets.load("cars")
+    table = (fm.nls if "a*" in formula else fm.lm)(formula, cars).curvature()
+    assert_allclose(
+        table.statistic, fm.lm("dist ~ 0 + speed + I(speed^2)", cars).tidy().statistic[1]
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_curvature_is_the_t_test_of_the_next_power(seed):
+    random, data = np.random.default_rng(seed), surface(lambda a, b: np.exp(a), seed, 30)
+    extras = random.choice(["0", "g", "b", "a:b", "I(a^2)", "offset(b)"], 2, replace=False)
+    fit = fm.lm(f"y ~ a + {' + '.join(extras)}", data.eval("a = a + 2"), weights="b + 2")
+    power, statistic, _ = fit.curvature().loc["a"]
+    added = fit.update(f". ~ . + I(a^{power:g})").tidy().set_index("term")
+    assert power == (3 if "I(a^2)" in extras else 2)
+    assert_allclose(statistic, added.statistic[f"I(a^{power:g})"])
+
+
+def test_a_polynomial_through_the_origin():
+    cars = fm.datasets.load("cars")
+    chosen = fm.select_degree("dist ~ 0 + speed", cars)
+    assert_allclose(chosen.fit.rss, fm.lm("dist ~ 0 + speed + I(speed^2)", cars).rss)
+    assert chosen.fit.predict({"speed": 0}).item() == 0
+
+
+def test_too_many_products_to_fit_are_screened():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(200, 70))).add_prefix("x")
+    noise = 0.1 * random.normal(size=200)
+    assert fm.select_degree("y ~ .", data.assign(y=data.x0 + noise)).degree == 1
+    with pytest.raises(fm.DataError, match="degree 2 has too many coefficients"):
+        fm.select_degree("y ~ .", data.assign(y=data.x0 * data.x1 + noise))
+
+
+def test_no_degree_that_the_data_cannot_estimate():
+    with pytest.warns(fm.FitWarning, match="too few different settings"):
+        chosen = fm.select_degree("y ~ x1 + x2", shared("textbook/process_yield.csv"))
+    assert chosen.degree == 2
+    data = surface(lambda a, b: 4 * a**3).assign(b=np.resize([1, 2, 3], 200))
+    assert fm.select_degree("y ~ a + b", data).fit.coef.notna().all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("intercept", [1, 0])
+def test_the_choice_does_not_depend_on_units_or_order(seed, intercept):
+    data = surface(lambda a, b: a * b + seed % 2 * a**3, seed, 80)
+    other = data.assign(a=1e5 * data.a + 1e7 * intercept, y=data.y / 1e6).sample(
+        frac=1, random_state=0
+    )
+    tables = [fm.select_degree(f"y ~ {intercept} + a + b", d).table for d in (data, other)]
+    assert_allclose(*(table.p_value for table in tables), rtol=1e-6)

@@ -1,0 +1,48 @@
+"""Clustered errors, beyond what R's values check."""
+
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import formulamodels as fm
+
+CARS = fm.datasets.load("mtcars").assign(row=np.arange(32))
+
+
+def test_hc3_with_weights_is_the_jackknife():
+    fit = fm.lm("mpg ~ wt + hp", CARS, weights="1/disp^2")
+    changes = np.array([fit.update(subset=f"carb != {c}").coef - fit.coef for c in {*CARS.carb}])
+    assert_allclose(fit.with_vcov("HC3", cluster="carb").vcov, changes.T @ changes)
+
+
+@pytest.mark.parametrize("kind", ["HC1", "HC2", "HC3"])
+def test_a_cluster_for_each_row(kind):
+    fit = fm.nls("mpg ~ a*wt^b", CARS)
+    assert_allclose(fit.with_vcov(kind, cluster=CARS.row).vcov, fit.with_vcov(kind).vcov)
+
+
+def test_tests_go_by_the_clusters_that_have_weight_and_survive_update():
+    fit = fm.lm("mpg ~ wt + hp", CARS, weights="carb < 8").with_vcov("HC1", cluster="carb")
+    assert fit.update(". ~ . - hp").test("wt = 0").df == (1, 4)
+    assert_allclose(fit.vcov, fit.update(weights=None, subset="carb < 8").vcov)
+
+
+def test_clusters_across_partitions():
+    fits = [fm.lm("mpg ~ wt", data) for data in (CARS, dd.from_pandas(CARS, 5))]
+    assert_allclose(*(fit.with_vcov("HC1", cluster="carb").vcov for fit in fits))
+
+
+@pytest.mark.parametrize(
+    ("kind", "cluster", "message"),
+    [
+        ("plug-in", "carb", "goes with a sandwich"),
+        ("HC1", ["carb", "cyl"], "one column"),
+        ("HC1", "carbs", "Did you mean `carb`"),
+        ("HC1", np.ones(32), "at least two"),
+        ("HC1", CARS.carb.where(CARS.carb < 8), "missing in row"),
+    ],
+)
+def test_refusals(kind, cluster, message):
+    with pytest.raises(fm.Error, match=message):
+        fm.lm("mpg ~ wt", CARS).with_vcov(kind, cluster)

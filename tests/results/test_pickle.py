@@ -1,0 +1,51 @@
+"""A pickled fit holds only what it used, and takes `data=` for the rest."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import formulamodels as fm
+
+SECRET = 987654.321
+RANDOM = np.random.default_rng(0)
+DATA = pd.DataFrame({"x": np.arange(1.0, 31), "z": RANDOM.normal(size=30), "g": list("abc") * 10})
+DATA = DATA.assign(y=3 * DATA.x**0.5 + RANDOM.normal(size=30), name="top secret", salary=SECRET)
+DATA.loc[4, ["x", "y", "z"]] = SECRET, np.nan, SECRET
+FITS = {
+    "lm": lambda: fm.lm("y ~ x", DATA),
+    "clustered": lambda: fm.lm("y ~ x", DATA).with_vcov("HC1", cluster="g"),
+    "weighted": lambda: fm.lm("y ~ x", DATA, weights=DATA.x),
+    "gls": lambda: fm.gls("y ~ x", DATA, correlation=fm.cor_ar1()),
+    "step": lambda: fm.step(fm.lm("y ~ x + z", DATA)),
+    "degree": lambda: fm.select_degree("y ~ x", DATA).fit,
+    "nls": lambda: fm.nls("y ~ a*x^b", DATA),
+    "ridge": lambda: fm.ridge("y ~ x + z", DATA),
+}
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_unused_columns_and_rows_stay_behind(kind):
+    fit = FITS[kind]()
+    fit.summary()
+    stored = pickle.dumps(fit)
+    assert b"secret" not in stored
+    assert np.float64(SECRET).tobytes() not in stored
+    loaded = pickle.loads(stored)
+    assert str(loaded.summary()) == str(fit.summary())
+    assert_allclose(loaded.update().coef, fit.coef)
+    pd.testing.assert_frame_equal(loaded.augment(data=DATA), fit.augment())
+    pd.testing.assert_frame_equal(loaded.augment(data=DATA[::-1]), fit.augment()[::-1])
+
+
+def test_what_needs_more_of_the_table_asks_for_it():
+    loaded = pickle.loads(pickle.dumps(fm.lm("y ~ x", DATA, subset="x > 9")))
+    for arguments in [{"formula": ". ~ . + z"}, {"subset": None}]:
+        with pytest.raises(fm.DataError, match="data="):
+            loaded.update(**arguments)
+    assert loaded.update(subset=None, data=DATA).nobs == 29
+    for other in (DATA[:20], DATA.assign(y=DATA.y + 1)):
+        with pytest.raises(fm.DataError, match="the table that was fitted"):
+            loaded.augment(other)
