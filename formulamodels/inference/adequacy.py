@@ -29,8 +29,10 @@ def curvature(
     """For each predictor, the t test of adding the lowest power from 2 up that the model lacks."""
     waiting = {name: evaluate(node, problem.table) for name, node in predictors.items()}
     powers, effects = dict.fromkeys(waiting, math.nan), dict.fromkeys(waiting, math.nan)
-    lower = [np.ones(len(residuals)), *(x - x.mean() for x in waiting.values())]
-    has_constant, *has_line = np.isnan(_added_effects(problem, solution, lower, residuals))
+    (constant,) = _added_effects(problem, solution, [np.ones(len(residuals))], residuals)
+    has_constant = math.isnan(constant)
+    lines = [x - x.mean() if has_constant else x for x in waiting.values()]
+    has_line = np.isnan(_added_effects(problem, solution, lines, residuals))
     # Where the model has the lower powers, an orthogonal polynomial adds what the next power does,
     # and keeps its digits whatever the origin. It also serves a curve that has no powers at all.
     is_orthogonal = {

@@ -18,16 +18,16 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, quiet
 from formulamodels.inference.distributions import critical_t, f_p_value, t_p_value
 from formulamodels.linalg.false_position import bracketed_roots
 from formulamodels.problem import row_slices
 
 ADJUSTMENTS = ("tukey", "bonferroni", "holm", "sidak", "scheffe", "fdr", "none")
-# With these sizes the tail agrees with SciPy's to 1e-9, for up to 500 means and from 1 df.
+# With these sizes the tail agrees with SciPy's to 1e-8, for up to 500 means and from 1 df.
 _RANGES = np.r_[np.arange(0, 12, 0.04), np.arange(12, 52, 0.5)]  # P(W > 52) is near 1e-296
 _NORMAL_NODES = np.linspace(-8, 8, 129)
-_SD_NODES = 256
+_SD_NODES = 128  # and 8/df times as many again, since few df give the SD a long tail
 _LARGEST_DF = 1e12  # stands for infinity
 
 
@@ -72,16 +72,18 @@ def adjusted_critical_t(level: float, df: Floats, means: int, adjust: str) -> Fl
     return bracketed_roots(excess, plain[firsts], bonferroni[firsts], 1e-9)[which]
 
 
+@quiet
 def range_tail(q: Floats, means: int, df: Floats) -> Floats:
     """The chance that the studentised range of this many `means` exceeds each `q`."""
     log_tail, tails = _log_normal_range_tail(means), np.empty(len(q))
-    for rows in row_slices(len(q), _SD_NODES):
+    count = int(_SD_NODES * (1 + 8 / np.fmin.reduce(df, initial=np.inf).clip(1)))
+    for rows in row_slices(len(q), count):
         own, half = np.minimum(q[rows, None], 1e150), np.fmin(df[rows, None], _LARGEST_DF) / 2
         # The nodes in log s cover the density, and the smaller s from which a large q comes.
         reach = 4.5 / np.sqrt(half)
         first = -np.log1p(own**2 / (4 * half)) / 2 - 12 / half - reach
-        step = (np.minimum(reach, 2.2) - first) / (_SD_NODES - 1)
-        log_sds = first + step * np.arange(_SD_NODES)
+        step = (np.minimum(reach, 2.2) - first) / (count - 1)
+        log_sds = first + step * np.arange(count)
         log_density = half * (2 * log_sds - np.expm1(2 * log_sds))
         log_terms = log_density + log_tail(np.minimum(own * np.exp(log_sds), _RANGES[-1]))
         # The density's constant is 2·h^h·exp(-h)/Γ(h), by Stirling's series where that cancels.

@@ -12,7 +12,7 @@ import pandas as pd
 from formulamodels.arrays import Bools, Floats
 from formulamodels.data.factor import Factor, all_numerals
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.data.partitions import is_dask, map_partitions
+from formulamodels.data.partitions import is_dask, map_partitions, refusal
 from formulamodels.data.reader import with_row_options
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import snapshot
@@ -82,6 +82,10 @@ class Predictor:
                 lambda part, **given: portable._predicted(part.table, bare._replace(**given), part),
                 **per_row,
             )
+        if self.estimate.model.timing_columns:  # a partition could cut an experiment
+            raise refusal("`predict` for differential equations")
+        if not self.is_pointwise:
+            raise refusal("`predict` with a Python function that mixes rows")
         frame, per_row, names = with_row_options(new, per_row)
         names += self.estimate.model.variables
         if request.needs_noise or request.back_transform:

@@ -12,7 +12,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import finite
-from formulamodels.data.partitions import is_dask, map_reduce, only
+from formulamodels.data.partitions import is_dask, map_reduce, only, refusal
 from formulamodels.errors import ArgumentError, DataError, FitError
 from formulamodels.formula.tree import names_in
 from formulamodels.inference.bootstrap import check_whole_number, refit_each
@@ -127,6 +127,8 @@ def test_error(predictor: Predictor, new: Any) -> float:
     estimate = predictor.estimate
     if estimate.left is None:
         raise FitError("`test_error` needs a response on the formula's left side.")
+    if is_dask(new) and (estimate.model.timing_columns or not predictor.is_pointwise):
+        raise refusal("`test_error` of a model whose rows depend on each other")
     left, names = estimate.left, [*estimate.model.variables, *names_in(estimate.left)]
     portable = replace(predictor, rows=predictor.rows.portable())
 

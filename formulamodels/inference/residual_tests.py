@@ -33,18 +33,19 @@ _LOG_STEP = 0.02  # of Imhof's integral: halving it changes no p-value by 1e-14
 
 def residual_tests(problem: Problem, estimate: Estimate) -> pd.DataFrame:
     """The table of `check`. For a family, only the test for an outlier holds."""
-    if problem.nobs < len(problem.table):
-        problem = problem.take(problem.counted)
-    solution, errors = estimate.solution, problem.errors
-    residuals = problem.weighted(errors.working_residuals(problem.residuals(solution.coef)))
-    residuals /= np.abs(residuals).max()  # so that their fourth powers cannot overflow
+    solution, errors, counted = estimate.solution, problem.errors, problem.counted
     studentised = Influence(problem, estimate).measures()["student_resid"]
+    raw = problem.residuals(solution.coef)
+    plain, residuals = (problem.weighted(r)[counted] for r in (raw, errors.working_residuals(raw)))
+    residuals = residuals / np.abs(residuals).max()  # so that their fourth powers cannot overflow
+    if problem.nobs < len(problem.table):
+        problem = problem.take(counted)
     df = math.inf if errors.known_sd or not errors.is_normal else estimate.df_resid - 1
     tests = [_NO_TEST] * 3
     if errors.is_normal:
         tests[0] = _breusch_pagan(problem, solution, residuals)
         tests[1] = _durbin_watson(problem, solution, residuals)
-        tests[2] = _shapiro_wilk(problem.weighted(problem.residuals(solution.coef)))
+        tests[2] = _shapiro_wilk(plain)
     names = ["Breusch-Pagan", "Durbin-Watson", "Shapiro-Wilk", "Outlier"]
     values = np.array([*tests, _outlier(studentised, df)])
     return pd.DataFrame(values, names, ["statistic", "p_value"])

@@ -43,10 +43,11 @@ def sandwich(estimate: Estimate, rows: Rows, kind: str, cluster: Any = None) -> 
         raise FitError("A sandwich covariance needs more rows than coefficients.")
     solution, nobs = estimate.solution, estimate.nobs
     plain = estimate.errors.plug_in_vcov(solution, nobs)
+    note = f"Standard errors and tests: {kind} sandwich"
     if cluster is None:
         middle = rows.reduce(functools.partial(_row_scores, solution, kind)).values.T
         inflation = nobs / estimate.df_resid if kind == "HC1" else 1.0
-        return Vcov(plain.scale, plain.df, middle * math.sqrt(inflation), f"{kind} sandwich")
+        return Vcov(plain.scale, plain.df, middle * math.sqrt(inflation), note)
     scores = _cluster_scores(solution, rows, kind, cluster)
     if (count := len(scores)) < 2:
         raise DataError(
@@ -55,7 +56,7 @@ def sandwich(estimate: Estimate, rows: Rows, kind: str, cluster: Any = None) -> 
     inflation = 1.0 if LEVERAGE_POWERS[kind] else count / (count - 1)
     inflation *= (nobs - 1) / estimate.df_resid if kind == "HC1" else 1.0
     middle = qr_update([scores], scores.shape[1]).T * math.sqrt(inflation)
-    return Vcov(plain.scale, count - 1, middle, f"{kind} sandwich, with {count} clusters")
+    return Vcov(plain.scale, count - 1, middle, f"{note}, with {count} clusters")
 
 
 def _row_scores(solution: Solution, kind: str, problem: Problem) -> RFactor:

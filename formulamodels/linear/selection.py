@@ -120,9 +120,10 @@ class TermSelection(LeastSquaresFit):
 
     def _aic(self) -> float:
         """The AIC by which `step` goes."""
-        if not self._errors.has_likelihood:
+        try:
+            rank, misfit = score_of(self)
+        except FitError:  # a robust or quasi fit has no likelihood
             return math.nan
-        rank, misfit = score_of(self)
         return misfit + 2 * rank
 
     def _merits(self) -> str:

@@ -23,7 +23,7 @@ from formulamodels.inference.distributions import critical_t, t_p_value
 from formulamodels.inference.expressions import Estimates
 from formulamodels.inference.hypotheses import HypothesisTest
 from formulamodels.inference.influence import SANDWICHES
-from formulamodels.inference.sandwich import sandwich
+from formulamodels.inference.sandwich import LEVERAGE_POWERS, groups_of, sandwich
 from formulamodels.results.likelihood_fit import LikelihoodFit
 from formulamodels.results.profiles import Profiles, straight_profiles
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
@@ -135,7 +135,7 @@ class CoefficientInference(LikelihoodFit):
         return self.confint(level).to_numpy()
 
     @quiet
-    def bootstrap(self, n: int = 1999, kind: str = "residual", seed: int = 0) -> pd.DataFrame:
+    def bootstrap(self, n: int = 1999, kind: str | None = None, seed: int = 0) -> pd.DataFrame:
         """Refit to resampled data: a row of coefficients for each of `n` draws.
 
         Parameters
@@ -144,7 +144,10 @@ class CoefficientInference(LikelihoodFit):
             How many draws. A refit that fails gives a row of NaN, and a warning counts them.
         kind
             `"residual"` adds resampled residuals to the fitted values. `"case"` resamples rows.
-            `"wild"` gives each residual a random sign, and so allows for unequal variances.
+            `"wild"` multiplies each residual by a random number, and so allows for unequal
+            variances. A family has `"parametric"`, which draws from the fitted distribution, and
+            `"case"`. The default is `"residual"` or `"parametric"`, and after `with_vcov` with a
+            sandwich `"wild"` or `"case"`. Those two draw the rows of a cluster together.
         seed
             The same seed gives the same draws, on any number of threads.
 
@@ -153,8 +156,12 @@ class CoefficientInference(LikelihoodFit):
         >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).bootstrap().std().round(1).tolist()
         [6.6, 0.4]
         """
-        problem = self._rows.collect("`bootstrap`")
-        draws = resampling.bootstrap(problem, self._solution, self._fitted, n, kind, seed)
+        problem, shape = self._rows.collect("`bootstrap`"), None
+        if self._vcov_kind in SANDWICHES:
+            cluster = self._cluster
+            codes = None if cluster is None else groups_of(problem, "cluster", cluster).codes
+            shape = resampling.Sandwich(LEVERAGE_POWERS[self._vcov_kind], codes)
+        draws = resampling.bootstrap(problem, self._solution, n, kind, seed, shape)
         return pd.DataFrame(draws, columns=list(self._model.names))
 
     def _profile_interval(self, level: float, required: bool) -> Floats | None:
@@ -349,4 +356,4 @@ class CoefficientInference(LikelihoodFit):
     def _error_notes(self) -> list[str]:
         """The size of the errors, for the summary."""
         note = self._vcov.note
-        return super()._error_notes() + ([f"Standard errors and tests: {note}"] if note else [])
+        return super()._error_notes() + ([note] if note else [])

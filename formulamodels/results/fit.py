@@ -15,7 +15,7 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.pandas_internals import named_series
-from formulamodels.errors import DataError, check_options
+from formulamodels.errors import DataError, check_options, quoted
 from formulamodels.formula.update import updated
 from formulamodels.inference import prediction_error
 from formulamodels.inference.distributions import check_level
@@ -28,7 +28,6 @@ from formulamodels.results.spec import FitSpec
 from formulamodels.results.summary import coefficient_row
 from formulamodels.rows import Rows
 
-_CHOOSE_ROWS = {"subset", "weights", "sd", "correlation"}  # options that can leave rows out
 # Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
 Kind = TypeVar("Kind", bound="Fit")
 
@@ -208,14 +207,25 @@ class Fit(Drawable, ForeignNames):
         if "options" not in inspect.get_annotations(function):  # else it checks them itself
             check_options(options, function)
         formula = old if formula is None else updated(old, formula)
-        if "data" not in options and (formula != old or options.keys() & _CHOOSE_ROWS):
-            table = self._rows.schema
-            if table.source.is_restricted and not table.is_whole():
-                raise DataError(
-                    "This fit was pickled, so it holds only the rows that it used, and this change "
-                    "could bring others back. Pass the table again, as `data=`."
-                )
+        if formula != old or options.keys() & {"data", "subset", "weights", "sd", "correlation"}:
+            self._check_unpickled(options)
         return self._dressed(self._refit(formula, **options))
+
+    def _check_unpickled(self, options: dict[str, Any]) -> None:
+        """Before a change that could bring back rows, ask for what a pickle has left out."""
+        table = self._rows.schema
+        lacking = [f"{name}=" for name in ("data", *self._spec.arrays) if name not in options]
+        if lacking and table.source.is_restricted and not table.is_whole():
+            raise DataError(
+                "This fit was pickled, so it holds only the rows that it used, and this change "
+                f"could bring others back. Pass {quoted(lacking)} again."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle weights only for the rows that were fitted. The rows see to the table itself."""
+        if not self._spec.arrays or (problem := self._rows.held) is None:
+            return vars(self)
+        return vars(self) | {"_spec": self._spec.restricted(problem.table)}
 
     def _refit(self: Kind, formula: str, **options: Any) -> Kind:
         """Make the call again, with some arguments changed."""

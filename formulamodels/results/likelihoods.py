@@ -115,7 +115,8 @@ def _untransformed(fit: LeastSquaresFit) -> tuple[Floats, float]:
     problem = fit._problem
     left, table = problem.left, problem.table
     counted = problem.counted
-    if left is None or isinstance(left, Name) or problem.errors.is_discrete:
+    is_stacked = any(table.source.find(name) is None for name in names_in(left))
+    if left is None or isinstance(left, Name) or is_stacked or problem.errors.is_discrete:
         return problem.response[counted], 0.0
     table, response = table.take(counted), inverse_of(fit._estimate, fit._rows, table).response
     values = {name: as_numbers(name, table.columns[name]) for name in names_in(left)}

@@ -6,6 +6,15 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from formulamodels.data.convert import convert
+from formulamodels.data.factor import as_numbers
+from formulamodels.data.model_frame import ModelFrame
+from formulamodels.data.sample import row_values
+
+_ARRAYS = (np.ndarray, pd.Series, list)
 _IMMUTABLE = {type(None), str, bool, int, float}
 
 
@@ -15,6 +24,22 @@ class FitSpec(NamedTuple):
     function: Callable[..., Any]
     formula: str
     options: dict[str, Any]
+
+    @property
+    def arrays(self) -> list[str]:
+        """The options that hold a measured value for each row."""
+        return [n for n in ("weights", "sd") if isinstance(self.options.get(n), _ARRAYS)]
+
+    def restricted(self, table: ModelFrame) -> FitSpec:
+        """The same call, with its `arrays` missing in all but the rows of this table."""
+        if table.is_whole() or table.source.grid is not None:
+            return self
+        options = dict(self.options)
+        for name in self.arrays:
+            values = convert(name, row_values(name, options[name], table.source))
+            kept = table.spread(as_numbers(name, values)[table.positions])
+            options[name] = kept if isinstance(options[name], pd.Series) else kept.to_numpy()
+        return self._replace(options=options)
 
 
 def fit_spec(function: Callable[..., Any], formula: str, **options: Any) -> FitSpec:

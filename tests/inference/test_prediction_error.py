@@ -17,7 +17,7 @@ CARS = fm.datasets.load("mtcars").assign(fold=np.arange(32) % 4, row=np.arange(3
     [
         (fm.lm, "log(mpg) ~ wt*factor(am) + offset(qsec/20)", {"weights": "1/hp"}),
         (fm.lm, "mpg ~ wt + I(2*wt)", {}),
-        (fm.lm, "mpg ~ wt", {"weights": fm.var_power("wt")}),
+        (fm.lm, "mpg ~ wt", {"loss": "huber"}),
         (fm.nls, "mpg ~ a[am]*wt^b", {"weights": "hp"}),
         (fm.nls, "mpg ~ a*wt^b", {}),
         (fm.ridge, "mpg ~ wt + hp", {}),

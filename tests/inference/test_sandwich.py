@@ -46,3 +46,16 @@ def test_clusters_across_partitions():
 def test_refusals(kind, cluster, message):
     with pytest.raises(fm.Error, match=message):
         fm.lm("mpg ~ wt", CARS).with_vcov(kind, cluster)
+
+
+@pytest.mark.parametrize(("kind", "cluster"), [("HC3", None), ("HC1", None), ("HC1", "carb")])
+def test_the_bootstrap_of_a_sandwich_fit_is_wild(kind, cluster):
+    fit = fm.lm("I(hp^3) ~ disp", CARS).with_vcov(kind, cluster)
+    assert_allclose(fit.bootstrap(20_000).std(), fit.stderr, rtol=0.03)
+    assert_allclose(np.diff(fit.confint(method="bootstrap")), np.diff(fit.confint()), rtol=0.1)
+
+
+def test_cases_are_drawn_by_cluster():
+    fit = fm.lm("mpg ~ 1", CARS).with_vcov("HC1", cluster="am")
+    means = [*CARS.groupby("am").mpg.mean(), CARS.mpg.mean()]
+    assert_allclose(np.unique(fit.bootstrap(50, "case").round(9)), np.sort(means))

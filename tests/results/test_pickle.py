@@ -35,7 +35,8 @@ def test_unused_columns_and_rows_stay_behind(kind):
     assert np.float64(SECRET).tobytes() not in stored
     loaded = pickle.loads(stored)
     assert str(loaded.summary()) == str(fit.summary())
-    assert_allclose(loaded.update().coef, fit.coef)
+    again = {"data": DATA} if kind == "clustered" else {}
+    assert_allclose(loaded.update(**again).coef, fit.coef)
     pd.testing.assert_frame_equal(loaded.augment(data=DATA), fit.augment())
     pd.testing.assert_frame_equal(loaded.augment(data=DATA[::-1]), fit.augment()[::-1])
 
@@ -49,3 +50,9 @@ def test_what_needs_more_of_the_table_asks_for_it():
     for other in (DATA[:20], DATA.assign(y=DATA.y + 1)):
         with pytest.raises(fm.DataError, match="the table that was fitted"):
             loaded.augment(other)
+
+
+def test_weights_of_rows_that_come_back_must_be_given_again():
+    loaded = pickle.loads(pickle.dumps(fm.lm("y ~ x", DATA, subset="x > 9", weights=DATA.x)))
+    with pytest.raises(fm.DataError, match="`weights=` again"):
+        loaded.update(subset=None, data=DATA)

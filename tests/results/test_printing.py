@@ -23,7 +23,7 @@ def test_digits_reach_the_standard_errors(function, formula, slope):
     ("function", "formula", "x", "y"),
     [
         (fm.lm, "y ~ x", X, 3 * X),
-        (fm.lm, "y ~ x + I(x > 4)", 1e6 + X / 10, 0.3 * X),
+        (fm.lm, "y ~ x + I(x > 1000000.45)", 1e6 + X / 10, 0.3 * X),
         (fm.nls, "y ~ a + b*exp(-k*x)", X, 3 * np.exp(-X / 3)),
     ],
 )
