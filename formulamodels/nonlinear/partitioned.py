@@ -1,4 +1,4 @@
-"""A nonlinear fit: searched for on a sample of every partition, and finished on all the rows."""
+"""A nonlinear fit on Dask: searched for on a sample, and finished on all the rows."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import freeze
+from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import concatenated, refusal
 from formulamodels.data.reader import Reader, header_of, is_numeric, no_rows
 from formulamodels.data.sample import Sample, Weights
 from formulamodels.data.scan import scan, summarised
 from formulamodels.errors import ConvergenceError, FitError, collected_warnings, quoted, warn
-from formulamodels.formula.tree import Name, substitute
+from formulamodels.formula.tree import Name, names_in, substitute
 from formulamodels.linalg.qr import RFactor
 from formulamodels.nonlinear.arguments import constants_of
 from formulamodels.nonlinear.kernels.layout import Stop
@@ -26,8 +27,10 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.alternatives import refitted
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
 from formulamodels.nonlinear.multistart.diagnosis import diagnose
+from formulamodels.nonlinear.multistart.stratified import narrow_features
 from formulamodels.nonlinear.residuals import LMResult, Residuals, Watcher
 from formulamodels.nonlinear.roles import Roles
+from formulamodels.nonlinear.structure import structure_of
 from formulamodels.problem import Problem
 from formulamodels.rows import PartitionedRows
 
@@ -46,7 +49,10 @@ def draw_sample(
     groups, header = [*map(Name, roles.groups.values())], header_of(frame)
     # Where a model is undefined, it is most likely so at an end of some column.
     ends = [Name(name) for name in roles.variables if is_numeric(header, name)]
-    seen = scan(frame, reader, summaries, groups, ends, functools.partial(_spread_rows, most))
+    features = len(structure_of(roles.program).locations)
+    pairs = [(x.name, y) for x in ends for y in names_in(roles.left) if features]
+    choose = functools.partial(_spread_rows, most, pairs, features)
+    seen = scan(frame, reader, summaries, groups, ends, choose)
     parts, counts = seen.found
     shares = np.concatenate(counts)
     if is_thinned := shares.max() > 1:
@@ -64,17 +70,31 @@ def draw_sample(
     return reader, Sample(table, weights)
 
 
-def _spread_rows(most: int, table: ModelFrame) -> tuple[list[Any], list[Floats]]:
-    """At most so many of a partition's rows, and how many rows each stands for."""
-    rows = np.arange(min(len(table), most))
-    if len(table) > most:  # the golden ratio keeps them out of step with any period
-        rows = np.unique((rows * (math.sqrt(5) - 1) / 2 % 1 * len(table)).astype(np.int64))
+def _spread_rows(
+    most: int, pairs: list[tuple[str, str]], features: int, table: ModelFrame
+) -> tuple[list[Any], list[Floats]]:
+    """About `most` of a partition's rows, and how many rows each stands for.
+
+    Thinning would lose a narrow line, so some such `features` of each pair of columns are kept.
+    """
+    rows = _thinned(np.arange(len(table)), most)
+    for pair in pairs if len(table) > most else ():
+        axis, response = (as_numbers(name, table.columns[name]) for name in pair)
+        rows = np.union1d(rows, _thinned(narrow_features(axis, response, features), most))
     sample = table.source.frame.take(rows if table.is_whole() else table.positions[rows])
     return [sample], [np.full(len(rows), len(table) / len(rows))]
 
 
+def _thinned(rows: Ints, most: int) -> Ints:
+    """At most so many of some rows. The golden ratio keeps them out of step with any period."""
+    if len(rows) <= most:
+        return rows
+    places = np.arange(most) * (math.sqrt(5) - 1) / 2 % 1 * len(rows)
+    return rows[np.unique(places.astype(np.int64))]
+
+
 class Passes:
-    """Gives the triangle of all the rows at a point. The first call also counts and sums them."""
+    """Gives the R factor of all the rows at a point. The first call also counts and sums them."""
 
     def __init__(self, rows: PartitionedRows, model: NonlinearModel) -> None:
         self.rows, self.model = rows, model

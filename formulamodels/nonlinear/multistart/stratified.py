@@ -16,6 +16,8 @@ _TAIL = 0.01  # the share of rows at each end that does not count as the bulk
 _RARE_SHARE = 5  # rare rows make up at most one in so many of a sample
 _LIGHTEST = 0.05  # weight; with less, the noise in other rows would outweigh the rare ones
 _STANDS_OUT = 6.0  # standard deviations, which noise reaches in one table of a million rows in 300
+_MOST_CELLS = 1 << 21  # along an axis that is scanned: 16 MB for each sum
+_TREND_BINS = 100  # a feature that fills one of them is wide enough for any sample to show
 _SURROUNDINGS = 4  # times its own width, on each side of a window, is kept in fine bins
 
 
@@ -53,11 +55,7 @@ def focused(rows: Residuals, point: Floats) -> Residuals | None:
     products = residuals * rows.data[-1] if is_weighted else residuals
     highest, found = _STANDS_OUT * float(np.sqrt(residuals @ residuals / rows.size)), None
     for values in rows.data[: rows.inputs]:
-        if not 0 < (extent := np.ptp(values)) < np.inf:
-            continue
-        cells = ((values - values.min()) * (min(rows.size, tuning.MOST_ROWS) / extent)).astype(
-            np.int64
-        )
+        cells = _cells(values, min(rows.size, _MOST_CELLS))
         sums, masses = (np.asarray(np.bincount(cells, v), float) for v in (products, weights))
         height, middle, width = _highest_window(sums, masses)
         if height > highest:
@@ -78,6 +76,29 @@ def focused(rows: Residuals, point: Floats) -> Residuals | None:
     data[-2] = rows.with_data(data).evaluate(point)[0] + (total / mass)[mass > 0]
     data[-1] = np.sqrt(mass[mass > 0])
     return rows.with_data(data)
+
+
+def narrow_features(axis: Floats, response: Floats, count: int) -> Ints:
+    """The rows around up to `count` places where the response stands out from its own trend."""
+    coarse, cells = _cells(axis, _TREND_BINS), _cells(axis, min(len(axis), _MOST_CELLS))
+    used = np.flatnonzero(sizes := np.bincount(coarse))
+    means = (np.bincount(coarse, values)[used] / sizes[used] for values in (axis, response))
+    residuals = response - np.interp(axis, *means)
+    sums, masses = np.bincount(cells, residuals).astype(float), np.bincount(cells).astype(float)
+    is_near = np.zeros(len(sums), bool)
+    for _ in range(count):
+        height, middle, width = _highest_window(np.where(is_near, 0, sums), masses)
+        if not height > _STANDS_OUT * residuals.std():
+            break
+        is_near[max(middle - _SURROUNDINGS * width, 0) : middle + _SURROUNDINGS * width] = True
+    return np.flatnonzero(is_near[cells])
+
+
+def _cells(values: Floats, count: int) -> Ints:
+    """Which of `count` equal steps across their range the values lie in."""
+    if not 0 < (extent := np.ptp(values)) < np.inf:
+        return np.zeros(len(values), np.int64)
+    return ((values - values.min()) * (count / extent)).astype(np.int64)
 
 
 def _highest_window(sums: Floats, masses: Floats) -> tuple[float, int, int]:

@@ -1,6 +1,8 @@
 """Optima that a plain multistart misses, and failures that are easily misread."""
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import curve_fit
@@ -66,3 +68,14 @@ def test_the_best_point_of_a_limit_owes_nothing_to_rounding():
         fm.nls("y ~ A*(1 - exp(-k*t))^z", data)
     power_law = curve_fit(lambda t, a, z: a * t**z, *data.values(), full_output=True)[2]["fvec"]
     assert caught.value.fit.rss == pytest.approx(power_law @ power_law, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_line_on_dask(seed):
+    random, x = np.random.default_rng(seed), np.arange(600_000.0)
+    middle = random.uniform(1e5, 5e5)
+    y = x / 1e5 + 50 * np.exp(-(((x - middle) / 1.5) ** 2)) + random.normal(0, 1, len(x))
+    frame = dd.from_pandas(pd.DataFrame({"x": x, "y": y}), npartitions=6)
+    formula, truth = "y ~ a + b*x + h*exp(-((x - m)/s)^2)", {"h": 50, "m": middle, "s": 1.5}
+    expected = fm.nls(formula, {"x": x, "y": y}, {"a": 0, "b": 1e-5} | truth, search=False)
+    assert_allclose(fm.nls(formula, frame).coef, expected.coef, rtol=1e-5)
