@@ -245,7 +245,7 @@ def _roles(
         guessed=tuple(names[name] for name in guessed if name not in taken),
         groups={name: ":".join(each) for name, each in grouped.items() if name not in fixed},
         factors=factors,
-        conventions=tuple(map(read_right, system.conventions)),
+        conventions=tuple(with_constants(rule, taken) for rule in system.conventions),
     )
 
 

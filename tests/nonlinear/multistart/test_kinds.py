@@ -54,3 +54,13 @@ def test_the_arcs_of_a_real_impedance_spectrum():
     assert fit.rss == pytest.approx(1.483004e-5, rel=1e-6)
     assert fit.coef.R1 * fit.coef.C1 < fit.coef.R2 * fit.coef.C2
     assert "well" not in fit.summary()
+
+
+@pytest.mark.parametrize("curve", ["LL.4(x, b, c, d[g], e[g])", "LL.4(x, b[g], c[g], d[g], e[g])"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_convention_holds_in_each_group(curve, sign):
+    data = pd.DataFrame({"x": np.tile(np.geomspace(0.1, 100, 10), 2), "g": np.repeat([0, 1], 10)})
+    data = data.eval(f"y = 1 + (6 + g)/(1 + (x/(3 + g))**({2 * sign})) + cos(x + g)/50")
+    coef = fm.nls(f"y ~ {curve}", data).coef
+    assert_allclose(coef[["d[0]", "d[1]", "e[0]", "e[1]"]], [7, 8, 3, 4], atol=0.1)
+    assert_allclose(coef.filter(like="b"), 2 * sign, atol=0.1)
