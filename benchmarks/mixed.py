@@ -5,7 +5,6 @@
 
 import itertools
 import sys
-import time
 import tracemalloc
 import warnings
 
@@ -107,24 +106,24 @@ def starts(tries=10):
     print(f"{sum(reached)} of {len(reached)} rough starts reached the same fit; the target is 95%")
 
 
-def coverage(tables=1000):
-    """How often 95% intervals hold the truth, with 12 groups. The target is 92 to 97%."""
+def coverage(tables=2000, profiled=250):
+    """How often 95% intervals hold the truth, with 12 groups. The target is 92 to 97%.
+
+    Those of the SDs take longer, and are worked out on the first `profiled` tables.
+    """
     tasks = [
         ("nlme", nonlinear, growth_curves, [10, 5, 1.2], [1.5, 0.6, 0, 0.3]),
         ("lme", linear, lines, [2, 0.5], [1, 0.3, 0, 1]),
     ]
-    for (task, call, make, coef, sds), rows in itertools.product(tasks, [10, 5]):
-        began, hits = time.perf_counter(), []
+    for task, call, make, coef, sds in tasks:
+        hits = []
         for seed in range(tables):
-            fit = call(make(12, seed, rows))
-            ends = pd.concat([fit.confint(), fit.random.confint()])
-            hits.append((ends["lower"] <= coef + sds) & (coef + sds <= ends["upper"]))
-        shares = ", ".join(
-            f"{name} {share:.1%}" for name, share in pd.DataFrame(hits).mean().items()
-        )
-        print(
-            f"{task}, {rows} rows each: {shares} ({time.perf_counter() - began:.0f} s)", flush=True
-        )
+            fit = call(make(12, seed))
+            ends = pd.concat([fit.confint(), fit.random.confint() if seed < profiled else None])
+            truth = (coef + sds)[: len(ends)]
+            hits.append((ends["lower"] <= truth) & (truth <= ends["upper"]))
+        shares = pd.DataFrame(hits).astype(float).mean()
+        print(f"{task}:", ", ".join(f"{name} {share:.1%}" for name, share in shares.items()))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,8 @@ _TOLERANCE = 1e-9  # a squared step in standard errors, for each group
 _LEAST_GAIN_RATIO = 0.25  # the usual threshold of trust-region methods
 _LEAST_SHARE = 0.05  # of a group's step, so that a damped group still moves
 _MAX_HALVINGS = 30
+# A fit that takes longer is usually in a cycle. On sparse tables this damping ended three in four.
+_FULL_TURNS, _DAMPING = 100, 0.25
 _SMOOTH_TURNS = 15  # by when a model with kinks has converged, unless a row lies at one
 _KINK_TOLERANCE = 1e-5  # the steps under a running mean shrink slowly
 _ROUGHLY = 1.0  # a fall in the deviance that is small enough to rank first guesses
@@ -71,6 +73,8 @@ def alternate(
         step[free] = point.coef
         step = np.clip(state.coef + step, *problem.bounds) - state.coef
         moves = shares * own - step[free] @ predictors[:, :-1]
+        if iteration > _FULL_TURNS:
+            step, moves = _DAMPING * step, _DAMPING * moves
         if problem.is_linear:
             state = problem.at(state.coef + step, state.effects + moves)
             return MixedSolution(state, free, point, iteration)
@@ -87,8 +91,11 @@ def alternate(
         state = new
         if max(size, gain) < (_KINK_TOLERANCE if averaged else _TOLERANCE) * problem.groups.count:
             return MixedSolution(state, free, point, iteration)
+    moving = np.argmax(np.abs(step) * np.linalg.norm(state.columns[len(moves) : -1], axis=1))
+    name, value = problem.model.names[moving], state.coef[moving]
     raise ConvergenceError(
-        f"The mixed model did not converge in {max_iter} iterations. {_SIMPLIFY}"
+        f"The mixed model did not converge in {max_iter} iterations: `{name}` was still moving, at "
+        f"{value:.4g}. {_SIMPLIFY}"
     )
 
 

@@ -27,6 +27,7 @@ from formulamodels.mixed.terms import RandomTerm, parameters_of, read_random, sp
 from formulamodels.nonlinear.api import nls
 from formulamodels.nonlinear.arguments import Values
 from formulamodels.nonlinear.equations import read_formula
+from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
 from formulamodels.nonlinear.reading import read_request, read_rows
 from formulamodels.problem import Problem
@@ -172,6 +173,9 @@ def nlme(
     settings = request.settings._replace(max_iter=max(errors.max_iter, MAX_ITER))
     posed = read_rows(request._replace(errors=errors, settings=settings), source, term.by)
     problem, solution = fit_from_starts(posed, given["search"])
+    if needs_finer_rule(problem, posed.model, solution.coef):
+        finer = replace(problem, model=replace(posed.model, has_finer_rule=True))
+        problem, solution = finer.errors.refit(finer, solution)
     rows = HeldRows(problem)
     return NonlinearMixedFit(call, rows.estimate(solution), rows)
 

@@ -18,13 +18,13 @@ from formulamodels.mixed.grouped import GroupedProblem, State
 from formulamodels.mixed.likelihood import Deviance
 
 # These four sufficed for peaks and waves whose groups lie several widths apart.
-_DRAWS = 32  # for each group
-_WIDER = 1.5  # than the effects' SDs, which leave out the groups that are stuck
+_DRAWS = 96  # for each group
+_WIDTHS = np.geomspace(1, 5, _DRAWS)  # in SDs of the effects, which leave out the stuck groups
 _STEPS = 6
 _ROUNDS = 10
 _OUTLYING = 1.5  # SDs from the lower quartile, beyond the usual extreme of so many normal draws
 _CLEAR_GAIN = 4.0  # in error variances
-_FEW_GROUPS = 32  # so many are always tried, and more if that takes no more room than the table
+_FEW_GROUPS = 16  # so many are always tried, and more if that takes no more room than the table
 
 
 def with_restarts(problem: GroupedProblem, best: MixedSolution, max_iter: int) -> MixedSolution:
@@ -60,13 +60,8 @@ def _better_effects(
 
     basis, scales, _ = point.variances
     trials = problem.take(suspects.repeat(_DRAWS))
-    draws = (
-        _WIDER
-        * point.sigma
-        * basis
-        * scales
-        @ random.normal(size=(len(scales), trials.groups.count))
-    )
+    normal = random.normal(size=(len(scales), len(suspects), _DRAWS)) * _WIDTHS
+    draws = point.sigma * basis * scales @ normal.reshape(len(scales), -1)
     draws[:, ::_DRAWS] = effects[:, suspects]
     # The weights stay those of the present fit, so that the misfits can be compared.
     errors = trials.errors_at(trials.at(coef, effects[:, suspects.repeat(_DRAWS)]).columns[-1])

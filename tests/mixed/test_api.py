@@ -118,6 +118,12 @@ def test_a_python_function_and_a_sympy_equation_give_the_fit_of_the_text():
     )
 
 
+def test_an_integral_gives_the_fit_of_its_closed_form():
+    data, start = table("Orange"), {"A": 0.15, "k": 5e-4}
+    closed = fm.nlme("circumference ~ A*(1 - exp(-k*age))/k", data, "A | Tree", start)
+    assert_same(closed.update("circumference ~ A*integral(exp(-k*u), u, 0, age)"), closed)
+
+
 def test_the_population_needs_no_column_that_only_a_random_term_reads():
     fit = fm.lme("distance ~ Sex + (age | Subject)", table("Orthodont"))
     new = {"Sex": ["Female"]}
