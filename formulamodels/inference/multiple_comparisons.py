@@ -76,7 +76,7 @@ def adjusted_critical_t(level: float, df: Floats, means: int, adjust: str) -> Fl
 def range_tail(q: Floats, means: int, df: Floats) -> Floats:
     """The chance that the studentised range of this many `means` exceeds each `q`."""
     log_tail, tails = _log_normal_range_tail(means), np.empty(len(q))
-    count = int(_SD_NODES * (1 + 8 / np.fmin.reduce(df, initial=np.inf).clip(1)))
+    count = int(_SD_NODES * (1 + 8 / np.fmin(df, _LARGEST_DF).min().clip(1)))
     for rows in row_slices(len(q), count):
         own, half = np.minimum(q[rows, None], 1e150), np.fmin(df[rows, None], _LARGEST_DF) / 2
         # The nodes in log s cover the density, and the smaller s from which a large q comes.
