@@ -19,6 +19,7 @@ from formulamodels.formula.functions import JUMPS, KINKS, ROUNDINGS, SUMMARIES, 
 from formulamodels.formula.tree import LOOPS, Call, Name, Node, Number, Text, names_in, walk
 
 FINER_PANELS = 128  # the least in the rule that checks an integral: about 2,700 points
+_MAY_HIDE_A_PEAK = {Op.ADD, Op.SUBTRACT, Op.SELECT, Op.SIN, Op.COS, Op.SPECIAL, Op.COMPLEX}
 MAX_INSTRUCTIONS = 50_000  # each may have a register of 2 kB
 
 
@@ -68,12 +69,17 @@ def finer(tape: Tape) -> Tape | None:
     """The tape with a much finer rule for its integrals, or None if it has none.
 
     Adaptive quadrature can step over a narrow peak. This tape is for checking that it did not.
+    A plain product of powers and exponentials has no background that could hide a peak. It needs
+    narrow panels only where it is 0, which any rule of more than one panel gives it.
     """
-    integrals = tape.code[:, 0] == Op.INTEGRAL
-    if not integrals.any():
+    opcodes = tape.code[:, 0]
+    if Op.INTEGRAL.value not in opcodes:
         return None
+    ends = np.flatnonzero(opcodes[: tape.ends[0]] == Op.REPEAT.value)
+    bodies = [opcodes[tape.code[end, 5] : end].tolist() for end in ends]
+    is_plain = all(map(_MAY_HIDE_A_PEAK.isdisjoint, bodies))
     code = tape.code.copy()
-    code[integrals, 5] = FINER_PANELS
+    code[opcodes == Op.INTEGRAL.value, 5] = 2 if is_plain else FINER_PANELS
     return tape._replace(code=code)
 
 
@@ -91,7 +97,11 @@ def check_steps(right: Node, parameters: frozenset[str]) -> None:
             for jump in walk(body):
                 is_jump = isinstance(jump, Call) and jump.function in JUMPS
                 if is_jump and variable in walk(jump) and names_in(jump).keys() & parameters:
-                    _check_continuous(body, jump)
+                    raise (jump if jump.place.text == body.place.text else body).place.error(
+                        "A parameter moves a jump in this integrand, so the integral has no exact "
+                        "derivative. Make that point an end of the integral, or use `pmin`, "
+                        "`pmax` or `abs`."
+                    )
 
 
 def _check_known(call: Call, arguments: Sequence[Node], parameters: frozenset[str]) -> None:
@@ -101,13 +111,6 @@ def _check_known(call: Call, arguments: Sequence[Node], parameters: frozenset[st
                 f"`{call.function}` needs a column here, but `{name}` is a parameter, "
                 "as is any name that is not in the data's header."
             )
-
-
-def _check_continuous(body: Node, jump: Node) -> None:
-    raise (jump if jump.place.text == body.place.text else body).place.error(
-        "A parameter moves a jump in this integrand, so the integral cannot be differentiated "
-        "under its sign. Make that point an end of the integral, or use `pmin`, `pmax` or `abs`."
-    )
 
 
 def _breakpoints(skeleton: Node) -> frozenset[str]:

@@ -120,7 +120,7 @@ def _distribution(signature: str, density: str, below: str, above: str) -> dict[
 
 
 # Standard curves, each with its conventions. Of parameter values that give the same curve, the fit
-# reports those that keep to them.
+# reports those that keep to them. One with `>=` is a bound, since no other values give that curve.
 CURVES = {
     # R's self-starting models.
     "SSasymp(input, Asym, R0, lrc)": ["Asym + (R0 - Asym)*exp(-exp(lrc)*input)"],

@@ -1,4 +1,10 @@
-"""Box and Cox's (1964) family of powers of a linear model's response."""
+"""The profile likelihood of the Box-Cox transformation (Box and Cox, 1964).
+
+The response y becomes (y^lambda - 1)/lambda. With y in units of its geometric mean, the
+transformation's Jacobian is 1, so the best lambda has the least residual sum of squares. Each lambda
+costs one projection on an orthonormal basis of the design. We find the best as the root of the
+slope, where MASS reads it from a grid.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +20,10 @@ from formulamodels.problem import Problem, Solution
 
 _LARGEST_LOG = 150.0  # of a power of the scaled response, so that its square cannot overflow
 _TINY = 1e-50  # a power that gives the logarithm to the last digit
+_IN_SPAN = 1e-14  # the share of a column's sum of squares that rounding may leave unexplained
+_ROUNDING = 1e-12  # the relative difference in misfit that may be rounding alone
+_STEP = 1e-7  # of a central difference, as a share of the largest power allowed
+_TOLERANCE = 1e-9  # in lambda, which is reported to eight digits
 
 
 class Powers:
@@ -24,21 +34,20 @@ class Powers:
     """
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
-        counted, self.is_weighted = problem.counted, problem.errors.weights is not None
-        self.sqrt_weights, logs = (
-            np.sqrt(problem.weights[counted]),
-            np.log(problem.response[counted]),
-        )
+        counted = problem.counted
+        self.is_weighted = problem.errors.weights is not None
+        self.sqrt_weights = np.sqrt(problem.weights[counted])
+        logs = np.log(problem.response[counted])
         self.basis = tangent(problem, solution)[:-1]
         if self.is_weighted:
             self.basis = self.basis[:, counted] * self.sqrt_weights
         self.centre = float(logs.sum()) / len(logs)
         self.logs = logs - self.centre
-        ones = self._left(self.sqrt_weights)
-        self.has_constant = bool(ones @ ones < 1e-14 * (self.sqrt_weights @ self.sqrt_weights))
+        ones = self._residuals(self.sqrt_weights)
+        self.has_constant = bool(ones @ ones < _IN_SPAN * (self.sqrt_weights @ self.sqrt_weights))
         self.limit = float(_LARGEST_LOG / np.abs(self.logs).max())
 
-    def _left(self, values: Floats) -> Floats:
+    def _residuals(self, values: Floats) -> Floats:
         residuals: Floats = values - self.basis.dot(values).dot(self.basis)
         return residuals
 
@@ -49,7 +58,7 @@ class Powers:
 
     def rss(self, lam: float) -> float:
         """The residual sum of squares."""
-        residuals = self._left(self._transformed(lam or _TINY))
+        residuals = self._residuals(self._transformed(lam or _TINY))
         return float(residuals.dot(residuals)) / (lam or _TINY) ** 2
 
     def loglik(self, lam: float) -> float:
@@ -59,22 +68,22 @@ class Powers:
         return float(np.log(self.sqrt_weights).sum() - count * self.centre - misfit)
 
     def unexplained(self, lam: float) -> float:
-        """One less R squared."""
+        """1 - R²."""
         values, sqrt_weights = self._transformed(lam or _TINY), self.sqrt_weights
         if self.has_constant:
             values -= sqrt_weights * (sqrt_weights @ values / (sqrt_weights @ sqrt_weights))
-        residuals = self._left(values)
+        residuals = self._residuals(values)
         return float(residuals @ residuals / (values @ values))
 
     def best(self, misfit: Callable[[float], float]) -> float:
-        """The power with the least `misfit`: by a grid that grows to hold it, then by its slope."""
+        """The power with the least `misfit`. A grid grows until it brackets that."""
         from scipy import optimize
 
         grid = {lam: misfit(lam) for lam in (k * min(1, self.limit / 3) for k in range(-3, 4))}
         while True:
             lam = min(grid, key=grid.__getitem__)
             end = min(min(grid), max(grid), key=grid.__getitem__)
-            if grid[end] > grid[lam] * (1 + 1e-12):  # more than rounding
+            if grid[end] > grid[lam] * (1 + _ROUNDING):
                 break
             if abs(2 * end) > self.limit:
                 raise FitError(
@@ -85,23 +94,24 @@ class Powers:
         below, above = max(x for x in grid if x < lam), min(x for x in grid if x > lam)
         # The slope's root takes less work than the minimum, and keeps more digits. At the ends,
         # chords give slopes whose signs are sure to differ.
-        nudge = 1e-7 * self.limit
+        step = _STEP * self.limit
         known = {x: 2 * (grid[x] - grid[lam]) / (x - lam) for x in (below, above)}
 
         def slope(x: float) -> float:
-            return known[x] if x in known else (misfit(x + nudge) - misfit(x - nudge)) / (2 * nudge)
+            return known[x] if x in known else (misfit(x + step) - misfit(x - step)) / (2 * step)
 
-        return float(optimize.brentq(slope, below, above, xtol=1e-9))
+        return float(optimize.brentq(slope, below, above, xtol=_TOLERANCE))
 
     def interval(self, lam: float, drop: float) -> Floats:
         """Where the log-likelihood is `drop` below that at `lam`; infinite if it never is."""
         from scipy import optimize
 
-        least, allowed = np.float64(self.rss(lam)), math.sqrt(math.expm1(2 * drop / len(self.logs)))
+        least = np.float64(self.rss(lam))
+        allowed = math.sqrt(math.expm1(2 * drop / len(self.logs)))
         known = {lam: -allowed}  # brentq asks again for the ends of its bracket
 
         def beyond(x: float) -> float:
-            """Near a straight line in x, so that its root takes few steps."""
+            """How far x is past the end. This is nearly linear, so its root takes few steps."""
             if x not in known:
                 known[x] = math.sqrt(max(self.rss(x) / least - 1, 0)) - allowed
             return known[x]
@@ -110,7 +120,7 @@ class Powers:
             near = lam
             while abs(far := near + step) <= self.limit:
                 if beyond(far) > 0:
-                    return float(optimize.brentq(beyond, near, far, xtol=1e-9))
+                    return float(optimize.brentq(beyond, near, far, xtol=_TOLERANCE))
                 near, step = far, 2 * step
             return step * math.inf
 

@@ -29,7 +29,6 @@ from formulamodels.formula.expansion import expand, with_constants
 from formulamodels.formula.functions import OPERATORS
 from formulamodels.formula.parser import parse_expression, parse_formula
 from formulamodels.formula.printer import as_written, show, show_formula
-from formulamodels.formula.system import outline, own_functions
 from formulamodels.formula.tree import Call, Formula, Name, Number, names_in
 from formulamodels.linear.api import lm
 from formulamodels.linear.boxcox import BoxCox
@@ -54,13 +53,14 @@ def boxcox(
     weights: PerRow | None = None,
     subset: PerRow | None = None,
     contrasts: Mapping[str, str] | None = None,
+    functions: Mapping[str, str] | None = None,
     **options: Never,
 ) -> BoxCox:
     """Find the lambda for which (y^lambda - 1)/lambda best follows a linear model.
 
     Parameters
     ----------
-    formula, data, weights, subset, contrasts
+    formula, data, weights, subset, contrasts, functions
         As for `lm`. The response must be positive. `"z ~ 1"` makes one variable normal.
         A fit by `lm` may stand for all of these.
     criterion
@@ -80,7 +80,7 @@ def boxcox(
     """
     check_options(options, boxcox)
     check_choice("criterion", criterion, ["likelihood", "r2"])
-    given = {"weights": weights, "subset": subset, "contrasts": contrasts}
+    given = {"weights": weights, "subset": subset, "contrasts": contrasts, "functions": functions}
     if isinstance(formula, Fit):
         plain = _plain_fit(formula, {"data": data, **given})
     else:
@@ -252,7 +252,7 @@ def _with_best_signs(fit: LinearFit, mirrored: LinearFit) -> Floats:
 
 
 def linearize(
-    formula: str, variables: Iterable[str], *, functions: Mapping[str, str] | None = None
+    formula: Any, variables: Iterable[Any], *, functions: Mapping[str, str] | None = None
 ) -> Linearization:
     """Find a transformation that makes a nonlinear model linear.
 
@@ -275,11 +275,10 @@ def linearize(
     """
     import sympy
 
+    from formulamodels.symbolic.from_sympy import one_response
     from formulamodels.symbolic.linearising import SIGN, linear_form, symbolic
 
-    system = outline(formula, own_functions(functions))
-    if system.states or len(system.responses) > 1:
-        raise FormulaError("`linearize` takes one response, and no differential equation.")
+    system = one_response(formula, functions, "linearize")
     tree, names = system.responses[0], system.names
     if tree.left is None or not isinstance(variables, Iterable):
         raise FormulaError('Give a response and variables: linearize("y ~ a*x^b", ["x"]).')

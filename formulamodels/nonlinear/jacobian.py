@@ -7,11 +7,10 @@ from typing import Any
 
 from formulamodels.errors import FormulaError, suggestion
 from formulamodels.formula.expansion import with_constants
-from formulamodels.formula.system import outline, own_functions
 
 
 def jacobian(
-    formula: str, parameters: Iterable[str], *, functions: Mapping[str, str] | None = None
+    formula: Any, parameters: Iterable[Any], *, functions: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
     """Differentiate the right side of a nonlinear formula.
 
@@ -35,16 +34,15 @@ def jacobian(
     {'a': exp(-k*t), 'k': -a*t*exp(-k*t)}
     """
     from formulamodels.symbolic.expressions import derivative
+    from formulamodels.symbolic.from_sympy import one_response
 
     is_right_side = isinstance(formula, str) and "~" not in formula
-    system = outline(f"~{formula}" if is_right_side else formula, own_functions(functions))
-    if system.states or len(system.responses) > 1:
-        raise FormulaError("`jacobian` takes one response, and no differential equation.")
+    system = one_response(f"~{formula}" if is_right_side else formula, functions, "jacobian")
     names = system.names
-    wanted = [parameters] if isinstance(parameters, str) else list(parameters)
+    wanted = [parameters] if isinstance(parameters, str) else list(map(str, parameters))
     for name in wanted:
         if name not in names:
-            raise FormulaError(f"`{name}` is not in the formula.{suggestion(str(name), names)}")
+            raise FormulaError(f"`{name}` is not in the formula.{suggestion(name, names)}")
     right = with_constants(system.responses[0].right, wanted)
     try:
         return {name: derivative(right, name) for name in wanted}

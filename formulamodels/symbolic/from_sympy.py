@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import sympy
@@ -14,6 +14,7 @@ from formulamodels.errors import FormulaError
 from formulamodels.formula.expansion import Expander, with_constants
 from formulamodels.formula.functions import FUNCTIONS, Function
 from formulamodels.formula.parser import parse_expression
+from formulamodels.formula.system import System, outline, own_functions
 from formulamodels.formula.tree import (
     MAX_DEPTH,
     Call,
@@ -73,6 +74,15 @@ def statements_of(equations: Any) -> tuple[Statement, ...]:
     if Formula not in map(type, statements):
         raise FormulaError(f"{_EXAMPLE}. One of the equations must give a response.")
     return tuple(statements)
+
+
+def one_response(formula: Any, functions: Mapping[str, Any] | None, caller: str) -> System:
+    """Read text or SymPy equations, for a `caller` that works on one closed form."""
+    statements = formula if isinstance(formula, str) else statements_of(formula)
+    system = outline(statements, own_functions(functions))
+    if system.states or len(system.responses) > 1:
+        raise FormulaError(f"`{caller}` takes one response, and no differential equation.")
+    return system
 
 
 def slope_of(function: Function, position: int) -> Node | None:

@@ -102,6 +102,7 @@ def precise(node, values, check=None):
     return result
 
 
+@functools.cache
 @mp.workdps(50)
 def expected(text, check=None, **values):
     """The value, and the derivatives by a and b, in 50-digit arithmetic."""

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import formulamodels as fm
 from tests.autodiff.support import expected, in_numpy, on_tape
+from tests.support import shared
 
 X = [0.3, 1.0, 2.6, 7.0]
 WAYS = pytest.mark.parametrize("evaluate", [on_tape, in_numpy])
@@ -98,3 +99,22 @@ def test_what_does_not_exist_is_undefined(loop, evaluate):
 def test_refusals(right, words):
     with pytest.raises(fm.FormulaError, match=words):
         fm.nls(f"y ~ {right}", {"x": X, "y": X})
+
+
+@pytest.mark.parametrize(
+    ("right", "curve"),
+    [
+        ("integral(exp(-k*x*u), u, 0, 1e7)", lambda x: 1 / (2 * x)),
+        ("integral(1e-3 + dnorm(u, 313, 0.2)*exp(-k*x), u, 0, 1000)", lambda x: 1 + np.exp(-2 * x)),
+    ],
+)
+def test_a_fit_finds_a_narrow_peak_in_its_integrand(right, curve):
+    x = np.linspace(0.2, 2, 9)
+    fit = fm.nls(f"y ~ {right}", {"x": x, "y": curve(x) + 1e-7 * np.sin(9 * x)}, start={"k": 1.5})
+    assert fit.coef["k"] == pytest.approx(2, rel=1e-5)
+
+
+def test_diamond():
+    debye = "Cp ~ 9*8.314*(T/D)^3*integral(u^4*exp(u)/expm1(u)^2, u, 0, D/T)"
+    found = fm.nls(debye, shared("fields/diamond.csv")).tidy()
+    assert_allclose(found[["estimate", "std_error"]], [[1848.48, 5.4434]], rtol=1e-5)

@@ -124,7 +124,7 @@ def _close_panel(state: Floats, i: int, is_spent: bool) -> None:
     is_defined = size < math.inf
     if is_defined:
         state[SCALE, i] = max(state[SCALE, i], state[SIZE_SO_FAR, i] + size)
-    if state[SCALE, i] == 0 and math.isinf(state[HIGH, i] - state[LOW, i]):
+    if state[SCALE, i] == 0 and (widest < 1 or math.isinf(state[HIGH, i] - state[LOW, i])):
         widest = min(widest, SEEKING_PANEL)
     if is_defined and abs(state[ERROR, i]) <= TOLERANCE * state[SCALE, i] and width <= widest:
         state[RESULT, i] += state[VALUE, i]
