@@ -41,7 +41,7 @@ from formulamodels.formula.tree import (
     substitute,
 )
 
-MAX_EXPANSION = 20_000  # parts that the calls of own functions may grow to, all together
+MAX_EXPANSION = 50_000  # nodes that all uses of own functions and named parts may grow to
 _OPERATOR_SYNONYMS = {"||": "|", "%": "%%", "//": "%/%"}
 
 
@@ -172,8 +172,8 @@ class Expander:
         return expanded
 
     def _expand(self, node: Node, depth: int) -> Node:
-        if isinstance(node, Name) and node.name not in self._hidden:
-            return self.parts.get(node.name, node)
+        if isinstance(node, Name) and node.name in self.parts and node.name not in self._hidden:
+            return self._counted(self.parts[node.name], node.place)
         if not isinstance(node, Call):
             return node
         check_depth(depth, node.place)
@@ -263,10 +263,16 @@ class Expander:
             for rule in self.conventions[earlier:]
         ]
         self._inside.pop()
-        self._grown += result.size if isinstance(result, Call) else 1
+        return _at(call.place, self._counted(result, call.place))
+
+    def _counted(self, written_out: Node, place: Place) -> Node:
+        self._grown += written_out.size if isinstance(written_out, Call) else 1
         if self._grown > MAX_EXPANSION:
-            raise call.place.error(f"Own functions grow to more than {MAX_EXPANSION:,} parts here.")
-        return _at(call.place, result)
+            raise place.error(
+                "With its named parts and own functions written out, the formula has more than "
+                f"{MAX_EXPANSION:,} terms and operators."
+            )
+        return written_out
 
 
 def _at(place: Place, node: Node) -> Node:

@@ -1,9 +1,9 @@
 """The profile likelihood of the Box-Cox transformation (Box and Cox, 1964).
 
 The response y becomes (y^lambda - 1)/lambda. With y in units of its geometric mean, the
-transformation's Jacobian is 1, so the best lambda has the least residual sum of squares. Each lambda
-costs one projection on an orthonormal basis of the design. We find the best as the root of the
-slope, where MASS reads it from a grid.
+transformation's Jacobian is 1, so the best lambda has the least residual sum of squares. Each
+lambda costs one projection on an orthonormal basis of the design. We find the best as the root of
+the slope, where MASS reads it from a grid.
 """
 
 from __future__ import annotations

@@ -105,8 +105,10 @@ DOUBLING = {f"f{j}(u)": f"f{j - 1}(f{j - 1}(u))" for j in range(1, 40)} | {"f0(u
         ("a*f39(x)", DOUBLING),
         ("a*f39(x)", DOUBLING | {"f0(u)": "u*u"}),
         ("a*" + "cbrt(" * 40 + "x" + ")" * 40, None),
+        ("u40; u0 = a*x" + "".join(f"; u{j + 1} = u{j} + u{j}" for j in range(40)), None),
+        ("a*x" + "".join(f"; u{j} = x" for j in range(600)), None),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_limits(right, functions):
     with pytest.raises(fm.FormulaError) as caught:
