@@ -24,6 +24,8 @@ _LABEL_WIDTH = 42  # the letters that fit along the smallest panel
 _LONGEST_NAME = 30  # in a legend or on a tick
 _ROOM_FOR_ZERO = 0.08  # more room before the least dose, as a share of the logarithmic part
 _NO_KINK = 0.9 / math.log(10)  # the `linscale` at which the two parts of the axis join smoothly
+# Up to so many decades, the multiples of powers of ten that have a tick.
+_TICKS = [(0.8, (1, 1.5, 2, 3, 5, 7)), (1.5, (1, 2, 5)), (3, (1, 3)), (math.inf, (1,))]
 
 # Users' names stay text, whatever `$`, `\` or `_` they hold.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -78,7 +80,7 @@ def use_log_scale(ax: Axes, x: Floats) -> None:
     else:
         ax.set_xscale("log")
     decades = math.log10(x.max() / floor)
-    steps = (1,) if decades > 3 else (1, 3) if decades > 1.5 else (1, 2, 5)
+    steps = next(steps for most, steps in _TICKS if decades <= most)
     ticks = ticker.LogLocator(subs=steps, numticks=7).tick_values(floor, x.max())
     ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[ticks > floor * 0.99]]))
     ax.xaxis.set_minor_locator(ticker.NullLocator())
@@ -92,10 +94,11 @@ def cells(values: Floats, count: int) -> Any:
     return np.minimum((shares * count).astype(np.int64), count - 1)
 
 
-def scatter(ax: Axes, x: Floats, y: Floats, colour: Any = "C0") -> None:
+def scatter(ax: Axes, x: Floats, y: Floats, colour: Any = "C0", areas: Any = 1.0) -> None:
     """Draw points. Of very many, one in each small cell stands for the rest: outliers all show."""
     finite = np.isfinite(x) & np.isfinite(y)
     x, y, crowded = x[finite], y[finite], bool(finite.sum() > ALL_POINTS)
+    areas = areas[finite] if np.ndim(areas) and not crowded else 1.0
     size = rcParams["lines.markersize"] * np.clip((30 / max(len(x), 1)) ** 0.2, 0.35, 0.8)
     if crowded:
         places = cells(ax.xaxis.get_transform().transform(x), _CELLS) * _CELLS + cells(y, _CELLS)
@@ -104,7 +107,7 @@ def scatter(ax: Axes, x: Floats, y: Floats, colour: Any = "C0") -> None:
         x, y = x[chosen[chosen >= 0]], y[chosen[chosen >= 0]]
     # A curve of the same colour must show through a crowd.
     alpha = 0.2 if crowded else 0.35 if len(x) > 300 else 0.7
-    ax.scatter(x, y, size**2, color=colour, alpha=alpha, linewidths=0, rasterized=crowded)
+    ax.scatter(x, y, areas * size**2, color=colour, alpha=alpha, linewidths=0, rasterized=crowded)
 
 
 def jittered(codes: Floats, width: float = 0.3) -> Floats:

@@ -20,13 +20,14 @@ _STEPS = 500
 
 
 class Points(NamedTuple):
-    """Observations, with their residuals and any known SDs."""
+    """Observations, with their residuals and any known SDs. Proportions have their `trials`."""
 
     x: Floats
     y: Floats
     residuals: Floats
     x_sd: Floats | None = None
     y_sd: Floats | None = None
+    trials: Floats | None = None
 
 
 class Trace(NamedTuple):
@@ -135,7 +136,8 @@ def _draw(ax: Axes, panel: Panel, with_legend: bool) -> list[tuple[Artist, str]]
         if trace.band and panel.levels:
             ax.vlines(trace.grid, trace.band[0], trace.band[1], colour)
         elif trace.band and len(traces) <= MAX_NAMED and np.isfinite(trace.band).any():
-            ax.fill_between(trace.grid, *trace.band, color=colour, alpha=0.2, linewidth=0)
+            alpha = min(0.2, 0.7 / len(traces))  # many bands must not merge into one blot
+            ax.fill_between(trace.grid, *trace.band, color=colour, alpha=alpha, linewidth=0)
         _draw_points(ax, trace.points, colour)
         if strip is not None:
             canvas.scatter(strip, trace.points.x, trace.points.residuals, colour)
@@ -161,10 +163,14 @@ def _dodged(trace: Trace, place: int, count: int) -> Trace:
 
 
 def _draw_points(ax: Axes, points: Points, colour: Any) -> None:
-    x, y, _, x_sd, y_sd = points
+    x, y, _, x_sd, y_sd, trials = points
     if (x_sd is not None or y_sd is not None) and len(x) <= MAX_ERROR_BARS:
         ax.errorbar(x, y, y_sd, x_sd, fmt="none", ecolor=colour, elinewidth=0.8, alpha=0.7)
-    canvas.scatter(ax, x, y, colour)
+    if trials is None:
+        canvas.scatter(ax, x, y, colour)
+    else:
+        canvas.scatter(ax, x, y, colour, areas=(trials / np.median(trials)).clip(0.25, 6))
+        ax.set_ylim(-0.04, 1.04)
 
 
 def _draw_overlays(

@@ -62,7 +62,7 @@ class _Panels:
     def __init__(self, fit: Predictor) -> None:
         self.view = view = View(fit, PlotOptions(), purpose="`diagnostics`")
         problem, solution = view.problem, fit.estimate.solution
-        self.errors = problem.weighted(view.residuals)
+        self.errors = view.weighted_residuals
         self.standardised, self.hat = self.errors / self.errors.std(), np.full(1, np.nan)
         if fit.vcov is not None and problem.nobs * solution.rank**2 <= MAX_LEVERAGE_WORK:
             measures = influence(problem, solution, view.residuals, fit.noise)

@@ -26,7 +26,7 @@ def is_grid(view: View) -> bool:
 def maps(ax: canvas.Target, view: View) -> Axes:
     """The data and the fit in the same colours, and the residuals in colours about zero."""
     (x, across), (y, up) = _steps(view)
-    response, residuals = view.problem.response, view.problem.weighted(view.residuals)
+    response, residuals = view.problem.response, view.weighted_residuals
     alike = {"vmin": response.min(), "vmax": response.max()}
     about_zero = {"vmin": -np.abs(residuals).max(), "vmax": np.abs(residuals).max()}
     pictures = [

@@ -11,6 +11,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.factor import Factor, all_numerals, as_factor, as_numbers
 from formulamodels.data.model_frame import ModelFrame, present
+from formulamodels.error_models.family import Family
 from formulamodels.errors import ArgumentError, DataError
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Name
@@ -21,6 +22,7 @@ from formulamodels.plots.options import PlotOptions
 
 MAX_CURVES = 100
 _BINS = 3  # a numeric `by` with many values is drawn as its low, middle and high thirds
+_WIDE_TIMES = 1e4  # a time course is read on a linear axis, unless it spans this factor
 
 # Gives more curves to draw, by name, at some rows.
 Overlays: TypeAlias = Callable[[ModelFrame], Mapping[str, Floats]]
@@ -71,6 +73,8 @@ class View:
         self.table = self._with_other_columns(self.problem.table)
         self.fitted = fit.mean(problem.table)[problem.counted]
         self.residuals = self.problem.response - self.fitted
+        errors = self.problem.errors
+        self.family = errors if isinstance(errors, Family) else None
         found = sorted(self._axes(), key=lambda axis: bool(axis.levels))
         self.predictors = {axis.name: axis for axis in found}
 
@@ -80,7 +84,17 @@ class View:
         left = self.problem.left
         if self.options.back_transform and not isinstance(left, Name):
             return inverse_of(self.fit.estimate, self.fit.rows, self.table).response
-        return "0" if left is None else as_written(left)
+        name = "0" if left is None else as_written(left)
+        if name.startswith("cbind("):
+            return f"Proportion {name.removeprefix('cbind(').partition(',')[0]}"
+        return name
+
+    @property
+    def weighted_residuals(self) -> Floats:
+        """The residuals, rescaled so that their errors are of one size."""
+        if self.family is not None:
+            return self.family.deviance_residuals(self.problem, self.fitted)
+        return self.problem.weighted(self.residuals)
 
     def panel_names(self) -> list[str | None]:
         """The predictors, but for those that the first panel already shows by colour."""
@@ -104,7 +118,7 @@ class View:
             raise ArgumentError(f"A trajectory is drawn along `{model.timing_columns[0]}` alone.")
         is_log = self.is_log(name) if is_log is None else is_log
         groups, colours = self._groups(along)
-        held = self._held(along, groups, colours) if model.is_pointwise else {}
+        held = self._held(along, groups, colours) if self.fit.is_pointwise else {}
         table = self._holding(held)
         y = self.residuals + self.fit.mean(table) if held else self.problem.response
         points, traces = self._points(along, y), []
@@ -133,6 +147,8 @@ class View:
     @property
     def residual_name(self) -> str:
         """What the weighted residuals are called."""
+        if self.family is not None:
+            return "Deviance residual"
         return "Residual" if self.problem.errors.weights is None else "Weighted residual"
 
     def is_log(self, name: str | None) -> bool:
@@ -144,7 +160,9 @@ class View:
         if self.options.xscale or not (along and can_be):
             return self.options.xscale == "log"
         model, is_wide = self.problem.model, canvas.spans_decades(along.values)
-        if model.timing_columns or not model.is_pointwise:
+        if model.timing_columns:
+            return is_wide and along.values.max() > _WIDE_TIMES * canvas.log_floor(along.values)
+        if not self.fit.is_pointwise:
             return is_wide
         if is_wide:
             return not self._is_straight(along)
@@ -211,15 +229,22 @@ class View:
         if along.levels:
             grid, firsts = np.unique(along.values[rows], return_index=True)
             return grid, table.take(rows[firsts])
-        if not self.problem.model.is_pointwise:
+        if not self.fit.is_pointwise:
             return along.values[rows], table.take(rows)
-        grid = curves.grid_over(along.values[rows], is_log)
+        x = along.values[rows]
+        if self.problem.model.timing_columns and not is_log and x.min() < np.ptp(x):
+            x = np.append(x, min(x.min(), 0))  # the usual initial time; before that, it is NaN
+        grid = curves.grid_over(x, is_log)
         places = table.take(np.full(len(grid), rows[0]))
         places.columns[along.name] = grid
         return grid, places
 
     def _points(self, along: Axis, y: Floats) -> curves.Points:
-        errors, residuals = self.problem.errors, self.problem.weighted(self.residuals)
+        errors, residuals = self.problem.errors, self.weighted_residuals
+        if self.family is not None:
+            upper = self.family.distribution.upper
+            trials = self.family.prior_weights(len(y)) if upper == 1 else None
+            return curves.Points(along.values, y.clip(0, upper), residuals, trials=trials)
         y_sd = self.problem.weights**-0.5 if errors.known_sd else None
         if self.options.back_transform and not isinstance(self.problem.left, Name):
             inverse = inverse_of(self.fit.estimate, self.fit.rows, self.table)

@@ -10,6 +10,7 @@ from formulamodels.arrays import Floats, quiet
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import ArgumentError
 from formulamodels.formula.parser import parse_formula, parse_statements
+from formulamodels.formula.tree import Number
 from formulamodels.inference.prediction import Predictor
 from formulamodels.plots.options import PlotOptions
 from formulamodels.results import typesetting
@@ -134,9 +135,8 @@ class Drawable(ABC):
         estimate = self._predictor.estimate
         if not estimate.model.is_linear:
             return [typesetting.statement_equation(s) for s in parse_statements(self.formula)]
-        left = parse_formula(self.formula).left
-        side = "0" if left is None else typesetting.latex(left)
-        return [typesetting.linear_equation(side, estimate.model.names, estimate.solution.coef)]
+        left = typesetting.latex(parse_formula(self.formula).left or Number(0.0))
+        return [typesetting.linear_equation(left, estimate.model.names, estimate.solution.coef)]
 
     def _repr_html_(self) -> str:
         return typesetting.typeset(self._equations()) + self.summary()._repr_html_()

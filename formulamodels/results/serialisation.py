@@ -171,7 +171,13 @@ class _Writer:
         values = array.ravel(order).tolist()
         if not np.isfinite(array).all():
             values = [each if math.isfinite(each) else str(each) for each in values]
-        return {"type": "array", "of": of, "shape": [*array.shape], "order": order, "values": values}
+        return {
+            "type": "array",
+            "of": of,
+            "shape": [*array.shape],
+            "order": order,
+            "values": values,
+        }
 
 
 class _Reader:

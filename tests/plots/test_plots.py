@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
-from matplotlib.collections import PathCollection, PolyCollection
 from scipy import stats
 
 import formulamodels as fm
 from formulamodels.plots import canvas, diagnostics
+from tests.plots.support import band, legend, points
 from tests.support import decay, line
 
 load = fm.datasets.load
@@ -24,19 +24,6 @@ AWKWARD = pd.DataFrame(
     }
 )
 AWKWARD_FORMULA = "`<b>y$` ~ `$a_$\\x` + `g$$`"
-
-
-def points(ax):
-    found = [c.get_offsets().data for c in ax.collections if isinstance(c, PathCollection)]
-    return np.concatenate(found)
-
-
-def band(ax):
-    return next(c for c in ax.collections if isinstance(c, PolyCollection)).get_paths()[0].vertices
-
-
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_a_curve_has_the_data_and_the_confidence_interval():
