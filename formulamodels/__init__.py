@@ -44,6 +44,7 @@ from formulamodels.penalised.fit import PathFit, PenalisedFit
 from formulamodels.penalised.ridge_fit import RidgeFit
 from formulamodels.results.comparison import anova, compare, table
 from formulamodels.results.likelihood_fit import ErrorEstimate
+from formulamodels.storage.api import load
 
 __all__ = [
     "ArgumentError",
@@ -84,6 +85,7 @@ __all__ = [
     "linearize",
     "lm",
     "lme",
+    "load",
     "model_matrix",
     "nlme",
     "nls",

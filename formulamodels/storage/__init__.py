@@ -1,0 +1,1 @@
+"""The format of saved fits, and `load`. docs/saving.md describes both."""
