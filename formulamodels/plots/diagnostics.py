@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 from scipy import special
 
 from formulamodels.arrays import Floats, quiet
@@ -124,7 +125,7 @@ class _Panels:
         worst = np.argpartition(-sizes, min(_NAMED, len(sizes)) - 1)[:_NAMED]
         ax.margins(y=0.1)
         ax.autoscale_view()
-        taken = []
+        taken: list[Bbox] = []
         for row in (row for row in worst[np.argsort(-y[worst])] if sizes[row] > 0):
             is_left = ax.transLimits.transform(ax.transScale.transform((x[row], y[row])))[0] < 0.5
             text = ax.annotate(

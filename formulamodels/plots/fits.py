@@ -40,7 +40,8 @@ def plot_responses(
 
     If a predictor is named, or an option needs one, the parts are drawn along it instead.
     """
-    panels, planes = [], []
+    panels: list[curves.Panel] = []
+    planes = []
     for parts in responses:
         names = parts[0].panel_names()[:1]
         if which is not None:

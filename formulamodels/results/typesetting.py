@@ -92,10 +92,10 @@ def latex(node: Node) -> str:
         case Call("sum", (body, name, first, last)):
             return rf"\sum_{{{latex(name)} = {latex(first)}}}^{{{latex(last)}}} {_summand(body)}"
         case Call(operator, (left, right)) if operator in _OPERATORS:
-            first, second = (_operand(side, PRECEDENCE.get(operator, 0)) for side in (left, right))
-            is_number_next = operator == "*" and second.lstrip("{")[0] in "-0123456789"
+            before, after = (_operand(side, PRECEDENCE.get(operator, 0)) for side in (left, right))
+            is_number_next = operator == "*" and after.lstrip("{")[0] in "-0123456789"
             sign = r"\cdot" if is_number_next else _OPERATORS[operator]
-            return f"{first} {sign} {second}"
+            return f"{before} {sign} {after}"
         case Call(function, arguments):
             inside = ", ".join(map(latex, arguments))
             return rf"\operatorname{{{function.translate(_ESCAPES)}}}\left({inside}\right)"

@@ -62,11 +62,11 @@ def _frozen_values(node: Node, frozen: Node) -> Iterator[tuple[Node, Node]]:
             yield from _frozen_values(*pair)
 
 
-for _name, _kind, _own in [
-    ("nonlinear model", NonlinearModel, ()),
-    ("model with Python functions", FunctionModel, ("functions", "apart", "is_known_pointwise")),
-    ("differential equations", OdeModel, ("timing",)),
-]:
-    _fields = ("levels", "designs", "has_finer_rule", *_own)
-    _writer, _reader = functools.partial(_write, _fields), functools.partial(_read, _kind)
-    record(_name, _kind, _writer, _reader, is_shared=True)
+def _enter(name: str, kind: type[NonlinearModel], *own: str) -> None:
+    write = functools.partial(_write, ("levels", "designs", "has_finer_rule", *own))
+    record(name, kind, write, functools.partial(_read, kind), is_shared=True)
+
+
+_enter("nonlinear model", NonlinearModel)
+_enter("model with Python functions", FunctionModel, "functions", "apart", "is_known_pointwise")
+_enter("differential equations", OdeModel, "timing")
