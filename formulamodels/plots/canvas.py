@@ -81,7 +81,7 @@ def use_log_scale(ax: Axes, x: Floats) -> None:
         ax.set_xscale("log")
     decades = math.log10(x.max() / floor)
     steps = next(steps for most, steps in _TICKS if decades <= most)
-    ticks = ticker.LogLocator(subs=steps, numticks=7).tick_values(floor, x.max())
+    ticks = np.array(ticker.LogLocator(subs=steps, numticks=7).tick_values(floor, x.max()))
     ax.xaxis.set_major_locator(ticker.FixedLocator([0, *ticks[ticks > floor * 0.99]]))
     ax.xaxis.set_minor_locator(ticker.NullLocator())
     if decades <= 3 or 1e-3 <= floor < x.max() <= 1e4:  # else powers of ten are shorter

@@ -10,7 +10,7 @@ from matplotlib import ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.errors import ArgumentError
 from formulamodels.plots import canvas
 
@@ -28,6 +28,11 @@ class Points(NamedTuple):
     x_sd: Floats | None = None
     y_sd: Floats | None = None
     trials: Floats | None = None
+
+    def take(self, rows: Ints) -> Points:
+        """Some of them."""
+        columns: list[Any] = [None if each is None else each[rows] for each in self]
+        return Points(*columns)
 
 
 class Trace(NamedTuple):
@@ -95,7 +100,7 @@ def multiples(ax: canvas.Target, panels: Sequence[Panel], by: str, note: str) ->
         for axis, panel in zip(axes, panels, strict=False):
             _draw(axis, panel, with_legend=axis is axes[0])
         return axes[0]
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axis, panel in zip(axes, panels, strict=True):
         bare = panel._replace(x_name="", y_name="", title=canvas.shortened(panel.title))
         entries |= {label: line for line, label in _draw(axis, bare, with_legend=False)}
@@ -137,7 +142,8 @@ def _draw(ax: Axes, panel: Panel, with_legend: bool) -> list[tuple[Artist, str]]
             ax.vlines(trace.grid, trace.band[0], trace.band[1], colour)
         elif trace.band and len(traces) <= MAX_NAMED and np.isfinite(trace.band).any():
             alpha = min(0.2, 0.7 / len(traces))  # many bands must not merge into one blot
-            ax.fill_between(trace.grid, *trace.band, color=colour, alpha=alpha, linewidth=0)
+            lower, upper = trace.band
+            ax.fill_between(trace.grid, lower, upper, color=colour, alpha=alpha, linewidth=0)
         _draw_points(ax, trace.points, colour)
         if strip is not None:
             canvas.scatter(strip, trace.points.x, trace.points.residuals, colour)

@@ -127,8 +127,8 @@ class View:
             curve, *band = self._curve(places)
             overlays = self.overlays(places) if self.overlays else {}
             label = ", ".join(self._text(name, held, rows[0]) for name in colours)
-            own = points._make(None if each is None else each[rows] for each in points)
-            traces.append(curves.Trace(label, own, grid, curve, band, overlays).in_order())
+            trace = curves.Trace(label, points.take(rows), grid, curve, band, overlays)
+            traces.append(trace.in_order())
         title = ", ".join(f"{n} = {self._text(n, held, 0)}" for n in held if n not in colours)
         title = title and (f"at {title}" if len(title) < 40 else "the others at typical values")
         if len(groups) > MAX_CURVES:

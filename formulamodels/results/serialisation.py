@@ -186,7 +186,8 @@ class _Reader:
     def __init__(self, functions: Mapping[str, Any], shared: list[Any]) -> None:
         self.functions = functions
         self.shared: list[Any] = []
-        self.readers = {record.name: record.read for record in RECORDS.values()} | {
+        self.readers: dict[str, Callable[..., Any]] = {
+            **{record.name: record.read for record in RECORDS.values()},
             "number": lambda value: float(value),
             "pairs": lambda pairs: dict(pairs),
             "shared": lambda place: self.shared[place],
@@ -201,7 +202,7 @@ class _Reader:
         if not isinstance(value, dict):
             return value
         if value.get("type") == "array":
-            numbers = np.array(value["values"], _DTYPES[value["of"]])
+            numbers: Any = np.array(value["values"], _DTYPES[value["of"]])
             return numbers.reshape(value["shape"], order=value["order"])
         fields = {name: self.read(each) for name, each in value.items()}
         return self.readers[fields.pop("type")](**fields) if "type" in fields else fields
