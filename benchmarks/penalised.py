@@ -48,7 +48,7 @@ def simulate(n, p):
 def timed(call, frame):
     """The result and the best time, with a new table for each call. A slow call is made once."""
     times = []
-    while sum(times) < 1 and len(times) < 20:
+    while (len(times) < 2 and sum(times) < 3) or (len(times) < 20 and sum(times) < 1):
         table = pd.DataFrame(frame.to_numpy(copy=True), columns=list(frame.columns))
         began = time.perf_counter()
         result = call(table)

@@ -11,11 +11,11 @@ from formulamodels.arrays import quiet
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow
 from formulamodels.errors import ArgumentError, check_options
+from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linalg.moments import Moments
 from formulamodels.linear.model import design_of, linear_problem
 from formulamodels.linear.partitioned import read_linear
 from formulamodels.penalised.arguments import checked_lam, is_number, layout_of
-from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.fit import PathFit
 from formulamodels.penalised.folds import check_folds, read_folds
 from formulamodels.penalised.observations import moments_of, observe

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulamodels.arrays import Floats
+from formulamodels.linalg.blas import blas_map
 from formulamodels.linalg.moments import Moments
 from formulamodels.parallel import thread_map
-from formulamodels.penalised.blas import blas_map
 from formulamodels.penalised.data_matrix import DataMatrix, Path, mean_squared_errors
 from formulamodels.penalised.reduction import Reduced
 

@@ -18,10 +18,10 @@ from formulamodels.design.plan import plan_formula
 from formulamodels.errors import ArgumentError
 from formulamodels.inference import prediction
 from formulamodels.inference.influence import augmented, influence_of
+from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linear.fit import carried_options
 from formulamodels.linear.model import design_of
 from formulamodels.penalised.arguments import still_exempt
-from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.folds import Folding, read_folds
 from formulamodels.penalised.observations import observe

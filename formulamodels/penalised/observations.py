@@ -20,12 +20,12 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.data.factor import Factor
 from formulamodels.data.partitions import merged, refusal
 from formulamodels.errors import DataError
+from formulamodels.linalg.blas import blas_map
 from formulamodels.linalg.moments import Moments
 from formulamodels.linalg.qr import RFactor, qr_update
 from formulamodels.linear.model import design_of
 from formulamodels.linear.reduction import design_rows
 from formulamodels.penalised import ridge
-from formulamodels.penalised.blas import blas_map
 from formulamodels.penalised.cross_validation import SMALLEST_FOLD, Curve, Folds
 from formulamodels.penalised.data_matrix import Centred, DataMatrix, Path, mean_squared_errors
 from formulamodels.penalised.folds import Folding, check_several

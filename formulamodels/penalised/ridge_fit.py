@@ -14,9 +14,9 @@ import pandas as pd
 from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import ArgumentError, DataError, quoted
 from formulamodels.inference.influence import leverage
+from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linear.model import MAX_COEFFICIENTS
 from formulamodels.penalised.arguments import is_number
-from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.fit import PenalisedFit
 from formulamodels.penalised.observations import observe

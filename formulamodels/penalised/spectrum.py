@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulamodels.arrays import EPSILON, Floats
-from formulamodels.penalised.blas import blas_map
+from formulamodels.linalg.blas import blas_map
 from formulamodels.penalised.data_matrix import Path
 from formulamodels.penalised.reduction import Recovery, Reduced
 from formulamodels.problem import row_slices

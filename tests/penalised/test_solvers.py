@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linear.model import linear_problem
 from formulamodels.penalised import cross_validation as validation
 from formulamodels.penalised import ridge
-from formulamodels.penalised.blas import one_blas_thread
 from formulamodels.penalised.data_matrix import Centred, DataMatrix
 from formulamodels.penalised.observations import folds_of_moments, observe
 from formulamodels.penalised.paths import solve_path
