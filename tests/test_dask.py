@@ -352,7 +352,7 @@ def test_every_member_is_right_or_refuses(function):
     for name in {name for name in dir(fits[1]) if name[0] != "_"} - {"iterations", "summary"}:
         member = getattr(type(fits[1]), name, None)
         with_arguments = "derive test inverse_predict effective_dose means pairwise test_error add1"
-        if name in (*with_arguments.split(), "equation", "plot"):
+        if name in (*with_arguments.split(), "equation", "plot", "save"):
             continue  # they take arguments or give no numbers, and have tests of their own
         try:
             ours, theirs = (
