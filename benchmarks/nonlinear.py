@@ -99,9 +99,27 @@ def example(shape, rows, seed=0):
     return f"y ~ {right}", frame, x, start
 
 
-def ours(formula, frame, start):
-    fit = fm.nls(formula, frame, start)
+def ours(formula, frame, start, **options):
+    fit = fm.nls(formula, frame, start, **options)
     return fit.coef, fit.stderr
+
+
+def remaker(frame):
+    """What makes a table with the same columns, which shares nothing with the others."""
+    columns = {name: column.to_numpy() for name, column in frame.items()}
+    return lambda: pd.DataFrame(columns)
+
+
+def on_new_tables(make, call, budget=0.3):
+    """The shortest time of `call(table)`. Each table is new, and is made outside the timing."""
+    times, deadline = [], time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < deadline:
+        # A hundred are made at a go, so that making one does not empty the processor's caches.
+        for table in [make() for _ in range(100 if min(times, default=1) < 1e-3 else 1)]:
+            began = time.perf_counter()
+            call(table)
+            times.append(time.perf_counter() - began)
+    return min(times)
 
 
 def against_curve_fit(shape, rows, target):
@@ -117,7 +135,7 @@ def against_curve_fit(shape, rows, target):
     for options in ({}, exact):
         np.testing.assert_allclose(ours(formula, frame, start), peer(**options), rtol=1e-3)
     theirs = min(best_time(peer), best_time(lambda: peer(**exact)))
-    time = best_time(lambda: ours(formula, frame, start))
+    time = on_new_tables(remaker(frame), lambda table: ours(formula, table, start))
     return Row(f"`nls`, {shape}, {rows:,} rows", time, "`curve_fit`", theirs, target)
 
 
@@ -126,7 +144,7 @@ def against_others(rows):
 
     formula, frame, x, start = example("dose-response", rows)
     task, coef = f"`nls`, dose-response, {rows:,} rows", ours(formula, frame, start)[0]
-    time = best_time(lambda: ours(formula, frame, start))
+    time = on_new_tables(remaker(frame), lambda table: ours(formula, table, start))
     model, y = lmfit.Model(SHAPES["dose-response"][2]), frame.y.to_numpy()
     np.testing.assert_allclose([*model.fit(y, x=x, **start).best_values.values()], coef, 1e-3)
     yield Row(task, time, "lmfit", best_time(lambda: model.fit(y, x=x, **start)))

@@ -18,7 +18,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.native.loader import load_kernels
-from formulamodels.nonlinear.kernels.layout import PARAMETER, PROGRESS, Settings, Stop
+from formulamodels.nonlinear.kernels.layout import PARAMETER, PATTERN_BINS, PROGRESS, Settings, Stop
 from formulamodels.parallel import with_progress
 
 # Is told the sum of squares and the point of each iteration.
@@ -45,7 +45,7 @@ class Batch:
         precision: float,
     ) -> None:
         count, size = starts.shape
-        self.spans = spans
+        self.data, self.inputs, self.spans = data, inputs, spans
         self.trials = np.array(starts, order="C")
         self.parameters: Any = np.zeros((count, size), PARAMETER)
         self.progress: Any = np.zeros(count, PROGRESS)
@@ -90,6 +90,11 @@ class Batch:
                 watched = self.progress["iterations"][0]
                 watch(self.progress["rss"][0], self.points[0])
         return cov_factors
+
+    def check(self, linear: int, residuals: Floats) -> None:
+        """Look for signs of a poor fit in each job. Its row of `residuals` may be empty."""
+        state = (self.parameters, self.progress, np.empty(PATTERN_BINS))
+        kernels().check_each(self.data, self.inputs, linear, self.spans, residuals, *state)
 
     def _solve_linear(
         self, reduce: Reducer, linear: int, jobs: Ints, points: Floats, spans: Ints

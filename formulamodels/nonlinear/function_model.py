@@ -6,7 +6,6 @@ import functools
 import itertools
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -50,16 +49,21 @@ class FunctionModel(NonlinearModel):
         if keys and len(table):
             order, spans = runs_of(np.column_stack(keys))
             numbers[order], firsts = numbers.copy(), [0, *spans[:, 1].tolist()]
-        data = self.input_rows(table, [numbers, *more])
-        columns = data[: len(self.inputs), order]
-        program = self.roles.program
+        data, program = self.input_rows(table, [numbers, *more]), self.roles.program
+        # A fixed value or a column summary reaches a function as one number.
+        is_column = tuple([type(x) is Name or constant_value(x) is None for x in self.inputs])
+        inputs = list(zip(data[: len(is_column), order], is_column, strict=True))
+        segments = [
+            [row[first:last] if varies else row[:1].sum() for row, varies in inputs]
+            for first, last in itertools.pairwise(firsts)
+        ]
         return FunctionResiduals(
             data,
             self.bounds,
-            script=script_of(program),
+            script=script_of(program, is_column),
             functions=self.functions,
             linear_count=program.tape.linear,
-            segments=[self._inputs(columns[:, a:b]) for a, b in itertools.pairwise(firsts)],
+            segments=segments,
             firsts=np.array(firsts),
             whole=None if keys else data,
             limits=self._limits,
@@ -87,11 +91,6 @@ class FunctionModel(NonlinearModel):
         ]
         return [as_groups(name, table.columns[name]).codes for name in names]
 
-    def _inputs(self, columns: Floats) -> list[Any]:
-        """The inputs as a function gets them: a fixed value or a column summary is one number."""
-        pairs = zip(columns, _numbers_among(self.inputs), strict=True)
-        return [column if number is None else number for column, number in pairs]
-
     @property
     def _limits(self) -> list[list[float]]:
         """The widest bounds of each parameter, over its levels."""
@@ -99,11 +98,6 @@ class FunctionModel(NonlinearModel):
             return list(self.bounds.T.tolist())
         lower, upper = self.bounds
         return [[lower[slots].min(), upper[slots].max()] for slots in self.layout.slots]
-
-
-def _numbers_among(inputs: tuple[Node, ...]) -> list[Any]:
-    values = [None if isinstance(node, Name) else constant_value(node) for node in inputs]
-    return [None if value is None else np.float64(value) for value in values]
 
 
 def _of_columns(table: ModelFrame, parameters: Container[str], node: Node) -> Floats | None:

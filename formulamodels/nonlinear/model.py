@@ -267,7 +267,7 @@ class NonlinearModel(Model):
         self, problem: Problem, errors: PredictorErrors
     ) -> tuple[OrthogonalResiduals, Ints | slice]:
         """The distances from the rows to the curve, and the order in which it has the rows."""
-        program = compile_shifted(self.frozen.right, self.roles.order, errors.predictors)
+        program = compile_shifted(self.frozen, self.roles.order, errors.predictors)
         table = with_design_columns(self.designs, problem.table) if self.designs else problem.table
         inputs = [evaluate(node, table) for node in program.inputs]
         both, rows = self.arrange(table, [*inputs, *errors.ratios, *_response_rows(problem)])

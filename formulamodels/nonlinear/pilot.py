@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from dataclasses import dataclass
 
 from formulamodels.arrays import Floats
@@ -45,6 +46,6 @@ class PilotedResiduals(Residuals):
         result.progress["doubt"] |= pilot.progress["doubt"] | (not result.converged)
         return result
 
+    @abc.abstractmethod
     def _minimise_directly(self, start: Floats, settings: Settings) -> LMResult:
-        """Iterate on all the rows, on one thread."""
-        return super().minimise(start, settings)
+        """Iterate on all the rows, in a compiled loop on one thread."""

@@ -18,7 +18,7 @@ import numpy as np
 from formulamodels.arrays import EPSILON, Floats, Ints
 from formulamodels.nonlinear.driver import Batch, kernels
 from formulamodels.nonlinear.driver import Watcher as Watcher
-from formulamodels.nonlinear.kernels.layout import PATTERN_BINS, REGISTER_LENGTH, Settings, Stop
+from formulamodels.nonlinear.kernels.layout import Settings, Stop
 from formulamodels.parallel import thread_count, thread_map, with_progress
 
 # Past this, rounding error in the Jacobian is a fair part of what tells its columns apart.
@@ -85,7 +85,7 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Residuals(abc.ABC):
-    """A model on its rows. A kind of model gives `inputs`, `linear`, `cost` and `_evaluate`.
+    """A model on its rows. A kind of model gives the abstract members.
 
     `data` has a column for each observation. Its rows are the model's inputs, the response, and
     the square roots of any weights. `bounds` is a row of lower and a row of upper ends, and a
@@ -145,19 +145,13 @@ class Residuals(abc.ABC):
         Row 0 gets the values, and any further rows get the derivatives by the first parameters.
         """
 
+    @abc.abstractmethod
     def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
         """Set `out[i]` to the R factor of the weighted [J r] at `points[i]`, on the `spans[i]`.
 
         J has as many columns as there is room for. A kind of model may give up on a job whose sum
         of squares has passed `ceilings[i]`, and set `out[i, -1, -1]` to infinity.
         """
-        width = out.shape[1]
-        values, registers = np.empty((width, self.size)), np.empty((width + 1, REGISTER_LENGTH))
-        qr_update = kernels().qr_update_values
-        for job, (first, last) in enumerate(spans.tolist()):
-            self._evaluate(points[job : job + 1], spans[job : job + 1], values)
-            own = np.ascontiguousarray(values[:, first:last])
-            qr_update(self.data, self.inputs, first, own, out[job], registers)
 
     @property
     def size(self) -> int:
@@ -319,6 +313,7 @@ class Residuals(abc.ABC):
         sample = self.subsample(LARGE // 8) if self.size > LARGE else self
         jobs = (one_span(sample.size), start[None], self.bounds[None])
         batch = Batch(sample.data, self.inputs, *jobs, self.precision)
+        batch.progress["least_gain"] = self.least_gain
         batch.progress["response_norm"] *= math.sqrt(self.size / sample.size)
         cov_factors = batch.run(self._whole_r_factors, settings, 0, watch)
         return LMResult(batch.points[0], cov_factors[0], batch.progress[0])
@@ -335,8 +330,7 @@ class Residuals(abc.ABC):
         for job, point in enumerate(batch.points if longest else ()):
             rows = self if longest == self.size and len(spans) == 1 else self.within(spans[job])
             residuals[job, : rows.size] = rows.residuals(point)
-        state = (batch.parameters, batch.progress, np.empty(PATTERN_BINS))
-        kernels().check_each(self.data, self.inputs, self.linear, spans, residuals, *state)
+        batch.check(self.linear, residuals)
 
 
 def split_cells(cells: Cells) -> Cells:

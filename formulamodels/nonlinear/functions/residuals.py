@@ -17,13 +17,19 @@ import numpy as np
 
 from formulamodels.arrays import EPSILON, Floats, Ints
 from formulamodels.native.loader import load_kernels
-from formulamodels.nonlinear.driver import Watcher
+from formulamodels.nonlinear.driver import Batch, Watcher
 from formulamodels.nonlinear.functions.script import Functions, Script
-from formulamodels.nonlinear.kernels.layout import Settings, Stop
-from formulamodels.nonlinear.residuals import LMResult, LMResults, Residuals, allows_shortcuts
+from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH, Settings, Stop
+from formulamodels.nonlinear.residuals import (
+    LMResult,
+    LMResults,
+    Residuals,
+    allows_shortcuts,
+    one_span,
+)
 
 _FORWARD_STEP = math.sqrt(EPSILON)  # relative: it balances truncation against rounding
-_LEAST_GAIN = 1e-10  # stops a fit at about the seven digits that such slopes can give
+_LEAST_GAIN = 1e-9  # leaves about seven digits, as many as such slopes can give
 _WELL_CONDITIONED = 1e3  # inflation: up to here forward differences leave four digits in the errors
 _MOST_INFLATION = 1e6  # with forward differences a redundancy shows as 1e7 or more
 # A step is taken again if the model's relative change is further than this factor from the step's.
@@ -89,7 +95,10 @@ class FunctionResiduals(Residuals):
 
     def minimise(self, start: Floats, settings: Settings, watch: Watcher | None = None) -> LMResult:
         """Iterate with forward differences, and if those will not do, go on with central ones."""
-        result = super().minimise(start, settings, watch)
+        if self.data is self.whole and self.is_plain and not settings.varpro:
+            result = self._minimise_whole(start, settings, watch)
+        else:
+            result = super().minimise(start, settings, watch)
         stop = result.progress["stop"]
         is_rough = stop == Stop.STALLED.value or (
             stop == Stop.CONVERGED.value and result.progress["inflation"] > _WELL_CONDITIONED
@@ -111,6 +120,35 @@ class FunctionResiduals(Residuals):
         tentative = replace(self, is_tentative=True)
         with warnings.catch_warnings(action="ignore"):
             return Residuals.minimise_batch(tentative, starts, settings, spans, bounds, label)
+
+    def _minimise_whole(self, start: Floats, settings: Settings, watch: Watcher | None) -> LMResult:
+        """The usual case, with as little as can be between two calls of the function."""
+        data, inputs, size, width = self.data, self.inputs, self.size, len(start) + 1
+        values, residuals = np.empty((width, size)), np.empty((1, size))
+        room = (np.empty((width + 1, REGISTER_LENGTH)), residuals[0])
+        qr_update = _kernels().qr_update
+
+        def reduce(points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+            self._fill(self.segments[0], points[0], values)
+            qr_update(data, inputs, 0, values, out[0], *room)
+
+        batch = Batch(data, inputs, one_span(size), start[None], self.bounds[None], self.precision)
+        progress = batch.progress[0]
+        progress["least_gain"] = self.least_gain
+        cov_factors = batch.run(reduce, settings, 0, watch)
+        batch.check(self.linear, residuals)
+        if progress["inflation"] > self.most_inflation:
+            progress["inflation"] = np.inf
+        return LMResult(batch.points[0], cov_factors[0], progress)
+
+    def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+        width = out.shape[1]
+        values, registers = np.empty((width, self.size)), np.empty((width + 1, REGISTER_LENGTH))
+        qr_update, inputs = _kernels().qr_update, self.inputs
+        for job, (first, last) in enumerate(spans.tolist()):
+            self._evaluate(points[job : job + 1], spans[job : job + 1], values)
+            own = np.ascontiguousarray(values[:, first:last])
+            qr_update(self.data, inputs, first, own, out[job], registers, registers[0, :0])
 
     def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
         for point, (first, last) in zip(points, spans.tolist(), strict=True):
@@ -150,31 +188,40 @@ class FunctionResiduals(Residuals):
         steps, changes = np.empty(len(out) - 1), np.empty(len(out) - 1)
         for j in range(len(steps)):
             steps[j], out[j + 1] = self._moved(values, j, share * (abs(values[j]) or 1.0))
-        to_slopes = load_kernels("formulamodels.nonlinear.functions.kernels.entries").to_slopes
-        to_slopes(out, steps, changes)
-        least, most = abs(share) / _LEEWAY, abs(share) * _LEEWAY
+        _kernels().to_slopes(out, steps, changes)
+        usual = abs(share)
         for j, change in enumerate(changes.tolist()):
-            for _ in range(_RETRIES):
-                if least <= change <= most:
-                    break
-                factor = min(abs(share) / (change or EPSILON), _LARGEST_GROWTH)
-                step, there = self._moved(values, j, steps[j] * (factor or -1.0))
-                pair, found = np.array(np.broadcast_arrays(out[0], there), float), changes[:1]
-                to_slopes(pair, np.array([step]), found)
-                if not np.isfinite(found[0]) or not step:
-                    break
-                steps[j], out[j + 1], change = step, pair[1], found[0]
+            if not usual / _LEEWAY <= change <= usual * _LEEWAY:
+                self._retry(values, j, steps[j], change / usual, out)
+
+    def _retry(
+        self, values: list[Any], place: int, step: float, excess: float, out: Floats
+    ) -> None:
+        """Take again a step that changed the model `excess` times as much as it should have.
+
+        One that left the model's domain has an infinite `excess`, and is turned round.
+        """
+        usual = self.noise ** (1 / 3) if self.noise else _FORWARD_STEP
+        pair, change = out[[0, 0]], np.empty(1)
+        for _ in range(_RETRIES):
+            factor = -1.0 if excess == math.inf else 1 / max(excess, 1 / _LARGEST_GROWTH)
+            step, pair[1] = self._moved(values, place, step * factor)
+            _kernels().to_slopes(pair, np.array([step]), change)
+            if change[0] == math.inf:
+                return
+            out[place + 1], excess = pair[1], change[0] / usual
+            if 1 / _LEEWAY <= excess <= _LEEWAY:
+                return
 
     def _moved(self, values: list[Any], place: int, step: float) -> tuple[float, Any]:
         """The step that one parameter can take within its bounds, and the model after it."""
         (lower, upper), value = self.limits[place], values[place]
-        moved = values.copy()
-        moved[place] = value + step
-        if not lower <= moved[place] <= upper:
+        moved, other = values.copy(), value + step
+        if not lower <= other <= upper:
             ends = np.clip([value + step, value - step], lower, upper)
-            moved[place] = ends[np.abs(ends - value).argmax()]
-        steps = self.script.steps_by_parameter[place]
-        return moved[place] - value, self.script.run(steps, moved, self.functions)
+            other = ends[np.abs(ends - value).argmax()]
+        moved[place], script = other, self.script
+        return other - value, script.run(script.steps_by_parameter[place], moved, self.functions)
 
     def _noise_at(self, point: Floats) -> float:
         """The model's relative error, from its values along a short line."""
@@ -186,3 +233,7 @@ class FunctionResiduals(Residuals):
         gain = math.sqrt(math.comb(2 * _NOISE_ORDER, _NOISE_ORDER))
         noise = np.linalg.norm(np.diff(values, _NOISE_ORDER, axis=0)) / np.linalg.norm(values[0])
         return float(np.clip(np.nan_to_num(noise / gain), EPSILON, _NOISE_SPACING))
+
+
+def _kernels() -> Any:
+    return load_kernels("formulamodels.nonlinear.functions.kernels.entries")

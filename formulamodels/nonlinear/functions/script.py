@@ -19,6 +19,7 @@ from formulamodels.formula.functions import ROWWISE, is_python
 from formulamodels.formula.tree import LOOPS, Call, Name, Node, Number, names_in, rewrite, walk
 
 Functions = Mapping[str, Callable[..., Any]]
+_FLOAT = np.dtype(np.float64)
 
 
 def outline_program(right: Node, parameters: Sequence[str]) -> Program:
@@ -53,21 +54,29 @@ def outline_program(right: Node, parameters: Sequence[str]) -> Program:
 
 
 class Step(NamedTuple):
-    """Set the value at `slot` to the `node`'s, from the values at the slots of its `operands`."""
+    """Set the value at `slot` to the `node`'s, from the values at the slots of its `operands`.
+
+    `columns` are the positions of those operands that have a value for each row.
+    """
 
     slot: int
     node: Call
     operands: tuple[int, ...]
+    columns: tuple[int, ...]
     numpy: Callable[..., Any] | None  # None for a Python function or a loop
 
 
 class Script:
-    """The steps of a program's skeleton. A list of values has the parameters, then the inputs."""
+    """The steps of a program's skeleton. A list of values has the parameters, then the inputs.
 
-    def __init__(self, program: Program) -> None:
+    `is_column` tells which inputs have a value for each row, and are not one number.
+    """
+
+    def __init__(self, program: Program, is_column: tuple[bool, ...]) -> None:
         self.parameters = program.parameters
-        names = [*program.parameters, *map(input_name, range(len(program.inputs)))]
+        names = [*program.parameters, *map(input_name, range(len(is_column)))]
         self.slots: dict[Node, int] = {Name(name): slot for slot, name in enumerate(names)}
+        self.varying = {len(self.parameters) + j for j, flag in enumerate(is_column) if flag}
         self.steps: list[Step] = []
         self.result = self._add(program.skeleton)
         self.rest = [
@@ -82,46 +91,42 @@ class Script:
         if node not in self.slots and isinstance(node, Call):
             parts = names_in(node).values() if node.function in LOOPS else node.arguments
             operands = tuple(map(self._add, parts))
-            self.steps.append(Step(len(self.slots), node, operands, ROWWISE.get(node.function)))
+            columns = tuple(j for j, operand in enumerate(operands) if operand in self.varying)
+            slot = len(self.slots)
+            self.steps.append(Step(slot, node, operands, columns, ROWWISE.get(node.function)))
+            if columns:
+                self.varying.add(slot)
         return self.slots.setdefault(node, len(self.slots))
 
     def run(self, steps: Sequence[Step], values: list[Any], functions: Functions) -> Any:
         """Run some steps on a list of `values`, and give the model's."""
-        for slot, node, operands, numpy in steps:
+        for slot, node, operands, columns, numpy in steps:
+            arguments = [*map(values.__getitem__, operands)]
             if numpy is not None:
-                values[slot] = numpy(*[values[operand] for operand in operands])
+                result = numpy(*arguments)
             elif node.function in LOOPS:
-                known = {
-                    name: values[at] for name, at in zip(names_in(node), operands, strict=True)
-                }
-                values[slot] = value_of(node, {**known, **functions})
+                result = value_of(
+                    node, dict(zip(names_in(node), arguments, strict=True), **functions)
+                )
             else:
-                result = self._call(node.function, operands, values, functions)
-                # The function may write its next result into the same array.
-                values[slot] = result if slot == self.result else result.copy()
+                for column in columns:  # the function may change its arguments
+                    arguments[column] = arguments[column].copy()
+                try:
+                    result = functions[node.function](*arguments)
+                except Exception as error:
+                    point = dict(zip(self.parameters, values, strict=False))
+                    note_call(error, node.function[:-2], point)
+                    raise
+                shape = arguments[columns[0]].shape if columns else ()
+                is_usual = type(result) is np.ndarray and result.dtype is _FLOAT
+                # A copy is needed as well: the function may put its next result in the same array.
+                if not is_usual or result.shape != shape or slot != self.result:
+                    result = checked_result(node.function[:-2], result, shape)
+            values[slot] = result if columns else np.asarray(result)[()]
         return values[self.result]
-
-    def _call(
-        self, name: str, operands: tuple[int, ...], values: list[Any], functions: Functions
-    ) -> Any:
-        """Call a Python function, with its own copies of the columns."""
-        arguments, shape = [], ()
-        for operand in operands:
-            value = values[operand]
-            if type(value) is np.ndarray:
-                value, shape = (value.copy(), value.shape) if value.ndim else (value[()], shape)
-            arguments.append(value)
-        try:
-            result = functions[name](*arguments)
-        except Exception as error:
-            note_call(error, name[:-2], dict(zip(self.parameters, values, strict=False)))
-            raise
-        if type(result) is np.ndarray and result.shape == shape and result.dtype.char == "d":
-            return result
-        return checked_result(name[:-2], result, shape)
 
 
 @functools.lru_cache(maxsize=64)
-def script_of(program: Program) -> Script:
+def script_of(program: Program, is_column: tuple[bool, ...]) -> Script:
     """The script of a program."""
-    return Script(program)
+    return Script(program, is_column)

@@ -15,7 +15,7 @@ import numpy as np
 
 from formulamodels.arrays import EPSILON, Floats, Ints
 from formulamodels.autodiff.instructions import Tape
-from formulamodels.jit import entry, kernel
+from formulamodels.jit import entry
 from formulamodels.nonlinear.kernels import levenberg_marquardt
 from formulamodels.nonlinear.kernels.damped_step import solve_linear, state_in
 from formulamodels.nonlinear.kernels.interpreter import BLOCK, TAPE_TYPE, copy, run
@@ -26,13 +26,8 @@ from formulamodels.nonlinear.kernels.layout import (
     Settings,
     Stop,
 )
-from formulamodels.nonlinear.kernels.qr import absorb_block, clear, qr_update_rows, rotate_in
-from formulamodels.nonlinear.kernels.residual_checks import (
-    has_strayed,
-    is_misfit,
-    pattern_along,
-    response_squares,
-)
+from formulamodels.nonlinear.kernels.progress import check_fit, measure_response
+from formulamodels.nonlinear.kernels.qr import qr_update_rows, rotate_in
 
 _INT, _FLAG, _FLOAT = numba.int64, numba.boolean, numba.float64
 _VECTOR, _MATRIX, _STACK = _FLOAT[::1], _FLOAT[:, ::1], _FLOAT[:, :, ::1]
@@ -98,7 +93,7 @@ def minimise(
         cov_factor = cov_factors[job % len(cov_factors)]
         span = (spans[job % len(spans), 0], spans[job % len(spans), 1])
         residuals = kept[: span[1] - span[0]]
-        _measure_response(data, tape.inputs, span, progress)
+        measure_response(data, tape.inputs, span, progress)
         levenberg_marquardt.begin(parameters, progress, point, bounds[job % len(bounds)], EPSILON)
         while progress.stop == Stop.RUNNING:
             for j in range(size):
@@ -118,23 +113,7 @@ def minimise(
         else:
             for j in range(size):
                 point[j] = parameters[j].value
-        _check_fit(data, tape.inputs, tape.linear, span, residuals, parameters, progress, bins)
-
-
-@entry((_MATRIX, _INT, _INT, _MATRIX, _MATRIX, _MATRIX))
-def qr_update_values(
-    data: Floats, inputs: int, first: int, values: Floats, out: Floats, registers: Floats
-) -> None:
-    """Set `out` to the R factor of [J r], given the model's `values` from column `first` on.
-
-    `values` has a row for the model, and one for each derivative.
-    """
-    clear(out)
-    for done in range(0, values.shape[1], BLOCK):
-        size = min(BLOCK, values.shape[1] - done)
-        for j in range(len(out)):
-            copy(values[j, done:], registers[j, :size])
-        absorb_block(data, inputs, first + done, size, registers, out, registers[0, :0])
+        check_fit(data, tape.inputs, tape.linear, span, residuals, parameters, progress, bins)
 
 
 @entry((_STACK, _INTS, _MATRIX, _VECTOR))
@@ -166,7 +145,7 @@ def begin_each(
     """Begin each job, and move its point within its bounds."""
     for job in range(len(points)):
         point, progress = points[job], outcomes[job]
-        _measure_response(data, inputs, (spans[job, 0], spans[job, 1]), progress)
+        measure_response(data, inputs, (spans[job, 0], spans[job, 1]), progress)
         own_bounds = bounds[job % len(bounds)]
         levenberg_marquardt.begin(parameters[job], progress, point, own_bounds, precision)
         for j in range(len(point)):
@@ -240,31 +219,4 @@ def check_each(
     for job in range(len(outcomes)):
         span = (spans[job, 0], spans[job, 1])
         own = residuals[job, : span[1] - span[0]]
-        _check_fit(data, inputs, linear, span, own, parameters[job], outcomes[job], bins)
-
-
-@kernel
-def _measure_response(data: Floats, inputs: int, span: tuple[int, int], progress: Any) -> None:
-    squares, progress.total_squares = response_squares(data, inputs, span[0], span[1])
-    progress.response_norm = math.sqrt(squares)
-
-
-@kernel
-def _check_fit(
-    data: Floats,
-    inputs: int,
-    linear: int,
-    span: tuple[int, int],
-    residuals: Floats,
-    parameters: Any,
-    progress: Any,
-    bins: Floats,
-) -> None:
-    """Set the fields of `progress` that say whether a better optimum may lie elsewhere."""
-    progress.unexplained = progress.rss / progress.total_squares
-    pattern = 0.0
-    if len(residuals) and progress.stop != Stop.UNDEFINED:
-        for j in range(inputs):
-            pattern = max(pattern, pattern_along(data[j, span[0] : span[1]], residuals, bins))
-    progress.misfit = is_misfit(progress, pattern, span[1] - span[0])
-    progress.doubt = progress.misfit | has_strayed(parameters, progress, linear)
+        check_fit(data, inputs, linear, span, own, parameters[job], outcomes[job], bins)

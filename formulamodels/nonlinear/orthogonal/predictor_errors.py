@@ -41,7 +41,8 @@ class PredictorErrors(ErrorModel):
 
     def take(self, rows: slice | Ints) -> Self:
         """The errors of some rows."""
-        return replace(super().take(rows), ratios=self.ratios[:, rows].copy())
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, weights=weights, ratios=self.ratios[:, rows].copy())
 
     def predictor_sd(self, name: str) -> Floats | None:
         """The SD of a predictor's error in each row, if that is known."""

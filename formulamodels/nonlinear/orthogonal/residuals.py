@@ -21,12 +21,19 @@ from formulamodels.autodiff.tape import compile_model
 from formulamodels.errors import ArgumentError, FormulaError, quoted
 from formulamodels.formula.tree import Call, Name, Node, substitute
 from formulamodels.native.loader import load_kernels
-from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH
+from formulamodels.nonlinear.kernels.layout import (
+    PARAMETER,
+    PATTERN_BINS,
+    PROGRESS,
+    REGISTER_LENGTH,
+    Settings,
+)
 from formulamodels.nonlinear.orthogonal.kernels.layout import ROW, SHIFT
 from formulamodels.nonlinear.pilot import PilotedResiduals
-from formulamodels.nonlinear.residuals import Cells, Residuals, one_span
+from formulamodels.nonlinear.residuals import Cells, LMResult, Residuals, one_span
+from formulamodels.nonlinear.roles import Roles
 
-_PRECISION = 1e-12  # of the distances: the error in a shift counts only by its square
+_LEAST_GAIN = 1e-12  # the slopes have about nine digits, as the shifts do
 _TURNS = 6  # how often a row usually runs the tape
 
 
@@ -44,13 +51,13 @@ class ShiftedProgram(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def compile_shifted(
-    right: Node, parameters: tuple[str, ...], columns: tuple[str, ...]
+    frozen: Roles, parameters: tuple[str, ...], columns: tuple[str, ...]
 ) -> ShiftedProgram:
     """Add a parameter that stays zero to each of the `columns`, and compile."""
     shifts = [f"`shift {name}" for name in columns]  # no user's name can hold a backtick
     sums = {x: Call("+", (Name(x), Name(shift))) for x, shift in zip(columns, shifts, strict=True)}
     try:
-        program = compile_model(substitute(right, sums), [*shifts, *parameters])
+        program = compile_model(substitute(frozen.right, sums), [*shifts, *parameters])
     except FormulaError:
         raise ArgumentError(
             f"To allow for errors in {quoted(columns)} the model needs a slope there, so the "
@@ -91,9 +98,9 @@ class OrthogonalResiduals(PilotedResiduals):
         return _TURNS * len(self.program.tape.code)
 
     @property
-    def precision(self) -> float:
-        """The relative error in the model's values."""
-        return _PRECISION
+    def least_gain(self) -> float:
+        """The share of the sum of squares that the model's slopes are good enough to go after."""
+        return _LEAST_GAIN
 
     @property
     def favours_steepness(self) -> bool:
@@ -122,6 +129,23 @@ class OrthogonalResiduals(PilotedResiduals):
 
     def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
         _kernels().qr_update(*self._jobs(spans), points, out, self._room())
+
+    def _minimise_directly(self, start: Floats, settings: Settings) -> LMResult:
+        size, width = self.size, len(start)
+        points, progress, cov_factor = (
+            start[None].copy(),
+            np.empty(1, PROGRESS),
+            np.empty((width, width)),
+        )
+        solver = (
+            np.empty(width, PARAMETER),
+            np.empty((3 * width + 4, width + 1)),
+            np.empty(PATTERN_BINS),
+            np.empty(0 if settings.ftol else size),
+        )
+        job = (*self._jobs(one_span(size)), points, self.bounds, settings[:], _LEAST_GAIN)
+        _kernels().minimise(*job, progress, cov_factor, self._room(), solver)
+        return LMResult(points[0], cov_factor, progress[0])
 
     def _jobs(self, spans: Ints) -> tuple[Any, ...]:
         return self.program.tape[:], self.program.places, self.data[self.ordinary.inputs :], spans

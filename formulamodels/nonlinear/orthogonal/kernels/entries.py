@@ -9,11 +9,16 @@ by parameter j.
 from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import EPSILON, Floats, Ints
 from formulamodels.autodiff.instructions import Tape
 from formulamodels.jit import entry, kernel
+from formulamodels.nonlinear.kernels import levenberg_marquardt
+from formulamodels.nonlinear.kernels.damped_step import state_in
 from formulamodels.nonlinear.kernels.interpreter import BLOCK, TAPE_TYPE, chain, copy, run
+from formulamodels.nonlinear.kernels.layout import PARAMETER, PROGRESS, Settings, Stop
+from formulamodels.nonlinear.kernels.progress import check_fit, measure_response
 from formulamodels.nonlinear.kernels.qr import absorb_block, clear
 from formulamodels.nonlinear.orthogonal.kernels import nearest_point
 from formulamodels.nonlinear.orthogonal.kernels.layout import MOST_TURNS, ROW, SHIFT
@@ -24,6 +29,10 @@ _ROWS, _SHIFTS = numba.from_dtype(ROW)[::1], numba.from_dtype(SHIFT)[:, ::1]
 _PLACES = numba.types.UniTuple(_INDEX, 3)
 _ROOM = numba.types.Tuple([_FLOAT[::1], _MATRIX, _MATRIX, _MATRIX, _ROWS, _SHIFTS])
 _JOBS = (numba.types.Tuple(TAPE_TYPE.types), _PLACES, _MATRIX, numba.int64[:, ::1], _MATRIX)
+_SETTINGS = numba.types.Tuple([numba.int64, numba.boolean, numba.boolean, _FLOAT])
+_PROGRESS = numba.from_dtype(PROGRESS)[::1]
+_SOLVER = numba.types.Tuple([numba.from_dtype(PARAMETER)[::1], _MATRIX, _MATRIX, _FLOAT[::1]])
+_ZERO: Any = np.int64(0)  # for a literal 0, Numba would compile the callee once more
 
 
 class _Room(NamedTuple):
@@ -78,13 +87,62 @@ def qr_update(
 ) -> None:
     """Set `out[i]` to the R factor of job i's [J r], with the shifts eliminated."""
     tape, room = Tape(*tape_fields), _Room(*room_fields)
-    response_row, nothing = tape.inputs + len(places[0]), room.point[:0]
     for job in range(len(points)):
-        clear(out[job])
-        for first in range(spans[job, 0], spans[job, 1], BLOCK):
-            last = min(first + BLOCK, spans[job, 1])
-            _straightened(tape, places, data, (first, last), points[job], room)
-            absorb_block(data, response_row, first, last - first, room.results, out[job], nothing)
+        span = (spans[job, 0], spans[job, 1])
+        _reduce(tape, places, data, span, points[job], room, out[job], room.point[:0])
+
+
+@entry((*_JOBS, _MATRIX, _SETTINGS, _FLOAT, _PROGRESS, _MATRIX, _ROOM, _SOLVER))
+def minimise(
+    tape_fields: Any,
+    places: Any,
+    data: Floats,
+    spans: Ints,
+    points: Floats,
+    bounds: Floats,
+    settings_fields: Any,
+    least_gain: float,
+    outcomes: Any,
+    cov_factor: Floats,
+    room_fields: Any,
+    solver: Any,
+) -> None:
+    """Minimise one job, and leave its result in `points`, `outcomes` and `cov_factor`."""
+    tape, room, settings = Tape(*tape_fields), _Room(*room_fields), Settings(*settings_fields)
+    parameters, matrices, bins, residuals = solver
+    point, progress, span = points[0], outcomes[0], (spans[0, 0], spans[0, 1])
+    r_factor, state = matrices[: len(point) + 1], state_in(parameters, matrices[len(point) + 1 :])
+    measure_response(data, tape.inputs + len(places[0]), span, progress)
+    levenberg_marquardt.begin(parameters, progress, point, bounds, EPSILON)
+    progress.least_gain = least_gain
+    while progress.stop == Stop.RUNNING:
+        for j in range(len(point)):
+            point[j] = parameters[j].trial
+        _reduce(tape, places, data, span, point, room, r_factor, residuals)
+        levenberg_marquardt.advance(state, progress, settings, _ZERO, r_factor, cov_factor)
+    for j in range(len(point)):
+        point[j] = parameters[j].value
+    check_fit(data, tape.inputs, _ZERO, span, residuals, parameters, progress, bins)
+
+
+@kernel
+def _reduce(
+    tape: Tape,
+    places: Any,
+    data: Floats,
+    span: tuple[int, int],
+    point: Floats,
+    room: _Room,
+    out: Floats,
+    kept: Floats,
+) -> None:
+    """Set `out` to the R factor of a span, and `kept` to its residuals as far as it has room."""
+    clear(out)
+    response_row = tape.inputs + len(places[0])
+    for first in range(span[0], span[1], BLOCK):
+        size = min(BLOCK, span[1] - first)
+        _straightened(tape, places, data, (first, first + size), point, room)
+        absorb_block(data, response_row, first, size, room.results, out, kept[first - span[0] :])
 
 
 @kernel
@@ -127,5 +185,4 @@ def _run_shifted(
         for i in range(size):
             shift = room.shifts[i, j]
             room.inputs[place, i] = measured[i] + ratios[i] * (shift.value + shift.step)
-    top = size - size  # for a literal 0, Numba would compile `run` once more
-    run(tape, room.point, room.inputs, (top, size), top, outputs, room.registers)
+    run(tape, room.point, room.inputs, (_ZERO, size), _ZERO, outputs, room.registers)
