@@ -67,6 +67,18 @@ class GroupedProblem:
         units = np.append(1 / np.where(ranges > 0, ranges, 1), self.within.units)
         return replace(self.within, curve=curve, units=units)
 
+    def guesses(self, fitted: Floats) -> list[Floats]:
+        """Where to look for the parameters of the errors."""
+        within, guesses = self.errors_at(fitted), [np.empty(0)]
+        if self.variance is not None and self.variance.count:
+            assert within.curve is not None
+            guesses = self.variance.starts(within.curve, self.response - fitted)
+            # A negative power has no value where its covariate is zero.
+            guesses = [guess for guess in guesses if np.isfinite(within.curve(guess)[0]).all()]
+        if within.series is not None:
+            guesses = [np.append(guess, own) for guess in guesses for own in within.series.starts()]
+        return guesses
+
     def linearised(self, state: State, free: Bools) -> LinearMixedModel:
         """The linear model of the working response y - f + Zb, whose estimate is a step in β."""
         q, errors = len(state.effects), self.errors_at(state.columns[-1])

@@ -39,9 +39,8 @@ def first_guess(model: LinearMixedModel, theta: Floats) -> Deviance:
     _check_identifiable(point)
     for _ in range(_MAX_STEPS):
         basis, scales, _ = point.variances
-        step = lapack.dgesv(
-            point.information(model.restricted), -entries.units @ point.gradient.ravel()
-        )[2]
+        gradient = entries.units @ point.gradient.ravel()
+        step = lapack.dgesv(point.information(model.restricted), -gradient)[2]
         target = np.diag(scales**2) + (step @ entries.units).reshape(q, q)
         variances = target.diagonal()
         if model.correlated:

@@ -18,6 +18,7 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.mixed.likelihood import Deviance
 from formulamodels.mixed.newton import LocalModel, inverse_factor
+from formulamodels.parallel import with_progress
 
 _NUDGE = 1e-6  # in standard errors, for forward differences
 _OPTIONS = {"eps": _NUDGE, "ftol": 1e-8}  # the ends then have about six digits
@@ -67,7 +68,8 @@ def profile_ends(
     # Off the optimum, since a variance of zero has no slope there.
     origin = np.full(len(factor) + 1, 0.03 * reach / len(factor))
     nearby = np.array([at(place) for place in origin + _NUDGE * np.eye(len(origin))])
-    for j, slopes in enumerate((nearby - at(origin)).T[:-1]):
+    gradients = (nearby - at(origin)).T[:-1]
+    for j, slopes in with_progress(enumerate(gradients), len(gradients), "profiling"):
         for sign in (-1, 1) if slopes.any() else ():
             search(j, sign, slopes)
     within = np.array([each[:-1] for each in seen.values() if each[-1] > -_SLACK])

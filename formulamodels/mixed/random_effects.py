@@ -28,7 +28,7 @@ from formulamodels.linear.model import LinearModel
 from formulamodels.linear.solution import solve_r_factor
 from formulamodels.mixed.alternation import MixedSolution, alternate
 from formulamodels.mixed.effects import Effects
-from formulamodels.mixed.grouped import GroupedProblem, State
+from formulamodels.mixed.grouped import GroupedProblem
 from formulamodels.mixed.likelihood import Deviance, Variances
 from formulamodels.mixed.reduction import Groups
 from formulamodels.mixed.restarts import with_restarts
@@ -156,9 +156,7 @@ class RandomEffects(Covariance):
         q, p = len(self.effects.names), len(problem.model.names)
         for count, limit, what in [(q, MAX_EFFECTS, "random"), (p, MAX_FIXED, "fixed")]:
             if count > limit:
-                raise DataError(
-                    f"The model has {count:,} {what} effects, and the limit is {limit}."
-                )
+                raise DataError(f"The model has {count:,} {what} effects. The limit is {limit}.")
         check_cells(len(problem.table), q + p)
         if problem.nobs < len(problem.table):
             raise DataError("Rows of a mixed model cannot have zero weight. Use `subset=` instead.")
@@ -206,7 +204,7 @@ class RandomEffects(Covariance):
         grouped, order, keys = _arranged(problem, coef)
         if self.found is None:
             state = grouped.at(np.nan_to_num(coef), np.zeros((len(self.effects.names), len(keys))))
-            best = alternate(grouped, state, _guesses(grouped, state), self.max_iter)
+            best = alternate(grouped, state, grouped.guesses(state.columns[-1]), self.max_iter)
         else:
             state = grouped.at(np.nan_to_num(coef), self.found.effects)
             best = alternate(grouped, state, self.found.variances, self.max_iter)
@@ -233,9 +231,8 @@ class RandomEffects(Covariance):
             loglik=-point.value / 2,
             iterations=best.iterations,
         )
-        return replace(problem, errors=replace(errors, found=found)), _solution(
-            grouped, best, scale
-        )
+        solution = _solution(grouped, best, scale)
+        return replace(problem, errors=replace(errors, found=found)), solution
 
 
 class _Arranged(NamedTuple):
@@ -257,7 +254,8 @@ def _arranged(problem: Problem, coef: Floats) -> _Arranged:
             "vary. Use fm.nls or fm.lm."
         )
     order = _order(codes, errors)
-    table, given = problem.table.take(order), errors.weights if errors.variance is None else None
+    table = problem.table.take(order)
+    given = errors.weights if errors.variance is None else None
     within = WithinErrors(None if given is None else np.sqrt(given[order]))
     if errors.correlation is not None:
         within = replace(within, series=errors.correlation.learn(table), units=np.ones(1))
@@ -276,19 +274,6 @@ def _arranged(problem: Problem, coef: Floats) -> _Arranged:
         is_linear=model.is_linear and not errors.follows_fit,
     )
     return _Arranged(grouped, order, keys)
-
-
-def _guesses(problem: GroupedProblem, state: State) -> list[Floats]:
-    """Where to look for the parameters of the errors."""
-    within, guesses = problem.errors_at(state.columns[-1]), [np.empty(0)]
-    if problem.variance is not None and problem.variance.count:
-        assert within.curve is not None
-        guesses = problem.variance.starts(within.curve, problem.response - state.columns[-1])
-        # A negative power has no value where its covariate is zero.
-        guesses = [guess for guess in guesses if np.isfinite(within.curve(guess)[0]).all()]
-    if within.series is not None:
-        guesses = [np.append(guess, own) for guess in guesses for own in within.series.starts()]
-    return guesses
 
 
 def _solution(problem: GroupedProblem, best: MixedSolution, scale: float) -> Solution:
@@ -310,19 +295,17 @@ def _solution(problem: GroupedProblem, best: MixedSolution, scale: float) -> Sol
 
 def _order(codes: Ints, errors: RandomEffects) -> Ints | slice:
     """The rows by group, and within each in the order of any time series."""
-    series = errors.series
-    order = np.arange(len(codes)) if series is None or series.order is None else series.order
-    if (
-        series is not None
-        and (np.diff(codes[order]) != 0)[series.gaps[series.kinds] < np.inf].any()
-    ):
+    series, order = errors.series, np.arange(len(codes))
+    if series is None:
+        return slice(None) if (codes[1:] >= codes[:-1]).all() else codes.argsort(kind="stable")
+    order = order if series.order is None else series.order
+    is_linked = series.gaps[series.kinds] < np.inf
+    if np.diff(codes[order])[is_linked].any():
         raise ArgumentError(
             f"Errors can be correlated only within a group of {quoted(errors.by)}. In "
             "fm.cor_ar1, give as `by` a column whose levels each lie within one group."
         )
-    if (series is None or series.order is None) and (codes[1:] >= codes[:-1]).all():
-        return slice(None)
-    return order[np.argsort(codes[order], kind="stable")]
+    return order[codes[order].argsort(kind="stable")]
 
 
 def _columns_of(keys: pd.Index[Any]) -> tuple[tuple[Hashable, ...], ...]:

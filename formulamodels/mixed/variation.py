@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.errors import listing
+from formulamodels.errors import FitError, listing
 from formulamodels.inference.distributions import critical_t
 from formulamodels.mixed.likelihood import Deviance
 from formulamodels.mixed.newton import restricted_optimum
@@ -21,6 +21,7 @@ from formulamodels.problem import Estimate
 from formulamodels.results.summary import Grid
 from formulamodels.rows import Rows
 
+MAX_PROFILED = 30  # the time grows with the cube of this, and is then about half a minute
 _VANISHING = 1e-6  # of an interval's upper end: the profile cannot tell this variance from 0
 _HUGE_SCALE = 1e4  # effects this many times the errors have run off towards a sigma of zero
 
@@ -41,9 +42,8 @@ class RandomPart:
     @property
     def corr(self) -> pd.DataFrame:
         """Their correlations. An effect whose SD is zero has the correlation 0 with the others."""
-        return pd.DataFrame(
-            _correlations(self._errors.estimates.cov_factor), self._names, self._names
-        )
+        corr = _correlations(self._errors.estimates.cov_factor)
+        return pd.DataFrame(corr, self._names, self._names)
 
     @property
     def effects(self) -> pd.DataFrame:
@@ -76,6 +76,11 @@ class RandomPart:
         sigma                31.0   27.9   34.7
         """
         reach = critical_t(level, np.inf)
+        if self._errors.count > MAX_PROFILED:
+            raise FitError(
+                f"The fit has {self._errors.count} variance parameters, and `random.confint` takes "
+                f"at most {MAX_PROFILED}."
+            )
         problem = self._rows.collect("`random.confint`")
         best = self._errors.deviance_at(problem, self._estimate.solution.coef)
         estimates, q = self._quantities(best, best.sigma), len(self._names)

@@ -205,6 +205,13 @@ def test_intervals_of_sds_follow_the_restricted_likelihood(name):
         assert least == pytest.approx(ceiling, abs=1e-3) if sd else least < ceiling
 
 
+def test_too_many_variances_to_profile_are_refused():
+    data = table("sleepstudy").assign(block=np.arange(180) // 5)
+    fit = fm.lme("Reaction ~ Days + (1 | Subject)", data, weights=fm.var_ident("block"))
+    with pytest.raises(fm.FitError, match="at most 30"):
+        fit.random.confint()
+
+
 def test_a_pickle_gives_the_same_results(theoph):
     copy = pickle.loads(pickle.dumps(theoph))
     assert str(copy.summary()) == str(theoph.summary())
