@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, Ints, lengths
+from formulamodels.arrays import Bools, Floats, Ints, lengths
 from formulamodels.data.factor import Factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError
-from formulamodels.problem import Estimate, Problem, Solution, row_slices
+from formulamodels.inference.frames import by_input_row
+from formulamodels.problem import BLOCK_CELLS, Estimate, Problem, Solution, row_slices
 
 SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding error
@@ -120,6 +121,32 @@ class Influence:
         return self._pearson if self.estimate.errors.is_normal else self._residuals
 
 
+def group_changes(
+    problem: Problem, solution: Solution, codes: Ints, power: float = 1.0
+) -> Iterator[tuple[Ints, Floats, Floats, Bools]]:
+    """How far the fit would move, along its orthonormal basis Q, without each group of rows.
+
+    That is (I - QᵀQ)^-`power`·Qᵀe on the group's rows, where e is the weighted residuals. Groups of
+    one size come together: their rows, Q, their moves, and which alone determine some direction.
+    """
+    residuals, used = problem.weighted(problem.residuals(solution.coef)), problem.weights > 0
+    sizes = np.where(used, np.bincount(codes, used)[codes], 0).astype(np.int64)
+    order = np.lexsort([codes, sizes])[np.count_nonzero(~used) :]
+    for same in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
+        members = same.reshape(-1, sizes[same[0]])
+        each = max(BLOCK_CELLS // (members.shape[1] * len(solution.coef) + 1), 1)
+        for rows in np.split(members, range(each, len(members), each)):
+            basis = np.vstack([b for _, b in bases(problem.take(rows.ravel()), solution)])
+            basis, errors = basis.reshape(*rows.shape, -1), residuals[rows][..., None]
+            across = basis.transpose(0, 2, 1)
+            is_short = rows.shape[1] < basis.shape[2]  # then Q·Qᵀ is the smaller matrix
+            values, vectors = np.linalg.eigh(basis @ across if is_short else across @ basis)
+            gains = np.where(values > FULL_LEVERAGE, 0, (1 - values) ** -power)[..., None]
+            along = vectors.transpose(0, 2, 1) @ (errors if is_short else across @ errors)
+            moves = vectors @ (gains * along)
+            yield rows, basis, across @ moves if is_short else moves, ~gains.all(axis=(1, 2))
+
+
 def free_count(solution: Solution) -> int:
     """The number of coefficients that are neither aliased nor on a bound."""
     return int(np.count_nonzero(~np.isnan(solution.cov_factor).any(axis=1)))
@@ -143,15 +170,6 @@ def influence_of(
     standardised[problem.weights == 0] = np.nan
     cook = standardised**2 * hat / room / edf
     return {".std_resid": standardised, ".hat": hat, ".cooksd": cook}
-
-
-def by_input_row(table: ModelFrame, values: Floats, names: Any) -> pd.DataFrame:
-    """Rows of values on the input's index, with NaN where a row was left out."""
-    if not table.is_whole():
-        padded = np.full((len(table.source.index), values.shape[1]), np.nan)
-        padded[table.positions] = values
-        values = padded
-    return pd.DataFrame(values, table.source.index.view(), list(names), copy=False)
 
 
 def augmented(

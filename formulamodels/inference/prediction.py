@@ -20,6 +20,7 @@ from formulamodels.errors import ArgumentError, DataError, FitError, check_choic
 from formulamodels.formula.tree import Name
 from formulamodels.inference.back_transform import inverse_of, smeared
 from formulamodels.inference.distributions import check_level, critical_t
+from formulamodels.inference.frames import by_input_row
 from formulamodels.problem import Estimate, Problem, row_slices
 from formulamodels.rows import Rows
 from formulamodels.vcov import Vcov
@@ -237,8 +238,7 @@ class Predictor:
         if request.se:
             columns["std_error"] = self._stderr_on_scale(table, request, noise)
         columns |= zip(["lower", "upper"], ends, strict=False)
-        values = np.column_stack([table.padded(column) for column in columns.values()])
-        return pd.DataFrame(values, table.source.index.view(), list(columns), copy=False)
+        return by_input_row(table, np.array(list(columns.values())).T, columns)
 
     def _stderr_on_scale(
         self, table: ModelFrame, request: Request, noise: Floats | float

@@ -16,7 +16,7 @@ from formulamodels.data.partitions import is_dask, map_reduce, only, refusal
 from formulamodels.errors import ArgumentError, DataError, FitError
 from formulamodels.formula.tree import names_in
 from formulamodels.inference.bootstrap import check_whole_number, refit_each
-from formulamodels.inference.influence import FULL_LEVERAGE, bases, leverage
+from formulamodels.inference.influence import group_changes, leverage
 from formulamodels.inference.prediction import Predictor
 from formulamodels.inference.sandwich import groups_of
 from formulamodels.parallel import with_progress
@@ -26,27 +26,38 @@ from formulamodels.rows import Rows
 MAX_REFITTED_ROWS = 1_000_000_000  # folds times rows, where each fold needs a refit
 
 
-def read_folds(problem: Problem, folds: Any, seed: int) -> list[Ints]:
-    """The rows of each fold. Rows with no weight are in none."""
+def read_folds(problem: Problem, folds: Any, seed: int) -> Ints:
+    """The number of each row's fold."""
     check_whole_number("seed", seed, 0)
-    if not problem.errors.is_independent:
-        raise FitError("`cv_error` takes rows to be independent, and these are correlated.")
     used = np.flatnonzero(problem.weights)
     if isinstance(folds, str) and folds == "loo":
-        return list(used[:, None])
+        return np.arange(len(problem.table))
     if isinstance(folds, numbers.Number | None):
         if not isinstance(folds, numbers.Integral) or not 2 <= int(folds) <= len(used):
             raise ArgumentError(
                 f'`folds` must be "loo", a whole number from 2 to the {len(used)} rows, or each '
                 f"row's fold, not {folds!r}."
             )
-        codes = np.random.default_rng(seed).permutation(len(used)) % int(folds)
-    else:
-        codes = groups_of(problem, "folds", folds).codes[used]
-        if codes.min() == codes.max():
-            raise DataError("`folds` has one value in all rows, and at least two are needed.")
-    order = np.argsort(codes, kind="stable")
-    return np.split(used[order], np.flatnonzero(np.diff(codes[order])) + 1)
+        codes = np.zeros(len(problem.table), np.int64)
+        codes[used] = np.random.default_rng(seed).permutation(len(used)) % int(folds)
+        return codes
+    codes = groups_of(problem, "folds", folds).codes
+    if codes[used].min() == codes[used].max():
+        raise DataError("`folds` has one value in all rows, and at least two are needed.")
+    return codes
+
+
+def folds_to_refit(problem: Problem, codes: Ints) -> list[Ints]:
+    """The rows of each fold, apart from those with no weight, if there are not too many folds."""
+    used = np.flatnonzero(problem.weights)
+    order = used[np.argsort(codes[used], kind="stable")]
+    folds = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    if len(folds) * len(used) > MAX_REFITTED_ROWS:
+        raise DataError(
+            f"This needs {len(folds):,} refits of {len(used):,} rows, and the limit is "
+            f"{MAX_REFITTED_ROWS:,} rows in all. Use fewer folds."
+        )
+    return folds
 
 
 def cv_error(estimate: Estimate, rows: Rows, folds: Any, seed: int) -> float:
@@ -56,8 +67,8 @@ def cv_error(estimate: Estimate, rows: Rows, folds: Any, seed: int) -> float:
     if is_direct and isinstance(folds, str) and folds == "loo":
         return float(rows.reduce(functools.partial(_press, solution))) / estimate.nobs
     problem = rows.collect("`cv_error`")
-    parts = read_folds(problem, folds, seed)
-    held_out = (_downdated if is_direct else _refitted)(problem, solution, parts)
+    codes = read_folds(problem, folds, seed)
+    held_out = (_downdated if is_direct else _refitted)(problem, solution, codes)
     return float(sum(residuals @ residuals for residuals in held_out)) / estimate.nobs
 
 
@@ -69,26 +80,18 @@ def _press(solution: Solution, problem: Problem) -> float:
     return float(np.sum((problem.residuals(solution.coef)[counted] / (1 - hat[counted])) ** 2))
 
 
-def _downdated(problem: Problem, solution: Solution, folds: list[Ints]) -> Iterator[Floats]:
-    """Each fold's errors, by taking its rows out of the linear fit's cross-products."""
-    residuals, rank = problem.residuals(solution.coef), solution.cov_factor.shape[1]
-    for rows in folds:
-        part = problem.take(rows)
-        errors, hats, score = part.weighted(residuals[rows]), np.zeros((rank, rank)), np.zeros(rank)
-        for some, basis in bases(part, solution):
-            hats, score = hats + basis.T @ basis, score + errors[some] @ basis
-        values, vectors = np.linalg.eigh(hats)
-        if (values > FULL_LEVERAGE).any():
-            along = np.concatenate([basis @ vectors[:, -1] for _, basis in bases(part, solution)])
-            raise _unpredictable(problem, rows[np.abs(along) > 1e-6])
-        change = solution.cov_factor @ (vectors @ (score @ vectors / (1 - values)))
-        yield part.residuals(solution.coef - change)
+def _downdated(problem: Problem, solution: Solution, codes: Ints) -> Iterator[Floats]:
+    """The errors in some folds at a time, from how far a linear fit would move without each."""
+    residuals, sqrt_weights = problem.residuals(solution.coef), np.sqrt(problem.weights)
+    for rows, basis, moves, is_needed in group_changes(problem, solution, codes):
+        if is_needed.any():
+            raise _unpredictable(problem, rows[is_needed][0])
+        yield (residuals[rows] + (basis @ moves)[..., 0] / sqrt_weights[rows]).ravel()
 
 
-def _refitted(problem: Problem, solution: Solution, folds: list[Ints]) -> Iterator[Floats]:
+def _refitted(problem: Problem, solution: Solution, codes: Ints) -> Iterator[Floats]:
     """Each fold's errors, by a refit from the estimates."""
-    size = len(problem.table)
-    check_refits(len(folds), size)
+    size, folds = len(problem.table), folds_to_refit(problem, codes)
     pieces = row_slices(len(folds), size)
     for some in with_progress(pieces, len(pieces), "cross-validation"):
         counts = np.ones((len(folds[some]), size))
@@ -103,15 +106,6 @@ def _refitted(problem: Problem, solution: Solution, folds: list[Ints]) -> Iterat
             if np.isnan(coef).all() or not np.isfinite(errors).all():
                 raise _unpredictable(problem, rows)
             yield errors
-
-
-def check_refits(count: int, size: int) -> None:
-    """Refuse more refits than could be waited for."""
-    if count * size > MAX_REFITTED_ROWS:
-        raise DataError(
-            f"This needs {count:,} refits of {size:,} rows, and the limit is "
-            f"{MAX_REFITTED_ROWS:,} rows in all. Use fewer folds."
-        )
 
 
 def _unpredictable(problem: Problem, rows: Ints) -> FitError:

@@ -20,15 +20,16 @@ from scipy import special
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.inference.distributions import t_p_value
+from formulamodels.inference.frames import labelled
 from formulamodels.inference.influence import Influence, bases, free_count
-from formulamodels.linalg.elimination import eliminate
 from formulamodels.linalg.qr import qr_update
 from formulamodels.problem import EQUAL_ERRORS, Estimate, Problem, Solution
 
 EXACT_DURBIN_WATSON = 100  # from this many rows lmtest takes the statistic to be normal
 MAX_SHAPIRO_WILK = 5000  # rows: Royston's p-value is fitted up to here
+_ALIASED = 1e-7  # the share of a column that R takes for rounding error
 _NO_TEST = math.nan, math.nan
-_LOG_STEP = 0.02  # of Imhof's integral: halving it changes no p-value by 1e-14
+_LOG_STEP = 0.08  # of Imhof's integral, which then matches F distributions to eight digits
 
 
 def residual_tests(problem: Problem, estimate: Estimate) -> pd.DataFrame:
@@ -48,7 +49,7 @@ def residual_tests(problem: Problem, estimate: Estimate) -> pd.DataFrame:
         tests[2] = _shapiro_wilk(plain)
     names = ["Breusch-Pagan", "Durbin-Watson", "Shapiro-Wilk", "Outlier"]
     values = np.array([*tests, _outlier(studentised, df)])
-    return pd.DataFrame(values, names, ["statistic", "p_value"])
+    return labelled(values, names, ["statistic", "p_value"])
 
 
 def _breusch_pagan(problem: Problem, solution: Solution, residuals: Floats) -> tuple[float, float]:
@@ -63,11 +64,10 @@ def _breusch_pagan(problem: Problem, solution: Solution, residuals: Floats) -> t
     # With the constant last, it is the one column to be aliased if the model has an intercept.
     width = factor.shape[1] + 2
     r_factor = qr_update(replace(problem, errors=EQUAL_ERRORS).blocks(block, width), width)
-    solved = eliminate(r_factor)
-    if len(solved.kept) < 2:
-        return _NO_TEST
-    statistic = size * (solved.effects @ solved.effects) / (squares @ squares)
-    return statistic, special.chdtrc(len(solved.kept) - 1, statistic)
+    rank = width - 1 - (abs(r_factor[-2, -2]) < _ALIASED * math.sqrt(size))
+    effects = r_factor[:rank, -1]
+    statistic = float(size * (effects @ effects) / (squares @ squares))
+    return (statistic, special.chdtrc(rank - 1, statistic)) if rank > 1 else _NO_TEST
 
 
 def _durbin_watson(problem: Problem, solution: Solution, residuals: Floats) -> tuple[float, float]:

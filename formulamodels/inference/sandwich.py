@@ -18,16 +18,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats
 from formulamodels.data.convert import convert
 from formulamodels.data.factor import Factor, as_groups
 from formulamodels.data.model_frame import present
 from formulamodels.data.sample import row_values
 from formulamodels.errors import DataError, FitError
-from formulamodels.inference.influence import FULL_LEVERAGE, bases, leverage_of
+from formulamodels.inference.influence import bases, group_changes, leverage_of
 from formulamodels.linalg.qr import RFactor, cholesky_r_factor, cross_product, qr_update
 from formulamodels.linalg.sums import group_sums
-from formulamodels.problem import Estimate, Problem, Solution, row_slices
+from formulamodels.problem import Estimate, Problem, Solution
 from formulamodels.rows import Rows
 from formulamodels.vcov import Vcov
 
@@ -105,8 +105,11 @@ def _cluster_scores(solution: Solution, rows: Rows, kind: str, cluster: Any) -> 
     """A row for each cluster that has any weight."""
     if LEVERAGE_POWERS[kind]:
         problem = rows.collect(f'`cluster` with "{kind}"')
+        if not problem.model.is_pointwise:
+            raise FitError(f'With a Python function, `cluster` takes "HC0" or "HC1", not "{kind}".')
         codes = groups_of(problem, "cluster", cluster).codes
-        return _adjusted_sums(problem, solution, codes, LEVERAGE_POWERS[kind])
+        changes = group_changes(problem, solution, codes, LEVERAGE_POWERS[kind])
+        return np.concatenate([moves[..., 0] for _, _, moves, _ in changes])
     if not isinstance(cluster, str):
         rows.collect("`cluster` as an array")
     step = functools.partial(_plain_sums, solution, cluster)
@@ -127,31 +130,3 @@ def _plain_sums(solution: Solution, cluster: Any, problem: Problem) -> list[tupl
         sums[own] += group_sums(basis * errors[rows, None], codes, len(own))
     used = np.flatnonzero(np.bincount(factor.codes[problem.counted]))
     return [(np.array(factor.labels)[used], sums[used])]
-
-
-def _adjusted_sums(problem: Problem, solution: Solution, codes: Ints, power: float) -> Floats:
-    """Each cluster's score, with its residuals times (I - H)^-`power`. H is its hat matrix."""
-    errors = problem.weighted(problem.residuals(solution.coef))
-    whole = np.vstack([basis for _, basis in bases(problem, solution)])
-    used = np.flatnonzero(problem.weights)
-    sizes = np.bincount(codes[used])[codes[used]]
-    order, scores = np.lexsort([codes[used], sizes]), []
-    # Clusters of one size are done together.
-    for same in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
-        members = used[same].reshape(-1, sizes[same[0]])
-        for some in row_slices(len(members), members.shape[1] * len(solution.coef)):
-            rows = members[some]
-            basis, residuals = whole[rows], errors[rows][..., None]
-            across = basis.transpose(0, 2, 1)
-            if rows.shape[1] < basis.shape[2]:
-                scores.append(across @ _inflated(basis @ across, residuals, power))
-            else:
-                scores.append(_inflated(across @ basis, across @ residuals, power))
-    return np.concatenate(scores)[..., 0]
-
-
-def _inflated(hats: Floats, columns: Floats, power: float) -> Floats:
-    """(I - H)^-`power` times a column, for each H. What a cluster alone determines is left out."""
-    values, vectors = np.linalg.eigh(hats)
-    gains = np.where(values > FULL_LEVERAGE, 0, (1 - values) ** -power)
-    return np.asarray(vectors @ (gains[..., None] * (vectors.transpose(0, 2, 1) @ columns)))

@@ -11,10 +11,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats, Ints, quiet, ratio
 from formulamodels.design.spec import Design
 from formulamodels.inference.distributions import f_p_value
+from formulamodels.inference.frames import labelled
 from formulamodels.inference.hypotheses import wald_p_value
 from formulamodels.linalg.elimination import eliminate
 from formulamodels.linalg.qr import qr_update
@@ -42,14 +44,14 @@ def term_anova(estimate: Estimate, vcov: Vcov, kind: int) -> pd.DataFrame:
     if vcov.middle is not None:
         for row, (values, loadings) in enumerate(_hypotheses(design, solution, vcov, kind)):
             statistic[row], p_value[row] = wald_p_value(values, loadings, vcov)
-    columns = {
-        "df": np.append(df, estimate.df_resid).astype(int),
-        "sum_sq": np.append(sum_sq, solution.rss),
-        "mean_sq": np.append(sum_sq / df, ratio(solution.rss, estimate.df_resid)),
-        "F": np.append(statistic, np.nan),
-        "p_value": np.append(p_value, np.nan),
-    }
-    table = pd.DataFrame(columns, index=[*(term.label for term in design.terms), "Residuals"])
+    residuals = [estimate.df_resid, solution.rss, ratio(solution.rss, estimate.df_resid)]
+    values = np.full((len(df) + 1, 5), np.nan)
+    values[:-1], values[-1, :3] = (
+        np.transpose([df, sum_sq, sum_sq / df, statistic, p_value]),
+        residuals,
+    )
+    labels = [*(term.label for term in design.terms), "Residuals"]
+    table = labelled(values, labels, ["df", "sum_sq", "mean_sq", "F", "p_value"])
     # R's sequential table leaves out a term whose columns are all aliased.
     return table[np.append(df > 0, True)] if kind == 1 and not df.all() else table
 
@@ -67,7 +69,8 @@ def _in_turn(design: Design, solution: LinearSolution, rows: Floats) -> Iterator
 def _dropped_effects(design: Design, solution: LinearSolution, kind: int) -> Iterator[Floats]:
     """Dropping coefficients loses the part of the effects that their rows of R⁻¹ span."""
     for own, containing in _hierarchy(design, kind):
-        basis = np.linalg.qr(solution.cov_factor[np.append(containing, own)].T)[0]
+        reflections = lapack.dgeqrf(solution.cov_factor[np.append(containing, own)].T)
+        basis = lapack.dorgqr(*reflections[:2])[0]
         yield solution.effects @ basis[:, -len(own) :]
 
 

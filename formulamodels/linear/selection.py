@@ -19,6 +19,7 @@ from formulamodels.arrays import quiet
 from formulamodels.design.spec import Design
 from formulamodels.errors import ArgumentError, FitError, check_choice, quoted
 from formulamodels.inference.distributions import f_p_value
+from formulamodels.inference.frames import labelled
 from formulamodels.linear.submodels import (
     Score,
     Submodels,
@@ -30,6 +31,7 @@ from formulamodels.linear.submodels import (
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.report import report
 
+_COLUMNS = ("df", "den_df", "sum_sq", "rss", "aic", "F", "p_value")
 _LEAST_GAIN = 1e-7  # in the criterion, for a step to be taken, as in R
 
 Kind = TypeVar("Kind", bound="TermSelection")
@@ -100,8 +102,11 @@ class TermSelection(LeastSquaresFit):
         needs_refits = not is_plain(self) and self._errors.has_likelihood
         refits = [models.refit(_without(models.terms, term)) for term in terms if needs_refits]
         if self._errors.is_normal:
-            tests = self._term_anova(2).reindex(labels)
-            columns = {name: tests[name].to_numpy() for name in tests if name != "mean_sq"}
+            tests = self._term_anova(2)
+            rows = dict(zip(tests.index.tolist(), tests.to_numpy(), strict=True))
+            aliased = np.where(np.arange(tests.shape[1]) == 0, 0, np.nan)  # it has no row, and 0 df
+            values = np.reshape([rows.get(label, aliased) for label in labels], (-1, len(aliased)))
+            columns = dict(zip(tests.columns.tolist(), values.T, strict=True))
         else:
             df = np.array([refit.df_resid - self.df_resid for refit in refits])
             sum_sq = np.array([max(refit.rss - self.rss, 0) for refit in refits])
@@ -115,8 +120,8 @@ class TermSelection(LeastSquaresFit):
             columns["aic"] = plain_misfit(self, columns["rss"]) + 2 * ranks
         else:
             columns["aic"] = np.array([refit._aic() for refit in refits] or [np.nan] * len(terms))
-        last = {name: columns.pop(name) for name in ("F", "p_value")}
-        return pd.DataFrame(columns | last, labels)
+        names = [name for name in _COLUMNS if name in columns]
+        return labelled(np.array([columns[name] for name in names]).T, labels, names)
 
     def _aic(self) -> float:
         """The AIC by which `step` goes."""

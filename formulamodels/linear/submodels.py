@@ -6,6 +6,7 @@ model, so that the rows are read once.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -77,10 +78,6 @@ class Submodels(Generic[Kind]):
     def __init__(self, fit: Kind, design: Design) -> None:
         self.fit, self.design = fit, design
         self.terms = list(map(variables_of, design.terms))
-        self._left, right = (tree := parse_formula(fit.formula)).left, unquoted(tree.right)
-        self._extras: list[str] = [] if design.intercept else ["0"]
-        own = self._expanded(rewrite(right, self._without_random))
-        self._extras += [show(own.variables[i]) for i in own.offsets]
         self._widest: Kind | None = None
         self._blocks: dict[frozenset[str], Term] = {}
 
@@ -155,9 +152,26 @@ class Submodels(Generic[Kind]):
 
     def formula(self, terms: Sequence[Variables]) -> str:
         """The fit's formula with these terms, in R's order."""
-        right = " + ".join(filter(None, [_sum(_in_order(terms)), *self._extras]))
-        assert self._left is not None
-        return f"{show(self._left)} ~ {right or 1}"
+        left, extras = self._fixed_parts
+        return f"{left} ~ {' + '.join(filter(None, [_sum(_in_order(terms)), *extras])) or 1}"
+
+    @functools.cached_property
+    def _fixed_parts(self) -> tuple[str, list[str]]:
+        """The left side, and what stays on the right: a 0, a mixed model's `(x | g)`, offsets."""
+        tree, extras = parse_formula(self.fit.formula), [] if self.design.intercept else ["0"]
+
+        def set_aside(part: Node) -> Node | None:
+            match part:
+                case Call("(", (Call("|" | "||"),)):
+                    extras.append(show(part))
+                    return Number(1.0)
+                case Call("+"):
+                    return None
+            return part
+
+        own = self._expanded(rewrite(unquoted(tree.right), set_aside))
+        assert tree.left is not None
+        return show(tree.left), [*extras, *(show(own.variables[i]) for i in own.offsets)]
 
     def _chosen(self) -> Any:
         """The `subset` that gives the fit's rows."""
@@ -165,18 +179,9 @@ class Submodels(Generic[Kind]):
         return np.isin(np.arange(len(table.source.index)), table.positions)
 
     def _expanded(self, right: Node) -> Terms:
-        response, header = names_in(self._left), self.fit._rows.schema.source.columns.names
+        response = names_in(self.fit._estimate.left)
+        header = self.fit._rows.schema.source.columns.names
         return expand_terms(right, [name for name in header if name not in response])
-
-    def _without_random(self, part: Node) -> Node | None:
-        """Set aside a mixed model's `(x | g)`, which stays in every formula."""
-        match part:
-            case Call("(", (Call("|" | "||"),)):
-                self._extras.append(show(part))
-                return Number(1.0)
-            case Call("+"):
-                return None
-        return part
 
 
 def _design(fit: LeastSquaresFit) -> Design:

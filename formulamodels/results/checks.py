@@ -13,8 +13,9 @@ from formulamodels.arrays import quiet
 from formulamodels.errors import FitError
 from formulamodels.formula.tree import Name, Node
 from formulamodels.inference import adequacy
+from formulamodels.inference.frames import by_input_row
 from formulamodels.inference.hypotheses import HypothesisTest
-from formulamodels.inference.influence import Influence, augmented, by_input_row
+from formulamodels.inference.influence import Influence, augmented
 from formulamodels.inference.prediction_error import cv_error
 from formulamodels.inference.residual_tests import residual_tests
 from formulamodels.problem import Estimate, Problem

@@ -21,6 +21,7 @@ from formulamodels.inference import derived, hypotheses, prediction
 from formulamodels.inference.derived import Linearised, Quantity, extremes
 from formulamodels.inference.distributions import critical_t, t_p_value
 from formulamodels.inference.expressions import Estimates
+from formulamodels.inference.frames import labelled
 from formulamodels.inference.hypotheses import HypothesisTest
 from formulamodels.inference.influence import SANDWICHES
 from formulamodels.inference.sandwich import LEVERAGE_POWERS, groups_of, sandwich
@@ -92,10 +93,9 @@ class CoefficientInference(LikelihoodFit):
     @quiet
     def vcov(self) -> pd.DataFrame:
         """The covariance matrix of the estimates."""
-        cov_factor, names = self._cov_factor, list(self._model.names)
-        return pd.DataFrame(
-            cov_factor @ cov_factor.T if cov_factor.size else np.nan, index=names, columns=names
-        )
+        factor, names = self._cov_factor, self._model.names
+        matrix = factor @ factor.T if factor.size else np.full((len(names), len(names)), np.nan)
+        return labelled(matrix, names, names)
 
     @quiet
     def confint(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
@@ -129,7 +129,7 @@ class CoefficientInference(LikelihoodFit):
                 ends = self._profile_interval(level, required=method == "profile")
         if ends is None:
             ends = self._estimates[:, None] + np.outer(reach * self._stderr, [-1, 1])
-        return pd.DataFrame(ends, list(self._model.names), ["lower", "upper"], copy=True)
+        return labelled(ends.copy(), self._model.names, ["lower", "upper"])
 
     def _interval_ends(self, level: float) -> Floats:
         return self.confint(level).to_numpy()
@@ -233,7 +233,7 @@ class CoefficientInference(LikelihoodFit):
             for row, quantity in zip(table, quantities, strict=True):
                 if (ends := self._derived_profile(quantity.linearised, level)) is not None:
                     row[2:] = ends
-        return pd.DataFrame(table, [quantity.label for quantity in quantities], list(columns))
+        return labelled(table, [quantity.label for quantity in quantities], columns)
 
     def _derived_profile(self, function: Linearised, level: float) -> Floats | None:
         """The profile interval of a function of the coefficients, or None if it is Wald's."""

@@ -162,8 +162,8 @@ class Fit(Drawable, ForeignNames):
     def _cross_validated(self, folds: Any, seed: int) -> float:
         """Make the whole call again without each fold."""
         problem, total = self._rows.collect("`cv_error`"), 0.0
-        table, parts = problem.table, prediction_error.read_folds(problem, folds, seed)
-        prediction_error.check_refits(len(parts), len(table))
+        table, codes = problem.table, prediction_error.read_folds(problem, folds, seed)
+        parts = prediction_error.folds_to_refit(problem, codes)
         frame = table.source.to_pandas()
         for rows in with_progress(parts, len(parts), "cross-validation"):
             chosen = np.isin(np.arange(len(frame)), table.positions)

@@ -53,6 +53,6 @@ class Report(pd.DataFrame):
 
 def report(table: pd.DataFrame, heading: str, lists_fits: bool = False) -> Report:
     """Give a table its heading. If it `lists_fits`, its long labels are printed above it."""
-    titled = Report(table)
+    titled = Report(table, copy=False)
     titled.heading, titled.lists_fits = heading, lists_fits
     return titled
