@@ -54,7 +54,7 @@ def cases(seeds):
     real = [(name, *ode_problems.real(name)) for name in ode_problems.REAL]
     for seed in seeds:
         for name, problem, table in published():
-            if name not in ("sneyd", "fujita") or seed == seeds[0]:
+            if name not in ("sneyd", "fujita") or seed == 0:
                 yield "ode.json", name, problem, table, seed, problem["best"]
         for name, problem, table in real:
             yield "Example tables", name, problem, table, seed, problem["start"]

@@ -7,14 +7,14 @@ The thresholds were set on the rough starts of `benchmarks.ode`.
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats
 from formulamodels.nonlinear.kernels.layout import Stop
-from formulamodels.nonlinear.residuals import LMResult
+from formulamodels.nonlinear.residuals import LMResults
 
 _NEAR = 3.0  # times its start, or this share of it: a parameter has not moved far
 _COLLINEAR = 1e4  # an inflation of standard errors that suggests a rate has run off
@@ -29,38 +29,29 @@ _ERROR = 1e3  # times the noise in the residuals: the most that the integration 
 class Misfit(NamedTuple):
     """The share of the variation that is `unexplained`, and a `pattern` in the residuals.
 
-    The pattern is their lag-1 autocorrelation in time within each response, in standard errors.
+    The pattern is their lag-1 autocorrelation within each response, in standard errors.
+    `work` is the number of operations that one integration took.
     """
 
     unexplained: float
     pattern: float
-
-    @property
-    def is_patterned(self) -> bool:
-        """Whether the residuals are neither like noise nor the mere error of the integration."""
-        least = _FAINT if self.unexplained > _GOOD else _CLEAR
-        return self.pattern > least and self.unexplained > _EXACT
+    work: int
 
 
-def misfit_of(residuals: Floats, observed: Floats, weights: Floats, responses: Ints) -> Misfit:
-    """The misfit of weighted residuals that are in the order of `responses`, experiments, times."""
-    means = np.bincount(responses, weights * observed) / np.bincount(responses, weights)
-    squares = np.bincount(responses, residuals**2)
-    scaled = residuals / np.sqrt(squares / np.bincount(responses) + 1e-300)[responses]
-    unexplained = squares.sum() / (weights @ (observed - means[responses]) ** 2)
-    return Misfit(float(unexplained), float(scaled[1:] @ scaled[:-1]) / math.sqrt(len(scaled)))
-
-
-def judge(fit: LMResult, start: Floats, misfit: Misfit, work: int) -> None:
-    """Fill in the signs of a poor fit in its record. `work` is that of one integration."""
-    progress, ratios = fit.progress, (fit.point / start).tolist()
-    has_failed = progress["stop"] != Stop.CONVERGED or not progress["inflation"] < _COLLINEAR
-    has_turned = any(-math.inf < ratio < 0 for ratio in ratios)
-    is_near = all(1 / _NEAR < ratio < _NEAR for ratio in ratios)
-    is_poor = misfit.unexplained > _POOR or (misfit.is_patterned and work < _DEAR)
-    is_misfit = misfit.unexplained > _HOPELESS or (is_poor and not is_near)
-    progress["unexplained"], progress["misfit"] = misfit.unexplained, is_misfit
-    progress["doubt"] = has_failed or has_turned or is_misfit
+def judge(fits: LMResults, starts: Floats, misfit_of_job: Callable[[int], Misfit]) -> None:
+    """Fill in the signs of a poor fit. Only one that went far has its residuals looked at."""
+    progress, ratios = fits.progress, fits.points / starts
+    progress["unexplained"] = progress["rss"] / progress["total_squares"]
+    progress["misfit"] = progress["unexplained"] > _HOPELESS
+    is_far = ~((ratios > 1 / _NEAR) & (ratios < _NEAR) | (fits.points == starts)).all(axis=1)
+    for job in np.flatnonzero(is_far).tolist():
+        unexplained, pattern, work = misfit_of_job(job)
+        is_patterned = pattern > (_FAINT if unexplained > _GOOD else _CLEAR)
+        is_worth_it = is_patterned and unexplained > _EXACT and work < _DEAR
+        progress["misfit"][job] = unexplained > _POOR or is_worth_it
+    has_turned = (fits.points * starts < 0).any(axis=1)
+    is_sound = (progress["stop"] == Stop.CONVERGED.value) & (progress["inflation"] < _COLLINEAR)
+    progress["doubt"] = progress["misfit"] | has_turned | ~is_sound
 
 
 def accept_stalls(progress: Any) -> None:

@@ -72,7 +72,8 @@ def line_of(signal: Name) -> tuple[Name, Name, Name]:
 class Equations:
     """A system's right sides in terms of the states, the parameters and the names above.
 
-    `switches` gives, for the time of each, the name of whether it has happened.
+    `switches` gives, for the time of each, the name of whether it has happened. `dynamics` are
+    all the expressions through which parameters act on the states.
     """
 
     def __init__(
@@ -97,6 +98,8 @@ class Equations:
             for amount in state.increments:
                 self.doses.append(self._dose(number, amount))
         self.responses = [self._with_inputs(right, self.row_inputs) for right in responses]
+        self.dynamics = [*self.coefficients, *self.switches, *self.initials]
+        self.dynamics += [dose.amount for dose in self.doses]
 
     def uses(self, node: Node) -> Uses:
         """What stands in an expression as it was written."""

@@ -119,13 +119,10 @@ class OdeModel(NonlinearModel):
         """The model's value where each row has its own row of `coef`."""
         points = np.tile(self.bounds[0], (len(table), 1))
         points[:, self.layout.places] = coef
-        starts = np.arange(len(table))[:, None]
-        cells = Cells(
-            np.hstack([starts, starts + 1]), starts * points.shape[1] + self.places_by_row(table)
-        )
-        return np.asarray(
-            replace(self.plain_residuals(table), cells=cells).evaluate(points.ravel())[0]
-        )
+        rows = np.arange(len(table))[:, None]
+        places = rows * points.shape[1] + self.places_by_row(table)
+        each = replace(self.plain_residuals(table), cells=Cells(rows + np.arange(2), places))
+        return np.asarray(each.evaluate(points.ravel())[0])
 
     def components(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
         """The value in each row of each term, named part and state, but for the parts of doses."""

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import EPSILON, Bools, Floats, Ints
+from formulamodels.arrays import EPSILON, Floats, Ints
 from formulamodels.native.loader import load_kernels
 from formulamodels.nonlinear.driver import Batch
 from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH, Settings
-from formulamodels.nonlinear.ode.doubts import Misfit, accept_stalls, judge, misfit_of
+from formulamodels.nonlinear.ode.doubts import Misfit, accept_stalls, judge
 from formulamodels.nonlinear.ode.experiments import rows_in
 from formulamodels.nonlinear.ode.kernels.layout import (
     CLOCK,
@@ -29,7 +29,6 @@ from formulamodels.nonlinear.residuals import (
     Residuals,
     Watcher,
     allows_shortcuts,
-    one_span,
 )
 from formulamodels.parallel import with_progress
 
@@ -40,7 +39,6 @@ MAX_STEPS = 200_000  # in one experiment, beside those for its stops
 # A point that needs more steps than these is most likely absurd, and is passed over.
 _ROUGH_STEPS, _MEDIUM_STEPS = 300, 1_000
 _BETWEEN_PAUSES = 20_000_000  # operations: some tenths of a second
-_LONGEST_STEP = 10.0  # in the logarithms
 _MOST_INFLATION = 1e9  # the sensitivities have about so many digits
 _NO_CEILINGS, _NO_FACTORS = np.empty(0), np.empty((0, 0, 0))
 
@@ -92,6 +90,16 @@ class OdeResiduals(Residuals):
         origins = self.timeline.origins[self.data[EXPERIMENT].astype(np.int64)]
         return np.asarray(self.data[TIME] - origins)
 
+    @property
+    def responses(self) -> Ints:
+        """The routine of each row's response."""
+        return self.data[ROUTINE_NUMBER].astype(np.int64)
+
+    @property
+    def sqrt_weights(self) -> Floats:
+        """Those of the rows, even if all are 1."""
+        return self.data[-1] if len(self.data) > self.inputs + 1 else np.ones(self.size)
+
     @functools.cached_property
     def effort(self) -> int:
         """About how many operations the slopes and their sensitivities take."""
@@ -106,14 +114,15 @@ class OdeResiduals(Residuals):
 
     def misfit_at(self, point: Floats) -> Misfit:
         """How far the residuals at a point are from looking like noise."""
-        order = self._by_response
-        responses, observed = self.data[ROUTINE_NUMBER, order], self.data[self.inputs, order]
-        weights = self.data[-1, order] ** 2 if len(self.data) > self.inputs + 1 else 1 + 0 * order
-        return misfit_of(self.residuals(point)[order], observed, weights, responses.astype(int))
-
-    @functools.cached_property
-    def _by_response(self) -> Ints:
-        return np.lexsort(self.data[[TIME, EXPERIMENT, ROUTINE_NUMBER]])
+        before, order = self.work, np.lexsort(self.data[[TIME, EXPERIMENT, ROUTINE_NUMBER]])
+        residuals, observed = self.residuals(point)[order], self.data[self.inputs, order]
+        responses, weights = self.responses[order], self.sqrt_weights[order] ** 2
+        means = np.bincount(responses, weights * observed) / np.bincount(responses, weights)
+        squares = np.bincount(responses, residuals**2)
+        unexplained = squares.sum() / (weights @ (observed - means[responses]) ** 2)
+        scaled = np.nan_to_num(residuals / np.sqrt(squares / np.bincount(responses))[responses])
+        pattern = scaled[1:] @ scaled[:-1] / np.sqrt(self.size)
+        return Misfit(float(unexplained), float(pattern), self.work - before)
 
     def _iterate(
         self,
@@ -138,10 +147,7 @@ class OdeResiduals(Residuals):
         fits.progress["iterations"] += iterations
         accept_stalls(fits.progress)
         if self.is_plain:
-            for job, span in enumerate(spans):
-                rows = loose if span[1] - span[0] == self.size else loose.within(span)
-                before, misfit = self.work, rows.misfit_at(fits.points[job])
-                judge(fits.one(job), starts[job], misfit, self.work - before)
+            judge(fits, starts, lambda job: loose.within(spans[job]).misfit_at(fits.points[job]))
         return fits
 
     def _check(self, batch: Batch, settings: Settings) -> None:
@@ -163,54 +169,16 @@ class OdeResiduals(Residuals):
 
     def _r_factors(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
         out[:] = 0.0
-        self._absorb(points, spans, ceilings, out)
+        self.absorb(points, spans, ceilings, out)
 
-    def _absorb(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+    def absorb(self, points: Floats, spans: Ints, ceilings: Floats, out: Floats) -> None:
+        """As `_r_factors`, but update the R factors that are in `out`."""
         self.integrate(points, spans, np.empty((out.shape[1] + 1, REGISTER_LENGTH)), ceilings, out)
 
     def follow(self, point: Floats, row: int) -> tuple[Any, Floats]:
         """Integrate towards one row, with the sensitivities. Gives the last clock and states."""
         values, spans = np.empty((1 + len(point), self.size)), np.array([[row, row + 1]])
         return self.integrate(point[None].copy(), spans, values, _NO_CEILINGS, _NO_FACTORS)
-
-    def rss(self, points: Floats) -> Floats:
-        """The sum of squares at each point, or infinity where the model is undefined."""
-        out, spans = np.empty((len(points), 1, 1)), one_span(self.size).repeat(len(points), axis=0)
-        self._r_factors(points, spans, np.full(len(points), np.inf), out)
-        return np.nan_to_num(out.ravel() ** 2, nan=np.inf, posinf=np.inf)
-
-    def descend(self, starts: Floats, logged: Bools, max_iter: int, ftol: float) -> LMResults:
-        """Iterate on plain rows in the logarithms of the `logged` entries, which keep their signs.
-
-        A rate that is wrong by orders of magnitude is found far sooner this way. The steps are
-        always damped in proportion to the sum of squares (Yamashita and Fukushima, 2001), which
-        keeps a parameter with little effect from leaping to where it has none.
-        """
-        count, size = starts.shape
-        logged = logged & (starts != 0)
-        spans, diagonal = one_span(self.size).repeat(count, axis=0), np.arange(size)
-        # The coordinates are zero at the start. A bound beyond zero is never reached.
-        ratios = np.log(np.maximum(self.bounds / starts[:, None], 0))
-        bounds = np.where(logged[:, None], np.sort(ratios, axis=1), self.bounds - starts[:, None])
-        batch = Batch(self.data, self.inputs, spans, 0 * starts, bounds.copy(), self.precision)
-        batch.spans = np.arange(count)  # so that `reduce` is told which jobs are still running
-        first_rss = self.rss(starts)
-
-        def natural(coordinates: Floats, jobs: Ints) -> Floats:
-            own = starts[jobs]
-            return np.where(logged[jobs], own * np.exp(coordinates), own + coordinates)
-
-        def reduce(coordinates: Floats, jobs: Ints, ceilings: Floats, out: Floats) -> None:
-            points, is_logged = natural(coordinates, jobs), logged[jobs]
-            damping = np.sqrt(np.minimum(ceilings, first_rss[jobs])) / (2 * _LONGEST_STEP)
-            out[:] = 0.0
-            out[:, diagonal, diagonal] = np.where(is_logged, damping[:, None] / points, 0.0)
-            self._absorb(points, spans[: len(jobs)], ceilings, out)
-            out[:, :, :-1] *= np.where(is_logged, points, 1.0)[:, None]
-
-        cov_factors = batch.run(reduce, Settings(max_iter, ftol=ftol), 0)
-        points = np.clip(natural(batch.points, np.arange(count)), *self.bounds)
-        return LMResults(points, cov_factors, batch.progress)
 
     def integrate(
         self, points: Floats, spans: Ints, values: Floats, ceilings: Floats, r_factors: Floats
@@ -243,7 +211,7 @@ class OdeResiduals(Residuals):
         """Data and spans in the order of experiments and times, and the rows if any have moved."""
         if self._order is None:
             return self.data, spans, None
-        if (spans == one_span(self.size)).all():
+        if spans.tolist() == [[0, self.size]] * len(spans):
             return self._ordered_data, spans, self._order
         keys = spans[:, 0] * (self.size + 1) + spans[:, 1]
         _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)

@@ -14,14 +14,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Bools, Floats
 from formulamodels.formula.functions import LOGICAL
 from formulamodels.formula.tree import Call, Name, Node, Number, walk
 from formulamodels.nonlinear.ode.equations import TIME, Equations, Uses
 from formulamodels.nonlinear.ode.kernels import layout
 from formulamodels.nonlinear.ode.residuals import OdeResiduals
 from formulamodels.nonlinear.ode.tape import Compiled
-from formulamodels.nonlinear.sketch import negated, terms_of
+from formulamodels.nonlinear.sketch import factors_of, negated, terms_of
 
 # How firmly a condition holds: the reciprocal of its error in the logarithm, up to a factor.
 _FIRM, _USUAL, _LOOSE, _FAINT = 3.0, 1.0, 0.7, 0.03
@@ -33,7 +33,8 @@ class Scales:
 
     Its entries multiply the parameters' and the states' unknowns, and the last is a constant.
     A parameter's unknown is the logarithm of its size. For one that is `logarithmic`, as `lk` is in
-    `exp(lk)`, it is the parameter itself. `moments` are parameters that are times.
+    `exp(lk)`, it is the parameter itself. `moments` are parameters that are times. `gains` only
+    multiply or divide a response, and each has its power and that response's rows.
     """
 
     def __init__(self, compiled: Compiled, rows: OdeResiduals) -> None:
@@ -59,9 +60,16 @@ class Scales:
             self._relate(state, states.mean(axis=0), _FAINT)
         for state, amount, _ in equations.doses:
             self._relate(self._form(amount), states[state], _USUAL)
+        self.gains: dict[int, tuple[int, Bools]] = {}
+        outside = set(equations.parameters) - equations.parameters_in(*equations.dynamics)
         for number, right in enumerate(equations.responses, compiled.first_response):
-            if (own := rows.data[layout.ROUTINE_NUMBER] == number).any():
-                self._observe(right, rows.data[rows.inputs, own])
+            if not (own := rows.responses == number).any():
+                continue
+            self._observe(right, rows.data[rows.inputs, own])
+            for factor, power in factors_of(right):
+                if isinstance(factor, Name) and factor.name in outside:
+                    self.gains[self._places[factor.name]] = (power, own)
+                    break
 
     def draw(self, known: Floats, spreads: Floats, random: np.random.Generator) -> Floats:
         """A row of values for each of the `spreads`. They keep those `known` that are not NaN."""

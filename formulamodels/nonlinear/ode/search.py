@@ -16,10 +16,11 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats
 from formulamodels.errors import FitError, warn
-from formulamodels.nonlinear.kernels.layout import Stop
+from formulamodels.nonlinear.kernels.layout import Settings, Stop
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.ode.diagnosis import why_undefined
 from formulamodels.nonlinear.ode.kernels.layout import EXPERIMENT
+from formulamodels.nonlinear.ode.log_descent import descend, sums_of_squares
 from formulamodels.nonlinear.ode.residuals import ROUGH, OdeResiduals
 from formulamodels.nonlinear.ode.scales import Scales
 from formulamodels.nonlinear.ode.tape import Compiled
@@ -32,6 +33,8 @@ _DRAWS = 8  # for each short fit
 _POSITIVE, _SIGNED = 8, 4  # short fits in a round
 _SPREADS = (1.0, 2.0, 3.5, 6.0)  # of the draws' logarithms, by round
 _WINDOWS = (0.125, 0.25, 0.5)  # shares of the rows
+_ON_A_WINDOW, _ON_ALL_ROWS = Settings(6, ftol=1e-2), Settings(25, ftol=1e-3)
+_WITH_FREE_SIGNS = Settings(8, ftol=1e-4)
 _SAME = 1e-3  # short fits whose sums of squares are as near as this have found one optimum
 _ALIKE = 0.05  # and so have those whose estimates differ by a smaller share
 _MARGIN = 2 * tuning.LIMIT_MARGIN  # in error variances: an end that is worse has no chance
@@ -103,7 +106,7 @@ class _Search:
     @property
     def is_done(self) -> bool:
         """Whether to stop: the worse the best fit looks, the more it must be confirmed."""
-        unexplained, pattern = self.rows.misfit_at(self.found.points[0])
+        unexplained, pattern, _ = self.rows.misfit_at(self.found.points[0])
         is_optimum = self.found.progress["stop"][0] == Stop.CONVERGED
         if is_optimum and pattern < 1.5 and unexplained < 0.3:
             return self.hits >= 3 or (self.hits >= 2 and self.quiet_rounds >= 1)
@@ -166,15 +169,22 @@ class _Search:
         return np.where(np.isfinite(inside) & (mirrored != points), inside, mirrored)
 
     def best_of(self, candidates: Floats, count: int) -> Floats:
-        """The candidates with the least sums of squares."""
-        return candidates[np.argsort(self.rows.rss(candidates), kind="stable")[:count]]
+        """The candidates with the least sums of squares, once their gains suit the data."""
+        rows = self.rows
+        for point in candidates if self.scales.gains else ():
+            fitted, observed = rows.sqrt_weights * [rows.evaluate(point)[0], rows.data[rows.inputs]]
+            for place, (power, own) in self.scales.gains.items():
+                ratio = abs(fitted[own] @ observed[own]) / (fitted[own] @ fitted[own])
+                point[place] *= ratio**power if 0 < ratio < np.inf else 1.0
+        candidates = np.clip(candidates, *rows.bounds)
+        return candidates[np.argsort(sums_of_squares(rows, candidates), kind="stable")[:count]]
 
     def short_fits(self, starts: Floats, logged: Bools, windows: list[OdeResiduals]) -> LMResults:
         """Fit on each window in turn, then on all the rows, and last with the signs free."""
         for window in windows:
-            starts = window.descend(starts, logged, 6, 1e-2).points
-        ends = self.rows.descend(starts, logged, 25, 1e-3)
-        return self.rows.descend(ends.points, np.zeros_like(logged), 8, 1e-4)
+            starts = descend(window, starts, logged, _ON_A_WINDOW).points
+        ends = descend(self.rows, starts, logged, _ON_ALL_ROWS)
+        return descend(self.rows, ends.points, np.zeros_like(logged), _WITH_FREE_SIGNS)
 
 
 def _thinned(rows: OdeResiduals) -> OdeResiduals:

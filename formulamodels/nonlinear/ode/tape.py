@@ -79,10 +79,8 @@ def _reaches(equations: Equations) -> list[tuple[int, int]]:
         places = [1 + equations.parameters.index(n) for n in equations.parameters_in(*nodes)]
         return (min(places), max(places) + 1) if places else (0, 0)
 
-    constant = [*equations.coefficients, *equations.switches]
-    dynamic = reach(*constant, *equations.initials, *(dose.amount for dose in equations.doses))
-    own = [*constant, *map(Name, equations.parameters)]
-    return [dynamic] * len(equations.states) + [reach(node) for node in own]
+    own = [*equations.coefficients, *equations.switches, *map(Name, equations.parameters)]
+    return [reach(*equations.dynamics)] * len(equations.states) + [reach(node) for node in own]
 
 
 class _Writer:
