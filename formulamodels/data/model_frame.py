@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -39,6 +40,12 @@ class ModelFrame:
         """`kept`, as an array."""
         kept = self.kept
         return np.arange(kept.start, kept.stop, kept.step) if isinstance(kept, range) else kept
+
+    def factors(self) -> dict[str, Factor]:
+        """The columns that hold labels. Among thousands of numeric ones, this is still quick."""
+        if Factor not in set(map(type, self.columns.values())):
+            return {}
+        return {name: c for name, c in self.columns.items() if isinstance(c, Factor)}
 
     def take(self, rows: slice | Ints | Bools) -> ModelFrame:
         """Some of the rows. Factors keep all their levels."""
@@ -123,12 +130,13 @@ def read_model_frame(
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
     names = list(names)
     clean = source.finite_columns(names)
-    columns, factors, flawed = {}, [], []
-    for name in names:
-        columns[name] = column = clean[name] if name in clean else source.column(name)
+    columns: dict[str, Any] = dict.fromkeys(names) | clean if clean else {}
+    factors, flawed = [], []
+    for name in itertools.filterfalse(clean.__contains__, names):
+        columns[name] = column = source.column(name)
         if isinstance(column, Factor):
             factors.append(name)
-        if name not in clean and not _is_clean(column):
+        if not _is_clean(column):
             flawed.append(name)
             wanted = present(column) if wanted is None else wanted & present(column)
     table = ModelFrame(source, columns, range(len(source.index)))

@@ -92,7 +92,7 @@ class RepresentativeRows:
         """Those of a partition, which has been read as `table`."""
         chosen = [np.arange(min(len(table), 1))]
         if len(table):
-            labelled = [Name(n) for n, c in table.columns.items() if isinstance(c, Factor)]
+            labelled = map(Name, table.factors())
             chosen += [_one_of_each(node, table) for node in {*labelled, *self.factors}]
             chosen += [np.array([x.argmin(), x.argmax()]) for x in _values(self.ends, table)]
         return replace(self, rows=part.take(table.take(np.unique(np.hstack(chosen))).positions))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -133,8 +134,8 @@ class Source:
             names, block = self._all_at_once(names)
         else:
             return {}
-        finite = np.flatnonzero(np.isfinite(block).all(axis=-1)).tolist() if names else []
-        return {names[j]: block[j] for j in finite}
+        is_finite = np.isfinite(block).all(axis=-1).tolist() if names else []
+        return dict(itertools.compress(zip(names, block, strict=True), is_finite))
 
     def _all_at_once(self, names: Sequence[str]) -> tuple[list[str], Floats]:
         """Of the named columns, those of plain numbers, in one call to pandas."""
@@ -142,7 +143,7 @@ class Source:
         places = np.array([self.positions.get(name, REPEATED) for name in names])
         dtypes = frame.dtypes.tolist()
         plain_dtypes = set(filter(_is_plain, set(dtypes)))
-        is_plain = np.array(list(map(plain_dtypes.__contains__, dtypes)))
+        is_plain = np.fromiter(map(plain_dtypes.__contains__, dtypes), bool)
         plain = np.flatnonzero(is_plain[places] & (places >= 0))
         plain = plain[np.argsort(places[plain])]
         is_all = np.array_equal(places[plain], np.arange(frame.shape[1]))

@@ -105,7 +105,9 @@ class Design:
                 columns[run.columns] = run.values(table, dtype)
             else:
                 start, names = run
-                numbers = [as_numbers(name, table.columns[name]) for name in names]
+                numbers: list[Any] = list(map(table.columns.__getitem__, names))
+                if Factor in set(map(type, numbers)):
+                    numbers = list(map(as_numbers, names, numbers))
                 np.concatenate(numbers, out=columns[start : start + len(names)].reshape(-1))
         return columns.T
 
@@ -174,7 +176,7 @@ def learn_design(
     The `known` variables have been learned already, from rows that are not at hand.
     """
     # A plain column of numbers has nothing to learn, and there may be thousands.
-    labelled = [i for name, i in plan.plain.items() if isinstance(table.columns[name], Factor)]
+    labelled = sorted(plan.plain[name] for name in table.factors() if name in plan.plain)
     known = known or {}
     learned = {
         i: known.get(i) or plan.variables[i].learn(table) for i in (*labelled, *plan.derived)
@@ -187,7 +189,7 @@ def learn_design(
 
 def with_numbers(design: Design, table: ModelFrame) -> ModelFrame:
     """Convert once the text that the design reads as numbers, so that no block need do it again."""
-    texts = [n for n, c in table.columns.items() if isinstance(c, Factor) and not c.declared]
+    texts = [name for name, factor in table.factors().items() if not factor.declared]
     if not texts:
         return table
     parts = {part for term in design.terms for part in term.parts}
