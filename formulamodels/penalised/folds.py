@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Ints
-from formulamodels.data.convert import convert
-from formulamodels.data.factor import Factor, as_factor
+from formulamodels.data.factor import Factor
 from formulamodels.data.partitions import is_dask, map_reduce, refusal
 from formulamodels.data.reader import header_of, with_series
-from formulamodels.data.sample import row_values
 from formulamodels.errors import ArgumentError, DataError, warn
+from formulamodels.inference.sandwich import groups_of
 from formulamodels.problem import Problem
 from formulamodels.rows import PartitionedRows, Rows
 
@@ -102,12 +101,4 @@ def random_folds(size: int, count: int, seed: int, rows: range) -> Ints:
 
 
 def _given_folds(problem: Problem, folds: Any) -> Factor:
-    table = problem.table
-    if isinstance(folds, str):
-        column = table.source.column(folds)
-    else:
-        column = convert("folds", row_values("folds", folds, table.source))
-    factor = as_factor(column, folds if isinstance(folds, str) else "folds")[table.positions]
-    if (unlabelled := (problem.weights > 0) & (factor.codes < 0)).any():
-        raise DataError(f"`folds` is missing in {table.rows_where(unlabelled)}. Label every row.")
-    return factor[problem.counted].without_unused()
+    return groups_of(problem.take(problem.counted), "folds", folds).without_unused()

@@ -88,6 +88,12 @@ class Observations(ABC):
             sums = self._sum(ridge.sums_from_rows(spectrum, lams))
         return ridge.curve_of_sums(lams, sums)
 
+    @cached_property
+    def _labels(self) -> Factor:
+        """The fold of each row, if the rows are in memory."""
+        assert self.folding is not None
+        return self.folding.labels(self.rows.collect("`folds`"), 0, len(self))
+
     def _sum(self, step: Callable[[DataMatrix], Any]) -> Any:
         """One pass: the sum of `step` over all blocks of rows."""
         return self.rows.reduce(functools.partial(_sum_over_blocks, step))
@@ -117,11 +123,6 @@ class TallObservations(Observations):
             moments = self.rows.reduce(moments_of)
         self._check_range(moments.mean, moments.products.diagonal() / moments.weight)
         return moments
-
-    @cached_property
-    def _labels(self) -> Factor:
-        assert self.folding is not None
-        return self.folding.labels(self.rows.collect("`folds`"), 0, len(self))
 
     @cached_property
     def _fold_moments(self) -> list[Moments] | None:
@@ -194,9 +195,7 @@ class WideObservations(Observations):
 
     def folds(self) -> Folds:
         """Each fold's training rows are reduced afresh."""
-        assert self.folding is not None
-        matrix = _whole_matrix(self.rows)
-        labels = self.folding.labels(self.rows.collect("`folds`"), 0, len(self))
+        matrix, labels = _whole_matrix(self.rows), self._labels
 
         def split(fold: int) -> tuple[Reduced, DataMatrix]:
             training = matrix.take(labels.codes != fold).centred(overwrite=True)

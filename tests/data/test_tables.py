@@ -199,7 +199,6 @@ def test_zero_weights_are_as_rows_left_out(fit):
         (line(x=[datetime.date(2020, 1, j + 1) for j in range(6)]), {}, "elapsed time"),
         (line(x=[f"2020-01-0{j + 1}" for j in range(6)]), {}, "elapsed time"),
         (line(x=[1, np.inf, 3, 4, 5, 6]), {}, "`x` is infinite in row 1"),
-        (line(x=np.arange(6) * 1j), {}, "complex"),
         (line(x=np.nan), {}, "no rows left.*`x`"),
         (line().head(0), {}, "empty"),
         (line().set_axis(["x", "y", "x"], axis=1), {}, "two columns named `x`"),
@@ -373,3 +372,9 @@ def test_long_columns_are_copied_and_may_have_gaps():
     assert [fit.nobs for fit in fits] == [40_000, 20_000]
     for fit in fits:
         assert_allclose(fit.fitted[20_000:], 3 * x[20_000:] ** 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("method", "right"), [(fm.lm, "x"), (fm.ridge, "x"), (fm.nls, "a*x")])
+def test_a_complex_predictor_of_a_real_response_is_refused(method, right):
+    with pytest.raises(fm.Error, match="complex"):
+        method(f"y ~ {right}", line(x=np.arange(6) * 1j))

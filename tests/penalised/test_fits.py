@@ -320,7 +320,7 @@ def test_folds():
         (fm.lasso, {"lam": []}, "list of such"),
         (fm.lasso, {"folds": 1}, "from 2"),
         (fm.lasso, {"folds": 33}, "from 2"),
-        (fm.lasso, {"folds": [1, 2]}, "2 values"),
+        (fm.lasso, {"folds": [1, 2]}, "a value for each row"),
         (fm.lasso, {"folds": [1] * 32}, "same fold"),
         (fm.lasso, {"folds": [None, *FOLDS[1:]]}, "missing in row"),
         (fm.lasso, {"seed": 0.5}, "`seed`"),
@@ -446,3 +446,11 @@ def test_own_functions_and_the_error_on_new_rows(method):
     assert_allclose(fit.update(". ~ . - wt").coef, plain.update(". ~ . - wt").coef)
     fit = fit.update(weights=None, unpenalized="per(hp, wt)").update(". ~ . + qsec")
     assert_allclose(fit.test_error(CARS[24:]), np.mean((Y[24:] - fit.predict(CARS[24:])) ** 2))
+
+
+def test_plots_of_the_path_and_of_a_predictor():
+    fit = fm.lasso("mpg ~ wt + hp", CARS, np.linspace(0, 2, 21))
+    assert fit.plot(which="cv").get_ylabel() == "Mean squared error"
+    assert fit.plot(which="wt").get_xlabel() == "wt"
+    with pytest.raises(fm.ArgumentError, match="no intervals"):
+        fit.plot(interval="prediction")
