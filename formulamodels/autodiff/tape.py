@@ -19,6 +19,7 @@ from formulamodels.formula.functions import JUMPS, KINKS, ROUNDINGS, SUMMARIES, 
 from formulamodels.formula.tree import LOOPS, Call, Name, Node, Number, Text, names_in, walk
 
 FINER_PANELS = 128  # the least in the rule that checks an integral: about 2,700 points
+_FINER_NESTED_PANELS = 8  # where integrals nest, and their costs multiply
 _MAY_HIDE_A_PEAK = {Op.ADD, Op.SUBTRACT, Op.SELECT, Op.SIN, Op.COS, Op.SPECIAL, Op.COMPLEX}
 MAX_INSTRUCTIONS = 50_000  # each may have a register of 2 kB
 
@@ -77,9 +78,13 @@ def finer(tape: Tape) -> Tape | None:
         return None
     ends = np.flatnonzero(opcodes[: tape.ends[0]] == Op.REPEAT.value)
     bodies = [opcodes[tape.code[end, 5] : end].tolist() for end in ends]
-    is_plain = all(map(_MAY_HIDE_A_PEAK.isdisjoint, bodies))
+    panels = FINER_PANELS
+    if any(Op.INTEGRAL in body[1:] for body in bodies):
+        panels = _FINER_NESTED_PANELS
+    if all(map(_MAY_HIDE_A_PEAK.isdisjoint, bodies)):
+        panels = 2
     code = tape.code.copy()
-    code[opcodes == Op.INTEGRAL.value, 5] = 2 if is_plain else FINER_PANELS
+    code[opcodes == Op.INTEGRAL.value, 5] = panels
     return tape._replace(code=code)
 
 

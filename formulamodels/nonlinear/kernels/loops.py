@@ -108,6 +108,10 @@ def _integrate(f: Floats, state: Floats, step: int, size: int) -> bool:
     if not goes_on:
         is_spent = panels >= MAX_PANELS + 2 * state[COUNTERS, LEAST_PANELS]
         for i in range(size):
+            # A search meets many integrals that diverge, and this shows most of them at once.
+            is_farthest = panels == 0 and math.isinf(state[HIGH, i] - state[LOW, i])
+            if is_farthest and sizes[i] / 2 < weight * abs(f[i] * stretch[i]) < math.inf:
+                state[LEFT, i], state[RESULT, i] = 1.0, math.nan
             if state[LEFT, i] < 1:
                 _close_panel(state, i, is_spent)
                 _open_panel(state, i)
