@@ -18,6 +18,12 @@ REDUCERS: dict[str, Callable[..., Any]] = {
     "root": find_root,
     "sum": add_terms,
 }
+# Why a loop may have no value, as a sentence to append to a message.
+FAILURES = {
+    "integral": " The integral does not converge there, or its integrand is undefined.",
+    "root": " The expression must have opposite signs at the ends, and no pole between them.",
+    "sum": f" The ends must be whole numbers, at most {MAX_TERMS:,} apart, and each term defined.",
+}
 
 MAX_STEPS = 100_000  # of loops inside one another, for one row
 _USUAL_STEPS = {"integral": 100, "root": 20, "sum": 20}
@@ -47,6 +53,11 @@ def bound_loop(call: Call) -> Node:
         halves = [(body, bound, first, Number(0.0)), (body, bound, Number(0.0), last)]
         return Call("+", tuple(Call("integral", half, call.place) for half in halves), call.place)
     return Call(call.function, (body, bound, first, last), call.place)
+
+
+def outer_arguments(call: Call) -> tuple[Node, ...]:
+    """The arguments that have a value of their own. A loop's body and variable have none."""
+    return call.arguments[2:] if call.function in LOOPS else call.arguments
 
 
 def _number(end: Node) -> float:
