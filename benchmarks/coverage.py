@@ -1,8 +1,9 @@
-"""How often 95% intervals hold the truth when the errors' model is estimated from few rows.
+"""How often 95% intervals hold the truth when the errors' model is estimated, or is a family.
 
 `python -m benchmarks.coverage [DRAWS] [WORD ...]` prints a table for the manual. It times nothing.
 """
 
+import contextlib
 import sys
 from functools import partial
 from typing import NamedTuple
@@ -90,9 +91,45 @@ def coverage(case, model, draws):
     return 100 * np.mean(held, axis=0)
 
 
+DOSES, CHANNELS = np.array([0, 0.5, 1, 2, 4, 8, 16]), np.arange(64.0)
+PEAK = "y ~ b + A*exp(-(x - m)^2/(2*s^2))"
+
+
+def doses(trials):
+    mean, formula = (
+        1 / (1 + (3 / DOSES.clip(1e-99)) ** 1.5),
+        f"cbind(y, {trials} - y) ~ LL.2(x, b, e)",
+    )
+    label = f"binomial `LL.2`, 7 doses of {trials}"
+    return label, formula, "binomial", DOSES, lambda r: r.binomial(trials, mean), [-1.5, 3]
+
+
+def peak(background, height):
+    mean = background + height * np.exp(-((CHANNELS - 30) ** 2) / 50)
+    label = f"Poisson peak of {height} on {background}, 64 channels"
+    return label, PEAK, "poisson", CHANNELS, lambda r: r.poisson(mean), [background, height, 30, 5]
+
+
+FAMILIES = [doses(10), doses(20), peak(0.5, 5), peak(2, 6)]
+
+
+def family_coverage(formula, family, x, draw, truth, draws):
+    """In percent: each coefficient, and last the tables that were refused."""
+    random, held = np.random.default_rng(0), []
+    for _ in range(draws):
+        with contextlib.suppress(fm.Error):
+            ends = fm.nls(formula, {"x": x, "y": draw(random)}, family=family).confint()
+            held.append((ends["lower"] <= truth) & (truth <= ends["upper"]))
+    return 100 * np.append(np.mean(held, axis=0), 1 - len(held) / draws)
+
+
 if __name__ == "__main__":
-    draws, words = int(sys.argv[1]) if sys.argv[1:] else 2000, sys.argv[2:]
+    draws, words = int(sys.argv[1]) if sys.argv[1:] else 1000, sys.argv[2:]
     for case in CASES:
         if not words or any(word in case.label for word in words):
             shares = np.concatenate([coverage(case, model, draws) for model in MODELS])
             print(f"| {case.label} | {' | '.join(f'{s:.1f}' for s in shares)} |", flush=True)
+    for label, *case in FAMILIES:
+        if not words or any(word in label for word in words):
+            shares = family_coverage(*case, draws)
+            print(f"| {label} | {' | '.join(f'{s:.1f}' for s in shares)} |", flush=True)

@@ -3,6 +3,7 @@
 from formulamodels import datasets
 from formulamodels.error_models.api import (
     cor_ar1,
+    huber,
     var_const_power,
     var_exp,
     var_ident,
@@ -80,6 +81,7 @@ __all__ = [
     "elastic_net",
     "glm",
     "gls",
+    "huber",
     "jacobian",
     "lasso",
     "linearize",

@@ -1,4 +1,4 @@
-"""Models of the errors, for the arguments `weights=` and `correlation=`."""
+"""Models of the errors, for the arguments `weights=`, `correlation=` and `loss=`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any
 
 from formulamodels.error_models import empirical, variance
 from formulamodels.error_models.correlation import Correlation
+from formulamodels.error_models.m_estimation import HUBER
+from formulamodels.error_models.robust import Huber
 from formulamodels.error_models.variance import FITTED, VarianceModel
-from formulamodels.errors import FormulaError
+from formulamodels.errors import ArgumentError
 from formulamodels.formula.parser import parse_formula
 
 
@@ -28,15 +30,15 @@ def var_model(formula: str) -> VarianceModel:
     {'(Intercept)': 1.61, 'speed': 0.64}
     """
     if parse_formula(formula).left is not None:
-        raise FormulaError('`var_model` takes a formula with no left side, such as "~ x".')
+        raise ArgumentError('`var_model` takes a formula with no left side, such as "~ x".')
     return empirical.Regression(formula.strip())
 
 
 def var_replicates(x: str) -> VarianceModel:
     """The SD of the replicates at each value of the column `x`.
 
-    Such SDs are noisy, so intervals are too narrow unless there are many replicates. With fewer
-    than five the fit warns.
+    Such SDs are noisy, and intervals are widened to allow for that. With few replicates,
+    `var_power` gives shorter ones.
 
     Examples
     --------
@@ -132,9 +134,35 @@ def cor_ar1(time: str | None = None, by: str | None = None) -> Correlation:
     return Correlation(time, None if by is None else _text("by", by))
 
 
+def huber(k: float = HUBER, scale: float | None = None) -> Huber:
+    """Huber's loss, for `loss=`: a square up to `k` times the scale, and a straight line beyond.
+
+    Parameters
+    ----------
+    k
+        The tuning constant. The default, that of `loss="huber"`, is 95% efficient if the errors
+        are normal. A smaller one resists outliers more.
+    scale
+        The SD of a good row's error with weight 1, if it is known. By default it is estimated from
+        the median absolute residual. SciPy's `f_scale` is `k` times `scale`.
+
+    Examples
+    --------
+    >>> fit = fm.lm("dist ~ speed", fm.datasets.load("cars"), loss=fm.huber(1, scale=10))
+    >>> fit.coef.round(2).tolist()
+    [-15.72, 3.66]
+    """
+    for argument, value in ("k", k), ("scale", 1 if scale is None else scale):
+        if isinstance(value, bool) or not (
+            isinstance(value, numbers.Real) and 0 < value < math.inf
+        ):
+            raise ArgumentError(f"`{argument}` must be a positive number, not {value!r}.")
+    return Huber(float(k), None if scale is None else float(scale))
+
+
 def _text(argument: str, given: Any) -> str:
     if not isinstance(given, str) or given.lstrip().startswith("~"):
-        raise FormulaError(
+        raise ArgumentError(
             f'`{argument}` names a column, as "x" does, and cannot be {given!r:.60}.'
         )
     return given
@@ -146,5 +174,5 @@ def _covariate(given: Any) -> str:
 
 def _power(given: Any) -> float | None:
     if given is not None and not (isinstance(given, numbers.Real) and math.isfinite(given)):
-        raise FormulaError(f"`power` must be a finite number, not {given!r}.")
+        raise ArgumentError(f"`power` must be a finite number, not {given!r}.")
     return None if given is None else float(given)

@@ -20,10 +20,10 @@ from formulamodels.data.sample import Weights
 from formulamodels.data.source import Source
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.empirical import Regression, Replicates
-from formulamodels.error_models.irls import collapse_error, irls
+from formulamodels.error_models.irls import collapse_error, irls, tolerance
 from formulamodels.error_models.kenward_roger import Adjustment, Slopes, by_level, by_slopes
-from formulamodels.error_models.linearisation import Linearisation, orthonormal, tangent
-from formulamodels.error_models.profiled_likelihood import ProfiledLikelihood, level_log_sds
+from formulamodels.error_models.linearisation import Linearisation, leverages, orthonormal, tangent
+from formulamodels.error_models.profiled_likelihood import ProfiledLikelihood
 from formulamodels.error_models.variance import (
     FITTED,
     ByGroup,
@@ -259,6 +259,8 @@ class Covariance(ErrorModel):
         table = self._table(problem, solution)
         is_direct = not self.follows_fit  # whether the result holds for any coefficients
         free = variance if isinstance(variance, Parametric) and variance.count else None
+        if isinstance(variance, ByGroup) and variance.count >= _MANY_LEVELS and not self.series:
+            return self._by_level(problem, solution, variance)
         if variance is not None and free is None:
             variance, progress = variance.revised(problem, table)
             errors = self._weighted(problem, variance, variance.log_sd(table))
@@ -269,6 +271,25 @@ class Covariance(ErrorModel):
         if progress is Progress.FINAL and not is_direct:
             progress = Progress.SETTLED
         return replace(problem, errors=errors), progress
+
+    def _by_level(
+        self, problem: Problem, solution: Solution, variance: ByGroup
+    ) -> tuple[Problem, Progress]:
+        """Each level's variance is its sum of squares over its rows, less their leverage by REML.
+
+        This fixed-point step (Harville, 1977) needs no matrix of levels by levels.
+        """
+        codes = variance.codes(problem.table)
+        rows = 1 - leverages(problem, solution) if self.restricted else None
+        df, squares = np.bincount(codes, rows), problem.residuals(solution.coef) ** 2
+        squares = np.bincount(codes, squares if self.prior is None else squares * self.prior)
+        log_sds = np.log(squares / df) / 2
+        change = log_sds - variance.log_sds
+        steps = np.abs(change - change.mean()) * np.sqrt(2 * df)  # in standard errors
+        is_settled = steps.max() < tolerance(len(codes))
+        variance = variance.with_log_sds(log_sds)
+        errors = self._weighted(problem, variance, variance.log_sds[codes])
+        return replace(problem, errors=errors), Progress.SETTLED if is_settled else Progress.MOVING
 
     def _table(self, problem: Problem, solution: Solution) -> ModelFrame:
         """The rows as the variance model reads them."""
@@ -289,11 +310,6 @@ class Covariance(ErrorModel):
         columns, series = self.linearisation.columns(problem, solution), self.series
         if (held := self.weights if variance is None else self.prior) is not None:
             columns = columns * np.sqrt(held)
-        if isinstance(variance, ByGroup) and variance.count >= _MANY_LEVELS and series is None:
-            codes, log_sds = variance.codes(table), variance.log_sds
-            log_sds, settled = level_log_sds(columns, codes, log_sds, self.restricted)
-            variance = variance.with_log_sds(log_sds)
-            return self._weighted(problem, variance, variance.log_sds[codes]), settled
         curve, starts = None, [np.empty(0)]
         has_pilot = self.is_new and len(table) > 4 * _PILOT_ROWS
         if variance is not None:
@@ -350,7 +366,8 @@ class Covariance(ErrorModel):
         columns *= np.sqrt(problem.weights)
         columns[-1] /= plug_in.scale
         series = problem.errors.series
-        basis, inverse, shift = orthonormal(_whitened(columns, series))
+        basis = _whitened(columns, series)  # orthonormal, since the solution has these weights
+        inverse, shift = np.eye(len(basis) - 1), np.zeros(len(basis) - 1)
         adjustment, log_sd_step = self._adjustment(basis, table, series)
         scale = 1.0
         if not self.restricted and self.maximises_likelihood:

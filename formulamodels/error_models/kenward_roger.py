@@ -172,13 +172,9 @@ def by_level(columns: Floats, codes: Ints, is_pure_error: bool) -> Adjustment:
     taken as independent of each other, which they are if `is_pure_error`, and else nearly.
     """
     counts = np.bincount(codes)
-    blocks = np.split(columns[:-1].T[codes.argsort(kind="stable")], counts.cumsum()[:-1])
-    all_leverages, all_vectors = [], []
-    for block in blocks:
-        _, singular, vectors = np.linalg.svd(np.linalg.qr(block, "r"), full_matrices=False)
-        rank = max(np.count_nonzero(singular**2 > _SINGULAR), 1)
-        all_leverages.append(singular[:rank] ** 2)
-        all_vectors.append(vectors[:rank])
+    by_code = columns[:-1].take(codes.argsort(kind="stable"), axis=1)
+    blocks = np.split(by_code, counts.cumsum()[:-1], axis=1)
+    all_leverages, all_vectors = zip(*map(_principal_leverages, blocks), strict=True)
     ranks = np.array([len(leverages) for leverages in all_leverages])
     leverages, vectors = np.concatenate(all_leverages), np.concatenate(all_vectors)
     starts = ranks.cumsum() - ranks
@@ -193,6 +189,15 @@ def by_level(columns: Floats, codes: Ints, is_pure_error: bool) -> Adjustment:
     changes = Changes(np.sqrt(noise) * leverages, vectors, starts)
     adjusted, typical = directions @ directions.T, np.average(0.5 / df, weights=counts)
     return Adjustment(adjusted, changes, step, typical, 0.5 / df, divides_df=not is_pure_error)
+
+
+def _principal_leverages(block: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues of block·blockᵀ that are not zero, or else one, and their vectors in rows."""
+    is_wide = block.shape[1] >= len(block)
+    values, vectors = np.linalg.eigh(block @ block.T if is_wide else block.T @ block)
+    kept = slice(-max(np.count_nonzero(values > _SINGULAR), 1), None)
+    values, vectors = np.maximum(values[kept], _SINGULAR**2), vectors[:, kept]
+    return values, (vectors if is_wide else block @ vectors / np.sqrt(values)).T
 
 
 class Slopes(NamedTuple):

@@ -11,10 +11,12 @@ from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats
 from formulamodels.errors import DataError
-from formulamodels.linalg.qr import cross_product, qr_update
+from formulamodels.linalg.qr import cholesky_r_factor, cross_product, qr_update
 from formulamodels.problem import Problem, Solution, row_slices
 
 MAX_CELLS = 200_000_000  # 1.6 GB
+_MANY_COLUMNS, _SPARSE = 60, 0.1  # from where, and up to what share of cells, sparse products paid
+_SPARSE_BLOCK_CELLS = 1 << 21
 
 
 def directions(solution: Solution) -> Floats:
@@ -44,12 +46,46 @@ def tangent(problem: Problem, solution: Solution) -> Floats:
     return columns
 
 
+def sparse_tangent(problem: Problem, solution: Solution) -> tuple[Any, Floats] | None:
+    """The weighted slopes as a sparse matrix, and the moves of the coefficients that they are for.
+
+    It is None unless there are many coefficients and each row has few, as with a large factor.
+    Each slope has length 1, but they are not orthogonal.
+    """
+    model, table = problem.model, problem.table.take(problem.counted)
+    estimated = np.flatnonzero(~np.isnan(solution.cov_factor).any(axis=1))
+    if len(estimated) < _MANY_COLUMNS:
+        return None
+    from scipy import sparse
+
+    blocks, height = [], _SPARSE_BLOCK_CELLS // len(solution.coef) + 1
+    for first in range(0, len(table), height):
+        gradient = model.gradient(solution.coef, table.take(slice(first, first + height)))
+        rows, columns = np.nonzero(is_used := gradient != 0)
+        if is_used.mean() > _SPARSE:
+            return None
+        blocks.append(sparse.csr_array((gradient[rows, columns], (rows, columns)), gradient.shape))
+    slopes = sparse.vstack(blocks).T.tocsr()[estimated] * np.sqrt(problem.weights[problem.counted])
+    scales = 1 / np.sqrt((slopes * slopes).sum(axis=1))
+    return (slopes * scales[:, None]).tocsr(), np.eye(len(solution.coef))[:, estimated] * scales
+
+
+def leverages(problem: Problem, solution: Solution) -> Floats:
+    """The diagonal of the hat matrix, for independent rows."""
+    sizes = []
+    for rows in row_slices(len(problem.table), len(solution.coef)):
+        basis = problem.model.project(solution.coef, problem.table.take(rows), solution.cov_factor)
+        sizes.append(np.einsum("ij,ij->i", basis, basis))
+    return np.asarray(np.concatenate(sizes) * problem.weights)
+
+
 def orthonormal(columns: Floats) -> tuple[Floats, Floats, Floats]:
     """Make a tangent's `columns` orthonormal, and its residuals orthogonal to them.
 
     Also give the new columns in terms of the old, and the move along them that this took.
     """
-    r_factor = qr_update([columns.T.copy()], len(columns))
+    if (r_factor := cholesky_r_factor(columns @ columns.T)) is None:
+        r_factor = qr_update([columns.T.copy()], len(columns))
     inverse, move = lapack.dtrtri(r_factor[:-1, :-1])[0], r_factor[:-1, -1]
     basis = inverse.T @ columns[:-1]
     return np.vstack([basis, columns[-1] - move @ basis]), inverse, move

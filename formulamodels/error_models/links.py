@@ -33,6 +33,11 @@ class Link(NamedTuple):
     formula: str
     edges: tuple[float, float] = (-math.inf, math.inf)
 
+    @property
+    def can_stray(self) -> bool:
+        """Whether its inverse may be below 0 or above 1."""
+        return self.edges != (-math.inf, math.inf)
+
 
 def _logistic(eta: Floats) -> Mean:
     odds = np.exp(np.minimum(eta, _LARGEST_EXPONENT))

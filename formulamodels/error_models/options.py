@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.covariance import Covariance
 from formulamodels.error_models.family import DISTRIBUTIONS, Family
-from formulamodels.error_models.robust import Robust
+from formulamodels.error_models.robust import Huber, Robust
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ArgumentError, check_choice
 from formulamodels.problem import EQUAL_ERRORS, ErrorModel
+
+LossOption: TypeAlias = Literal["huber", "bisquare"] | Huber | None
+_LOSSES = ("huber", "bisquare")
 
 
 def read_error_model(
@@ -20,7 +23,8 @@ def read_error_model(
     variance = weights if isinstance(weights, VarianceModel) else None
     if variance is None and correlation is None and loss is None:
         return EQUAL_ERRORS
-    check_choice("loss", loss, [None, "huber", "bisquare"])
+    if not isinstance(loss, Huber | None) and not (isinstance(loss, str) and loss in _LOSSES):
+        raise ArgumentError(f"`loss` must be 'huber', 'bisquare' or fm.huber(k), not {loss!r}.")
     if not isinstance(correlation, Correlation | None):
         raise ArgumentError(
             "`correlation` takes fm.cor_ar1(). For a known matrix, use fm.gls with `cov=`."
@@ -28,9 +32,12 @@ def read_error_model(
     if loss is not None:
         if variance is not None or correlation is not None or sd is not None:
             raise ArgumentError(
-                "A robust `loss` estimates its own scale from independent errors, so it cannot go "
-                "with `sd`, a variance model or a correlation. It does take fixed `weights`."
+                "A robust `loss` takes independent errors with one scale, so it cannot go with "
+                "`sd`, a variance model or a correlation. It does take fixed `weights`: for known "
+                'SDs, write weights="1/sd^2" and loss=fm.huber(scale=1).'
             )
+        if isinstance(loss, Huber):
+            return Robust(k=loss.k, known_scale=loss.scale)
         return Robust(loss=loss)
     if variance is not None and sd is not None:
         raise ArgumentError("Give a variance model (estimated) or `sd` (known), but not both.")

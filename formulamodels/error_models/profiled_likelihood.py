@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats
 from formulamodels.error_models.irls import UnsettledError, tolerance
 from formulamodels.error_models.linearisation import weighted_product
 from formulamodels.error_models.variance import Curve
@@ -31,6 +31,8 @@ _ROUGH = 0.02  # standard errors: near enough, while the tangent is still to cha
 _FLAT = 1e-8  # a gain in the log-likelihood that is as good as none
 _RIDGE, _RIDGE_STEPS = 1e-3, 15  # so little gain in so many steps shows a ridge with no end
 _MAX_STEPS = 200
+_MANY_ROWS = 100  # from here, the criterion is near enough to a cubic
+_LEAST_CURVATURE = 1 / 8  # of that with sigma and the coefficients held
 _HALLEY_LIMIT = 0.3  # the most that the third derivative may change the curvature by, as a share
 
 
@@ -120,7 +122,7 @@ class ProfiledLikelihood:
         lost = first[-1, -1] ** 2 / size + 2 * cross.dot(cross)
         if self.restricted:
             lost += np.vdot(own, own)
-        curvature = 2 * max(second - lost, second / 4)
+        curvature = 2 * max(second - lost, second * _LEAST_CURVATURE)
         # Halley's step takes the curvature halfway along, from the third derivative.
         third *= size / product[width - 1, width - 1]
         change = 2 * score * (3 * score * second / size - third) / curvature**2
@@ -199,7 +201,7 @@ class ProfiledLikelihood:
         for _ in range(_MAX_STEPS):
             step = self._step(hessian, point.gradient)
             left = distance = math.sqrt(abs(step.dot(point.gradient)))  # in standard errors
-            if is_regular:  # the error that the step leaves is known
+            if is_regular and size >= _MANY_ROWS:  # the error that the step leaves is known
                 left *= 4 * distance * (distance + 1) / size
             if left < (max(_ROUGH, 30 * enough) if roughly and is_regular else enough):
                 return point._replace(theta=point.theta + step), left < 3 * enough
@@ -243,34 +245,6 @@ class ProfiledLikelihood:
         damping = 1e-8 * diagonal + (diagonal == 0)
         damping += 0 if self.is_log_linear else np.abs(gradient) / _LONGEST_STEP
         return np.asarray(lapack.dgesv(hessian + np.diag(damping), -gradient)[2])
-
-
-def level_log_sds(
-    columns: Floats, codes: Ints, log_sds: Floats, restricted: bool
-) -> tuple[Floats, bool]:
-    """Maximise over a log SD for each of many levels, and say whether that settled.
-
-    Each level's variance is its sum of squares over its rows, less their leverage under REML. The
-    fixed-point iteration on this (Harville, 1977) needs no matrix of levels by levels.
-    """
-    counts, first = np.bincount(codes), log_sds
-    for _ in range(_MAX_STEPS):
-        sqrt_weights = np.exp(log_sds.mean() - log_sds)[codes]
-        r_factor, failed = lapack.dpotrf(weighted_product(columns, sqrt_weights))
-        if failed:
-            break
-        inverse, df = lapack.dtrtri(r_factor)[0], counts.astype(np.float64)
-        if restricted:
-            parts = inverse[:, :-1].T @ columns
-            df -= np.bincount(codes, np.einsum("ij,ij->j", parts, parts) * sqrt_weights**2)
-        squares = np.bincount(codes, (inverse[:, -1] @ columns * sqrt_weights) ** 2)
-        step = np.log(squares / df * df.sum()) / 2
-        log_sds = log_sds + step
-        if np.max(np.abs(step) * np.sqrt(2 * df)) < tolerance(len(codes)):
-            return log_sds, True
-        if not np.ptp(log_sds - first) < _FURTHEST:
-            break
-    return log_sds, False
 
 
 def _centred(slopes: Floats, width: int) -> Iterator[tuple[slice, Floats]]:

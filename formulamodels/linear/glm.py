@@ -68,11 +68,11 @@ def glm(
     """
     options: dict[str, Any] = {"weights": weights, "subset": subset}
     options |= {"contrasts": contrasts, "functions": functions}
-    call = fit_spec(glm, formula, family=family, link=link, **options)
     errors = read_family(family, weights)
     check_choice("link", link, [None, *errors.distribution.links])
-    link = link or errors.distribution.links[0]
     options = dict(with_trials(formula, errors, options))
+    call = fit_spec(glm, formula, family=family, link=link, **options | {"weights": weights})
+    link = link or errors.distribution.links[0]
     rows: Rows
     if is_dask(data):
         rows, responses = read_linear(formula, data, options, errors.scan)
@@ -81,7 +81,6 @@ def glm(
         rows, errors, responses = HeldRows(problem), family_of(problem), errors.scan(problem)
     check_width(design := design_of(rows))
     errors = replace(errors, responses=responses)
-    rows = rows.with_model(GeneralisedModel(design, link)).with_errors(errors)
     scoring = Scoring(rows, design, errors, link)
     step, error = estimated(scoring)
     assert step.solved is not None
@@ -89,7 +88,7 @@ def glm(
     solution = replace(step.solved, rss=step.solved.rss + step.reduction)
     if error is not None:
         solution = replace(solution, coef=step.coef + 0 * solution.coef)
-    rows = rows.with_errors(
+    rows = rows.with_model(GeneralisedModel(design, link)).with_errors(
         replace(errors, coef=solution.coef, least=max(step.deviance, 0), null=null_deviance)
     )
     fit = GlmFit(call, rows.estimate(solution), rows, len(scoring.steps), error)

@@ -98,6 +98,7 @@ class GlmFit(FamilyFit, LinearFit):
 
     # Tests of terms.
 
+    @quiet
     def _term_anova(self, kind: int) -> pd.DataFrame:
         """Test each term by the deviance of refits: R's `anova`, or car's `Anova`."""
         if self._vcov_kind in SANDWICHES:

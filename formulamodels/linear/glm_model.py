@@ -189,12 +189,13 @@ def _is_separated(rows: Rows, design: Design, family: Family, link: str) -> bool
 
 def _rows_at_the_edge(scoring: Scoring, coef: Floats) -> list[str]:
     """For each partition that has any, the rows whose mean the link has let run to an edge."""
-    model, family = GeneralisedModel(scoring.design, scoring.link), scoring.family
+    family = scoring.family
     lower, upper = _edges(scoring)
     lowest = _AT_THE_EDGE * family.unit if math.isfinite(lower) else -math.inf
     highest = 1 - _AT_THE_EDGE if math.isfinite(upper) else math.inf
     if not (math.isfinite(lower) or math.isfinite(upper)):
         return []
+    model = GeneralisedModel(scoring.design, scoring.link)
 
     def rows(part: Problem) -> list[str]:
         mean = model.mean(coef, part.table)

@@ -15,8 +15,8 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,23 +24,23 @@ import numpy as np
 from formulamodels.arrays import Floats, lengths, ratio
 from formulamodels.design.absorption import absorption
 from formulamodels.design.spec import Design
-from formulamodels.error_models.distributions import TINY
+from formulamodels.error_models.distributions import TINY, Distribution
 from formulamodels.error_models.family import Family
 from formulamodels.error_models.irls import ROUNDING, Round, UnsettledError, iterate
-from formulamodels.error_models.links import LINKS
+from formulamodels.error_models.links import LINKS, Link
 from formulamodels.errors import Error
+from formulamodels.linalg.blas import blas_map, one_blas_thread
 from formulamodels.linalg.qr import RFactor, cholesky_r_factor, cross_product, qr_update
 from formulamodels.linear.model import FEW_CELLS, LinearModel
-from formulamodels.linear.reduction import Product, design_rows, find_centres, product_of
+from formulamodels.linear.reduction import Product, centred_product, design_rows, find_centres
 from formulamodels.linear.solution import LinearSolution, solve_r_factor
-from formulamodels.parallel import thread_map
 from formulamodels.problem import ErrorModel, Problem, Solution, row_slices
 from formulamodels.rows import HeldRows, Rows
 
 MOST_ROUNDS = 100  # four times R's limit
 # A step that does not matter, in standard errors. These shrink as the rows grow, so on a large
 # table a longer step still leaves eight digits in the estimates and their errors.
-_TOLERANCE, _TOLERANCE_PER_ROW = 1e-8, 2e-11
+_TOLERANCE, _TOLERANCE_PER_ROW = 1e-8, 1e-10
 _KEPT_CELLS = 1 << 22  # a design of up to 32 MB is built only once
 _FEWEST_FOR_PILOT, _PILOT_SHARE, _PILOT_ROUNDS = 100_000, 24, 12  # where a pilot began to pay
 _PILOT_TOLERANCE = 0.1
@@ -50,15 +50,11 @@ _ROWS_BY_LEVEL = 1 << 16  # at a time, where sums by level stand in for a factor
 Guess = Callable[[Problem], Floats]
 
 
-@dataclass(frozen=True)
-class Sums:
+class Sums(NamedTuple):
     """The `deviance` of some rows, and their weighted design and Pearson residuals, `reduced`."""
 
     deviance: float
     reduced: Any
-
-    def __add__(self, other: Sums) -> Sums:
-        return Sums(self.deviance + other.deviance, self.reduced + other.reduced)
 
 
 class Step(NamedTuple):
@@ -75,63 +71,79 @@ class Step(NamedTuple):
         return float(np.nansum(self.solved.effects**2))
 
 
-@dataclass(frozen=True, eq=False)
 class _Block:
-    """Some rows, few enough for their design to stay in the processor's cache."""
+    """Some rows, few enough for their design, less its `centres`, to stay in the cache."""
 
-    part: Problem
-    design: Design
-    family: Family
-    link: str
+    def __init__(self, part: Problem, form: _Form, centres: Floats) -> None:
+        self.part, self.form, self.centres = part, form, centres
+        self.prior = part.errors.prior_weights(len(part.table))
+        self.offset = form.design.offset(part.table)
 
     @functools.cached_property
-    def centred(self) -> tuple[Floats, Floats]:
-        """The design less its centres, with a spare column, and those centres."""
-        block = design_rows(self.design, self.part, slice(0, len(self.part.table)))
-        centres = find_centres(self.design, self.part, block.__getitem__)
-        centres[-1] = 0
-        block -= centres
-        return block, centres
+    def columns(self) -> Floats:
+        """The centred design, and a spare column."""
+        block = self.form.design.block(self.part.table, spare=1)
+        block[:, :-1] -= self.centres[:-1]
+        block[:, -1] = 0
+        return block
 
-    def sums(self, at: Floats | Guess, qr_centres: Floats | None) -> Sums:
-        """Reduce the rows to a cross-product, or to an R factor about the given centres."""
-        design, part = self.design, self.part
-        is_built = qr_centres is not None or not absorption(design)
+    def sums(self, at: Floats | Guess, by_qr: bool) -> Sums:
+        """Reduce the rows to an R factor or a cross-product."""
+        design, part, centres = self.form.design, self.part, self.centres
+        is_built = by_qr or not absorption(design)
         if callable(at):
             eta = at(part)
         elif is_built:
-            block, centres = self.centred
-            eta = block[:, :-1] @ at + (centres[:-1] @ at + design.offset(part.table))
+            eta = self.columns[:, :-1].dot(at) + (centres[:-1].dot(at) + self.offset)
         else:
             eta = LinearModel(design).mean(at, part.table)
         deviance, sqrt_weights, residuals = self._linearised(eta)
         if callable(at):  # the step is then from coefficients of zero
-            residuals += sqrt_weights * (eta - design.offset(part.table))
+            residuals += sqrt_weights * (eta - self.offset)
         if not is_built:
             working = np.divide(residuals, sqrt_weights, where=sqrt_weights != 0, out=residuals)
             part = replace(part, response=working, errors=ErrorModel(sqrt_weights**2))
-            return Sums(deviance, product_of(_without_offsets(design), part))
-        block, centres = self.centred
-        if qr_centres is not None and qr_centres is not centres:
-            block = block + (centres - qr_centres)
-        weighted = block * sqrt_weights[:, None]
+            return Sums(deviance, centred_product(_without_offsets(design), part, centres))
+        weighted = self.columns * sqrt_weights[:, None]
         weighted[:, -1] = residuals
-        if qr_centres is None:
-            return Sums(deviance, Product(cross_product([weighted], len(centres)), centres))
-        return Sums(deviance, RFactor(qr_update([weighted], len(centres))))
+        if by_qr:
+            return Sums(deviance, RFactor(qr_update([weighted], len(centres))))
+        return Sums(deviance, cross_product([weighted], len(centres)))
 
     def _linearised(self, eta: Floats) -> tuple[float, Floats, Floats]:
         """The deviance, the signed roots of the working weights, and Pearson's residuals."""
-        distribution, response = self.family.distribution, self.part.response
-        mean, complement, slope = LINKS[self.link].inverse(eta)
-        prior = self.part.errors.prior_weights(len(eta))
-        variance = distribution.variance(mean, complement)
-        deviance = float(prior @ distribution.deviances(response, mean, complement))
-        if not (mean.min() >= 0 and variance.min() >= 0 and deviance < math.inf):
+        _, distribution, link = self.form
+        response, (mean, complement, slope) = self.part.response, link.inverse(eta)
+        deviance = float(self.prior.dot(distribution.deviances(response, mean, complement)))
+        if link.can_stray and not 0 <= mean.min() <= mean.max() <= distribution.upper:
             deviance = math.inf
-        precision = np.sqrt(prior / np.maximum(variance, TINY))
+        precision = np.sqrt(self.prior / (distribution.variance(mean, complement) + TINY))
         residuals = distribution.residuals(response, mean, complement)
         return deviance, slope * precision, residuals * precision
+
+
+class _Form(NamedTuple):
+    """All of a model that a pass over the rows needs."""
+
+    design: Design
+    distribution: Distribution
+    link: Link
+
+    def split(self, part: Problem) -> list[Problem]:
+        """The rows that count, in blocks."""
+        if not isinstance(counted := part.counted, slice):
+            part = part.take(counted)
+        size = len(part.table)
+        slices = row_slices(size, self.design.width + 1)
+        if absorption(self.design):
+            slices = [slice(row, row + _ROWS_BY_LEVEL) for row in range(0, size, _ROWS_BY_LEVEL)]
+        return [part] if len(slices) == 1 else list(map(part.take, slices))
+
+    def centres(self, part: Problem) -> Floats:
+        """Numbers near the means of the design's columns, and 0 for the residuals."""
+        centres = find_centres(self.design, part, functools.partial(design_rows, self.design, part))
+        centres[-1] = 0
+        return centres
 
 
 @functools.lru_cache(maxsize=4)
@@ -139,15 +151,13 @@ def _without_offsets(design: Design) -> Design:
     return replace(design, offsets=())
 
 
-def _split(part: Problem, design: Design) -> list[Problem]:
-    """The rows that count, in blocks."""
-    if not isinstance(counted := part.counted, slice):
-        part = part.take(counted)
-    size = len(part.table)
-    slices = row_slices(size, design.width + 1)
-    if absorption(design):
-        slices = [slice(row, row + _ROWS_BY_LEVEL) for row in range(0, size, _ROWS_BY_LEVEL)]
-    return [part] if len(slices) == 1 else list(map(part.take, slices))
+def _total(each: Iterable[Sums], centres: Floats) -> Sums:
+    """Add up blocks that have the same centres, to what can be added to other partitions'."""
+    deviances, parts = zip(*each, strict=True)
+    reduced = functools.reduce(operator.add, parts)
+    return Sums(
+        sum(deviances), reduced if isinstance(reduced, RFactor) else Product(reduced, centres)
+    )
 
 
 class Scoring:
@@ -156,46 +166,53 @@ class Scoring:
     def __init__(self, rows: Rows, design: Design, family: Family, link: str) -> None:
         self.rows, self.design, self.family, self.link = rows, design, family, link
         self.steps: list[Step] = []
-        self.tolerance = max(_TOLERANCE, _TOLERANCE_PER_ROW * rows.nobs)
-        self._kept: list[_Block] = []
-        self._qr_centres: Floats | None = None
-        if (problem := rows.held) is not None and rows.nobs * design.width < _KEPT_CELLS:
-            self._kept = [_Block(part, design, family, link) for part in _split(problem, design)]
-            if rows.nobs * design.width < FEW_CELLS:
-                self._qr_centres = self._kept[0].centred[1]
+        self.nobs, self._form = rows.nobs, _Form(design, family.distribution, LINKS[link])
+        self.tolerance = max(_TOLERANCE, _TOLERANCE_PER_ROW * self.nobs)
+        self._by_qr = rows.held is not None and self.nobs * design.width < FEW_CELLS
+        self._parts: list[Problem] = []
+        self._centres, self._kept = np.empty(0), list[_Block]()
+        if rows.held is not None:
+            self._parts, self._centres = self._form.split(rows.held), self._form.centres(rows.held)
+            if self.nobs * design.width < _KEPT_CELLS:
+                self._kept = [_Block(part, self._form, self._centres) for part in self._parts]
 
     def step(self, at: Floats | Guess) -> Step:
         """One pass over the rows, or two if the cross-product turns out to lose too many digits."""
-        coef = np.zeros(self.design.width) if callable(at) else np.where(np.isnan(at), 0.0, at)
-        sums = self._pass(at if callable(at) else coef)
-        if not math.isfinite(sums.deviance + sums.reduced.values.sum()):
+        coef = np.zeros(self.design.width) if callable(at) else at
+        if math.isnan(sum(coef.tolist())):
+            coef = np.nan_to_num(coef)
+        deviance, reduced = self._pass(at if callable(at) else coef)
+        if not math.isfinite(deviance + reduced.values[:, -1].sum()):
             return Step(coef, math.inf, None)
-        if (centres := self._qr_centres) is not None:
-            r_factor = sums.reduced.values
-        else:
-            r_factor, centres = _r_factor(sums.reduced.values), sums.reduced.centres
+        r_factor = reduced.values
+        if not self._by_qr:
+            r_factor, self._centres = _r_factor(reduced.values), reduced.centres
             if r_factor is None:
-                self._qr_centres = np.append(centres[:-1], 0.0)
+                self._by_qr = True
                 return self.step(at)
-        solved = solve_r_factor(self.design, r_factor, centres)
-        return Step(coef, sums.deviance, replace(solved, coef=coef + solved.coef))
+        solved = solve_r_factor(self.design, r_factor, self._centres)
+        solved.coef[:] += coef
+        return Step(coef, deviance, solved)
 
     def _pass(self, at: Floats | Guess) -> Sums:
-        design, family, link = self.design, self.family.without_rows, self.link
-        centres = self._qr_centres
-        if len(self._kept) == 1:
-            return self._kept[0].sums(at, centres)
+        form, by_qr, centres = self._form, self._by_qr, self._centres
+        if len(self._kept) == 1 and by_qr:
+            return self._kept[0].sums(at, by_qr)
         if self._kept:
-            each = thread_map(lambda block: block.sums(at, centres), self._kept)
-            return functools.reduce(operator.add, each)
-        bare, over = family(), map if self.rows.held is None else thread_map
+            return _total((block.sums(at, by_qr) for block in self._kept), centres)
+        if self._parts:
+            with one_blas_thread():
+                each = blas_map(
+                    lambda part: _Block(part, form, centres).sums(at, by_qr), self._parts
+                )
+                return _total(each, centres)
 
-        def on_partition(part: Problem) -> Sums:
-            parts = _split(part, design)
-            each = over(lambda some: _Block(some, design, bare, link).sums(at, centres), parts)
-            return functools.reduce(operator.add, each)
+        def on_partition(partition: Problem) -> Sums:
+            # Only cross-products can be moved to other centres, and added up then.
+            parts, own = form.split(partition), centres if by_qr else form.centres(partition)
+            return _total((_Block(part, form, own).sums(at, by_qr) for part in parts), own)
 
-        return self.rows.reduce(on_partition)
+        return Sums(*self.rows.reduce(on_partition))
 
     def fit(self, start: Floats | None = None, rounds: int = MOST_ROUNDS) -> Step:
         """The last step, which hardly moves. `UnsettledError` says that there is none."""
@@ -213,15 +230,20 @@ class Scoring:
 
         last, (coef, _, solved) = list(pending), pending[0]
         assert solved is not None
-        iterate(reweighted, replace(solved, coef=coef), rounds, longest=2.0)
+        iterate(
+            reweighted,
+            Solution(coef, solved.cov_factor, solved.rss, solved.rank),
+            rounds,
+            longest=2.0,
+        )
         return last[0]
 
     def negligible(self, step: Step) -> Floats:
         """For each coefficient, the largest move that does not matter."""
-        solved, nobs = step.solved, self.rows.nobs
+        solved, nobs = step.solved, self.nobs
         assert solved is not None
         noise = 1.0 if self.family.known_sd else math.sqrt(ratio(solved.rss, nobs))
-        rounding = ROUNDING * (float(solved.sizes @ np.abs(step.coef)) + math.sqrt(nobs) * noise)
+        rounding = ROUNDING * (solved.sizes.dot(np.abs(step.coef)) + math.sqrt(nobs) * noise)
         return lengths(solved.cov_factor, scale=self.tolerance * noise + rounding + ROUNDING**2)
 
     def _first_step(self, start: Floats | None) -> Step:
@@ -229,18 +251,18 @@ class Scoring:
         start = self._pilot() if start is None else start
         if start is not None and (step := self.step(start)).solved is not None:
             return step
-        family, link = self.family.without_rows(), LINKS[self.link].function
-        assert family.responses is not None
-        inside, responses = family.distribution.inside, family.responses
-        centre = link(inside(np.array([responses.mean]), np.array([responses.weight]), family.unit))
+        assert self.family.responses is not None
+        responses, unit, link = self.family.responses, self.family.unit, self._form.link.function
+        inside: Any = self._form.distribution.inside
 
         def own(part: Problem) -> Floats:
-            prior = part.errors.prior_weights(len(part.table))
-            return link(inside(part.response, prior, family.unit))
+            return link(inside(part.response, part.errors.prior_weights(len(part.table)), unit))
 
-        guesses: list[Guess] = [own, lambda part: np.full(len(part.table), centre[0])]
+        def common(part: Problem) -> Floats:
+            return np.full(len(part.table), link(inside(responses.mean, responses.weight, unit)))
+
         steps = []
-        for guess in guesses:
+        for guess in own, common:
             if (solved := self.step(guess).solved) is not None:
                 steps.append(self.step(solved.coef))
                 if steps[-1].deviance <= responses.deviance:
@@ -253,14 +275,14 @@ class Scoring:
     def _pilot(self) -> Floats | None:
         """The fit of a sample, which gets most of the way, so that few full passes remain."""
         problem = self.rows.held
-        if problem is None or self.rows.nobs < max(_FEWEST_FOR_PILOT, 2000 * self.design.width):
+        if problem is None or self.nobs < max(_FEWEST_FOR_PILOT, 2000 * self.design.width):
             return None
         size = len(problem.table)
         firsts = np.arange(0, size - _PILOT_SHARE, _PILOT_SHARE)
         rows = firsts + np.random.default_rng(0).integers(_PILOT_SHARE, size=len(firsts))
         family, sample = self.family, HeldRows(problem.take(rows))
         with contextlib.suppress(Error):
-            family = replace(family, responses=family.scan(sample.held))
+            family = replace(family, responses=family.scan(sample.collect("this")))
             pilot = Scoring(sample, self.design, family, self.link)
             pilot.tolerance = _PILOT_TOLERANCE
             solved = pilot.fit(rounds=_PILOT_ROUNDS).solved

@@ -17,7 +17,8 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.error_models.family import Family
-from formulamodels.nonlinear.residuals import Residuals
+from formulamodels.linalg.qr import qr_update
+from formulamodels.nonlinear.residuals import LARGE, Residuals
 
 NARROW = 1e-9  # the final margin, as a share of the least response: it changes no digit shown
 # A response inside the range keeps its mean inside, so its final margins need only stop overflow.
@@ -46,13 +47,21 @@ class Deviance:
 
     def reduced(self, point: Floats) -> tuple[Floats, float]:
         """The R factor of the weighted Jacobian and Pearson's residuals, and the deviance."""
-        mean = self.squares.evaluate(point)[0] + self.shift
+        squares, counted = self.squares, self.counted
+        is_small = squares.cells is None and squares.size < LARGE
+        values = squares.evaluate(point, len(point) + 1 if is_small else 1)
+        mean = values[0] + self.shift
         inside = np.minimum(np.maximum(mean, self.lowest), self.highest)
-        variance = self.distribution.variance(inside, 1 - inside)
-        deviances = self.distribution.deviances(self.response, inside, 1 - inside)
-        deviances += (mean - inside) * (mean + inside - 2 * self.response) / variance
-        r_factor = self._weighted(self.response - self.shift, variance).r_factor(point)
-        return r_factor, float(self.prior[self.counted] @ deviances[self.counted])
+        complement, residuals = 1 - inside, self.response - mean
+        variance = self.distribution.variance(inside, complement)
+        deviances = self.distribution.deviances(self.response, inside, complement)
+        if (beyond := inside - mean).any():
+            deviances += beyond * (2 * residuals - beyond) / variance
+        deviance = float(self.prior[counted].dot(deviances[counted]))
+        if not is_small:  # the kernels then share the rows among threads, or the levels' columns
+            return self._weighted(self.response - self.shift, variance).r_factor(point), deviance
+        block = np.concatenate([values[1:], residuals[None]]) * np.sqrt(self.prior / variance)
+        return qr_update([block[:, counted].T], len(block)), deviance
 
     def _weighted(self, response: Floats, variance: Floats) -> Residuals:
         data = self.squares.data.copy()
@@ -63,10 +72,10 @@ class Deviance:
 
 def with_length(r_factor: Floats, deviance: float) -> Floats:
     """Make the deviance the squared length of the last column, and keep the gradient as it is."""
-    promised = r_factor[:-1, -1] @ r_factor[:-1, -1]
+    promised = r_factor[:-1, -1].dot(r_factor[:-1, -1])
     if promised > deviance > 0:  # far from the optimum; this shortens the step
         factor = math.sqrt(promised / deviance)
         r_factor[:, :-1] *= factor
         r_factor[:, -1] /= factor
-    r_factor[-1, -1] = np.sqrt(np.maximum(deviance - promised, 0))
+    r_factor[-1, -1] = 0.0 if deviance <= promised else math.sqrt(deviance - promised)
     return r_factor

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.error_models.family import family_of, misfits
+from formulamodels.error_models.family import family_of, misfits, with_trials
 from formulamodels.errors import ConvergenceError
 from formulamodels.linalg.qr import RFactor
 from formulamodels.nonlinear.deviance import with_length
@@ -65,6 +65,9 @@ def fit_family(
     deviance, pearson = rows.reduce(functools.partial(misfits, coef=solution.coef)).tolist()
     estimate = rows.estimate(replace(solution, rss=pearson))
     estimate = estimate._replace(errors=replace(family_of(estimate), least=deviance))
+    # Whatever reads the formula again must know `cbind`.
+    functions = with_trials(call.formula, family, call.options)["functions"]
+    call = call._replace(options=call.options | {"functions": functions})
     return NonlinearFamilyFit(call, estimate, rows, outcome)
 
 

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from formulamodels.arrays import Bools, Floats
 from formulamodels.error_models.family import Family, family_of
 from formulamodels.errors import ConvergenceError, FitError, IdentifiabilityError, quoted, warn
+from formulamodels.formula.tree import Call, Name, Number
 from formulamodels.nonlinear.breakpoints import settle
 from formulamodels.nonlinear.deviance import NARROW
+from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.alternatives import refitted
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER, Outcome, best_fit
@@ -49,6 +51,13 @@ def least_deviance(
         is_cut_short = result.progress["iterations"] == model.settings.max_iter < MAX_ITER
         if (is_sure and own.error is None) or is_cut_short:
             return fitter.finished(own, [])
+    elif search is None and (point := fitter.self_start(start)) is not None:
+        result = fitter.descend(point, watch)
+        is_conventional = all(
+            model.structure.at(rule, result.point[None], {}) for rule in model.structure.conventions
+        )
+        if is_conventional and fitter.is_plausible(result) and fitter.failure(result) is None:
+            return fitter.finished(Outcome(result, searched=True), [])
     found, pilots = [] if own is None else [own], []
     for pilot in fitter.pilots(found):
         pilots.append(outcome := best_fit(pilot, model, start, search, warns=False))
@@ -76,6 +85,7 @@ class _Fitter:
     problem: Problem
     model: NonlinearModel
     family: Family
+    means: dict[bytes, Floats] = field(default_factory=dict, init=False)
 
     def pilots(self, found: list[Outcome]) -> Iterator[Problem]:
         """Sums of squares that are like the deviance, the safest first."""
@@ -93,8 +103,37 @@ class _Fitter:
         if np.isfinite(mean).all():
             yield under((3 * mean + inside) / 4, inside)
 
+    def self_start(self, start: Floats) -> Floats | None:
+        """A start for a standard log-logistic curve, which is too simple to need a search."""
+        model, problem, structure = self.model, self.problem, self.model.structure
+        is_standard = structure.conventions and len(structure.nonlinear) == 2 and not model.levels
+        match structure.divisors if is_standard and len(model.inputs) == 1 else None:
+            case [Call("+", (Number(), Call("^", (Call("/", (_, Name(middle))), Name(slope)))))]:
+                pass
+            case _:
+                return None
+        inside = self.family.distribution.inside(
+            problem.response, problem.weights, self.family.unit
+        )
+        weights = np.sqrt(self.family.weights_for(inside))
+        pilot, _ = model.arrange(problem.table, [inside, weights])
+        logs = np.log(pilot.data[0, is_dosed := pilot.data[0] > 0])
+        centre = logs.sum() / max(len(logs), 1)
+        logs -= centre
+        # Halfway at the middle dose, and most of the way at the others.
+        steepness = math.sqrt(len(logs) / (logs.dot(logs) or 1))
+        point = np.zeros(len(start))
+        point[structure.places[middle]] = math.exp(centre)
+        point[structure.places[slope]] = -math.copysign(steepness, logs.dot(inside[is_dosed]))
+        point = np.where(np.isnan(start), point, start)
+        return pilot.minimise(point, Settings(_ROUGH_STEPS, varpro=True, ftol=_ROUGH_FTOL)).point
+
     def mean(self, point: Floats) -> Floats:
-        return self.model.mean(point[self.model.layout.places], self.problem.table)
+        """The curve in each row. It is often asked for again at the same point."""
+        if (key := point.tobytes()) not in self.means:
+            self.means.clear()
+            self.means[key] = self.model.mean(point[self.model.layout.places], self.problem.table)
+        return self.means[key]
 
     def descend(self, point: Floats, watch: Watcher | None = None) -> LMResult:
         """Fisher scoring from a point, at which the mean may be out of range."""

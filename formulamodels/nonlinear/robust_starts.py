@@ -17,6 +17,7 @@ _WIDEST = 25  # rows in a running median
 _FEWEST_ROWS = 20  # fewer cannot show that a fit leaves no pattern
 # Five residuals' squared median over their median square is 0.4 for noise, and 1 for a misfit.
 _PATTERN = 0.7
+_IN_RUNS = 0.25  # of scattered outliers, up to a tenth of the rows, far fewer are neighbours
 
 
 def smoothed(problem: Problem) -> Iterator[Problem]:
@@ -40,7 +41,8 @@ def is_convincing(problem: Problem, solution: Solution, scale: float) -> bool:
     deviation = np.median(np.abs(few.weighted(few.response - np.median(few.response))))
     residuals = few.weighted(few.residuals(solution.coef))
     shared, whole = _running_medians(few, np.array([residuals, residuals**2]), 5)
-    if np.abs(shared).max() > BISQUARE * scale:  # a run of outliers, or a feature that was missed
+    in_runs, outliers = np.sum(np.abs([shared, residuals]) > BISQUARE * scale, axis=1)
+    if in_runs > _IN_RUNS * outliers:  # they may be a feature that the fit has missed
         return False
     return bool(scale < deviation and shared @ shared < _PATTERN * whole.sum())
 

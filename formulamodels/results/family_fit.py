@@ -138,17 +138,6 @@ class FamilyFit(LeastSquaresFit):
         coef = self._estimates
         return self._by_row("pearson_residuals", lambda part: part.weighted(part.residuals(coef)))
 
-    def bootstrap(self, n: int = 1999, kind: str = "parametric", seed: int = 0) -> pd.DataFrame:
-        """Refit to `n` tables, drawn from the fitted distribution or, by `"case"`, from the rows.
-
-        Examples
-        --------
-        >>> fit = fm.glm("breaks ~ wool", fm.datasets.load("warpbreaks"), "poisson")
-        >>> fit.bootstrap(200).std().round(3).to_dict()
-        {'(Intercept)': 0.037, 'woolB': 0.057}
-        """
-        return super().bootstrap(n, kind, seed)
-
     @property
     def _explained(self) -> float:
         """`r2` is the share of the null deviance that the model explains."""
@@ -172,7 +161,7 @@ class FamilyFit(LeastSquaresFit):
         if not family.is_quasi:
             notes.append(f"Log-likelihood: {self.loglik:.6g},  AIC: {self.aic:.6g}")
         if self._vcov.note:
-            return [*notes, f"Standard errors and tests: {self._vcov.note}"]
+            return [*notes, self._vcov.note]
         return notes + family.overdispersion(self._solution, self.nobs)
 
     def __repr__(self) -> str:

@@ -26,7 +26,7 @@ from formulamodels.error_models.correlation import Correlation
 from formulamodels.error_models.covariance import Covariance
 from formulamodels.error_models.family import Family, Responses
 from formulamodels.error_models.kenward_roger import Changes, KenwardRoger
-from formulamodels.error_models.robust import Robust
+from formulamodels.error_models.robust import Huber, Robust
 from formulamodels.error_models.whitening import Autoregression, Cholesky
 from formulamodels.formula import tree
 from formulamodels.formula.system import State
@@ -200,7 +200,7 @@ _ERRORS = "weights known_sd rule restricted"
 _GENERALISED = f"{_ERRORS} variance correlation whitening by_ml follows_fit shift is_new"
 _VARIANCE = "text theta names"
 plain("independent errors", ErrorModel, _ERRORS)
-plain("robust errors", Robust, f"{_ERRORS} loss scale rss")
+plain("robust errors", Robust, f"{_ERRORS} loss k known_scale scale rss")
 plain("errors in predictors", PredictorErrors, f"{_ERRORS} predictors")
 plain("family", Family, f"{_ERRORS} name responses coef least null")
 plain("totals of a family", Responses, "family weight mean deviance saturated unit")
@@ -213,6 +213,7 @@ plain("SD by response", SdByResponse, f"{_VARIANCE} levels first")
 plain("var_replicates", empirical.Replicates, f"{_VARIANCE} levels")
 plain("var_model", empirical.Regression, f"{_VARIANCE} design")
 plain("cor_ar1", Correlation, "time by")
+plain("huber", Huber, "k scale")
 plain("given correlation", Cholesky, "log_determinant", factor=np.empty((0, 0)))
 plain(
     "autoregression", Autoregression, "gaps counts unit signed theta", order=None, kinds=_NO_CODES

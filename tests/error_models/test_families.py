@@ -84,6 +84,7 @@ def test_an_asymptote_stops_at_the_edge():
     formula = "cbind(alive, 20 - alive) ~ LL.3(dose, b, d, e)"
     fit = fm.nls(formula, data, family="binomial")
     held = fm.nls(formula, data, family="binomial", fixed={"d": 1})
+    assert_allclose(held.update(". ~ LL.2(dose, b, e)").coef, held.coef)
     assert "d is at its upper bound" in fit.summary()
     assert_allclose(fit.tidy().iloc[[0, 2], 1:3], held.tidy().iloc[:, 1:3], rtol=1e-6)
     assert 0.8 < fit.confint().loc["d", "lower"] < fit.confint().loc["d", "upper"] == 1

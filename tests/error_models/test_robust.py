@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import least_squares
 
 import formulamodels as fm
 from formulamodels.error_models import m_estimation as robust
@@ -159,3 +160,39 @@ def test_no_level_of_many_sits_on_its_outliers():
     y = x + levels + 0.1 * random.normal(size=1200) + 20 * (random.random(1200) < 0.05)
     fit = fm.lm("y ~ 0 + factor(g) + x", {"x": x, "g": levels, "y": y}, loss="bisquare")
     assert_allclose(fit.coef, [*range(110), 1], atol=0.2)
+
+
+@pytest.mark.parametrize(("k", "scale"), [(1, 10), (0.3, 2), (2.5, 8)])
+def test_huber_with_a_known_scale_agrees_with_scipy(k, scale):
+    cars = fm.datasets.load("cars")
+    x, y = cars["speed"].to_numpy(), cars["dist"].to_numpy()
+    tight = {"loss": "huber", "f_scale": k * scale, "xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
+    for fitter, formula, residuals in [
+        (fm.lm, "dist ~ speed", lambda p: p[0] + p[1] * x - y),
+        (fm.nls, "dist ~ a*speed^b", lambda p: p[0] * x ** p[1] - y),
+    ]:
+        fit = fitter(formula, cars, loss=fm.huber(k, scale))
+        assert_allclose(fit.coef, least_squares(residuals, [1, 1], max_nfev=9999, **tight).x, 1e-5)
+        assert fit.sigma == scale
+        assert f"k = {k}, at the given scale" in fit.update().summary()
+
+
+def test_huber_with_another_constant():
+    data = fm.datasets.load("stackloss")
+    fit = fm.lm("stack.loss ~ .", data, loss=fm.huber(0.8))
+    assert_allclose([*fit.coef, *fit.stderr, fit.sigma], R["k"], rtol=1e-4)
+    default = fm.lm("stack.loss ~ .", data, loss=fm.huber())
+    assert default.coef.equals(default.update(loss="huber").coef)
+    for wrong in [0], [np.inf], ["1"], [1, -1]:
+        with pytest.raises(fm.ArgumentError, match="positive number"):
+            fm.huber(*wrong)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_curve_with_many_levels(loss):
+    random, levels = np.random.default_rng(1), np.arange(1500) % 75
+    x, heights = random.uniform(0.2, 5, 1500), random.normal(100, 10, 75)
+    y = heights[levels] * x / (1 + x) + random.normal(size=1500) + 30 * (random.random(1500) < 0.05)
+    fit = fm.nls("y ~ V[g]*x/(K + x)", {"x": x, "y": y, "g": levels}, loss=loss)
+    assert (abs(fit.coef - [*heights, 1]) < 4.5 * fit.stderr).all()
+    assert fit.sigma < 1.3

@@ -443,3 +443,9 @@ def test_many_levels_give_the_fit_of_newtons_method(method, monkeypatch):
     fit = fm.gls("log(weight) ~ poly(Time, 2)", load("ChickWeight"), **options)
     monkeypatch.setattr(covariance, "_MANY_LEVELS", 100)
     assert_allclose(fit.variance.coef, fit.update().variance.coef, rtol=1e-4)
+
+
+def test_a_flat_likelihood_is_followed_to_its_peak():
+    cars = fm.datasets.load("mtcars")
+    fit = fm.lm("mpg ~ wt", cars, weights=fm.var_power("wt"), subset=np.arange(32) % 4 != 3)
+    assert_allclose([*fit.coef, *fit.variance.coef], [34.084946, -4.524418, -0.308434], 2e-5)  # gls

@@ -48,9 +48,11 @@ robust <- function(formula, data) lapply(c(huber = "M", bisquare = "MM"), \(meth
   lapply(list(coef = coef(fit), stderr = coef(summary(fit))[, 2], sigma = fit$s), numbers)
 })
 weighted <- rlm(dist ~ speed, cars, weights = 1/speed, acc = 1e-12, maxit = 1000)
+tuned <- rlm(stack.loss ~ ., load("stackloss"), k = 0.8, acc = 1e-12, maxit = 1000)
 rlms <- list(stackloss = robust(stack.loss ~ ., load("stackloss")), cars = robust(dist ~ speed, cars),
              warpbreaks = robust(breaks ~ wool + tension, warpbreaks),
-             weighted = numbers(coef(summary(weighted))[, 1:2]))
+             weighted = numbers(coef(summary(weighted))[, 1:2]),
+             k = numbers(c(coef(summary(tuned))[, 1:2], tuned$s)))
 
 power <- function(formula, data) {
   grid <- boxcox(lm(formula, data, y = TRUE), lambda = seq(-2, 2, 2e-5), plotit = FALSE)

@@ -96,7 +96,7 @@ KINDS = {
         fm.nls, FOL, "Theoph", {"weights": fm.var_const_power(power=1), "subset": "Time > 0"}
     ),
     "nls_family": Kind(fm.nls, MENTEN, "Puromycin", {"family": "gamma"}),
-    "nls_robust": Kind(fm.nls, MENTEN, "Puromycin", {"loss": "huber"}),
+    "nls_robust": Kind(fm.nls, MENTEN, "Puromycin", {"loss": fm.huber(1.2)}),
     "nls_submodels": Kind(fm.nls, MENTEN, "Puromycin", {"submodels": {"Vm": "~ state"}}),
     "nls_integral": Kind(fm.nls, "demand ~ a*integral(exp(-k*u), u, 0, Time)", "BOD"),
     "nls_responses": Kind(fm.nls, "u = exp(k*wt); mpg ~ a/u; hp ~ b*u", "mtcars"),
