@@ -105,6 +105,15 @@ class Model(Protocol):
         """The columns whose values it takes as labels, even if they are numbers."""
         return set()
 
+    @property
+    def linear_part(self) -> Model:
+        """The model on the scale of its link function, if it has one."""
+        return self
+
+    def inverse_link(self, eta: Floats) -> Floats:
+        """The mean, from the value of the `linear_part`."""
+        return eta
+
     def mean_by_row(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value, where each row of the table has its own row of `coef`."""
         firsts = np.flatnonzero(np.diff(coef, axis=0, prepend=np.nan).any(axis=1))

@@ -12,6 +12,7 @@ import numpy as np
 from formulamodels.arrays import Floats, lengths
 from formulamodels.errors import ArgumentError
 from formulamodels.formula.tree import Node
+from formulamodels.inference.distributions import interval_columns
 from formulamodels.inference.expressions import Estimates, check_texts
 
 _MAX_STEPS = 400  # towards a pole, every second step or so doubles the value
@@ -77,9 +78,7 @@ def delta_method(
     estimate = np.stack([value for value, _ in pairs], axis=-1)
     loadings = np.stack([estimates.loadings(gradient) for _, gradient in pairs], axis=-2)
     stderr = np.where(np.isnan(estimate), np.nan, lengths(loadings))
-    reach = critical(loadings) * stderr
-    ends = {"lower": estimate - reach, "upper": estimate + reach}
-    return {"estimate": estimate, "std_error": stderr, **ends}
+    return interval_columns(estimate, stderr, critical(loadings))
 
 
 def extremes(function: Linearised, centre: Floats, axes: Floats) -> Floats:

@@ -26,6 +26,12 @@ def critical_t(level: float, df: Any) -> Any:
     return -np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))[()]
 
 
+def interval_columns(estimate: Any, stderr: Any, critical: Any) -> dict[str, Any]:
+    """`estimate std_error lower upper`, for Wald's interval."""
+    ends = {"lower": estimate - critical * stderr, "upper": estimate + critical * stderr}
+    return {"estimate": estimate, "std_error": stderr, **ends}
+
+
 def t_p_value(statistic: Any, df: Any) -> Any:
     """The two-sided p-value of a t statistic."""
     below = -np.abs(statistic)

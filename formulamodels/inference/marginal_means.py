@@ -2,7 +2,7 @@
 
 As in Searle, Speed and Milliken (1980) and R's emmeans, a mean is the plain average of the model
 over a reference grid: all combinations of the factors' levels, with each covariate at its mean. A
-covariate with two values counts as a factor.
+covariate with two values counts as a factor. A model with a link is averaged on the link's scale.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,13 +22,15 @@ from formulamodels.data.factor import label_of
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import ArgumentError, DataError, check_choice, quoted, suggestion, warn
 from formulamodels.formula.parser import NAME
-from formulamodels.inference.distributions import critical_t
+from formulamodels.formula.tree import names_in
+from formulamodels.inference.back_transform import inverse_of
+from formulamodels.inference.distributions import critical_t, interval_columns
 from formulamodels.inference.multiple_comparisons import (
     ADJUSTMENTS,
     adjusted_critical_t,
     adjusted_p_values,
 )
-from formulamodels.inference.prediction import Predictor
+from formulamodels.inference.prediction import SLOPE_STEP, Predictor
 from formulamodels.linalg.sums import group_sums
 from formulamodels.problem import row_slices
 
@@ -45,11 +47,19 @@ class MarginalMeans:
     values: Floats
     gradients: Floats
 
-    def table(self, level: float) -> pd.DataFrame:
+    def table(self, level: float, back_transform: bool) -> pd.DataFrame:
         """`estimate std_error lower upper`."""
+        check_choice("back_transform", back_transform, [False, True])
         values, stderr, df = self._contrasts(self.values, self.gradients)
-        columns = self._columns(values, stderr, critical_t(level, df))
-        return self._checked(pd.DataFrame(columns, _index(self.levels)))
+        columns = interval_columns(values, stderr, critical_t(level, df))
+        if back_transform:
+            inverse, step = self._inverse(), SLOPE_STEP * stderr
+            slopes = (inverse(values + step) - inverse(values - step)) / (2 * step)
+            ends = np.sort([inverse(columns["lower"]), inverse(columns["upper"])], axis=0)
+            columns = dict(
+                zip(columns, [inverse(values), abs(slopes) * stderr, *ends], strict=True)
+            )
+        return _checked(pd.DataFrame(columns, _index(self.levels)))
 
     def differences(self, by: Sequence[str], level: float, adjust: str) -> pd.DataFrame:
         """The same with `p_value`, for each pair of means that share their levels of `by`."""
@@ -74,12 +84,14 @@ class MarginalMeans:
                 for a, b in [(first[rows], second[rows])]
             ]
             values, stderr, df = np.hstack(parts)
-            columns = self._columns(values, stderr, adjusted_critical_t(level, df, count, adjust))
+            columns = interval_columns(
+                values, stderr, adjusted_critical_t(level, df, count, adjust)
+            )
             columns["p_value"] = adjusted_p_values(values / stderr, df, count, adjust)
             tables.append(np.column_stack(list(columns.values())))
         pairs = [f"{labels[a]} - {labels[b]}" for a, b in zip(first, second, strict=True)]
         index = _index({"contrast": pairs} | {name: self.levels[name] for name in by})
-        return self._checked(pd.DataFrame(np.vstack(tables), index, list(columns)))
+        return _checked(pd.DataFrame(np.vstack(tables), index, list(columns)))
 
     def _contrasts(self, values: Floats, gradients: Floats) -> Floats:
         """Rows of the values, their standard errors and their degrees of freedom."""
@@ -90,24 +102,30 @@ class MarginalMeans:
         df = np.broadcast_to(vcov.df_of(loadings), len(values))
         return np.array([*np.where(known, [values, lengths(loadings)], np.nan), df])
 
-    @staticmethod
-    def _columns(values: Floats, stderr: Floats, critical: Floats) -> dict[str, Floats]:
-        ends = {"lower": values - critical * stderr, "upper": values + critical * stderr}
-        return {"estimate": values, "std_error": stderr, **ends}
+    def _inverse(self) -> Callable[[Floats], Floats]:
+        """From the scale of the means to that of the response."""
+        estimate, rows = self.predictor.estimate, self.predictor.rows
+        if not estimate.errors.is_normal:
+            return estimate.model.inverse_link
+        if len(names_in(estimate.left)) != 1:
+            raise ArgumentError("`back_transform` needs a left side that reads just one column.")
+        return inverse_of(
+            estimate, rows, ModelFrame(rows.schema.source, {}, range(len(self.values)))
+        )
 
-    @staticmethod
-    def _checked(table: pd.DataFrame) -> pd.DataFrame:
-        if len(lost := table.index[np.isnan(table.to_numpy()[:, 0])]):
-            warn(
-                f"The result is NaN for {quoted(lost)}: it averages over combinations of levels "
-                "that the data cannot estimate. Choose levels with `at`, or drop an interaction."
-            )
-        return table
+
+def _checked(table: pd.DataFrame) -> pd.DataFrame:
+    if len(lost := table.index[np.isnan(table.to_numpy()[:, 0])]):
+        warn(
+            f"The result is NaN for {quoted(lost)}: it averages over combinations of levels that "
+            "the data cannot estimate. Choose levels with `at`, or drop an interaction."
+        )
+    return table
 
 
 def marginal_means(predictor: Predictor, names: Sequence[str], at: Any) -> MarginalMeans:
     """Average the model over the reference grid, for each combination of the named columns."""
-    model, coef = predictor.estimate.model, predictor.estimate.solution.coef
+    model, coef = predictor.estimate.model.linear_part, predictor.estimate.solution.coef
     predictor.check_pointwise("A marginal mean")
     at = {} if at is None else at
     if not isinstance(at, Mapping):

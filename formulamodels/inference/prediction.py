@@ -25,7 +25,7 @@ from formulamodels.problem import Estimate, Problem, row_slices
 from formulamodels.rows import Rows
 from formulamodels.vcov import Vcov
 
-_SLOPE_STEP = 1e-4  # standard errors: a central difference is then right to about eight digits
+SLOPE_STEP = 1e-4  # standard errors: a central difference is then right to about eight digits
 
 
 class Request(NamedTuple):
@@ -247,10 +247,10 @@ class Predictor:
         stderr = self.stderr(table)[0]
         if request.back_transform is None or isinstance(self.estimate.left, Name):
             return stderr
-        mean, step = self.mean(table), _SLOPE_STEP * stderr
+        mean, step = self.mean(table), SLOPE_STEP * stderr
         band = request._replace(interval="confidence")
         _, lower, upper = self._on_scale(table, band, noise, [mean, mean - step, mean + step])
-        return (upper - lower) / (2 * _SLOPE_STEP)
+        return (upper - lower) / (2 * SLOPE_STEP)
 
     def _on_scale(
         self, table: ModelFrame, request: Request, noise: Floats | float, ends: list[Floats]

@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike
 
 from formulamodels.arrays import quiet
 from formulamodels.data.sample import PerRow
+from formulamodels.formula.printer import as_written
+from formulamodels.formula.tree import Call
 from formulamodels.inference import inverse_prediction as inverse
 from formulamodels.inference import prediction
 from formulamodels.inference.effective_dose import effective_doses
 from formulamodels.inference.marginal_means import column_names, marginal_means
 from formulamodels.results.coefficients import CoefficientInference
+from formulamodels.results.report import report
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -181,11 +184,13 @@ class Predictions(CoefficientInference):
         *,
         by: str | Sequence[str] | None = None,
         level: float = 0.95,
+        back_transform: bool = False,
     ) -> pd.DataFrame:
         """Estimate the marginal mean at each level: `estimate std_error lower upper`.
 
         As in R's emmeans, the model is averaged over the levels of the other factors, with equal
-        weights, and with each covariate at its mean. Means are on the scale of the left side.
+        weights, and with each covariate at its mean. Means are on the scale of the left side, or
+        for `glm` of the link.
 
         Parameters
         ----------
@@ -195,6 +200,8 @@ class Predictions(CoefficientInference):
             Other values for some columns, one or several each: `{"dose": [1, 2]}`.
         level
             The coverage of each interval.
+        back_transform
+            Undo that transformation or link, as emmeans does with `type = "response"`.
 
         Examples
         --------
@@ -205,7 +212,8 @@ class Predictions(CoefficientInference):
         B        25.26       2.24  20.77  29.75
         """
         names = [*column_names(factor, self._predictor), *column_names(by, self._predictor)]
-        return marginal_means(self._predictor, names, at).table(level)
+        table = marginal_means(self._predictor, names, at).table(level, back_transform)
+        return table if back_transform else self._with_scale(table)
 
     @quiet
     def pairwise(
@@ -240,4 +248,15 @@ class Predictions(CoefficientInference):
         """
         names, within = column_names(factor, self._predictor), column_names(by, self._predictor)
         means = marginal_means(self._predictor, [*names, *within] if names else [], at)
-        return means.differences(within, level, adjust)
+        return self._with_scale(means.differences(within, level, adjust))
+
+    def _with_scale(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Say so above a table that is not on the scale of the response."""
+        left = self._estimate.left
+        if self._model.linear_part is not self._model:
+            return report(table, "On the scale of the link")
+        return (
+            report(table, f"On the scale of {as_written(left)}")
+            if isinstance(left, Call)
+            else table
+        )

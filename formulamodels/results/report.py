@@ -11,7 +11,7 @@ from formulamodels.results.summary import LITERAL
 
 _LONGEST_LABEL = 30  # characters: longer ones are listed above the table, as R lists its models
 _MOST_ROWS = 200
-_FORMATS: dict[Any, Any] = {"df": "{:g}".format}
+_FORMATS: dict[Any, Any] = {"df": " {:g}".format}
 
 
 class Report(pd.DataFrame):

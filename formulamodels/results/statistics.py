@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.inference.distributions import critical_t, t_p_value
+from formulamodels.inference.distributions import critical_t, interval_columns, t_p_value
 
 
 def _share(part: Any, whole: Any) -> Any:
@@ -53,6 +53,5 @@ def tidy_columns(
     columns = {"estimate": coef, "std_error": stderr, "statistic": statistic}
     columns["p_value"] = t_p_value(statistic, df)
     if level is not None:
-        reach = critical_t(level, df) * stderr
-        columns |= {"lower": coef - reach, "upper": coef + reach}
+        columns |= interval_columns(coef, stderr, critical_t(level, df))
     return columns

@@ -124,3 +124,27 @@ def test_step(case):
     agrees(chosen.coef, list(R["steps"][case].values()))
     agrees(chosen.update().tidy().iloc[:, 1:], chosen.tidy().iloc[:, 1:])
     agrees(chosen.update().predict(data[:5]), chosen.predict(data[:5]))
+
+
+@pytest.mark.parametrize("family", R["families"])
+def test_families(family):
+    fit = fm.glm("breaks ~ wool*tension", fm.datasets.load("warpbreaks")[5:], family)
+    r = R["families"][family]
+    agrees(fit.means("tension"), r["link"])
+    agrees(fit.means("tension", back_transform=True), r["response"])
+    agrees(fit.influence()[:12], r["influence"])
+    agrees(fit.dfbetas()[:12], r["dfbetas"])
+    agrees(fit.drop1()[["df", "rss"]], [r["drop1"]])
+
+
+def test_step_of_a_logistic_regression():
+    chosen = fm.step(fm.glm("am ~ hp + drat + disp + carb", MTCARS, "binomial"))
+    assert list(chosen.coef.index) == R["logistic"]
+
+
+def test_means_of_a_logarithm_go_back_to_geometric_means():
+    fit = fm.lm("log(mpg) ~ cyl", CARS)
+    table, back = fit.means("cyl"), fit.means("cyl", back_transform=True)
+    assert "On the scale of log(mpg)" in repr(table)
+    agrees(back.estimate, np.exp(np.log(CARS.mpg).groupby(CARS.cyl, observed=True).mean()))
+    agrees(back.std_error, back.estimate * table.std_error)

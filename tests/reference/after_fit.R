@@ -69,11 +69,27 @@ steps <- list(
   quine = stepped("log(Days + 2.5) ~ Lrn + Age + Sex + Eth", MASS::quine, scope = ~ Eth*Sex*Age*Lrn)
 )
 
+families <- lapply(c(poisson = "poisson", quasipoisson = "quasipoisson"), function(family) {
+  fit <- glm(breaks ~ wool*tension, family, warpbreaks[-(1:5), ], control = list(epsilon = 1e-14))
+  fit <- update(fit, start = coef(fit))  # R's weights are those of the step before the last
+  grid <- emmeans(fit, "tension", df = if (family == "poisson") Inf else df.residual(fit))
+  list(
+    link = unname(as.matrix(as.data.frame(grid)[c(2, 3, 5, 6)])),
+    response = unname(as.matrix(as.data.frame(summary(grid, type = "response"))[c(2, 3, 5, 6)])),
+    influence = first(cbind(hatvalues(fit), rstandard(fit), rstudent(fit), cooks.distance(fit), dffits(fit))),
+    dfbetas = first(dfbetas(fit)),
+    drop1 = unlist(drop1(fit)[2, 1:2], use.names = FALSE)
+  )
+})
+logistic <- step(glm(am ~ hp + drat + disp + carb, binomial, mtcars), direction = "both", trace = 0)
+
 writeLines(jsonlite::toJSON(list(
   members = members,
   means = lapply(grids, cells),
   pairs = lapply(grids, cells, "tukey"),
   adjusted = sapply(adjustments, function(adjust) cells(grids$cells, adjust), simplify = FALSE),
   steps = steps,
+  families = families,
+  logistic = names(coef(logistic)),
   add1 = dropped(add1(lm(mpg ~ wt + cyl, cars32, weights = w), ~ .^2 + hp + gear, test = "F"))
 ), digits = I(11), auto_unbox = TRUE, na = "null", null = "null"), "after_fit.json")
