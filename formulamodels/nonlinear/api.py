@@ -14,6 +14,7 @@ from formulamodels.data.reader import header_of, reader_for
 from formulamodels.data.sample import PerRow
 from formulamodels.data.source import Source, snapshot
 from formulamodels.error_models.correlation import Correlation
+from formulamodels.error_models.options import LossOption
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ConvergenceError
 from formulamodels.nonlinear.arguments import Bounds, Values
@@ -23,10 +24,13 @@ from formulamodels.nonlinear.family_fit import fit_family
 from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
 from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit, OrthogonalRows
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
 from formulamodels.nonlinear.reading import Posed, pose, read_request, read_rows
+from formulamodels.nonlinear.residuals import Watcher
 from formulamodels.nonlinear.stacked_fit import StackedFit, StackedRows
+from formulamodels.problem import Problem, Solution
 from formulamodels.results.spec import FitSpec, fit_spec
 from formulamodels.rows import HeldRows, partitioned_rows
 
@@ -45,7 +49,7 @@ def nls(
     sd_x: Mapping[str, PerRow] | None = None,
     weights_x: Mapping[str, PerRow] | None = None,
     correlation: Correlation | None = None,
-    loss: Literal["huber", "bisquare"] | None = None,
+    loss: LossOption = None,
     subset: PerRow | None = None,
     functions: Mapping[str, str | Callable[..., Any]] | None = None,
     submodels: Mapping[str, str] | None = None,
@@ -98,6 +102,7 @@ def nls(
         `fm.cor_ar1(...)`, for errors that are correlated in time.
     loss
         `"huber"` bounds the pull of outlying responses, and `"bisquare"` rejects them.
+        `fm.huber(k, scale)` sets Huber's constant and scale.
     subset
         Which rows to use, as an expression or a column of booleans: `"t > 0"`.
     functions
@@ -149,7 +154,7 @@ def nls(
     source = header_of(data) if (is_partitioned := is_dask(data)) else snapshot(data)
     call = fit_spec(
         nls,
-        read_formula(formula),
+        formula if type(formula) is str else read_formula(formula),
         start=start,
         parameters=parameters,
         bounds=bounds,
@@ -185,19 +190,29 @@ def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
     watch = functools.partial(_print_iteration, posed.model) if call.options["trace"] else None
     if not request.errors.is_normal:
         return fit_family(call, posed, watch)
-    problem, solution, outcome = first_fit(posed, search, watch)
-    if needs_finer_rule(problem, posed.model, solution.coef):
+    problem, solution, outcome = _best(posed, search, watch)
+    if request.roles.has_integrals and needs_finer_rule(problem, posed.model, solution.coef):
         model = replace(posed.model, has_finer_rule=True)
-        posed = Posed(replace(posed.problem, model=model), model, posed.start)
-        problem, solution, outcome = first_fit(posed, search, watch)
-    if problem.errors.is_estimated:
-        outcome = outcome.reweighted(problem, posed.model, solution.coef)
+        finer = Posed(replace(posed.problem, model=model), model, posed.start)
+        problem, solution, outcome = _best(finer, search, watch)
     kind, rows = NonlinearFit, HeldRows(problem)
     if request.roles.is_stacked:
         kind, rows = StackedFit, StackedRows(problem)
     elif request.uncertain:
         kind, rows = OrthogonalFit, OrthogonalRows(problem)
     return kind(call, rows.estimate(solution), rows, outcome)
+
+
+def _best(
+    posed: Posed, search: bool | None, watch: Watcher | None
+) -> tuple[Problem, Solution, Outcome]:
+    """The problem with any errors estimated, its solution, and how the search for that went."""
+    problem, model, start = posed
+    if not problem.errors.is_estimated:
+        outcome = best_fit(problem, model, start, search, watch)
+        return problem, model.solution(outcome.result), outcome
+    problem, solution, outcome = first_fit(posed, search, watch)
+    return problem, solution, outcome.reweighted(problem, model, solution.coef)
 
 
 def _in_passes(call: FitSpec, data: Any, header: Source) -> NonlinearFit:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 from formulamodels.errors import FormulaError
 from formulamodels.formula.printer import show_statements
-from formulamodels.formula.system import System, outline, own_functions
 from formulamodels.formula.tree import Statement
 
 
@@ -32,18 +30,17 @@ def read_formula(formula: Any) -> str:
     return _converted(equations)
 
 
-def read_system(formula: Any, functions: Mapping[str, Any] | None) -> System:
-    """The statements of a formula that is text or equations."""
+def statements_of(formula: Any) -> str | tuple[Statement, ...]:
+    """A formula that is text or equations, as `outline` takes it."""
     text = read_formula(formula)
-    statements = text.statements if isinstance(text, Equations) else text
-    return outline(statements, own_functions(functions))
+    return text.statements if isinstance(text, Equations) else text
 
 
 @functools.lru_cache(maxsize=64)
 def _converted(equations: tuple[Any, ...]) -> Equations:
-    from formulamodels.symbolic.from_sympy import statements_of
+    from formulamodels.symbolic import from_sympy
 
-    statements = statements_of(equations)
+    statements = from_sympy.statements_of(equations)
     text = Equations(show_statements(statements))
     text.statements = statements
     return text

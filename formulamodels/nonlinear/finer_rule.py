@@ -8,7 +8,6 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.nonlinear.model import NonlinearModel
-from formulamodels.nonlinear.tape_residuals import finer_tape
 from formulamodels.problem import Problem
 
 # The finer rule costs some thirty times as much, so only a few rows are checked: so many of the
@@ -19,7 +18,7 @@ _AGREEMENT = 1e-7  # of the model's largest value; the usual rule aims at many m
 
 def needs_finer_rule(problem: Problem, model: NonlinearModel, coef: Floats) -> bool:
     """Whether the model has integrals that a finer rule changes, at these coefficients."""
-    if model.roles.states or model.roles.calls_python or not finer_tape(model.roles.program):
+    if not model.roles.has_integrals:
         return False
     mean = model.mean(coef, problem.table)
     worst = np.argsort(np.abs(problem.weighted(problem.response - mean)))[-_ROWS:]

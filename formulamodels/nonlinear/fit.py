@@ -11,12 +11,14 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.model_frame import ModelFrame, read_model_frame
+from formulamodels.error_models.family import Family, with_trials
 from formulamodels.errors import FitError, listing, warn
+from formulamodels.formula.system import outline, own_functions
 from formulamodels.formula.tree import Node, names_in
 from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.influence import SANDWICHES
 from formulamodels.nonlinear.arguments import by_name, constants_of
-from formulamodels.nonlinear.equations import read_formula, read_system
+from formulamodels.nonlinear.equations import read_formula, statements_of
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.alternatives import Alternatives
 from formulamodels.nonlinear.multistart.best_fit import Outcome, alternatives_to
@@ -284,7 +286,10 @@ class NonlinearFit(LeastSquaresFit):
         """Forget what was said of parameters that the new formula does not have."""
         options = dict(self._spec.options)
         if formula != self.formula:
-            names = read_system(formula, options["functions"]).names
+            functions = options["functions"]
+            if isinstance(self._errors, Family):  # which defines `cbind`
+                functions = with_trials(formula, self._errors, options)["functions"]
+            names = outline(statements_of(formula), own_functions(functions)).names
             submodels = options["submodels"] or {}
             for argument in ("start", "bounds", "fixed", "submodels"):
                 options[argument] = {

@@ -8,26 +8,28 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from formulamodels.autodiff.tape import Program, compile_model
+from formulamodels.autodiff.tape import Program, compile_model, finer
+from formulamodels.data.header import Header
 from formulamodels.data.source import Source
 from formulamodels.errors import ArgumentError, quoted, suggestion, warn
 from formulamodels.formula.expansion import with_constants
 from formulamodels.formula.functions import SUMMARIES, is_complex, is_python
 from formulamodels.formula.hints import check_false_parameters
 from formulamodels.formula.printer import as_written
-from formulamodels.formula.system import State, System
+from formulamodels.formula.system import Functions, State, System, outline, own_functions
 from formulamodels.formula.tree import (
     Call,
     Name,
     Node,
     Number,
+    Statement,
     Text,
     names_in,
     rewrite,
     substitute,
     walk,
 )
-from formulamodels.nonlinear.equations import read_system
+from formulamodels.nonlinear.equations import statements_of
 from formulamodels.nonlinear.functions.script import outline_program
 from formulamodels.nonlinear.responses import MAX_RESPONSES, Response, is_stacked, stacked_side
 
@@ -95,6 +97,11 @@ class Roles:
         """Whether a right side calls a Python function."""
         return any(is_python(node) for tree in self._rights for node in walk(tree))
 
+    @functools.cached_property
+    def has_integrals(self) -> bool:
+        """Whether the model runs on a tape that has an integral."""
+        return not (self.states or self.calls_python) and finer(self.program.tape) is not None
+
     @property
     def _rights(self) -> list[Node]:
         trees = [each.right for each in self.responses]
@@ -154,11 +161,12 @@ def assign_roles(
 
     The `declared` parameters come first. Those that are `modelled` have a submodel.
     """
-    system = read_system(formula, functions)
-    in_data = tuple(filter(source.positions.__contains__, system.names))
+    statements = formula if type(formula) is str else statements_of(formula)
+    system, in_data, lefts = _names_in_header(statements, own_functions(functions), source.columns)
     # A left side has no parameter, so a name there can be a column whose case is different.
-    if lefts := [name for name in _left_names(system) if name not in in_data + fixed]:
-        in_data += tuple(n for n in lefts if source.first_absent([*in_data, n]) is None)
+    for name in lefts:
+        if name not in fixed and source.first_absent([*in_data, name]) is None:
+            in_data += (name,)
     try:
         roles = _roles(system, in_data, source.complex_columns(in_data), declared, fixed, modelled)
     except _NoColumn as absent:
@@ -174,8 +182,14 @@ class _NoColumn(Exception):
 
 
 @functools.lru_cache(maxsize=256)
-def _left_names(system: System) -> tuple[str, ...]:
-    return tuple(names_in(*(response.left for response in system.responses)))
+def _names_in_header(
+    formula: str | tuple[Statement, ...], functions: Functions, header: Header
+) -> tuple[System, tuple[str, ...], tuple[str, ...]]:
+    """The statements, the names that are columns, and the other names on the left sides."""
+    system = outline(formula, functions)
+    in_data = tuple(name for name in system.names if name in header.positions)
+    lefts = names_in(*(response.left for response in system.responses))
+    return system, in_data, tuple(name for name in lefts if name not in in_data)
 
 
 def base_name(name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +61,9 @@ class TapeResiduals(PilotedResiduals):
         points, progress = start[None].copy(), np.empty(1, PROGRESS)
         cov_factors = np.empty((1, width, width))
         jobs = (one_span(size), points, self.bounds[None], settings[:])
-        room = self._room(width, size, settings)
+        room = _room(
+            threading.get_ident(), self.tape.registers, self.tape.linear, width, size, settings
+        )
         kernels().minimise(self.tape[:], self.data, *jobs, progress, cov_factors, room)
         return LMResult(points[0], cov_factors[0], progress[0])
 
@@ -87,7 +90,9 @@ class TapeResiduals(PilotedResiduals):
             longest = 0 if settings.ftol else int((own_spans[:, 1] - own_spans[:, 0]).max())
             jobs = (own_spans, points[part], own_bounds, settings[:])
             results = (progress[part], cov_factors[part])
-            room = self._room(width, longest, settings)
+            room = _room(
+                threading.get_ident(), self.tape.registers, self.linear, width, longest, settings
+            )
             kernels().minimise(self.tape[:], self.data, *jobs, *results, room)
 
         rows = _ROWS_OF_OVERHEAD + self.size // max(len(all_spans), 1)
@@ -99,17 +104,24 @@ class TapeResiduals(PilotedResiduals):
     def _registers(self) -> Floats:
         return np.empty((self.tape.registers, REGISTER_LENGTH))
 
-    def _room(self, width: int, rows: int, settings: Settings) -> tuple[Any, ...]:
-        """The arrays that the compiled loop works in. Only full fits keep their residuals."""
-        linear = self.tape.linear if settings.varpro else 0
-        return (
-            np.empty((2, width), PARAMETER),
-            np.empty((self.tape.registers, REGISTER_LENGTH)),
-            np.empty((3 * width + 4, width + 1)),
-            np.empty((2 * linear + 3, linear + 1)),
-            np.empty(PATTERN_BINS),
-            np.empty(0 if settings.ftol else rows),
-        )
+
+@functools.lru_cache(maxsize=16)
+def _room(
+    thread: int, registers: int, linear: int, width: int, rows: int, settings: Settings
+) -> tuple[Any, ...]:
+    """The arrays in which a thread runs the compiled loop. Only full fits keep their residuals.
+
+    They are used again, since making them takes half as long as a small fit's iterations.
+    """
+    linear = linear if settings.varpro else 0
+    return (
+        np.empty((2, width), PARAMETER),
+        np.empty((registers, REGISTER_LENGTH)),
+        np.empty((3 * width + 4, width + 1)),
+        np.empty((2 * linear + 3, linear + 1)),
+        np.empty(PATTERN_BINS),
+        np.empty(0 if settings.ftol else rows),
+    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -18,7 +18,7 @@ from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ArgumentError, DataError, listing, quoted, suggestion
-from formulamodels.formula.tree import Node, names_in
+from formulamodels.formula.tree import Node, Number, names_in
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.problem import ErrorModel
 
@@ -65,7 +65,7 @@ class Uncertain(NamedTuple):
     def subset(self, source: Source, subset: Any, functions: Any) -> Any:
         """The `subset`, with the rows in which an array has a gap marked as missing."""
         gaps = [np.isnan(size) for size in self.sizes.values() if isinstance(size, np.ndarray)]
-        if not np.any(gaps):
+        if not gaps or not np.any(gaps):
             return subset
         chosen = True if subset is None else subset_verdicts(source, subset, functions)
         return np.where(np.any(gaps, axis=0) & (chosen != 0), np.nan, chosen)
@@ -75,10 +75,12 @@ class Uncertain(NamedTuple):
         table, is_sd = sample.table, self.argument == "sd_x"
         ratios = np.empty((len(self.sizes), len(table)))
         for row, (name, size) in zip(ratios, self.sizes.items(), strict=True):
-            is_array = isinstance(size, np.ndarray)
-            values = size[table.positions] if is_array else evaluate(freeze(size, table), table)
+            if isinstance(size, np.ndarray):
+                values = size[table.positions]
+            else:
+                values = evaluate(freeze(size, table), table)
             row[:] = values if is_sd else 1 / np.sqrt(values)
-            if not 0 <= row.min() <= row.max() < np.inf:
+            if not 0 <= row[row.argmin()] <= row[row.argmax()] < np.inf:
                 faulty = ~np.isfinite(row) | (row < 0)
                 rule = "zero or positive, and finite" if is_sd else "positive"
                 raise DataError(
@@ -107,6 +109,8 @@ def read_uncertain(
         if isinstance(size, str):
             sizes[name] = rule = row_expression(size, source, options["functions"])
             columns += columns_of(rule, source)
+        elif isinstance(size, int | float):
+            sizes[name] = Number(float(size))
         else:
             values = convert(argument, row_values(argument, size, source))
             sizes[name] = as_numbers(argument, values)

@@ -33,7 +33,7 @@ from formulamodels.nonlinear.pilot import PilotedResiduals
 from formulamodels.nonlinear.residuals import Cells, LMResult, Residuals, one_span
 from formulamodels.nonlinear.roles import Roles
 
-_LEAST_GAIN = 1e-12  # the slopes have about nine digits, as the shifts do
+_LEAST_GAIN = 1e-11  # the slopes have about eight digits, as the shifts do
 _TURNS = 6  # how often a row usually runs the tape
 
 

@@ -16,8 +16,8 @@ from formulamodels.arrays import EPSILON, Floats, Ints
 from formulamodels.jit import inlined, kernel
 
 # A step that is predicted to gain less than this share of the squared distance is the last, and is
-# taken unchecked. The shifts then have about nine digits.
-_LAST_GAIN = 1e-12
+# taken unchecked. The shifts then have about eight digits.
+_LAST_GAIN = 1e-10
 _ROUNDING = 8 * EPSILON  # of the model, as a share of its value
 _AFTER_UPHILL = 0.3  # as in Levenberg-Marquardt
 # A step has leapt to another part of the curve if the trapezoid rule misses the model's rise by
