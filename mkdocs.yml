@@ -1,5 +1,5 @@
 site_name: formulamodels
-site_description: Nonlinear, linear and penalised least squares from an R-style formula
+site_description: Fit curves, differential equations and linear models from an R-style formula
 
 theme:
   name: material
@@ -8,18 +8,25 @@ theme:
 
 nav:
   - Start: index.md
-  - Models:
-      - Formulas and data: formulas.md
-      - Nonlinear fits: nonlinear.md
-      - Linear and weighted fits: linear.md
-      - Penalised fits: penalised.md
-      - Variance and transformations: variance.md
-      - Inference: inference.md
-      - Plots and notebooks: plots.md
-      - Data larger than memory: dask.md
-  - Coming from:
-      - R: from-r.md
-      - curve_fit, lmfit and statsmodels: from-python.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - guides/gauss-newton.md
+      - guides/polynomial-surfaces.md
+      - guides/ridge-lasso-bridge.md
+      - guides/transformations.md
+      - guides/weights.md
+      - guides/dose-response.md
+      - guides/peaks.md
+      - guides/differential-equations.md
+      - guides/repeated-measurements.md
+  - Formulas and data: [formulas.md, linear-formulas.md, data.md]
+  - Nonlinear models: [nonlinear.md, search.md, groups.md, ode.md]
+  - Linear models: [linear.md, penalised.md, selection.md]
+  - Errors: [variance.md, families.md, errors-in-x.md, mixed.md, transformations.md]
+  - Inference: [inference.md, prediction.md, comparison.md, means.md, diagnostics.md]
+  - Output: [plots.md, saving.md]
+  - With other tools: [dask.md, sklearn.md]
+  - Coming from: [from-r.md, from-drc-prism-nlme.md, from-python.md]
   - Reference: reference.md
   - Architecture: architecture.md
   - Benchmarks: benchmarks.md
