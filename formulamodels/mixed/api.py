@@ -19,7 +19,7 @@ from formulamodels.error_models.options import fixed_weights, read_error_model
 from formulamodels.error_models.variance import Parametric, VarianceModel
 from formulamodels.errors import ArgumentError, check_choice, check_options
 from formulamodels.linear.model import LinearModel
-from formulamodels.mixed.effects import ParameterEffects, TermEffects
+from formulamodels.mixed.effects import Effects
 from formulamodels.mixed.fit import LinearMixedFit, NonlinearMixedFit
 from formulamodels.mixed.random_effects import RandomEffects
 from formulamodels.mixed.starts import fit_from_starts
@@ -94,7 +94,7 @@ def lme(
     sample = read_sample(source, columns, subset, fixed_weights(weights))
     left, response = learn_input(plan.response, sample.table)
     design = learn_design(plan, sample.table, contrasts)
-    effects = TermEffects.of(terms, [learn_design(each, sample.table) for each in random_plans])
+    effects = Effects.of(terms, [learn_design(each, sample.table) for each in random_plans])
     correlated = terms[0].correlated and len(terms) == 1
     within = replace(within, by_ml=method == "ML").given(sample.weights)
     errors = RandomEffects(**vars(within), effects=effects, by=terms[0].by, correlated=correlated)
@@ -163,7 +163,7 @@ def nlme(
         raise ArgumentError("`nlme` needs a formula with one real response.")
     errors = RandomEffects(
         **vars(within),
-        effects=ParameterEffects(parameters_of(term, request.roles.parameters)),
+        effects=Effects(parameters_of(term, request.roles.parameters)),
         by=term.by,
         correlated=term.correlated,
         text=random,

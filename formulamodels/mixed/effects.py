@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -24,33 +23,17 @@ Evaluator: TypeAlias = Callable[[Floats, Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class Effects(ABC):
-    """The `names` of a group's random effects, and how they change the population's model."""
+class Effects:
+    """The `names` of a group's random effects.
+
+    They are the coefficients of some linear `designs`, or else are added to parameters.
+    """
 
     names: tuple[str, ...]
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        """The columns that they read, besides those of the model."""
-        return ()
-
-    @abstractmethod
-    def evaluator(self, model: Model, table: ModelFrame, codes: Ints) -> Evaluator:
-        """The model on rows that belong to the groups `codes`."""
-
-    @abstractmethod
-    def bounds(self, model: Model, coef: Floats) -> Floats:
-        """The lower and upper ends of β, which is NaN in `coef` where it is aliased."""
-
-
-@dataclass(frozen=True, eq=False)
-class TermEffects(Effects):
-    """Random coefficients of the columns of some linear `designs`."""
-
-    designs: tuple[Design, ...]
+    designs: tuple[Design, ...] = ()
 
     @classmethod
-    def of(cls, terms: Sequence[RandomTerm], designs: Sequence[Design]) -> TermEffects:
+    def of(cls, terms: Sequence[RandomTerm], designs: Sequence[Design]) -> Effects:
         """The effects of some random terms, which are independent of each other."""
         names = [name for design in designs for name in design.names]
         for term, design in zip(terms, designs, strict=True):
@@ -73,7 +56,10 @@ class TermEffects(Effects):
         return tuple(name for design in self.designs for name in design.variables)
 
     def evaluator(self, model: Model, table: ModelFrame, codes: Ints) -> Evaluator:
-        """Xβ + Zb, from designs that are built once."""
+        """The population's `model` with these effects, on rows of the groups `codes`."""
+        if isinstance(model, NonlinearModel):
+            shifted = Shifted(model, table, codes, self.names)
+            return lambda coef, effects: shifted(coef, effects.T)
         assert isinstance(model, LinearModel)
         for design in self.designs:
             design.check_defined(table)
@@ -88,23 +74,3 @@ class TermEffects(Effects):
             return columns
 
         return evaluate
-
-    def bounds(self, model: Model, coef: Floats) -> Floats:
-        """None, but that an aliased coefficient is held at zero."""
-        return np.where(np.isnan(coef), 0, [[-np.inf], [np.inf]])
-
-
-@dataclass(frozen=True, eq=False)
-class ParameterEffects(Effects):
-    """Random amounts that are added to some parameters of a nonlinear model."""
-
-    def evaluator(self, model: Model, table: ModelFrame, codes: Ints) -> Evaluator:
-        """The model with each group's own parameters."""
-        assert isinstance(model, NonlinearModel)
-        shifted = Shifted(model, table, codes, self.names)
-        return lambda coef, effects: shifted(coef, effects.T)
-
-    def bounds(self, model: Model, coef: Floats) -> Floats:
-        """The user's. They hold for the population, and not for each group."""
-        assert isinstance(model, NonlinearModel)
-        return model.bounds[:, model.layout.places]

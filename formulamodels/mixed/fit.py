@@ -167,9 +167,9 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
         return row.assign(groups=len(self._errors.keys))
 
     @quiet
-    def bootstrap(self, n: int = 1999, kind: str = "case", seed: int = 0) -> pd.DataFrame:
+    def bootstrap(self, n: int = 1999, kind: str | None = None, seed: int = 0) -> pd.DataFrame:
         """Resample whole groups and refit: a row of fixed effects for each of `n` draws."""
-        check_choice("kind", kind, ["case"])
+        check_choice("kind", kind, [None, "case"])
         check_draws(n, seed)
         problem = self._rows.collect("`bootstrap`")
         draws = self._errors.bootstrap(problem, self._estimates, n, seed)

@@ -34,6 +34,7 @@ from formulamodels.mixed.reduction import Groups
 from formulamodels.mixed.restarts import with_restarts
 from formulamodels.mixed.small_sample import kenward_roger
 from formulamodels.mixed.within import WithinErrors
+from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
 from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem, Solution
@@ -259,6 +260,10 @@ def _arranged(problem: Problem, coef: Floats) -> _Arranged:
     within = WithinErrors(None if given is None else np.sqrt(given[order]))
     if errors.correlation is not None:
         within = replace(within, series=errors.correlation.learn(table), units=np.ones(1))
+    if isinstance(model, NonlinearModel):
+        bounds = model.bounds[:, model.layout.places]
+    else:  # an aliased coefficient is held at zero
+        bounds = np.where(np.isnan(coef), 0, [[-np.inf], [np.inf]])
     grouped = GroupedProblem(
         model,
         errors.effects,
@@ -267,7 +272,7 @@ def _arranged(problem: Problem, coef: Floats) -> _Arranged:
         Groups.of_sizes(np.bincount(codes)),
         within,
         errors.variance,
-        errors.effects.bounds(model, coef),
+        bounds,
         errors.correlated,
         errors.restricted,
         sigma=1.0 if errors.known_sd else None,

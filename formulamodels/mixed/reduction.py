@@ -65,17 +65,15 @@ def reduce_groups(columns: Floats, groups: Groups, q: int) -> GroupFactors:
     the rank, so no tolerance is needed.
     """
     between = np.zeros((q, len(columns), groups.count))
-    rest = columns
-    for j in range(q):
-        pivot = rest[0]
-        products = groups.sums(rest * pivot)
-        length = np.sqrt(products[0])
-        length[length == 0] = np.inf
-        between[j, j:] = products / length
-        projections = groups.by_row(between[j, j + 1 :] / length)
-        projections *= pivot
-        rest = np.subtract(rest[1:], projections, out=projections)
-    return GroupFactors(between, qr_update([rest.T], len(rest)))
+    rest = columns.copy()
+    for j, pivot in enumerate(rest[:q]):
+        between[j, j] = np.sqrt(groups.sums(pivot * pivot))
+        pivot /= groups.by_row(np.where(between[j, j] > 0, between[j, j], np.inf))
+        # One column at a time, so that the temporary arrays stay in the processor's cache.
+        for k, column in enumerate(rest[j + 1 :], j + 1):
+            between[j, k] = groups.sums(column * pivot)
+            column -= groups.by_row(between[j, k]) * pivot
+    return GroupFactors(between, qr_update([rest[q:].T], len(rest) - q))
 
 
 def solve_shifted(factors: Floats, *right: Floats) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from formulamodels.errors import Error, FitError
+from formulamodels.errors import Error
 from formulamodels.mixed.random_effects import RandomEffects
 from formulamodels.nonlinear.multistart.best_fit import best_fit
 from formulamodels.nonlinear.reading import Posed
@@ -24,13 +24,13 @@ def fit_from_starts(posed: Posed, search: bool | None) -> tuple[Problem, Solutio
     problem, errors = posed.problem, posed.problem.errors
     assert isinstance(errors, RandomEffects)
     errors.check_size(problem)
-    failures: list[FitError] = []
+    failures: list[Error] = []
     for starts in _starts(posed, search, failures):
         fits = []
         for start in starts:
             try:
                 fits.append(errors.fit(problem, start))
-            except FitError as failure:
+            except Error as failure:
                 failures.append(failure)
         if fits:
             logliks = np.array([own.errors.loglik(solution, 0, 0) for own, solution in fits])
@@ -39,9 +39,7 @@ def fit_from_starts(posed: Posed, search: bool | None) -> tuple[Problem, Solutio
     raise failures[0]
 
 
-def _starts(
-    posed: Posed, search: bool | None, failures: list[FitError]
-) -> Iterator[list[Solution]]:
+def _starts(posed: Posed, search: bool | None, failures: list[Error]) -> Iterator[list[Solution]]:
     """Yield sets of starts, to be tried until one set leads to a fit."""
     problem, model, start = posed
     assert isinstance(problem.errors, RandomEffects)

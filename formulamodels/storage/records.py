@@ -35,7 +35,7 @@ from formulamodels.linear.glm_model import GeneralisedModel
 from formulamodels.linear.model import LinearModel
 from formulamodels.linear.solution import LinearSolution
 from formulamodels.mixed import random_effects
-from formulamodels.mixed.effects import ParameterEffects, TermEffects
+from formulamodels.mixed.effects import Effects
 from formulamodels.mixed.likelihood import Variances
 from formulamodels.nonlinear.multistart.alternatives import Alternatives
 from formulamodels.nonlinear.ode.model import Timing
@@ -223,8 +223,7 @@ plain(
     random_effects.RandomEffects,
     f"{_GENERALISED} effects by correlated text max_iter found",
 )
-plain("effects of terms", TermEffects, "names designs")
-plain("effects of parameters", ParameterEffects, "names")
+plain("effects by group", Effects, "names designs")
 plain("variances of effects", Variances, "basis scales theta")
 plain(
     "effects by group",

@@ -58,6 +58,12 @@ def test_rough_starts_reach_the_same_fit(name):
         assert fit.loglik == pytest.approx(best.loglik, abs=1e-3)
 
 
+def test_a_start_that_leads_to_a_curve_of_zero_is_passed_over():
+    start = {"A1": 78.73, "lrc1": -6.03, "A2": 19.29, "lrc2": -5.19}
+    expected = R["nlme"]["cefamandole"]["loglik"][0]
+    assert nonlinear("cefamandole", start).loglik == pytest.approx(expected, abs=2e-3)
+
+
 @pytest.mark.parametrize("method", ["REML", "ML"])
 @pytest.mark.parametrize("name", R["lmer"])
 def test_lme_agrees_with_lmer(name, method):
