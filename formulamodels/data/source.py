@@ -134,7 +134,7 @@ class Source:
             names, block = self._all_at_once(names)
         else:
             return {}
-        is_finite = np.isfinite(block).all(axis=-1).tolist() if names else []
+        is_finite: Any = np.isfinite(block).all(axis=-1).tolist() if names else []
         return dict(itertools.compress(zip(names, block, strict=True), is_finite))
 
     def _all_at_once(self, names: Sequence[str]) -> tuple[list[str], Floats]:
