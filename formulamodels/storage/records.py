@@ -223,7 +223,7 @@ plain(
     random_effects.RandomEffects,
     f"{_GENERALISED} effects by correlated text max_iter found",
 )
-plain("effects by group", Effects, "names designs")
+plain("varying coefficients", Effects, "names designs")
 plain("variances of effects", Variances, "basis scales theta")
 plain(
     "effects by group",
