@@ -8,6 +8,7 @@ are used, which are only slower.
 from __future__ import annotations
 
 import functools
+import operator
 import warnings
 from typing import Any
 
@@ -49,8 +50,8 @@ class _Shortcuts(_Public):
 
     @staticmethod
     def labels(frame: Any) -> Any:
-        header = frame._mgr.axes[0]
-        arrow = getattr(header.array, "_pa_array", None) if type(header) is pd.Index else None
+        header: Any = frame._mgr.axes[0]
+        arrow = getattr(header._data, "_pa_array", None) if type(header) is pd.Index else None
         return header.tolist() if arrow is None else arrow.to_pylist()
 
     @staticmethod
@@ -59,15 +60,15 @@ class _Shortcuts(_Public):
 
     @staticmethod
     def copy_columns(frame: Any) -> Any:
-        manager = frame._mgr
-        blocks = [block.values.copy() for block in manager.blocks]
-        return blocks, manager.blknos.tolist(), manager.blklocs.tolist()
+        columns: dict[int, Any] = {}
+        for block in frame._mgr.blocks:
+            values = block.values.copy()
+            columns.update(
+                zip(block.mgr_locs, values if values.ndim == 2 else [values], strict=True)
+            )
+        return columns
 
-    @staticmethod
-    def copied_array(frame: Any, position: int) -> Any:
-        blocks, block_numbers, rows = frame
-        block = blocks[block_numbers[position]]
-        return block[rows[position]] if block.ndim == 2 else block
+    copied_array = staticmethod(operator.getitem)  # type: ignore[assignment]
 
     @staticmethod
     def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:

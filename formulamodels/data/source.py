@@ -112,8 +112,13 @@ class Source:
 
     def complex_columns(self, names: Iterable[str]) -> tuple[str, ...]:
         """Those of these names that are columns of complex numbers."""
-        found = [name for name in names if name in self.positions or self.find(name) is not None]
-        return tuple([name for name in found if _is_complex(self.array(name))])
+        found: tuple[str, ...] = ()
+        for name in names:
+            if name in self.positions or self.find(name) is not None:
+                values = self.array(name)
+                if values.dtype is not _FLOAT and _is_complex(values):
+                    found += (name,)
+        return found
 
     def column(self, name: str) -> Column:
         """One column as numbers or a factor, with all its rows."""
