@@ -51,7 +51,8 @@ class _Shortcuts(_Public):
     @staticmethod
     def labels(frame: Any) -> Any:
         header: Any = frame._mgr.axes[0]
-        arrow = getattr(header._data, "_pa_array", None) if type(header) is pd.Index else None
+        is_plain = type(header) is pd.Index
+        arrow = getattr(header._data, "_pa_array", None) if is_plain else None
         return header.tolist() if arrow is None else arrow.to_pylist()
 
     @staticmethod
