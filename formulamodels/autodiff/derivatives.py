@@ -102,7 +102,7 @@ def _pass_down(graph: Graph, node: int, position: int, adjoint: int) -> int:
             partial = operands[1 - position]
         case Op.POWER, 0:
             # u^(b - 1), as a quotient, which is quicker, wherever that is defined.
-            at_zero = graph.power(graph.zero, emit(Op.SUBTRACT, operands[1], graph.one))
+            at_zero = graph.real_call("^", [graph.zero, emit(Op.SUBTRACT, operands[1], graph.one)])
             lowered = emit(Op.SELECT, first, emit(Op.DIVIDE, node, first), at_zero)
             partial = emit(Op.CHAIN, operands[1], lowered)
         case Op.POWER, 1:

@@ -6,12 +6,11 @@ A complex value is a pair of real nodes, so that derivatives and kernels know on
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from formulamodels.autodiff.instructions import LEAVES as LEAVES
 from formulamodels.autodiff.instructions import LOOP_OPS, Op
 from formulamodels.autodiff.library import ROWS
 from formulamodels.formula.expansion import Expander, with_constants
@@ -86,6 +85,17 @@ class Graph:
         under = frozenset().union(*(self.free[operand] for operand in step.operands))
         return under - {int(step.value)} if step.op in LOOP_OPS else under
 
+    def under(
+        self, roots: Iterable[int], is_left_out: Callable[[int], bool] = lambda _: False
+    ) -> list[int]:
+        """The `roots` and the nodes that they are made from, in order, as far as any left out."""
+        found, waiting = set(), list(roots)
+        while waiting:
+            if (node := waiting.pop()) not in found and not is_left_out(node):
+                found.add(node)
+                waiting.extend(self.steps[node].operands)
+        return sorted(found)
+
     def emit(self, op: Op, *operands: int) -> int:
         """The node of an operation, or a simpler one that has exactly the same value."""
         first, last = operands[0], operands[-1]
@@ -149,18 +159,22 @@ class Graph:
             return self.formula(text, dict(zip(function.arguments, reals, strict=True)))
         return self.node(Step(Op.SPECIAL, tuple(reals), ROWS[name, False]))
 
-    def power(self, base: int, exponent: int) -> int:
-        """The node of base^exponent. Whole and half powers need no logarithm."""
+    def power(self, base: Value, exponent: Value) -> Value:
+        """The node, or pair of nodes, of base^exponent. Whole and half powers need no logarithm."""
         value = self.number(exponent)
         if value is None or abs(value) > _LARGEST_PRODUCT or (2 * value) % 1:
+            if isinstance(base, Pair) or isinstance(exponent, Pair):
+                logarithm = self._complex_log(self.pair(base))
+                return self.call("exp", [self.call("*", [exponent, logarithm])])
             return self.emit(Op.POWER, base, exponent, self.emit(Op.LOG, self.emit(Op.ABS, base)))
         if value < 0:
-            return self.emit(Op.DIVIDE, self.one, self.power(base, self.constant(-value)))
+            return self.call("/", [self.one, self.power(base, self.constant(-value))])
+        if value == 0.5:
+            return self.call("sqrt", [base])
         if value <= 1:
-            return self.emit(Op.SQRT, base) if value == 0.5 else base if value else self.one
+            return base if value else self.one
         part = max(1.0, value // 2)
-        factors = (self.power(base, self.constant(share)) for share in (part, value - part))
-        return self.emit(Op.MULTIPLY, *factors)
+        return self.call("*", [self.power(base, self.constant(p)) for p in (part, value - part)])
 
     # Loops
 
@@ -201,12 +215,7 @@ class Graph:
 
     def inside(self, body: int, variable: int) -> list[int]:
         """The nodes under `body` that change with a loop's variable, in order."""
-        found, waiting = set(), [body]
-        while waiting:
-            if (node := waiting.pop()) not in found and variable in self.free[node]:
-                found.add(node)
-                waiting.extend(self.steps[node].operands)
-        return sorted(found)
+        return self.under([body], lambda node: variable not in self.free[node])
 
     def at(self, body: int, variable: int, value: int) -> int:
         """The node of `body` with the node `value` in the place of a loop's variable."""
@@ -238,7 +247,7 @@ class Graph:
             case "abs":
                 return emit(Op.SQRT, self._squared_size(first))
             case "+" | "-":
-                return Pair(*(self._real_call(name, parts) for parts in zip(*pairs, strict=True)))
+                return Pair(*(self.real_call(name, parts) for parts in zip(*pairs, strict=True)))
             case "ifelse":
                 branches = zip(pairs[1], last, strict=True)
                 return Pair(*(emit(Op.SELECT, first.real, yes, no) for yes, no in branches))
@@ -247,7 +256,7 @@ class Graph:
             case "/":
                 return self._quotient(first, last)
             case "^":
-                return self._complex_power(first, arguments[1])
+                return self.power(*arguments)
         function = FUNCTIONS[name]
         if function.composition:
             names = dict(zip(function.arguments, arguments, strict=True))
@@ -256,7 +265,8 @@ class Graph:
         both = self.node(Step(Op.COMPLEX, operands, ROWS[name, True]))
         return Pair(emit(Op.REAL_PART, both), emit(Op.IMAGINARY_PART, both))
 
-    def _real_call(self, name: str, arguments: Sequence[int]) -> int:
+    def real_call(self, name: str, arguments: Sequence[int]) -> int:
+        """`call`, for a function that gives real values for real arguments."""
         return self.pair(self.call(name, arguments)).real
 
     def _times(self, x: int, y: int) -> int:
@@ -276,20 +286,6 @@ class Graph:
             conjugate = Pair(below.real, self.emit(Op.NEGATE, below.imaginary))
             above, divisor = self._product(above, conjugate), self._squared_size(below)
         return Pair(*(x if x == self.zero else self.emit(Op.DIVIDE, x, divisor) for x in above))
-
-    def _complex_power(self, base: Pair, exponent: Value) -> Value:
-        value = self.number(exponent)
-        if value == 0.5:
-            return self.call("sqrt", [base])
-        if value is None or abs(value) > _LARGEST_PRODUCT or (2 * value) % 1:
-            return self.call("exp", [self.call("*", [exponent, self._complex_log(base)])])
-        if value < 0:
-            return self.call("/", [self.one, self._complex_power(base, self.constant(-value))])
-        if value <= 1:
-            return base if value else self.pair(self.one)
-        part = max(1.0, value // 2)
-        shares = (self.constant(share) for share in (part, value - part))
-        return self.call("*", [self._complex_power(base, share) for share in shares])
 
     def _complex_log(self, z: Pair) -> Value:
         """The logarithm, by real functions for a value on the imaginary axis, such as 1i*w*tau."""

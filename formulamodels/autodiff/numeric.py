@@ -8,28 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.arrays import EPSILON, quiet
+from formulamodels.arrays import quiet
 from formulamodels.autodiff.derivatives import RELATIVE_STEP, gradient
 from formulamodels.autodiff.graph import Graph
 from formulamodels.autodiff.instructions import LOOP_OPS, Op
 from formulamodels.autodiff.library import ENTRIES
 from formulamodels.formula.evaluation import value_of
-from formulamodels.formula.functions import FUNCTIONS, is_complex, is_python
+from formulamodels.formula.functions import FUNCTIONS, is_python
 from formulamodels.formula.loops import REDUCERS
-from formulamodels.formula.tree import LOOPS, Call, Name, Node, names_in, rewrite, walk
+from formulamodels.formula.tree import Node, names_in, walk
 
 
 def _chain(x: Any, y: Any) -> Any:
-    product = np.multiply(x, y)
-    is_undefined = np.isnan(product)
-    if not is_undefined.any():
-        return product
-    return np.where(is_undefined & ((x == 0) | (y == 0)), 0.0, product)
+    return np.where((x == 0) | (y == 0), 0.0, np.multiply(x, y))
 
 
 _NUMPY: dict[Op, Callable[..., Any]] = {
     **{Op[function.opcode]: function.numpy for function in FUNCTIONS.values() if function.opcode},
-    Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
     Op.CHAIN: _chain,
     Op.POWER: lambda base, exponent, _: np.power(base, exponent),
@@ -39,88 +34,38 @@ _NUMPY: dict[Op, Callable[..., Any]] = {
 }
 
 
-class Derivatives:
-    """An expanded tree with its derivatives by `parameters`.
+@quiet
+def value_and_gradient(node: Node, values: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Work out an expanded expression, and its derivative by each name in it.
 
-    They are exact except through Python functions. Each call of one is differenced by the
-    parameters under it, which is right even if it mixes rows, as a convolution does.
+    `values` are numbers, or arrays to do many points at once. The derivatives are exact, unless
+    the expression calls a Python function.
     """
-
-    def __init__(self, node: Node, parameters: Sequence[str]) -> None:
-        self.parameters = tuple(parameters)
-        self._inputs: dict[Node, Name] = {}
-        self._opaque: dict[Node, Name] = {}
-        skeleton = rewrite(node, self._cut)
-        graph = self._graph = Graph()
-        sources = [*parameters, *(name.name for name in self._opaque.values())]
-        leaves = {name: graph.leaf(Op.PARAMETER, j) for j, name in enumerate(sources)}
-        leaves |= {
-            name.name: graph.leaf(Op.INPUT, j) for j, name in enumerate(self._inputs.values())
-        }
-        self._leaves = list(leaves.values())
-        root = graph.add_tree(skeleton, leaves)
-        self._outputs = [root, *gradient(graph, root, len(sources))]
-        self._order = _in_order(graph, self._outputs)
-        self._under = [names_in(call).keys() & self.parameters for call in self._opaque]
-
-    def _cut(self, node: Node) -> Node | None:
-        """Name the parts that the graph is given: those without a parameter, and Python's."""
-        if isinstance(node, Name) and node.name not in self.parameters and names_in(node):
-            return self._inputs.setdefault(node, Name(f"`{len(self._inputs)}"))
-        if not isinstance(node, Call):
-            return None
-        parts = list(walk(node))
-        if is_python(node) or (node.function in LOOPS and any(map(is_python, parts))):
-            return self._opaque.setdefault(node, Name(f"`call {len(self._opaque)}"))
-        names, free = {part.name for part in parts if isinstance(part, Name)}, names_in(node)
-        if free and names == free.keys() - self.parameters and not is_complex(node):
-            return self._inputs.setdefault(node, Name(f"`{len(self._inputs)}"))
-        return None
-
-    @quiet
-    def __call__(self, values: Mapping[str, Any], central: bool = True) -> tuple[Any, list[Any]]:
-        """The value, and the derivative by each parameter. `values` are as for `value_of`.
-
-        Differences that are not `central` take half the calls, and have seven digits and not ten.
-        """
-        calls = [value_of(call, values) for call in self._opaque]
-        given = [*(values[name] for name in self.parameters), *calls]
-        given += [value_of(part, values) for part in self._inputs]
-        known = dict(zip(self._leaves, given, strict=True))
-        _run(self._graph, self._order, known)
-        value, *slopes = (known[node] for node in self._outputs)
-        count = len(self.parameters)
-        for call, here, under, outer in zip(
-            self._opaque, calls, self._under, slopes[count:], strict=True
-        ):
-            for j, name in enumerate(self.parameters):
-                if name in under:
-                    inner = _difference(call, values, name, here, central)
-                    slopes[j] = slopes[j] + _chain(outer, inner)
-        return value, slopes[:count]
+    names = list(names_in(node))
+    if any(map(is_python, walk(node))):
+        return value_of(node, values), {name: _difference(node, values, name) for name in names}
+    graph, outputs, order = _differentiated(node)
+    known = {graph.leaf(Op.PARAMETER, j): values[name] for j, name in enumerate(names)}
+    _run(graph, order, known)
+    value, *slopes = (known[output] for output in outputs)
+    return value, dict(zip(names, slopes, strict=True))
 
 
-def _difference(call: Node, values: Mapping[str, Any], name: str, here: Any, central: bool) -> Any:
-    """The derivative of a call by a parameter. At the edge of its domain, it looks to one side."""
+def _difference(node: Node, values: Mapping[str, Any], name: str) -> Any:
     at = values[name]
-    step = (RELATIVE_STEP if central else np.sqrt(EPSILON)) * np.where(at == 0, 1.0, np.abs(at))
-    step = (at + step) - at
-    forward = (value_of(call, {**values, name: at + step}) - here) / step
-    if not central and np.isfinite(forward).all():
-        return forward
-    backward = (here - value_of(call, {**values, name: at - step})) / step
-    one_side = np.where(np.isfinite(forward), forward, backward)
-    return np.where(np.isfinite(forward + backward), (forward + backward) / 2, one_side)
+    step = RELATIVE_STEP * np.where(at == 0, 1.0, np.abs(at))
+    above, below = (value_of(node, {**values, name: at + move}) for move in (step, -step))
+    return (above - below) / (2 * step)
 
 
-def _in_order(graph: Graph, outputs: Sequence[int]) -> list[int]:
-    """The nodes under the outputs, each after its operands."""
-    found, waiting = set(), list(outputs)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting.extend(graph.steps[node].operands)
-    return sorted(found)
+@functools.lru_cache(maxsize=256)
+def _differentiated(node: Node) -> tuple[Graph, list[int], list[int]]:
+    """A graph, the nodes of the value and its derivatives, and all the nodes that those need."""
+    graph = Graph()
+    leaves = {name: graph.leaf(Op.PARAMETER, j) for j, name in enumerate(names_in(node))}
+    root = graph.add_tree(node, leaves)
+    outputs = [root, *gradient(graph, root, len(leaves))]
+    return graph, outputs, graph.under(outputs)
 
 
 def _run(graph: Graph, nodes: Sequence[int], known: dict[int, Any]) -> None:
@@ -144,7 +89,7 @@ def _run(graph: Graph, nodes: Sequence[int], known: dict[int, Any]) -> None:
 
 def _loop(graph: Graph, node: int, known: dict[int, Any]) -> Any:
     op, (body, first, last), variable = graph.steps[node]
-    inside = [part for part in _in_order(graph, [body]) if part not in known]
+    inside = graph.under([body], known.__contains__)
 
     def at(point: Any) -> Any:
         scope = known | {int(variable): point}
@@ -152,18 +97,3 @@ def _loop(graph: Graph, node: int, known: dict[int, Any]) -> Any:
         return scope[body]
 
     return REDUCERS[op.name.lower()](at, known[first], known[last])
-
-
-@functools.lru_cache(maxsize=256)
-def _by_names(node: Node, names: tuple[str, ...]) -> Derivatives:
-    return Derivatives(node, names)
-
-
-def value_and_gradient(node: Node, values: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Work out an expanded expression, and its derivative by each name in it.
-
-    `values` are numbers, or arrays to do many points at once.
-    """
-    names = tuple(names_in(node))
-    value, slopes = _by_names(node, names)(values)
-    return value, dict(zip(names, slopes, strict=True))

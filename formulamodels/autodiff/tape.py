@@ -161,7 +161,7 @@ class _Writer:
     """
 
     def __init__(self, graph: Graph, order: Sequence[int]) -> None:
-        self.steps, self.free = graph.steps, graph.free
+        self.graph, self.steps = graph, graph.steps
         self.places = {parameter: place for place, parameter in enumerate(order)}
         self.varies: list[bool] = []
         for op, operands, _ in self.steps:
@@ -191,12 +191,8 @@ class _Writer:
 
     def needed(self, outputs: Sequence[int], variables: frozenset[int]) -> list[int]:
         """The nodes under these that can be written now, inside the loops of these `variables`."""
-        found, waiting = set(), list(outputs)
-        while waiting:
-            if (node := waiting.pop()) not in found and node not in self.written:
-                found.add(node)
-                waiting.extend(self.steps[node].operands)
-        return sorted(node for node in found if self.free[node] <= variables)
+        unwritten = self.graph.under(outputs, self.written.__contains__)
+        return [node for node in unwritten if self.graph.free[node] <= variables]
 
     def write(self, node: int, variables: frozenset[int]) -> None:
         op, operands, value = self.steps[node]

@@ -5,7 +5,7 @@ import functools
 import mpmath as mp
 import numpy as np
 
-from formulamodels.autodiff.numeric import Derivatives
+from formulamodels.autodiff.numeric import value_and_gradient
 from formulamodels.autodiff.tape import compile_model
 from formulamodels.formula.evaluation import value_of
 from formulamodels.formula.expansion import expand, with_constants
@@ -129,5 +129,5 @@ def on_tape(text, x, **parameters):
 def in_numpy(text, x, **parameters):
     """The same, without the kernels."""
     x = np.array(x, float, ndmin=1)
-    value, slopes = Derivatives(tree_of(text), list(parameters))({"x": x, **parameters})
-    return np.array(np.broadcast_arrays(value, *slopes, x)[:-1])
+    value, slopes = value_and_gradient(tree_of(text), {"x": x, **parameters})
+    return np.array(np.broadcast_arrays(value, *[slopes[name] for name in parameters], x)[:-1])

@@ -188,3 +188,9 @@ def test_derive_at_awkward_points():
     near_zero = f"boxcox(3, k - {fit.coef['k']} + 1e-9)"
     errors = fit.derive(near_zero, "a*0^k", "k")["std_error"].to_numpy()
     assert errors / errors[2] == pytest.approx([np.log(3) ** 2 / 2, 0, 1])
+
+
+def test_derive_through_a_python_function():
+    fit = fm.nls("y ~ a*f(k*t)", DECAY, functions={"f": lambda z: np.exp(-z)})
+    through, exact = fit.derive("a*f(2*k)", "a*exp(-2*k)").to_numpy()
+    assert through == pytest.approx(exact, rel=1e-8)

@@ -1,4 +1,9 @@
-"""Run a tape over a block of rows, each instruction as one vectorised loop."""
+"""Run a tape over a block of rows, each instruction as one vectorised loop.
+
+This is a vector interpreter, as numexpr is: choosing the operation is paid for once in a block, so
+a new formula runs at nearly compiled speed with nothing to compile. `operate` runs one instruction
+on single numbers, for differential equations.
+"""
 
 import math
 
@@ -10,7 +15,6 @@ from formulamodels.autodiff.instructions import Op, Tape
 from formulamodels.jit import inlined, kernel
 from formulamodels.nonlinear.kernels import loops
 from formulamodels.nonlinear.kernels.elementary import LARGEST_ANGLE, exp, expm1, log, sine
-from formulamodels.nonlinear.kernels.layout import REGISTER_LENGTH
 from formulamodels.nonlinear.kernels.special import (
     apply_complex,
     apply_real,
@@ -19,7 +23,6 @@ from formulamodels.nonlinear.kernels.special import (
 )
 
 BLOCK = 256  # rows at a time: the registers of a usual model then stay in the first-level cache
-STRIDE = REGISTER_LENGTH
 
 _INT, _TABLE = numba.int64, numba.int64[:, ::1]
 TAPE_TYPE = numba.types.NamedTuple(
