@@ -38,6 +38,7 @@ _WITH_FREE_SIGNS = Settings(8, ftol=1e-4)
 _SAME = 1e-3  # short fits whose sums of squares are as near as this have found one optimum
 _ALIKE = 0.05  # and so have those whose estimates differ by a smaller share
 _MARGIN = 2 * tuning.LIMIT_MARGIN  # in error variances: an end that is worse has no chance
+_CONFIRMED = 3  # short fits that reach the best
 _MOST_ROUNDS = 40
 _MOST_WORK = 2e9  # in operations: some seconds
 
@@ -55,13 +56,15 @@ class Searcher:
             search.add(search.short_fits(seeds, np.zeros(seeds.shape, bool), []))
         for number in with_progress(range(_MOST_ROUNDS), _MOST_ROUNDS, "searching"):
             search.add_round(number)
-            if search.is_done or search.rows.work > _MOST_WORK:
+            if search.is_done:
+                return search.contenders()
+            if search.rows.work > _MOST_WORK:
                 break
-        if search.hits == 1 and np.isfinite(search.found.progress["rss"][0]):
+        if search.hits < _CONFIRMED and np.isfinite(search.found.progress["rss"][0]):
             warn(
-                f"The search is unsure: only one of its {len(search.found.points)} starts reached "
-                "the best fit that it found, so a better one may exist. Give `start` or `bounds` "
-                "for the parameters whose size you know."
+                f"The search is unsure: only {search.hits} of its {len(search.found.points)} "
+                "starts reached the best fit that it found, so a better one may exist. Give "
+                "`start` or `bounds` for the parameters whose size you know."
             )
         return search.contenders()
 
@@ -109,10 +112,10 @@ class _Search:
         unexplained, pattern, _ = self.rows.misfit_at(self.found.points[0])
         is_optimum = self.found.progress["stop"][0] == Stop.CONVERGED
         if is_optimum and pattern < 1.5 and unexplained < 0.3:
-            return self.hits >= 3 or (self.hits >= 2 and self.quiet_rounds >= 1)
+            return self.hits >= _CONFIRMED or (self.hits >= 2 and self.quiet_rounds >= 1)
         if is_optimum and unexplained < 0.5:
-            return self.hits >= 8 or (self.hits >= 3 and self.quiet_rounds >= 2)
-        return self.hits >= 3 and self.quiet_rounds >= (3 if pattern < 1.5 else 8)
+            return self.hits >= 8 or (self.hits >= _CONFIRMED and self.quiet_rounds >= 2)
+        return self.hits >= _CONFIRMED and self.quiet_rounds >= (3 if pattern < 1.5 else 8)
 
     def contenders(self) -> LMResults:
         """The ends that may yet be the best or one of its alternatives, with no repeats."""

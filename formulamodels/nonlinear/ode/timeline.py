@@ -17,6 +17,7 @@ from formulamodels.nonlinear.ode.equations import TIME, Equations, line_of
 from formulamodels.nonlinear.ode.experiments import Experiments, Record
 from formulamodels.nonlinear.ode.kernels.layout import EVENT, Timeline
 from formulamodels.nonlinear.ode.tape import Compiled, dose_routine
+from formulamodels.parallel import with_progress
 
 MAX_JUMPS = 100_000  # of a staircase in one experiment
 _GRID = 4096  # times at which a staircase is first looked at: a shorter pulse may be missed
@@ -69,7 +70,8 @@ def build_timeline(
     for node, name in equations.signals.items():
         signals[name] = _lines(node, experiments, origins)
         events.add(signals[name], list(line_of(name)))
-    for number in numbers.tolist() if equations.staircases else ():
+    each = numbers.tolist() if equations.staircases else []
+    for number in with_progress(each, len(each), "finding jumps"):
         given = {name.name: row[number] for name, row in zip(names, covariates, strict=True)}
         own = {name: record.of(numbers[[number]]) for name, record in signals.items()}
         for name, times, values in _staircases(equations, given, own, origins[number], end):

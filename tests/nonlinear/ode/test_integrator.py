@@ -77,6 +77,18 @@ def test_a_long_chain_that_starts_from_zero():
     assert_allclose(evaluated(formula, times, {"k": 2}), [exact, exact * (10 - times)], 1e-6, 1e-8)
 
 
+def test_a_power_of_a_state_that_dies_away_stays_defined():
+    formula = "C' = -3*C; R' = C^n; C(0) = 1; R(0) = 0; y ~ R"
+    assert_allclose(evaluated(formula, np.array([1e4]), {"n": 1.5}).ravel(), [2 / 9, -4 / 27], 1e-6)
+
+
+def test_a_tank_that_runs_dry_stays_empty():
+    times = np.array([2.0, 5, 7, 40])
+    root = np.maximum(3 - times / 2, 0)
+    ours = evaluated("h' = -k*sqrt(h); h(0) = 9; y ~ h", times, {"k": 1})
+    assert_allclose(ours, [root**2, -times * root], 1e-6, 1e-5)
+
+
 def test_pauses_do_not_change_the_result(monkeypatch):
     table = pd.DataFrame({"t": [0.5, 1, 2, 4, 8], "y": [6.2, 3.6, 1.4, 0.2, 0.01]})
     whole = fm.nls("A' = -k*A; A(0) = a; y ~ A", table, time="t")

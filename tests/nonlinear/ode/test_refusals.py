@@ -1,9 +1,12 @@
 """Each fault of a system or of its table gets a message that names the cause."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import formulamodels as fm
+from formulamodels.nonlinear.ode import search
 from tests.support import decay
 
 DECAY = "A' = -k*A; A(0) = a; y ~ A"
@@ -64,3 +67,12 @@ def rate(text):
 def test_the_message_names_the_cause(formula, columns, options, message):
     with pytest.raises(fm.Error, match=message):
         fm.nls(formula, decay(**columns), **{"time": "t"} | options)
+
+
+def test_a_search_that_runs_out_of_work_says_that_it_is_unsure(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_WORK", 0)
+    t = np.linspace(0, 60, 200)
+    table = {"t": t, "y": np.sin(3 * t) * (t > 30) + np.random.default_rng(0).normal(0, 0.1, 200)}
+    formula = "x' = v; v' = -w*x + c*v; x(0) = a; v(0) = b; y ~ x"
+    with pytest.warns(fm.FitWarning, match="search is unsure"), contextlib.suppress(fm.FitError):
+        fm.nls(formula, table, time="t")

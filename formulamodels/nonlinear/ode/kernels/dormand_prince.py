@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from formulamodels.jit import kernel, summing_kernel
+from formulamodels.jit import inlined
 from formulamodels.nonlinear.ode.kernels.layout import (
     ERROR,
     SLOPE,
@@ -38,7 +38,7 @@ _TABLEAU = np.array(
 _ERRORS = (71 / 57600, 0.0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 
 
-@summing_kernel
+@inlined
 def explicit_step(tape: SystemTape, work: Workspace, clock: Any, step: float) -> float:
     """Put the new states in `work.sources`, and give the error as a share of the tolerance."""
     states, slopes, trial = work.vectors[STATE], work.vectors[SLOPE:], work.sources
@@ -59,7 +59,7 @@ def explicit_step(tape: SystemTape, work: Workspace, clock: Any, step: float) ->
     return float(error_norm(work) / clock.tolerance)
 
 
-@kernel
+@inlined
 def stiffness(work: Workspace) -> float:
     """The step times the fastest rate, from the last two stages, which are at the same time."""
     slopes, weights = work.vectors[SLOPE:], work.vectors[WEIGHT]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import EPSILON, Floats
-from formulamodels.jit import kernel, pasted
+from formulamodels.jit import inlined, kernel, pasted
 from formulamodels.nonlinear.kernels.interpreter import chain, copy
 from formulamodels.nonlinear.ode.kernels.dormand_prince import END_SLOPE, explicit_step, stiffness
 from formulamodels.nonlinear.ode.kernels.layout import (
@@ -203,7 +203,7 @@ def _watch_stiffness(work: Workspace, clock: Any) -> None:
         clock.stiffness = max(clock.stiffness - 1, 0)
 
 
-@kernel
+@inlined
 def _note_peaks(work: Workspace, clock: Any) -> None:
     for state in range(len(work.peaks)):
         work.peaks[state] = max(work.peaks[state], abs(work.sources[state * work.width]))

@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats
-from formulamodels.jit import inlined, kernel, summing_kernel
+from formulamodels.jit import inlined, kernel
 from formulamodels.nonlinear.kernels.interpreter import operate
 from formulamodels.nonlinear.ode.kernels.layout import ERROR, STATE, WEIGHT, SystemTape, Workspace
 
 # Standard errors need fewer digits than estimates, so sensitivities may err by this much more.
 _LOOSER = 30.0
+# A state that dies away may end just below zero, where a power or a root of it is undefined. Within
+# this share of its peak it counts as zero.
+_UNDERSHOOT = 1e-12
 _TINY = 1e-290
 
 
@@ -28,7 +31,9 @@ def run_inline(tape: SystemTape, number: int, work: Workspace, time: float, out:
     width = np.uint64(work.width)
     registers[tape.sources] = time
     for state in range(np.uint64(tape.states)):
-        registers[state] = sources[state * width]
+        value = sources[state * width]
+        is_zero = (value < 0) & (value > -_UNDERSHOOT * work.peaks[state])
+        registers[state] = 0.0 if is_zero else value
     execute(tape, routine.code, routine.code_end if width > 1 else routine.values_end, registers)
     count = routine.outputs_end - routine.outputs
     for i in range(count * width):
@@ -39,8 +44,9 @@ def run_inline(tape: SystemTape, number: int, work: Workspace, time: float, out:
         return
     for k in range(routine.partials, routine.partials_end):
         partial = tape.partials[k]
-        # An infinite derivative, as of a square root at zero, is harmless where nothing moves.
-        factor = max(min(registers[partial.register], 1 / _TINY), -1 / _TINY)
+        factor = registers[partial.register]
+        if math.isinf(factor):  # as of a square root at zero, where the state rests or only begins
+            continue
         target, source = partial.output * width, partial.source * width
         for j in range(np.uint64(partial.first), np.uint64(partial.end)):
             out[target + j] += factor * sources[source + j]
@@ -61,7 +67,7 @@ def execute(tape: SystemTape, first: int, end: int, registers: Floats) -> None:
         registers[step.result] = operate(int(step.op), a, b, c, tape.addresses, step.detail)
 
 
-@kernel
+@inlined
 def set_weights(work: Workspace, clock: Any) -> None:
     """Set the reciprocal of the error allowed in a step from `STATE` to `work.sources`.
 
@@ -81,7 +87,7 @@ def set_weights(work: Workspace, clock: Any) -> None:
             weights[first + j] = 1 / _LOOSER / (abs(after[first + j]) + size * work.reciprocals[j])
 
 
-@summing_kernel
+@inlined
 def error_norm(work: Workspace) -> float:
     """The weighted length of the row `ERROR`, or infinity if one is undefined."""
     errors, weights = work.vectors[ERROR], work.vectors[WEIGHT]
