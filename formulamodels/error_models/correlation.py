@@ -21,6 +21,9 @@ from formulamodels.errors import DataError
 from formulamodels.formula.tree import Number
 
 _FIRST = 0.3  # the correlation of typical neighbours at which the search starts
+_ASYMMETRY = 1e-8  # in a correlation: more is not rounding
+_SINGULAR = 1e-14  # of a row's variance: if the others leave less, they determine it
+_ROWS_AT_ONCE = 64  # of a matrix, so that checking it needs no second one
 _LONG_GAP = 10  # units of time, past which nobody would ask whether a gap is odd or even
 
 
@@ -36,7 +39,7 @@ def known_covariance(table: ModelFrame, argument: str, given: Any) -> tuple[Weig
     factor, variances = _factor(argument, matrix), matrix.diagonal()
     factor /= np.sqrt(variances)[:, None]
     # Only if the rows all have one variance is that of a new row known.
-    rule = Number(1 / variances[0]) if np.ptp(variances) <= 1e-9 * variances[0] else None
+    rule = Number(1 / variances[0]) if np.ptp(variances) <= _ASYMMETRY * variances[0] else None
     log_determinant = 2 * float(np.log(factor.diagonal()).sum())
     return Weights(1 / variances, rule=rule), Cholesky(factor, log_determinant)
 
@@ -57,10 +60,10 @@ def _symmetric(argument: str, given: Any, index: pd.Index[Any]) -> Floats:
     if not np.isfinite(matrix).all():
         raise DataError(f"`{argument}` has missing or infinite values.")
     sizes = np.sqrt(np.abs(matrix.diagonal()))
-    for first in range(0, len(matrix), 64):
-        rows, rest = slice(first, first + 64), slice(first, None)
+    for first in range(0, len(matrix), _ROWS_AT_ONCE):
+        rows, rest = slice(first, first + _ROWS_AT_ONCE), slice(first, None)
         uneven = np.abs(matrix[rows, rest] - matrix[rest, rows].T) / sizes[rest]
-        if (faulty := uneven > 1e-8 * sizes[rows, None]).any():
+        if (faulty := uneven > _ASYMMETRY * sizes[rows, None]).any():
             i, j = np.argwhere(faulty)[0] + first
             raise DataError(f"`{argument}` is not symmetric: [{i}, {j}] differs from [{j}, {i}].")
     return matrix
@@ -68,7 +71,7 @@ def _symmetric(argument: str, given: Any, index: pd.Index[Any]) -> Floats:
 
 def _factor(argument: str, matrix: Floats) -> Floats:
     factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True)
-    if failed or (factor.diagonal() ** 2 < 1e-14 * matrix.diagonal()).any():
+    if failed or (factor.diagonal() ** 2 < _SINGULAR * matrix.diagonal()).any():
         raise DataError(
             f"`{argument}` is not positive definite: some combination of the errors would have "
             "no variance, or a negative one. Look for repeated rows, or correlations beyond 1."
@@ -94,10 +97,8 @@ class Correlation:
     def learn(self, table: ModelFrame) -> Autoregression:
         """Put the rows in order, and measure the gaps between them."""
         order, steps = self._steps(table)
-        rare = np.flatnonzero(steps != steps[:1])
-        kinds, (codes, others) = np.zeros(len(steps), int), pd.factorize(steps[rare])
-        kinds[rare], gaps = codes + 1, np.append(steps[:1], others)
-        counts, within = np.append(len(steps) - len(rare), np.bincount(codes)), gaps[gaps < np.inf]
+        kinds, gaps, counts = _kinds_of(steps)
+        within = gaps[gaps < np.inf]  # the others lie between series
         if not len(within):
             raise DataError("No two rows are in one series, so there is no correlation to find.")
         ranks = np.argsort(gaps)[: len(within)]
@@ -111,6 +112,7 @@ class Correlation:
         return Autoregression(order, kinds, gaps / unit, counts, unit, True, theta)
 
     def _steps(self, table: ModelFrame) -> tuple[Ints | None, Floats]:
+        """The rows' order in time, if it is not the table's, and the gap after each."""
         groups = None if self.by is None else _keys(table.source, self.by)
         times, order = self._times(table, groups), None
         steps = np.diff(times)
@@ -142,6 +144,16 @@ class Correlation:
         places = np.empty(len(groups))
         places[np.argsort(groups, kind="stable")] = np.arange(len(groups))
         return places[table.positions]
+
+
+def _kinds_of(steps: Floats) -> tuple[Ints, Floats, Ints]:
+    """Each step's code, the different steps, and their counts. Most are like the first."""
+    others = np.flatnonzero(steps != steps[:1])
+    codes, values = pd.factorize(steps[others])
+    kinds = np.zeros(len(steps), np.int64)
+    kinds[others] = codes + 1
+    counts = np.append(len(steps) - len(others), np.bincount(codes))
+    return kinds, np.append(steps[:1], values), counts
 
 
 def _keys(source: Source, name: str) -> Ints:

@@ -41,6 +41,7 @@ _WIDEST = math.log(1e12)  # the range of log SDs past which the smallest is as g
 _LARGEST_LOG = 100.0  # weights far beyond exp(200) would overflow when summed or squared
 _PILOT_ROWS = 20_000  # enough to put the SDs within about 1%
 _SMALLEST_SHARE = 1e-6  # of the largest response: a smaller one gets no more weight in a pilot
+_EXACT = 1e-28  # of the response's sum of squares: residuals this small are rounding
 _MANY_LEVELS = 20  # from here, a fixed-point iteration is quicker than Newton's
 _ALLOWS = "Standard errors and tests allow for the estimated {} (Kenward-Roger)"
 
@@ -168,23 +169,21 @@ class Covariance(ErrorModel):
             return problem, solution
         return self._learnt(problem, solution).estimated(problem, solution)
 
-    def pilots(self, problem: Problem, weights: Floats | None = None) -> Iterator[Floats | None]:
+    def pilots(self, problem: Problem, weights: Floats | None = None) -> list[Floats | None]:
         """Weights to search for a nonlinear fit under, the likeliest first.
 
         They are the given ones, and those of errors in proportion to the response.
         """
-        given, variance = self.weights if weights is None else weights, self.variance
-        is_first = isinstance(variance, Parametric) and self._reads_fitted(problem.table)
-        if not is_first:
-            yield given
-        if variance is not None:
-            sizes, response = np.abs(problem.response), problem.response
-            # Readings on both sides of zero show the noise there, and none should count for more.
-            floor = max(min(response.max(), -response.min()), sizes[sizes > 0].min(initial=np.inf))
-            floor = max(floor, sizes.max() * _SMALLEST_SHARE) if sizes.any() else 1.0
-            yield problem.weights * (floor / np.maximum(sizes, floor)) ** 2
-        if is_first:
-            yield given
+        given = self.weights if weights is None else weights
+        if self.variance is None:
+            return [given]
+        sizes, response = np.abs(problem.response), problem.response
+        # Readings on both sides of zero show the noise there, and none should count for more.
+        noise = min(response.max(), -response.min())
+        floor = max(noise, sizes[sizes > 0].min(initial=np.inf), sizes.max() * _SMALLEST_SHARE)
+        relative = problem.weights / np.maximum(sizes / floor, 1) ** 2
+        is_likelier = isinstance(self.variance, Parametric) and self._reads_fitted(problem.table)
+        return [relative, given] if is_likelier else [given, relative]
 
     def weights_at(self, problem: Problem, solution: Solution) -> Floats | None:
         """The weights that the residuals call for, at coefficients that need be no optimum."""
@@ -213,7 +212,7 @@ class Covariance(ErrorModel):
         if self.correlation is not None:
             learnt = replace(learnt, whitening=self.correlation.learn(table))
         squares = problem.response @ problem.response if self.weights is None else 0
-        if problem.nobs <= solution.rank + learnt.count or solution.rss <= 1e-28 * squares:
+        if problem.nobs <= solution.rank + learnt.count or solution.rss <= _EXACT * squares:
             raise DataError(
                 "The fit is exact, or leaves too few residuals to estimate how the errors vary. "
                 "Add rows, or leave out the variance model and the correlation."
@@ -258,6 +257,7 @@ class Covariance(ErrorModel):
         errors, variance, progress = self, self.variance, Progress.FINAL
         table = self._table(problem, solution)
         is_direct = not self.follows_fit  # whether the result holds for any coefficients
+        # `free` is the variance model if the likelihood has parameters of it to estimate.
         free = variance if isinstance(variance, Parametric) and variance.count else None
         if isinstance(variance, ByGroup) and variance.count >= _MANY_LEVELS and not self.series:
             return self._by_level(problem, solution, variance)
@@ -336,8 +336,8 @@ class Covariance(ErrorModel):
             errors = replace(self, whitening=series)
         if variance is not None and curve is not None:
             variance = replace(variance, theta=theta[: variance.count])
-            sqrt_weights = curve(variance.theta)[0]  # once `_weighted` has overwritten it
-            errors = errors._weighted(problem, variance, sqrt_weights)
+            log_sd = curve(variance.theta)[0]
+            errors, sqrt_weights = errors._weighted(problem, variance, log_sd), log_sd
         if problem.model.is_linear:
             self.linearisation.product = criterion.product(sqrt_weights, series)
         return errors, settled
@@ -371,6 +371,7 @@ class Covariance(ErrorModel):
         adjustment, log_sd_step = self._adjustment(basis, table, series)
         scale = 1.0
         if not self.restricted and self.maximises_likelihood:
+            # Take the step towards REML's estimates, but change no SD by more than a factor of e.
             share = 1 / max(np.abs(log_sd_step).max(), 1)
             if series is not None:
                 share = min(share, 1 / max(abs(adjustment.step[-1]), 1))

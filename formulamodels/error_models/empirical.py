@@ -28,6 +28,8 @@ from formulamodels.linalg.qr import cross_product, qr_update
 from formulamodels.problem import Problem, Progress
 
 _STEPS = 4  # of the Gamma regression, before the residuals are renewed
+_ROUNDING = 1e-14  # of their mean: replicates with a smaller SD are equal
+_LARGEST_FALL = 0.9  # of an SD in one step, so that it stays positive
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Replicates(VarianceModel):
         means = np.bincount(codes, problem.response, len(labels)) / counts
         squares = np.bincount(codes, (problem.response - means[codes]) ** 2, len(labels))
         sds = np.sqrt(squares / (counts - 1))
-        if (faulty := ~(sds > 1e-14 * np.abs(means))).any():
+        if (faulty := ~(sds > _ROUNDING * np.abs(means))).any():
             causes = {"one trial": counts < 2, "no spread": faulty & (counts > 1)}
             found = [f"{why} at {listing(labels[at], 12)}" for why, at in causes.items() if any(at)]
             raise DataError(
@@ -165,10 +167,11 @@ def _gamma_steps(basis: Floats, sizes: Floats, sds: Floats) -> tuple[Floats, Pro
         step = np.linalg.lstsq(information, slopes @ (ratios - 1), rcond=None)[0]
         change = step @ slopes
         while change @ change >= tolerance(len(sds)) ** 2:
-            if change.min() > -0.9 and np.log1p(change).sum() < ratios @ (change / (1 + change)):
+            gains = np.log1p(change).sum() < ratios @ (change / (1 + change))  # in likelihood
+            if gains and change.min() > -_LARGEST_FALL:
                 break
             step, change = step / 2, change / 2
-        else:
+        else:  # the step is too short to matter
             return move + step, Progress.MOVING if count else Progress.SETTLED
         move, sds = move + step, sds * (1 + change)
     return move, Progress.MOVING

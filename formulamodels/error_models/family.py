@@ -105,6 +105,11 @@ class Family(ErrorModel):
         return self.name.startswith("quasi")
 
     @property
+    def is_binary(self) -> bool:
+        """Whether every response is 0 or 1, so that no row alone can show a misfit."""
+        return self.name == "binomial" and bool(self.responses and self.responses.saturated == 0)
+
+    @property
     def unit(self) -> float:
         """The least positive response, by which a mean is judged to be near zero."""
         assert self.responses is not None
@@ -210,16 +215,15 @@ class Family(ErrorModel):
 
     def overdispersion(self, solution: Solution, nobs: int) -> list[str]:
         """A summary's warning, if the responses scatter more than the family allows."""
-        assert self.responses is not None
         df = nobs - solution.rank
-        is_binary = self.name == "binomial" and self.responses.saturated == 0
-        if not self.known_sd or is_binary or not special.chdtrc(df, solution.rss) < _OVERDISPERSED:
+        can_show = self.known_sd and df > 0 and not self.is_binary
+        if not (can_show and special.chdtrc(df, solution.rss) < _OVERDISPERSED):
             return []
         return [
             f"Overdispersion: the variance is {solution.rss / df:.3g} times that of a {self.name} "
             "response, so the standard errors are too small.\nLook for a pattern in the residuals, "
             f'or use family="quasi{self.name}".'
-        ] * (df > 0)
+        ]
 
 
 def misfits(problem: Problem, coef: Floats) -> Floats:

@@ -31,6 +31,9 @@ _ROUGH = 0.02  # standard errors: near enough, while the tangent is still to cha
 _FLAT = 1e-8  # a gain in the log-likelihood that is as good as none
 _RIDGE, _RIDGE_STEPS = 1e-3, 15  # so little gain in so many steps shows a ridge with no end
 _MAX_STEPS = 200
+_ROUNDING = 1e-14  # of the criterion's terms: a smaller rise is none
+_LONG_MOVE = 0.01  # in a parameter: if that gains nothing, the likelihood is flat
+_FAR = 20  # a step whose square, in standard errors, exceeds this over the rows needs a new Hessian
 _MANY_ROWS = 100  # from here, the criterion is near enough to a cubic
 _LEAST_CURVATURE = 1 / 8  # of that with sigma and the coefficients held
 _HALLEY_LIMIT = 0.3  # the most that the third derivative may change the curvature by, as a share
@@ -191,7 +194,7 @@ class ProfiledLikelihood:
         """Take Newton steps, and quasi-Newton ones near the end. Also say whether they settled.
 
         If the columns are about to change anyway, it may be enough to get there `roughly`.
-        `screening` goes only as far as it takes to tell starts apart.
+        `screening` takes only the few steps that are needed to rank the starts.
         """
         if point.value == math.inf:
             return point, False
@@ -211,7 +214,7 @@ class ProfiledLikelihood:
             if self.series is not None:  # whose parameter moves by 1 at the most
                 reach = max(reach, _LONGEST_STEP * abs(step[-1]))
             share = _LONGEST_STEP / max(reach, _LONGEST_STEP)
-            ceiling = point.value + 1e-14 * (size + abs(point.value))
+            ceiling = point.value + _ROUNDING * (size + abs(point.value))
             while not (new := self.at(point.theta + share * step)).value <= ceiling:
                 share /= 3
                 if not share * distance >= enough / 10:
@@ -219,9 +222,9 @@ class ProfiledLikelihood:
             values.append(new.value)
             longest = max(map(abs, step.tolist()))
             is_ridge = len(values) > _RIDGE_STEPS and values[-_RIDGE_STEPS] - new.value < _RIDGE
-            if is_ridge or (point.value - new.value < _FLAT and longest > 0.01):
+            if is_ridge or (point.value - new.value < _FLAT and longest > _LONG_MOVE):
                 return new, True  # parameters are running to a limit, which is as good as reached
-            is_far = distance > math.sqrt(20 / size) or (share == 1 and longest > 1)
+            is_far = distance > math.sqrt(_FAR / size) or (share == 1 and longest > 1)
             if is_far or self.curve is None or is_regular:
                 hessian = new.hessian
             else:

@@ -1,6 +1,7 @@
 """Variance functions, as in nlme (Pinheiro and Bates, 2000, section 5.2).
 
-Each is a request at first, and after `learn` also an estimate.
+Each gives the logarithm of a row's SD, up to a constant. As the user makes it, it has no estimates.
+`learn` returns a copy that is frozen on the rows of a fit, and IRLS then replaces its `theta`.
 """
 
 from __future__ import annotations
@@ -26,6 +27,8 @@ from formulamodels.problem import Problem, Progress
 FITTED = ".fitted"
 MOST_LEVELS = 10_000
 _WILD = 4.0  # a first guess that makes a log SD this far from their mean is not used
+_ALIKE = 1e-13  # values whose range is a smaller share of them differ only by rounding
+_LEAST_SQUARE = 1e-6  # of the mean square: it keeps a residual of zero from ruling the logarithms
 _LOG_CONST = 25.0  # a constant this far from the power's size is as good as zero or infinite
 
 # From parameters to each row's log SD, and a row of its slopes for each parameter.
@@ -118,7 +121,7 @@ class OfCovariate(Parametric):
 
     power: float | None = None
     node: Node = field(default=Name(FITTED), repr=False)
-    own: ClassVar[tuple[str, ...]] = ("power",)
+    parameters: ClassVar[tuple[str, ...]] = ("power",)
 
     def columns(self, source: Source) -> list[str]:
         """The columns that it reads, among which `.fitted` may be."""
@@ -130,8 +133,9 @@ class OfCovariate(Parametric):
     def learn(self, table: ModelFrame) -> Self:
         """Freeze it on the rows of a fit."""
         node = freeze(row_expression(self.text, fitted_header(table.source)), table)
-        values, count = finite(node, table), len(self.own) - (self.power is not None)
-        if count and values.max() - values.min() <= 1e-13 * abs(values[0]):
+        values = finite(node, table)
+        count = len(self.parameters) if self.power is None else len(self.parameters) - 1
+        if count and values.max() - values.min() <= _ALIKE * abs(values[0]):
             raise DataError(
                 f"`{self.text}` is the same in every row, so the SD cannot be seen to follow it. "
                 "Give the variance model a column that varies."
@@ -142,7 +146,7 @@ class OfCovariate(Parametric):
     def coef(self) -> dict[str, float]:
         """The estimates, by name."""
         held = [] if self.power is None else [self.power]
-        return dict(zip(self.own, [*self.theta, *held], strict=True))
+        return dict(zip(self.parameters, [*self.theta, *held], strict=True))
 
 
 class LogLinear(OfCovariate):
@@ -154,9 +158,10 @@ class LogLinear(OfCovariate):
 
     def starts(self, curve: Curve, residuals: Floats) -> list[Floats]:
         """The slope of the log residuals (Harvey, 1976), and a step on their likelihood alone."""
-        values, squares = curve(self.theta)[1][0], residuals * residuals
+        _, (values,) = curve(self.theta)
+        squares = residuals * residuals
         values = values - values.sum() / len(values)
-        logs = np.log(squares + 1e-6 * squares.sum() / len(squares))
+        logs = np.log(squares + _LEAST_SQUARE * squares.sum() / len(squares))
         slope = values.dot(logs) / (2 * values.dot(values))
         scores = np.exp(-2 * slope * values) * squares * values
         slope += scores.sum() / (2 * scores.dot(values))
@@ -188,7 +193,7 @@ class Power(LogLinear):
 class Exponential(LogLinear):
     """An SD in proportion to exp(expon*v)."""
 
-    own = ("expon",)
+    parameters = ("expon",)
 
     def __str__(self) -> str:
         return f"SD proportional to exp(expon*({self.text}))"
@@ -202,7 +207,7 @@ class ConstPower(OfCovariate):
     """
 
     unit: float = field(default=1.0, repr=False)
-    own = ("const", "power")
+    parameters = ("const", "power")
     is_log_linear = False
 
     def __str__(self) -> str:
@@ -215,6 +220,7 @@ class ConstPower(OfCovariate):
 
     def starts(self, curve: Curve, residuals: Floats) -> list[Floats]:
         """The likelihood can have a peak for a rising SD, and another for a falling one."""
+        # Each start is the logarithm of the constant, and the power.
         return list(np.array([[0.0, 1.0], [-3.0, 0.5], [0.0, -1.0]])[:, : self.count])
 
     def curve(self, table: ModelFrame) -> Curve:

@@ -21,6 +21,7 @@ from formulamodels.problem import BlockMaker, block_height, row_slices
 
 _MARGIN = 1e-7  # a correlation of 1 would leave nothing to divide by
 _FEW_GAPS = 16  # with more kinds of gap, a pass over the rows is quicker than sums for each
+_NO_DECAY = 0.01  # a correlation that falls by less over the whole series has not been seen to fall
 _NEARLY_OPPOSITE = -0.99  # below this correlation those sums would cancel
 
 
@@ -46,7 +47,8 @@ class Autoregression:
     """The whitening of errors whose correlation is phi^|time apart|.
 
     In the `order` of time, each row but the first is `gaps[kinds]` units after the one before it,
-    and infinitely far if it starts a group. `theta` sets the correlation one `unit` apart.
+    and infinitely far if it starts a group. `counts` says how often each gap occurs. The
+    correlation one `unit` apart is tanh(`theta`) if it is `signed`, and else exp(-exp(-`theta`)).
     """
 
     order: Ints | None
@@ -88,11 +90,11 @@ class Autoregression:
     def is_at_limit(self) -> bool:
         """Whether the correlation has run off to 1 or -1, as far as these rows can tell."""
         span = self.counts.dot(np.where(self.gaps < np.inf, self.gaps, 0))
-        return bool(self._decay < max(0.01 / span, 100 * _MARGIN))
+        return bool(self._decay < max(_NO_DECAY / span, 100 * _MARGIN))
 
     @functools.cached_property
-    def _links(self) -> tuple[Floats, Floats]:
-        """The correlation across each kind of gap, and 1 less its square with all its digits."""
+    def _by_gap(self) -> tuple[Floats, Floats]:
+        """For each kind of gap, the correlation, and the innovation's variance, 1 - its square."""
         drops = np.expm1(-self._decay * self.gaps)
         signs = np.where(self.gaps % 2 == 1, -1, 1) if self.signed and self.theta < 0 else 1
         return signs * (1 + drops), -drops * (2 + drops)
@@ -100,16 +102,16 @@ class Autoregression:
     @property
     def log_determinant(self) -> float:
         """The logarithm of the determinant of the correlation matrix."""
-        return float(self.counts.dot(np.log(self._links[1])))
+        return float(self.counts.dot(np.log(self._by_gap[1])))
 
     def blocks(self, make: BlockMaker, height: int) -> Iterator[Floats]:
         """Yield what is new in each row, given the one before it."""
-        links, scales = self._links[0], 1 / np.sqrt(self._links[1])
+        correlations, scales = self._by_gap[0], 1 / np.sqrt(self._by_gap[1])
         for first in range(0, max(len(self.kinds), 1), height):
             rows = slice(first, min(first + height, len(self.kinds)) + 1)
             block = make(rows if self.order is None else self.order[rows])
-            kinds = self.kinds[first : first + height] if len(links) > 1 else [0]
-            block[1:] -= block[:-1] * links[kinds][:, None]
+            kinds = self.kinds[first : first + height] if len(correlations) > 1 else [0]
+            block[1:] -= block[:-1] * correlations[kinds][:, None]
             block[1:] *= scales[kinds][:, None]
             yield block[1:] if first else block
 
@@ -119,9 +121,9 @@ class Autoregression:
 
     def whiten(self, columns: Floats) -> Floats:
         """The innovations of `columns`, one in each row, with the table's rows in their order."""
-        ordered, (links, rests) = self.ordered(columns), map(self._by_row, self._links)
+        ordered, (correlations, variances) = self.ordered(columns), map(self._by_row, self._by_gap)
         innovations = ordered.copy()
-        innovations[:, 1:] = (ordered[:, 1:] - links * ordered[:, :-1]) / np.sqrt(rests)
+        innovations[:, 1:] = (ordered[:, 1:] - correlations * ordered[:, :-1]) / np.sqrt(variances)
         if self.order is not None:
             innovations[:, self.order] = innovations.copy()
         return innovations
@@ -132,15 +134,17 @@ class Autoregression:
             rate = 0.0
         else:  # the slope of the logarithm of the correlation one unit apart
             rate = 2 / np.sinh(2 * self.theta) if self.signed else np.exp(-self.theta)
-        links, rests = self._links
-        link_slopes = np.nan_to_num(rate * self.gaps * links, posinf=0, neginf=0)[self.kinds]
-        links, scales = links[self.kinds], 1 / np.sqrt(rests[self.kinds])
-        log_sd = np.vstack([self.ordered(log_sd_slopes), np.zeros(len(links) + 1)])
+        correlations, variances = self._by_gap
+        correlation_slopes = np.nan_to_num(rate * self.gaps * correlations, posinf=0, neginf=0)[
+            self.kinds
+        ]
+        correlations, scales = correlations[self.kinds], 1 / np.sqrt(variances[self.kinds])
+        log_sd = np.vstack([self.ordered(log_sd_slopes), np.zeros(len(correlations) + 1)])
         mean = np.zeros_like(log_sd)
-        mean[:, 1:] = np.diff(log_sd) * links * scales
-        mean[-1, 1:] = link_slopes * scales
-        log_sd[-1, 1:] = -links * link_slopes * scales**2
-        band = np.array([np.append(1.0, scales), np.append(-links * scales, 0.0)], order="F")
+        mean[:, 1:] = np.diff(log_sd) * correlations * scales
+        mean[-1, 1:] = correlation_slopes * scales
+        log_sd[-1, 1:] = -correlations * correlation_slopes * scales**2
+        band = np.array([np.append(1.0, scales), np.append(-correlations * scales, 0.0)], order="F")
         return Slopes(log_sd, mean, band)
 
     def _by_row(self, values: Floats) -> Floats:
@@ -149,19 +153,19 @@ class Autoregression:
 
     def shares(self, columns: Floats) -> Floats:
         """Each row's part in the squared length of the whitened `columns`: z times R⁻¹z."""
-        columns, (links, rests) = self.ordered(columns), map(self._by_row, self._links)
+        columns, (correlations, variances) = self.ordered(columns), map(self._by_row, self._by_gap)
         squares = np.einsum("ij,ij->j", columns, columns)
         lagged = np.einsum("ij,ij->j", columns[:, 1:], columns[:, :-1])
-        shares, factors = squares.copy(), links / rests
-        shares[1:] += factors * (links * squares[1:] - lagged)
-        shares[:-1] += factors * (links * squares[:-1] - lagged)
+        shares, factors = squares.copy(), correlations / variances
+        shares[1:] += factors * (correlations * squares[1:] - lagged)
+        shares[:-1] += factors * (correlations * squares[:-1] - lagged)
         if self.order is not None:
             shares[self.order] = shares.copy()
         return np.asarray(shares)
 
     def information(self, slopes: Floats) -> Floats:
         """Fisher's information on the parameters by which the log SDs have these `slopes`."""
-        jumps, odds = np.diff(self.ordered(slopes)), 1 / self._links[1] - 1
+        jumps, odds = np.diff(self.ordered(slopes)), 1 / self._by_gap[1] - 1
         return 2 * slopes @ slopes.T + (jumps * self._by_row(odds)) @ jumps.T
 
     def products(self, columns: Floats) -> Callable[[Autoregression], Floats]:
@@ -180,10 +184,12 @@ class Autoregression:
         first, sums = self._sums(self.ordered(columns))
 
         def by_sums(other: Autoregression) -> Floats:
-            links, rests = other._links
-            if links.min() < _NEARLY_OPPOSITE:
+            correlations, variances = other._by_gap
+            if correlations.min() < _NEARLY_OPPOSITE:
                 return by_rows(other)
-            shares = np.concatenate([own := 1 / (1 + links), own - 1, links / rests])
+            shares = np.concatenate(
+                [own := 1 / (1 + correlations), own - 1, correlations / variances]
+            )
             total: Floats = first + shares.dot(sums).reshape(width, width)
             return total
 

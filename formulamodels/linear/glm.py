@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import quiet
+from formulamodels.data.factor import Factor, all_numerals, as_factor
 from formulamodels.data.partitions import is_dask
-from formulamodels.data.sample import PerRow
-from formulamodels.data.source import snapshot
+from formulamodels.data.sample import PerRow, read_sample
+from formulamodels.data.source import Source, snapshot
 from formulamodels.design.spec import Design
 from formulamodels.error_models.family import Family, family_of, with_trials
 from formulamodels.error_models.options import read_family
 from formulamodels.errors import ConvergenceError, check_choice
+from formulamodels.formula.parser import parse_formula
+from formulamodels.formula.printer import show
+from formulamodels.formula.tree import Call, Name, Text
 from formulamodels.linear.glm_fit import GlmFit
 from formulamodels.linear.glm_model import GeneralisedModel, estimated, with_terms
 from formulamodels.linear.glm_scoring import Scoring
@@ -42,7 +46,8 @@ def glm(
     Parameters
     ----------
     formula, data, subset, contrasts, functions
-        As for `lm`. A binomial response is 0 or 1, `cbind(yes, no)`, or a proportion.
+        As for `lm`. A binomial response is 0 or 1, two labels of which the second is the success,
+        `cbind(yes, no)`, or a proportion.
     family
         `"binomial"`, `"poisson"` or `"gamma"`. `"quasibinomial"` and `"quasipoisson"` allow for
         more variance than those two have.
@@ -70,14 +75,17 @@ def glm(
     options |= {"contrasts": contrasts, "functions": functions}
     errors = read_family(family, weights)
     check_choice("link", link, [None, *errors.distribution.links])
+    source = None if is_dask(data) else snapshot(data)
+    if source is not None and errors.distribution.upper == 1:
+        formula = _with_success(formula, source, subset, functions)
     options = dict(with_trials(formula, errors, options))
     call = fit_spec(glm, formula, family=family, link=link, **options | {"weights": weights})
     link = link or errors.distribution.links[0]
     rows: Rows
-    if is_dask(data):
+    if source is None:
         rows, responses = read_linear(formula, data, options, errors.scan)
     else:
-        problem = linear_problem(formula, snapshot(data), errors=errors, **options)
+        problem = linear_problem(formula, source, errors=errors, **options)
         rows, errors, responses = HeldRows(problem), family_of(problem), errors.scan(problem)
     check_width(design := design_of(rows))
     errors = replace(errors, responses=responses)
@@ -95,6 +103,20 @@ def glm(
     if error is not None:
         raise ConvergenceError(error, fit)
     return fit
+
+
+def _with_success(formula: str, source: Source, subset: Any, functions: Any) -> str:
+    """Write out a response that has two labels. As in R, the second is the success."""
+    tree = parse_formula(formula)
+    if not isinstance(left := tree.left, Name) or source.find(left.name) is None:
+        return formula
+    if not isinstance(column := source.column(left.name), Factor) or all_numerals(column):
+        return formula
+    table = read_sample(source, [left.name], subset, functions=functions).table
+    labels = as_factor(table.columns[left.name]).without_unused().labels
+    if len(labels) != 2:
+        return formula
+    return f"{show(Call('==', (left, Text(labels[1]))))} ~ {tree.right.place}"
 
 
 def _null_deviance(rows: Rows, design: Design, family: Family, link: str) -> float:

@@ -159,7 +159,7 @@ def _separated(scoring: Scoring, direction: Floats) -> str:
     assert first is not None
     sizes = np.abs(direction) * np.linalg.norm(first.r_factor[design.intercept :, :-1], axis=0)
     terms = [term for term in design.terms if sizes[term.columns].max() > _STILL * sizes.max()]
-    if rows.held is not None and rows.nobs * design.width * len(terms) < _MOST_CELLS_TO_BLAME:
+    if rows.nobs * design.width * len(terms) < _MOST_CELLS_TO_BLAME:
         for term in sorted(terms, key=lambda term: sizes[term.columns].max()):
             others = [other for other in terms if other is not term]
             if _is_separated(rows, with_terms(design, others), scoring.family, scoring.link):

@@ -164,10 +164,10 @@ class _Fitter:
         is_impossible |= (mean >= self.family.distribution.upper) & (response < 1)
         if (is_impossible := is_impossible & (self.problem.weights > 0)).any():
             return _ImpossibleError(
-                f"The mean must be {self.family.distribution.range_text} in "
-                f"{self.problem.table.rows_where(is_impossible)} to give the response there, but "
-                f"it is {mean[is_impossible][0]:.4g}. Add a background to the model, such as the "
-                "lower limit of LL.4, or leave the rows out."
+                f"The mean is {mean[is_impossible][0]:.4g} in "
+                f"{self.problem.table.rows_where(is_impossible)}, where the response would then be "
+                "impossible. Add a background to the model, such as the lower limit of LL.4, or "
+                "leave the rows out."
             )
         return None if result.converged else ConvergenceError("The fit did not converge.")
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -69,11 +68,17 @@ class _Fitter(NamedTuple):
     start: Floats
     search: bool | None
     watch: Watcher | None
+    warns: bool = True  # that a search has beaten the start
 
     def searched(self, pilot: Problem) -> Fitted:
         """The best fit of a problem whose weights are held."""
-        outcome = best_fit(pilot, self.model, self.start, self.search, self.watch)
+        outcome = best_fit(pilot, self.model, self.start, self.search, self.watch, self.warns)
         return Fitted(pilot, self.model.solution(outcome.result), outcome)
+
+    @property
+    def silent(self) -> _Fitter:
+        """The same, for a pilot whose sums of squares would mean nothing to the user."""
+        return self._replace(watch=None, warns=False)
 
     def under(self, weights: Floats | None) -> Fitted:
         """The best fit under these weights."""
@@ -98,21 +103,30 @@ class _Fitter(NamedTuple):
                     weights = errors.weights_at(self.problem, pilot.solution)
             if weights is None or searches == _SEARCHES:
                 break
-            pilot = self._replace(watch=None).under(weights)
+            pilot = self.silent.under(weights)
         return failure
 
-    def weighted(self, pilots: Iterator[Floats | None]) -> Fitted:
+    def weighted(self, pilots: list[Floats | None]) -> Fitted:
         """The likeliest fit from the pilots, up to the first that was near its final weights."""
         fits, refusals = [], []
-        for weights in pilots:
+        for place, weights in enumerate(pilots):
+            fitter = (
+                self.silent
+                if place
+                else self._replace(warns=weights is self.problem.errors.weights)
+            )
             try:
-                fits.append(fit := self.settled(self.under(weights)))
+                fits.append(fit := self.settled(fitter.under(weights)))
             except DataError as error:
                 refusals.append(error)
                 continue
+            if fit.outcome.error is not None:
+                continue
             ratios = fit.problem.weights / (1.0 if weights is None else weights)
-            if fit.outcome.error is None and np.ptp(np.log(ratios)) / 2 < _CLOSE_ENOUGH:
+            if np.ptp(np.log(ratios)) / 2 < _CLOSE_ENOUGH:
                 break
+            if isinstance(errors := fit.problem.errors, Covariance) and not errors.follows_fit:
+                pilots[place + 1 :] = [] if place else [errors.weights]  # the best pilot there is
         converged = [fit for fit in fits if fit.outcome.error is None]
         if len(converged) > 1:
             logliks = np.array([_loglik(fit) for fit in converged])
@@ -131,13 +145,13 @@ class _Fitter(NamedTuple):
                 fitted, solution = errors.fit(problem, pilots[0].solution)
                 if is_convincing(problem, solution, fitted.errors.noise(solution, problem.nobs)):
                     return Fitted(fitted, solution, pilots[0].outcome)
-        fitters = [local._replace(watch=None)]
+        fitters = [local.silent]
         if is_full:
             at_start = self.model.solution(self.model.objective(problem).evaluate_at(self.start))
             if math.isfinite(at_start.rss):
                 pilots.insert(0, fitters[0].under(errors.weights_at(problem, at_start)))
             if self.search is not False:
-                fitters.append(_Fitter(problem, self.model, self.start * np.nan, True, None))
+                fitters.append(self.silent._replace(start=self.start * np.nan, search=True))
         pilots += [fitter.searched(each) for each in smoothed(problem) for fitter in fitters]
         # Searches that end in one place have one sum of squares.
         converged = [pilot for pilot in pilots if pilot.outcome.error is None]

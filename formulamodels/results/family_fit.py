@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.model_frame import ModelFrame
@@ -16,7 +17,9 @@ from formulamodels.data.sample import PerRow
 from formulamodels.error_models.family import Family, family_of
 from formulamodels.error_models.links import LINKS
 from formulamodels.errors import ArgumentError, DataError
+from formulamodels.formula.tree import Name, names_in
 from formulamodels.inference.distributions import f_p_value
+from formulamodels.inference.hypotheses import HypothesisTest
 from formulamodels.inference.prediction import Predictor, Request
 from formulamodels.problem import Problem
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -25,6 +28,7 @@ from formulamodels.results.report import report
 from formulamodels.results.summary import coefficient_row
 from formulamodels.vcov import Vcov
 
+_LEAST_TRIALS = 5  # Cochran's rule of thumb for a chi-square test
 _ROUNDING = 1e-8  # of the dispersion: a deviance that rises by less has not risen
 
 
@@ -137,6 +141,29 @@ class FamilyFit(LeastSquaresFit):
         """Each residual over the SD that the family gives it, if the dispersion is 1."""
         coef = self._estimates
         return self._by_row("pearson_residuals", lambda part: part.weighted(part.residuals(coef)))
+
+    def inverse_predict(
+        self, y: ArrayLike, variable: str | None = None, replicates: ArrayLike = 1, **options: Any
+    ) -> pd.DataFrame:
+        """Find the predictor value behind each reading, with the arguments that other fits take.
+
+        A reading of cbind(yes, no) or yes/n is a proportion, and `weights` is its number of trials.
+        """
+        estimate = self._estimate
+        if len(names_in(estimate.left)) > 1:
+            estimate = estimate._replace(left=Name(".reading"))
+        fit = replace(self, _estimate=estimate)
+        return LeastSquaresFit.inverse_predict(fit, y, variable, replicates, **options)
+
+    def lack_of_fit(self) -> HypothesisTest:
+        """Pearson's test of the model, on the mean response at each setting of the predictors."""
+        test = super().lack_of_fit()
+        if self._family.is_binary and np.max(test.df) > self.nobs / _LEAST_TRIALS:
+            raise DataError(
+                f"This test needs about {_LEAST_TRIALS} or more responses of 0 or 1 at each "
+                "setting of the predictors. `curvature()` needs no replicates."
+            )
+        return test
 
     @property
     def _explained(self) -> float:

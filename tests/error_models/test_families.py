@@ -137,10 +137,23 @@ def test_a_step_by_least_squares_is_not_one_by_likelihood():
     assert_allclose([fit.deviance, -fit.coef["b"]], [line.deviance, line.coef["log(dose)"]])
 
 
+@pytest.mark.parametrize("curve", ["LL.2(x, b, e)", "LL.3(x, b, d, e)", "LL.4(x, b, c, d, e)"])
+def test_a_curve_that_starts_itself_ends_where_the_search_does(curve):
+    random, x = np.random.default_rng(0), np.geomspace(0.1, 100, 8)
+    for _ in range(12):
+        fall = 1 / (1 + (x / random.uniform(1, 10)) ** random.choice([-2, -0.8, 1, 3]))
+        mean = {"2": fall, "3": 0.8 * fall, "4": 0.2 + 0.6 * fall}[curve[3]]
+        data = {"x": x * 1e-9, "y": random.binomial(200, mean)}
+        fit = fm.nls(f"cbind(y, 200 - y) ~ {curve}", data, family="binomial")
+        assert_allclose(fit.coef, fit.update(search=True).coef, rtol=1e-5)
+
+
 def test_refusals():
     data = {"x": np.arange(1.0, 9), "y": [0, 0, 0, 0, 2, 9, 14, 25]}
     with pytest.raises(fm.ConvergenceError, match=r"must be above 0.*row 0"):
         fm.nls("y ~ a + b*x", data, family="poisson")
+    with pytest.raises(fm.ConvergenceError, match=r"mean is 0 in row 4.*impossible"):
+        fm.nls("y ~ a*(x - 5)^2", data, family="poisson")
     with pytest.raises(fm.IdentifiabilityError):
         fm.nls("y ~ a*b*exp(k*x)", data, family="poisson")
     for option in {"sd": 1}, {"loss": "huber"}, {"correlation": fm.cor_ar1()}:

@@ -218,3 +218,25 @@ def test_comparisons():
         fm.anova(counts, counts.update(". ~ . + g", weights="n"))
     with pytest.raises(fm.FitError, match="no likelihood"):
         _ = counts.update(family="quasipoisson").aic
+
+
+def test_the_second_of_two_labels_is_the_success():
+    data = DATA.assign(event=np.where(DATA["event"], "it's on", "Idle")).drop(columns="count")
+    fit = fm.glm("event ~ (x + g)", data, "binomial")
+    assert_allclose(fit.coef, R["fits"][1]["coef"], rtol=1e-7)
+    assert_allclose(fit.update(". ~ x + g", data=data[::-1]).coef, fit.coef)
+    with pytest.raises(fm.DataError, match="holds labels"):
+        fm.glm("g ~ x", data, "binomial")
+    assert fm.glm("g ~ x", data, "binomial", subset="g != 'a'").nobs == 40
+
+
+def test_inverse_prediction_and_selection_know_cbind():
+    fit = fm.glm("cbind(yes, n - yes) ~ x + g", DATA, "binomial", contrasts={"g": "sum"})
+    line = fit.update(". ~ x")
+    found = line.inverse_predict(0.5, weights=10**12).iloc[0, :2]
+    assert_allclose(found.tolist(), line.derive("-(Intercept)/x").iloc[0, :2], rtol=1e-6)
+    with pytest.raises(fm.DataError, match="number of trials"):
+        line.inverse_predict(0.5)
+    assert_allclose(fit.drop1()["p_value"], fm.anova(fit, type=2)["p_value"])
+    with pytest.raises(fm.DataError, match="at each setting"):
+        fm.glm("event ~ x", DATA, "binomial").lack_of_fit()
