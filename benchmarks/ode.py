@@ -1,6 +1,7 @@
 """Differential equations: speed against SciPy and CasADi, and how often the best fit is found.
 
 python -m benchmarks.ode                             the speed of a fit from its start
+python -m benchmarks.ode errors                      standard errors against CVODES at 1e-10
 python -m benchmarks.ode none|rough [first] [last]   the search, with these seeds
 """
 
@@ -49,6 +50,16 @@ def speed():
         print(f"| Median | | {peer} | | {np.median(each):.1f}x | 20x |")
 
 
+def errors():
+    for name, problem, table in published():
+        ours = fit(problem, table, problem["start"])
+        free = ours.stderr.notna().to_numpy()  # a parameter at its bound has none
+        jacobian = with_casadi(Peer(problem, table), 1e-10).keywords["jac"](ours.coef.to_numpy())
+        factor = np.linalg.inv(np.linalg.qr(jacobian[:, free], "r"))
+        gap = np.abs(ours.stderr[free] / ours.sigma / np.linalg.norm(factor, axis=1) - 1).max()
+        print(f"| `{name}` | {abs(ours.rss / problem['best_rss'] - 1):.0e} | {gap:.0e} |")
+
+
 def cases(seeds):
     """Each kind of problem, as its name, description, table, seed and best known fit."""
     real = [(name, *ode_problems.real(name)) for name in ode_problems.REAL]
@@ -91,4 +102,10 @@ def search(kind, first=0, last=0):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    search(*sys.argv[1:]) if sys.argv[1:] else speed()
+    match sys.argv[1:]:
+        case []:
+            speed()
+        case ["errors"]:
+            errors()
+        case arguments:
+            search(*arguments)
