@@ -18,7 +18,7 @@ from formulamodels.design.plan import plan_formula
 from formulamodels.design.spec import learn_design
 from formulamodels.error_models.correlation import Correlation, known_covariance
 from formulamodels.error_models.covariance import Covariance
-from formulamodels.error_models.options import fixed_weights, read_error_model
+from formulamodels.error_models.options import LossOption, fixed_weights, read_error_model
 from formulamodels.error_models.variance import Parametric, VarianceModel
 from formulamodels.errors import ArgumentError, DataError, check_choice, check_options
 from formulamodels.linear.fit import LinearFit
@@ -39,7 +39,7 @@ def lm(
     *,
     weights: PerRow | VarianceModel | None = None,
     sd: PerRow | None = None,
-    loss: Literal["huber", "bisquare"] | None = None,
+    loss: LossOption = None,
     subset: PerRow | None = None,
     contrasts: Mapping[str, Any] | None = None,
     functions: Mapping[str, str] | None = None,
@@ -61,7 +61,8 @@ def lm(
         Known standard deviations, given as `weights` are. The covariance is then not rescaled.
     loss
         `"huber"` bounds the pull of outlying responses. `"bisquare"` rejects them, from a start
-        that up to half of the rows cannot spoil.
+        that up to half of the rows cannot spoil. `fm.huber(k, scale)` sets Huber's constant
+        and scale.
     subset
         Which rows to fit, given as `weights` are: `"x > 0"`.
     contrasts
@@ -116,7 +117,7 @@ def gls(
     subset: PerRow | None = None,
     contrasts: Mapping[str, Any] | None = None,
     functions: Mapping[str, str] | None = None,
-    loss: Literal["huber", "bisquare"] | None = None,
+    loss: LossOption = None,
     **options: Never,
 ) -> LinearFit:
     """Fit a linear model whose errors are correlated or of unequal variance.
