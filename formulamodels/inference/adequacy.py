@@ -19,7 +19,7 @@ from formulamodels.inference.distributions import t_p_value
 from formulamodels.inference.hypotheses import HypothesisTest, f_test
 from formulamodels.problem import Problem, Solution
 
-MAX_POWER = 25
+MAX_POWER = 25  # far past any degree that is of use
 _SPANNED = 1e-10  # a power with a smaller share of its squares left is in the model already
 
 

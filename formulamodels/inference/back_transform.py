@@ -1,4 +1,8 @@
-"""Undo the transformation on a formula's left side, from the outside in."""
+"""Undo the transformation on a formula's left side, from the outside in.
+
+The inverse of a prediction estimates the response's median. For its mean, the inverse is averaged
+over the residuals: Duan's (1983) smearing estimate.
+"""
 
 from __future__ import annotations
 
@@ -60,9 +64,9 @@ class Inverse:
             case "/", 0:
                 return inner, v * others[0]
             case "/", 1:
-                return inner, self._root(inner, v / others[0], np.array(-1.0))
+                return inner, self._undo_power(inner, v / others[0], np.array(-1.0))
             case "^", 0:
-                return inner, self._root(inner, v, others[0])
+                return inner, self._undo_power(inner, v, others[0])
             case "^", 1:
                 return inner, np.log(np.maximum(v, 0)) / np.log(others[0])
             case "boxcox", 0:
@@ -73,7 +77,8 @@ class Inverse:
                 return inner, inverse(v)
         raise self._refusal()
 
-    def _root(self, base: Node, v: Floats, power: Floats) -> Any:
+    def _undo_power(self, base: Node, v: Floats, power: Floats) -> Any:
+        """The value of `base` whose power is `v`, with the sign that it had in the fit."""
         if isinstance(base, Name):
             extent = self.fitted.extent(base.name)
             seen = np.array([extent.lowest, extent.highest])

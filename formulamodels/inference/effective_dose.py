@@ -93,9 +93,8 @@ class DoseResponse:
 
 def _levelling(heights: Floats, span: Floats) -> tuple[Any, Any]:
     """Along each row, the step at which the curve has levelled off, and whether it ever does."""
-    steps = np.nan_to_num(np.abs(np.diff(heights)), nan=np.inf)
-    changes = steps / (span[:, None] + np.abs(heights[:, 1:] - heights[:, :1]))
-    changes = np.maximum(np.nan_to_num(changes, nan=np.inf), _FLAT)
+    changes = np.abs(np.diff(heights)) / (span[:, None] + np.abs(heights[:, 1:] - heights[:, :1]))
+    changes = np.where(np.isnan(changes), np.inf, np.maximum(changes, _FLAT))
     return changes.argmin(axis=1) + 1, changes.min(axis=1) < _NEARLY_FLAT
 
 

@@ -38,6 +38,8 @@ _INSIDE = 257  # points of the grid across the data, on each of a linear and a l
 _OUTSIDE = np.geomspace(1e-3, 1e9, 97)  # spans of the data, beyond each end of it
 _READINGS = 2048  # at a time, each against the whole grid
 _AT_THE_EDGE = 1e-9  # of the range: an estimate this little beyond a standard is that standard
+_SLOPE_STEP = 1e-4  # of a cell of the grid, for a central difference
+_MISSED = 1e-6  # of the curve's rise in a cell: a root that misses by more is a pole or a jump
 _RANGES = pd.CategoricalDtype(["below", "within", "above"], ordered=True)
 
 
@@ -133,7 +135,9 @@ class _Curve:
         targets, cells = targets[found], cells[found]
         x = bracketed_roots(lambda x: self.mean(x) - targets, grid[cells], grid[cells + 1])
         # Across a pole or a jump the curve passes a reading without ever giving it.
-        met = np.abs(self.mean(x) - targets) <= 1e-6 * np.abs(heights[cells + 1] - heights[cells])
+        met = np.abs(self.mean(x) - targets) <= _MISSED * np.abs(
+            heights[cells + 1] - heights[cells]
+        )
         found, x, targets, cells = found[met], x[met], targets[met], cells[met]
         if not len(found):
             return table
@@ -141,10 +145,10 @@ class _Curve:
         rows = self.rows(x, readings[found])
         sds = self.predictor.new_sd(rows, own.get("weights"), own.get("sd"))
         sds = sds / np.sqrt(own["replicates"])
-        nudge = 1e-4 * (grid[cells + 1] - grid[cells])
+        nudge = _SLOPE_STEP * (grid[cells + 1] - grid[cells])
         slope = (self.mean(x + nudge) - self.mean(x - nudge)) / ((x + nudge) - (x - nudge))
         stderr, df = self.predictor.stderr(rows, sds)
-        stderr, reach = stderr / np.abs(slope), np.broadcast_to(critical_t(self.level, df), len(x))
+        reach = np.broadcast_to(critical_t(self.level, df), len(x))
 
         def excess(x: Floats) -> Floats:
             band = reach * np.hypot(self.curve_stderr(x), sds)
@@ -153,7 +157,7 @@ class _Curve:
         bands = reach[:, None] * np.hypot(self.curve_stderr(grid), sds[:, None])
         beyond = ~(np.abs(heights - targets[:, None]) <= bands)
         ends = [_end(excess, x, grid, beyond, side) for side in (-1, 1)]
-        table[found] = np.column_stack([x, stderr, *ends])
+        table[found] = np.column_stack([x, stderr / np.abs(slope), *ends])
         table[np.isnan(table[:, 1]), 2:] = np.nan
         return table
 

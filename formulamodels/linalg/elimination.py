@@ -1,4 +1,8 @@
-"""Linear least squares from the triangle of `[X y]`: rank, coefficients and their refinement."""
+"""Linear least squares from the R factor of `[X y]`: the rank, the coefficients, and refinement.
+
+As in R's `lm`, columns keep their order, and one that depends on those before it is passed over.
+Column pivoting would reveal the rank better, but would change which coefficient is aliased.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +21,13 @@ ALIASED = 1e-10
 # It is aliased too when what they leave is no more than the rounding of the columns involved.
 ROUNDING = 100 * EPSILON
 MAX_REFINEMENTS = 4
+_ONE_STEP = 1e-6  # a step of refinement that shrinks the error by this much is enough
 
 ResidualSums = Callable[[NDArray[Any]], tuple[NDArray[Any], Any]]
 
 
 class Elimination(NamedTuple):
-    """The columns that are `kept`, their `coef` and the `inverse` of their triangle.
+    """The columns that are `kept`, their `coef` and the `inverse` of their R factor.
 
     `effects` are the response's coordinates along the kept columns, each made orthogonal to those
     before it: their squares are the sequential sums of squares. `sizes` are the norms of all the
@@ -67,7 +72,7 @@ def eliminate(r_factor: Floats, removed: Floats | float = 0.0) -> Elimination:
 
 
 def _eliminate_in_turn(rows: Floats, norms: Floats, sizes: Floats) -> Elimination:
-    """Pass over each aliased column, and reflect the next one back into the triangle."""
+    """Pass over each aliased column, and reflect the next one back into triangular form."""
     kept = np.empty(len(norms), np.int64)
     inverse, rank = np.zeros((len(norms), len(norms))), 0
     for column in range(len(norms)):
@@ -85,18 +90,19 @@ def _eliminate_in_turn(rows: Floats, norms: Floats, sizes: Floats) -> Eliminatio
         kept[rank] = column
         rank += 1
     kept, inverse, effects = kept[:rank], inverse[:rank, :rank], rows[:rank, -1].copy()
-    rss, condition = rows[rank:, -1] @ rows[rank:, -1], (norms[kept] @ abs(inverse)).max(initial=1)
+    rss = rows[rank:, -1] @ rows[rank:, -1]
+    condition = (norms[kept] @ abs(inverse)).max(initial=1)
     return Elimination(kept, inverse @ effects, inverse, effects, float(rss), sizes, condition)
 
 
 def residual_sums(blocks: Iterable[Floats], weights: NDArray[Any]) -> tuple[NDArray[Any], Any]:
     """`[X y]'r` and `r'r`, for `r = [X y] weights`. Those of several parts add up."""
-    slope, rss = np.zeros_like(weights), np.longdouble(0)
+    gradient, rss = np.zeros_like(weights), np.longdouble(0)
     for block in blocks:
         residuals = np.dot(block, weights)
-        slope += np.dot(residuals, block)
+        gradient += np.dot(residuals, block)
         rss += np.dot(residuals, residuals)
-    return slope, rss
+    return gradient, rss
 
 
 def refine(solved: Elimination, sums: ResidualSums) -> Elimination:
@@ -108,8 +114,8 @@ def refine(solved: Elimination, sums: ResidualSums) -> Elimination:
     weights = np.zeros(len(solved.sizes) + 1, np.longdouble)
     weights[kept], weights[-1] = -solved.coef, 1
     # A step multiplies the error by eps times the squared condition number, at the worst.
-    for _ in range(1 if solved.condition**2 * EPSILON < 1e-6 else MAX_REFINEMENTS):
-        slope, rss = sums(weights)
-        gain = np.dot(slope[kept], inverse)
+    for _ in range(1 if solved.condition**2 * EPSILON < _ONE_STEP else MAX_REFINEMENTS):
+        gradient, rss = sums(weights)
+        gain = np.dot(gradient[kept], inverse)
         weights[kept] -= np.dot(inverse, gain)
     return solved._replace(coef=-weights[kept], rss=max(float(rss - np.dot(gain, gain)), 0.0))

@@ -1,4 +1,9 @@
-"""Fold blocks of rows into one small upper triangle R, with R'R the rows' cross-product."""
+"""The R factor of a tall matrix, from blocks of its rows. RᵀR is the matrix's cross-product.
+
+`qr_update` is the sequential form of TSQR (Demmel, Grigori, Hoemmen and Langou, 2012), by LAPACK's
+`dtpqrt`. The Cholesky factor of the cross-product is the same R at half the cost, but loses twice
+as many digits, so it serves only well-conditioned columns.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +17,13 @@ from formulamodels.arrays import Floats
 
 # The cross-product loses as many digits as its condition number has, so this leaves eleven.
 SAFE_CONDITION = 1e5
-_NARROW = 6  # up to here BLAS takes each pair's dot product sooner than all at once
+_NARROW = 6  # up to this many columns, BLAS is quicker with a dot product for each pair
+_SMALLEST_NORM = 1e-140  # the squares of a shorter column are near underflow
 _PANEL = 32  # columns that LAPACK reflects at a time
 
 
 def qr_update(blocks: Iterable[Floats], width: int) -> Floats:
-    """Reduce blocks with `width` columns to a square triangle. Triangles are blocks too."""
+    """The R factor of blocks with `width` columns. A block may itself be an R factor."""
     r_factor = np.zeros((width, width), order="F")
     panel = min(width, _PANEL, max(4, width // 4))
     for block in blocks:
@@ -38,9 +44,9 @@ def cross_product(blocks: Iterable[Floats], width: int) -> Floats:
 
 
 def cholesky_r_factor(product: Floats) -> Floats | None:
-    """The triangle of a cross-product, or None if too many digits were lost in forming it."""
+    """The R factor of a cross-product, or None if too many digits were lost in forming it."""
     norms = np.sqrt(product.diagonal())
-    if not ((norms > 1e-140) & (norms < np.inf)).all():
+    if not ((norms > _SMALLEST_NORM) & (norms < np.inf)).all():
         return None
     scaled = product / norms / norms[:, None]
     r_factor, failed = lapack.dpotrf(scaled)

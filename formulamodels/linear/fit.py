@@ -97,15 +97,14 @@ class LinearFit(TermSelection):
         """
         if self._aliased:
             raise FitError(f"The inflation is infinite: {quoted(self._aliased)} is aliased.")
-        # Without the intercept's row, the triangle is that of the columns less their means.
+        # Without the intercept's row, the R factor is that of the columns less their means.
         r_factor, factors = self._solution.r_factor[self._design.intercept :], {}
         for term in self._design.terms:
             norms = column_norms(r_factor[:, term.columns])
-            own, cov_factor = (
-                r_factor[:, term.columns] / norms,
-                self._solution.cov_factor[term.columns].T,
-            )
-            diagonals = [qr_update([m], len(norms)).diagonal() for m in (own, cov_factor * norms)]
+            # The factor is the determinant of the term's correlations times that of their inverse.
+            own = r_factor[:, term.columns] / norms
+            inverse = self._solution.cov_factor[term.columns].T * norms
+            diagonals = [qr_update([block], len(norms)).diagonal() for block in (own, inverse)]
             factors[term.label] = np.prod(diagonals[0] * diagonals[1]) ** 2
         return pd.Series(factors, name="vif", dtype=float)
 

@@ -1,4 +1,8 @@
-"""A linear formula and a table to a problem, and that problem's solution."""
+"""The linear model, and the least-squares solution of min |W(y - Xb)|².
+
+A small problem is solved by Householder QR. A large one uses the normal equations where they keep
+eleven digits, and otherwise reads the rows again for QR. X is built a block of rows at a time.
+"""
 
 from __future__ import annotations
 
@@ -83,7 +87,8 @@ class LinearModel(Model):
 
     def mean(self, coef: Floats, table: ModelFrame) -> Floats:
         """The model's value in each row."""
-        design, coef, mean = self.design, np.where(np.isnan(coef), 0, coef), np.zeros(len(table))
+        design, mean = self.design, np.zeros(len(table))
+        coef = np.where(np.isnan(coef), 0, coef)
         if absorbed := absorption(design):
             mean = absorbed.mean(coef, table)
             design, coef = absorbed.rest, coef[absorbed.others(len(coef))]
@@ -156,10 +161,11 @@ class LinearModel(Model):
         if not origin.sizes.dot(np.abs(origin.cov_factor)).max() < ILL_CONDITIONED:
             return None
         r_factor, failed = lapack.dpotrf(product)
-        share = 0 if failed else lapack.dpocon(r_factor / np.sqrt(product.diagonal()), 1.0)[0]
-        if not share * ILL_CONDITIONED > 1:
+        rcond = 0 if failed else lapack.dpocon(r_factor / np.sqrt(product.diagonal()), 1.0)[0]
+        if not rcond * ILL_CONDITIONED > 1:
             return None
-        # The centred [X y] is the tangent times `frame`, wherever `coef` was moved to.
+        # `product` is that of the orthonormal basis of X and the residuals over `unit`. Those
+        # columns times `frame` are the centred [X y].
         frame, centred = origin.r_factor.copy(), origin.coef.copy()
         centred[0] += origin.centres[:-1].dot(centred) - origin.centres[-1]
         frame[:, -1] = frame[:, :-1].dot(centred)
@@ -211,14 +217,15 @@ def _precise_sums(design: Design, centres: Floats, rows: Rows, weights: Any) -> 
     """Go back to the rows, for the `residual_sums` in extended precision."""
 
     def sums(part: Problem) -> Any:
-        dtype = np.longdouble if part.errors.is_independent else np.float64  # mixing has no more
+        # The whitening of correlated rows works only in double precision.
+        dtype = np.longdouble if part.errors.is_independent else np.float64
         return residual_sums(centred_blocks(design, part, centres, dtype), weights)
 
     return rows.reduce(sums)
 
 
 def check_width(design: Design) -> None:
-    """Refuse a design whose triangle would not fit in memory."""
+    """Refuse a design whose R factor would not fit in memory."""
     if design.width > MAX_COEFFICIENTS:
         widest = max(design.terms, key=lambda term: term.columns.stop - term.columns.start)
         raise DataError(

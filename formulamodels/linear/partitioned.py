@@ -55,13 +55,14 @@ def read_linear(
     def checked(part: Problem) -> tuple[dict[str, Ints], Any]:
         return _check_terms(design_of(part), part.table), step(part)
 
-    hasty = None
+    first_try = None
     if not any(isinstance(v, Polynomial | Spline) for v in learners.values()):
-        # Levels need only their own columns read, unless rows missing elsewhere take one away.
+        # Read only the factors' own columns for their levels. If a level then has no row that is
+        # complete in the other columns, the design is learned again below.
         own = [*labelled, *names_in(*(v.inputs[0] for v in learners.values()))]
         with contextlib.suppress(DataError):
-            hasty = frozen(replace(reader, columns=tuple(dict.fromkeys(own))))
-    rows, (counts, result) = (hasty or frozen(reader)).first_pass(checked)
+            first_try = frozen(replace(reader, columns=tuple(dict.fromkeys(own))))
+    rows, (counts, result) = (first_try or frozen(reader)).first_pass(checked)
     if not all(each.all() for each in counts.values()):
         rows, (_, result) = frozen(reader).first_pass(checked)
     return rows, result

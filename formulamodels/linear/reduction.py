@@ -1,7 +1,7 @@
-"""Reduce the rows of a linear problem to a cross-product or a triangle.
+"""Reduce the rows of a linear problem to the cross-product or the R factor of `[X y]`.
 
 Parts of the rows can be reduced apart, given the same centres. Their cross-products add up, and
-their triangles fold into one.
+their R factors merge by a QR update.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from formulamodels.design.spec import Design
 from formulamodels.linalg.qr import cross_product
 from formulamodels.problem import BlockMaker, Problem, block_height, row_slices
 
-CENTRING_ROWS = 512
+CENTRING_ROWS = 512  # their mean is within about a twentieth of an SD of that of all rows
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class LinearSolution(Solution):
 def solve_r_factor(
     design: Design, r_factor: Floats, centres: Floats, sums: ResidualSums | None = None
 ) -> LinearSolution:
-    """Solve from the triangle of the centred `[X y]`. `sums` refine an ill-conditioned one."""
+    """Solve from the R factor of the centred `[X y]`. `sums` refine an ill-conditioned one."""
     solved = _eliminated(design, r_factor, centres)
     if sums is not None and solved.condition > ILL_CONDITIONED:
         solved = refine(solved, sums)
@@ -98,14 +98,14 @@ def _solution(
         raise DataError("The coefficients overflow. Rescale the response, or the smallest columns.")
     if len(kept) < design.width:
         coef, cov_factor, effects = (
-            _spread(values, kept, design.width) for values in (coef, cov_factor, effects)
+            _with_gaps(values, kept, design.width) for values in (coef, cov_factor, effects)
         )
     return LinearSolution(
         coef, cov_factor, solved.rss, len(kept), effects, r_factor, centres, solved.sizes
     )
 
 
-def _spread(values: Floats, kept: Ints, width: int) -> Floats:
-    spread = np.full((width, *values.shape[1:]), np.nan)
-    spread[kept] = values
-    return spread
+def _with_gaps(values: Floats, kept: Ints, width: int) -> Floats:
+    padded = np.full((width, *values.shape[1:]), np.nan)
+    padded[kept] = values
+    return padded

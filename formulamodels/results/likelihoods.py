@@ -23,6 +23,8 @@ from formulamodels.results.report import report
 from formulamodels.results.statistics import aic, aicc, bic
 from formulamodels.rows import HeldRows
 
+_ROUNDING = 1e-6  # in a log-likelihood that was maximised by iteration
+
 
 @quiet
 def likelihood_ratio(fits: Sequence[LeastSquaresFit], labels: list[str]) -> pd.DataFrame:
@@ -48,7 +50,7 @@ def likelihood_ratio(fits: Sequence[LeastSquaresFit], labels: list[str]) -> pd.D
     df = np.diff(counts, prepend=np.nan)
     statistic = np.where(df == 0, np.nan, 2 * np.diff(logliks, prepend=np.nan) * np.sign(df))
     # A larger model that fits worse by more than rounding does not contain the smaller.
-    statistic = np.where(statistic < -1e-6, np.nan, np.maximum(statistic, 0))
+    statistic = np.where(statistic < -_ROUNDING, np.nan, np.maximum(statistic, 0))
     table = table.assign(LR=statistic, p_value=special.chdtrc(np.abs(df), statistic))
     method = "REML" if restricted else "ML"
     return report(table, f"Likelihood ratio ({method}) of each fit to the one before", True)
@@ -100,6 +102,7 @@ def _same_terms(first: LeastSquaresFit, second: LeastSquaresFit) -> bool:
     """Whether two designs have the same columns, in any order, and the same offset."""
     if not (first._model.is_linear and second._model.is_linear):
         return False
+    # Equal columns have equal products with a random vector, and others almost surely do not.
     marks, sums = np.random.default_rng(0).random(len(first._problem.table)), []
     for fit in first, second:
         model, table, zero = fit._model, fit._problem.table, np.zeros(len(fit._estimates))

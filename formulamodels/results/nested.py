@@ -1,4 +1,4 @@
-"""The F test of reduced against full models."""
+"""The extra-sum-of-squares F test of nested models, and the checks that fits can be compared."""
 
 from __future__ import annotations
 
@@ -104,16 +104,16 @@ def _fingerprint(rows: Rows) -> Any:
 
 def _marks(problem: Problem) -> Any:
     """Sums of hashes of the rows' labels: alone, with their responses, and with their weights."""
-    table, own = problem.table, problem.weights
-    index = table.source.index[table.positions[own > 0]]
-    own = (
-        own
-        * (-1 if problem.errors.known_sd else 1)
-        * (1 if problem.errors.is_independent else np.nan)
-    )
+    table, weights = problem.table, problem.weights
+    index = table.source.index[table.positions[weights > 0]]
+    # Known SDs and correlated errors must hash differently from the same weights without them.
+    if problem.errors.known_sd:
+        weights = -weights
+    if not problem.errors.is_independent:
+        weights = np.full(len(weights), np.nan)
     # Single precision passes over the rounding in which column summaries may differ.
     columns: list[Any] = [
-        pd.Series(x[own != 0], index, np.float32) for x in (problem.response, own)
+        pd.Series(x[problem.counted], index, np.float32) for x in (problem.response, weights)
     ]
     return np.array([pd.util.hash_pandas_object(x).to_numpy().sum() for x in (index, *columns)])
 

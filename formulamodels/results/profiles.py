@@ -35,7 +35,7 @@ def straight_profiles(
     stderr, taus = lengths(cov_factor), np.linspace(-tau, tau, _POINTS)
     held = np.flatnonzero(stderr > 0)
     slopes = cov_factor[held] @ cov_factor.T / stderr[held, None]
-    points = (coef + taus[:, None] * slopes[:, None]).reshape(-1, len(coef))
+    points = (coef + taus[:, None] * slopes[:, None]).reshape(_POINTS * len(held), len(coef))
     places = held.repeat(_POINTS)
     values = np.column_stack([points[np.arange(len(points)), places], np.resize(taus, len(points))])
     table = pd.DataFrame(np.hstack([values, points]), columns=["value", "tau", *names])

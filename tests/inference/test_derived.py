@@ -112,7 +112,9 @@ def test_effective_doses_by_level(by_state, method):
     )
 
 
-@pytest.mark.parametrize("formula", ["y ~ a + b*x", "y ~ a*x^b", "y ~ a*x*exp(-b*x)"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ a + b*x", "y ~ a*x^b", "y ~ a*exp(b*x)", "y ~ a*x*exp(-b*x)"]
+)
 def test_a_curve_that_goes_to_no_other_level(formula):
     with pytest.raises(fm.FitError, match="no effective dose"):
         fm.nls(formula, line(y=[2, 3.3, 4, 4.4, 4.6, 4.5])).effective_dose(50)
