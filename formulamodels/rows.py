@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -239,6 +239,7 @@ class PartitionedRows(Rows):
     reader: Reader
     counted: Tally | None = None
     others: tuple[str, ...] = ()
+    extents: dict[str, Extent] = field(default_factory=dict)
 
     @property
     def nobs(self) -> int:
@@ -283,7 +284,7 @@ class PartitionedRows(Rows):
         tally, total = map_reduce(self.needed(), on_partition)
         if total is None:
             raise no_rows()
-        return replace(self, counted=tally), total
+        return replace(self, counted=tally, extents={}), total
 
     def map(self, step: Callable[..., Any], **per_row: Any) -> Any:
         """A lazy Dask series or frame."""
@@ -294,6 +295,12 @@ class PartitionedRows(Rows):
     def collect(self, purpose: str) -> Problem:
         """Refuse."""
         raise refusal(purpose)
+
+    def extent(self, name: str) -> Extent:
+        """The range of a numeric column. It is kept, and so reaches the workers."""
+        if name not in self.extents:
+            self.extents[name] = super().extent(name)
+        return self.extents[name]
 
     def reading(self, name: str) -> Self:
         """The same rows, whose partitions have one more column."""

@@ -342,6 +342,17 @@ def test_members_equal_those_in_memory(pair, member):
     same(ours, theirs.compute() if hasattr(theirs, "compute") else theirs)
 
 
+NEED_ALL_ROWS = {
+    "augment",
+    "bootstrap",
+    "check",
+    "curvature",
+    "cv_error",
+    "diagnostics",
+    "lack_of_fit",
+}
+
+
 @pytest.mark.parametrize("function", [fm.lm, fm.nls, fm.ridge, fm.lasso])
 def test_every_member_is_right_or_refuses(function):
     formula = DECAY if function is fm.nls else "y ~ x + g"
@@ -370,6 +381,7 @@ def test_every_member_is_right_or_refuses(function):
             else:
                 assert ours == theirs
         assert refusal is None or f"On a Dask frame, `{name}`" in refusal
+        assert refusal is None or name in NEED_ALL_ROWS
 
 
 def test_columns_of_other_types():
@@ -435,7 +447,6 @@ def test_other_refusals():
     fit = fm.nls("log(y) ~ a + b*x^c", FRAME)
     for call, words in [
         (lambda: fm.lm("1/y ~ x", FRAME).predict(back_transform="median"), "`back_transform`"),
-        (lambda: fm.compare(fit, fit), "`compare`"),
         (lambda: fit.predict(TABLE, back_transform="mean"), "back_transform"),
         (lambda: fit.predict(FRAME[["z"]]), "no column `x`"),
         (lambda: fm.lm("y ~ x", {"y": FRAME.y, "x": FRAME.x}), "`y` is a Dask collection"),

@@ -21,7 +21,7 @@ from formulamodels.errors import FormulaError
 from formulamodels.formula.functions import FUNCTIONS
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node, Number, names_in, substitute
-from formulamodels.problem import Estimate
+from formulamodels.problem import Estimate, Model
 from formulamodels.rows import Rows
 
 # Smearing averages over this many residuals one by one, and over more by Gauss quadrature.
@@ -126,16 +126,21 @@ class Inverse:
         )
 
 
+def response_of(left: Node, model: Model) -> str:
+    """The left side's first column that is not a predictor, or else its first."""
+    names = list(names_in(left))
+    return next((name for name in names if name not in model.variables), names[0])
+
+
 def inverse_of(estimate: Estimate, rows: Rows, table: ModelFrame) -> Inverse:
-    """Solve for the left side's first column that is no predictor. The others come from `table`."""
-    names = list(names_in(estimate.left))
-    own = [name for name in names if name not in estimate.model.variables] or names
-    if estimate.left is None or not own:
+    """Solve the left side for the response. Its other columns come from `table`."""
+    if estimate.left is None or not names_in(estimate.left):
         raise FormulaError("`back_transform` needs a response on the formula's left side.")
-    others = [name for name in names if name != own[0]]
+    response = response_of(estimate.left, estimate.model)
+    others = [name for name in names_in(estimate.left) if name != response]
     columns = {x: as_numbers(x, table.source.column(x))[table.positions] for x in others}
     table = ModelFrame(table.source, dict(columns), table.kept)
-    return Inverse(estimate.left, own[0], rows, table)
+    return Inverse(estimate.left, response, rows, table)
 
 
 def smeared(inverse: Inverse, mean: Floats, errors: Floats, sizes: Floats | float) -> Floats:

@@ -144,7 +144,8 @@ def group_changes(
             gains = np.where(values > FULL_LEVERAGE, 0, (1 - values) ** -power)[..., None]
             along = vectors.transpose(0, 2, 1) @ (errors if is_short else across @ errors)
             moves = vectors @ (gains * along)
-            yield rows, basis, across @ moves if is_short else moves, ~gains.all(axis=(1, 2))
+            is_needed = np.asarray(~gains.all(axis=(1, 2)))
+            yield rows, basis, across @ moves if is_short else moves, is_needed
 
 
 def free_count(solution: Solution) -> int:

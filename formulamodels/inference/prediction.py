@@ -76,6 +76,9 @@ class Predictor:
             return self._predicted(self.predictable(self.read(new)), request)
         if request.back_transform == "mean":
             self.rows.collect('`back_transform="mean"`')
+        if request.back_transform == "median" and self.rows.held is None:
+            # A trial on no rows fetches what the inverse needs to know of the fitted ones.
+            self._on_scale(self.rows.schema, request._replace(interval=None), 0.0, [np.empty(0)])
         portable = replace(self, rows=self.rows.portable())
         bare = request._replace(weights=None, sd=None)  # Dask series are not for its workers
         if new is None:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, quiet
 from formulamodels.data.convert import convert
 from formulamodels.data.factor import Factor, as_groups
 from formulamodels.data.model_frame import present
@@ -35,6 +35,7 @@ from formulamodels.vcov import Vcov
 LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
 
+@quiet
 def sandwich(estimate: Estimate, rows: Rows, kind: str, cluster: Any = None) -> Vcov:
     """The covariance of this `kind`, in one pass."""
     if not estimate.errors.is_independent:

@@ -52,15 +52,14 @@ class CoefficientInference(LikelihoodFit):
     _remembered: Remembered | None = field(default=None, kw_only=True)
 
     @functools.cached_property
-    @quiet
     def _vcov(self) -> Vcov:
         if self._remembered is not None:
             return self._remembered.vcov
         if self._vcov_kind in SANDWICHES:
             return sandwich(self._estimate, self._rows, self._vcov_kind, self._cluster)
-        if self._vcov_kind == "plug-in":
+        if self._vcov_kind == "plug-in" or not self._errors.is_estimated:
             return self._plug_in
-        return self._errors.vcov(self._solution, self.nobs, lambda: self._problem)
+        return quiet(self._errors.vcov)(self._solution, self.nobs, lambda: self._problem)
 
     @property
     def _cov_factor(self) -> Floats:

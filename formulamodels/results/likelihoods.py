@@ -12,11 +12,12 @@ from scipy import special
 from formulamodels.arrays import Floats, quiet
 from formulamodels.autodiff.numeric import value_and_gradient
 from formulamodels.data.factor import as_numbers
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import DataError, FitError
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Name, names_in
-from formulamodels.inference.back_transform import inverse_of
-from formulamodels.problem import row_slices
+from formulamodels.inference.back_transform import response_of
+from formulamodels.problem import Problem, row_slices
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.nested import check_same_response, check_same_rows
 from formulamodels.results.report import report
@@ -62,15 +63,14 @@ def information_criteria(
 ) -> pd.DataFrame:
     """Rank fits by ML on the untransformed response. Each has `extra` parameters of its own."""
     for fit in fits:
-        fit._rows.collect("`compare`")
         check_same_rows(fits[0]._rows, fit._rows)
     if len({fit._errors.is_discrete for fit in fits}) > 1:
         raise FitError(
             "The likelihood of counts is a probability, and that of measurements is a density, so "
             "AIC cannot rank one against the other."
         )
-    responses, jacobians = zip(*(_untransformed(fit) for fit in fits), strict=True)
-    if not all(np.array_equal(responses[0], other) for other in responses):
+    responses, jacobians = zip(*(fit._rows.reduce(_untransformed) for fit in fits), strict=True)
+    if len({int(response) % 2**64 for response in responses}) > 1:
         raise DataError("The fits have different response columns, so no likelihood ranks them.")
     logliks = np.array([by_ml(fit)._loglik(False) for fit in fits]) + jacobians
     counts = np.array([fit._parameter_count for fit in fits]) + extra
@@ -113,15 +113,13 @@ def _same_terms(first: LeastSquaresFit, second: LeastSquaresFit) -> bool:
     return len(sums[0]) == len(sums[1]) and np.allclose(sums[0], sums[1], rtol=1e-10, atol=0)
 
 
-def _untransformed(fit: LeastSquaresFit) -> tuple[Floats, float]:
-    """The response column, and the log Jacobian of the left side, in the rows that count."""
-    problem = fit._problem
-    left, table = problem.left, problem.table
-    counted = problem.counted
+def _untransformed(problem: Problem) -> tuple[int, float]:
+    """A hash of the response column, and the log Jacobian of the left side. Partitions add up."""
+    left, table = problem.left, problem.table.take(problem.counted)
     is_stacked = any(table.source.find(name) is None for name in names_in(left))
     if left is None or isinstance(left, Name) or is_stacked or problem.errors.is_discrete:
-        return problem.response[counted], 0.0
-    table, response = table.take(counted), inverse_of(fit._estimate, fit._rows, table).response
+        return _hashed(problem.response[problem.counted], table), 0.0
+    response = response_of(left, problem.model)
     values = {name: as_numbers(name, table.columns[name]) for name in names_in(left)}
     slopes = np.broadcast_to(value_and_gradient(left, values)[1][response], len(table))
     faulty = ~np.isfinite(np.log(np.abs(slopes))) | (slopes * np.median(slopes) < 0)
@@ -131,4 +129,9 @@ def _untransformed(fit: LeastSquaresFit) -> tuple[Floats, float]:
             f"{table.rows_where(faulty)}, so the fit gives `{response}` itself no likelihood. "
             "Shift the response, or leave the rows out of every fit."
         )
-    return values[response], float(np.log(np.abs(slopes)).sum())
+    return _hashed(values[response], table), float(np.log(np.abs(slopes)).sum())
+
+
+def _hashed(values: Floats, table: ModelFrame) -> int:
+    labelled = pd.Series(values + 0.0, table.source.index[table.positions])
+    return int(pd.util.hash_pandas_object(labelled).to_numpy().sum())

@@ -1,5 +1,6 @@
 """`compare` and `table`."""
 
+import dask.dataframe as dd
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -56,3 +57,11 @@ def test_a_table_lines_coefficients_up_by_name():
     assert list(table.index) == ["(Intercept)", "gb", "gc", "x"]
     assert_allclose(table["robust", "std_error"], second.stderr[table.index])
     assert_allclose(table["(1)", "estimate"], [*first.coef, np.nan])
+
+
+def test_fits_on_dask_are_ranked_as_in_memory():
+    frame = dd.from_pandas(CARS, 3)
+    fits = [fm.lm("log(dist) ~ speed", frame), fm.lm("dist ~ speed", CARS)]
+    assert_allclose(fm.compare(*fits), fm.compare(fits[0].update(data=CARS), fits[1]))
+    with pytest.raises(fm.DataError, match="different response"):
+        fm.compare(fits[0], fm.lm("speed ~ dist", frame))

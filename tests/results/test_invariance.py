@@ -88,3 +88,23 @@ def test_every_member(kind, seed):
     others += " r2 adj_r2 aic bic loglik rss sigma glance with_vcov effective_dose"
     if kind == "lm":
         assert {name for name in dir(fm.LinearFit) if name[0] != "_"} <= {*found, *others.split()}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda data: fm.glm("y ~ x + g", data, "gamma"),
+        lambda data: fm.lme("y ~ x + (1 | g)", data),
+        lambda data: fm.ridge("y ~ x + z", data, 3),
+    ],
+)
+def test_other_kinds_of_fit(make, seed):
+    data = table(seed)
+    other = data.assign(x=1e6 * data.x, g=pd.Categorical(data.g, list("cab")))
+    found = []
+    for rows, unit in [(data, 1), (other.sample(frac=1, random_state=seed), 1e6)]:
+        fit = make(rows)
+        slope = unit * np.array([fit.coef["x"], fit.stderr["x"]])
+        found.append([*slope, fit.rss, fit.test_error(rows), *fit.residuals.sort_index()])
+    assert_allclose(*found, rtol=1e-6)
