@@ -94,7 +94,7 @@ def grouped():
         yield Row(task, best_time(ours), "R `nls`", theirs, target)
 
 
-def coverage(runs=2000):
+def coverage(runs=1000):
     """95% intervals for Michaelis-Menten with 20 rows and normal errors."""
     random, x = np.random.default_rng(0), np.tile(np.geomspace(0.2, 10, 10), 2)
     hits = {}
@@ -108,11 +108,20 @@ def coverage(runs=2000):
             "Profile, for K": (fit.confint().loc["K"], 1.5),
             "Bootstrap, for K": (fit.confint(method="bootstrap").loc["K"], 1.5),
             "`derive`, for V/K": (fit.derive("V/K").iloc[0], 200 / 1.5),
+            "`derive` by profile, for V/K": (
+                fit.derive("V/K", method="profile").iloc[0],
+                200 / 1.5,
+            ),
             "Prediction, at x = 2": (fit.predict({"x": 2}, "prediction").iloc[0], new),
             "Inverse prediction, of x = 2": (fit.inverse_predict(new, "x").iloc[0], 2),
         }
         for name, (ends, truth) in intervals.items():
             hits[name] = hits.get(name, 0) + (ends.lower <= truth <= ends.upper)
+        # The SD grows with the square of x, which the residual bootstrap would not allow for.
+        robust = fm.lm("y ~ x", {"x": x, "y": x + x**2 * random.normal(size=20)}).with_vcov("HC3")
+        ends = robust.confint(method="bootstrap").loc["x"]
+        name = "Bootstrap after HC3, for a slope under unequal variances"
+        hits[name] = hits.get(name, 0) + (ends.lower <= 1 <= ends.upper)
     return [f"| {name} | {count / runs:.1%} |" for name, count in hits.items()]
 
 

@@ -443,10 +443,13 @@ def test_options_that_need_the_rows_are_refused_by_name(passes, name, call):
     assert not passes
 
 
+def test_a_power_of_the_response_is_undone():
+    same(*(fm.lm("1/y ~ x", data).predict(back_transform="median") for data in (FRAME, TABLE)))
+
+
 def test_other_refusals():
     fit = fm.nls("log(y) ~ a + b*x^c", FRAME)
     for call, words in [
-        (lambda: fm.lm("1/y ~ x", FRAME).predict(back_transform="median"), "`back_transform`"),
         (lambda: fit.predict(TABLE, back_transform="mean"), "back_transform"),
         (lambda: fit.predict(FRAME[["z"]]), "no column `x`"),
         (lambda: fm.lm("y ~ x", {"y": FRAME.y, "x": FRAME.x}), "`y` is a Dask collection"),
