@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeGuard
 
 import numpy as np
@@ -25,8 +25,11 @@ from formulamodels.formula.tree import (
     Text,
     names_in,
     rewrite,
+    substitute,
     walk,
 )
+
+_I = Call("1i", (Number(1.0),))
 
 
 def columns_of(node: Node | None, source: Source) -> list[str]:
@@ -55,6 +58,12 @@ def _check_equality(node: Node) -> None:
                     "A number of 16 digits or more cannot be compared exactly. Put it in quotes, "
                     'and make the column a categorical, with .astype("category").'
                 )
+
+
+def with_complex_parts(node: Node, columns: Iterable[str]) -> Node:
+    """Write each complex column as Re(z) + 1i*Im(z), whose parts a table gives as real columns."""
+    parts = {z: Call("+", (Name(f"Re({z})"), Call("*", (_I, Name(f"Im({z})"))))) for z in columns}
+    return substitute(node, parts) if parts else node
 
 
 def check_columns(names: Mapping[str, Name], source: Source) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from formulamodels.arrays import FEW_NUMBERS, Bools, Floats
 from formulamodels.data.convert import as_array, convert
-from formulamodels.data.expressions import columns_of, evaluate, freeze
+from formulamodels.data.expressions import columns_of, evaluate, freeze, with_complex_parts
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame, present, read_model_frame
 from formulamodels.data.source import Source
@@ -23,7 +23,7 @@ from formulamodels.formula.expansion import expand, with_constants
 from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.parser import parse_expression
 from formulamodels.formula.system import Functions, own_functions
-from formulamodels.formula.tree import Name, Node, Number
+from formulamodels.formula.tree import Name, Node, Number, names_in
 
 # A column's name, an expression of columns, an array, or a Series that is matched by index.
 PerRow: TypeAlias = str | ArrayLike
@@ -83,12 +83,16 @@ def row_expression(text: str, source: Source, functions: Mapping[str, Any] | Non
     if source.find(text) is not None:
         return Name(text)
     constants = tuple(filter(source.positions.__contains__, NAMED_CONSTANTS))
-    return _expression(text, constants, own_functions(functions))
+    node, names = _expression(text, constants, own_functions(functions))
+    return with_complex_parts(node, source.complex_columns(names))
 
 
 @functools.lru_cache(maxsize=256)
-def _expression(text: str, constants: tuple[str, ...], functions: Functions) -> Node:
-    return with_constants(expand(parse_expression(text), dict(functions)), constants)
+def _expression(
+    text: str, constants: tuple[str, ...], functions: Functions
+) -> tuple[Node, tuple[str, ...]]:
+    node = with_constants(expand(parse_expression(text), dict(functions)), constants)
+    return node, tuple(names_in(node))
 
 
 def row_values(argument: str, given: Any, source: Source) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -150,6 +150,10 @@ class Design:
                 is_polynomial = any(isinstance(part, Polynomial) for part in term.parts)
                 summands.append(sympy.expand_mul(summand) if is_polynomial else summand)
         return sympy.Add(*summands)
+
+    def with_terms(self, terms: Iterable[Term]) -> Design:
+        """The design that has these terms in place of its own, each coded as it is."""
+        return replace(self, terms=lay_out([term.parts for term in terms], self.intercept))
 
     def recoded(self, coding: str) -> Design:
         """The same model, with `coding` for each factor that has contrasts."""
