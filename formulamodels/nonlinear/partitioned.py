@@ -27,7 +27,7 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.alternatives import refitted
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
 from formulamodels.nonlinear.multistart.diagnosis import diagnose
-from formulamodels.nonlinear.multistart.stratified import narrow_features
+from formulamodels.nonlinear.multistart.scan import narrow_features
 from formulamodels.nonlinear.residuals import LMResult, Residuals, Watcher
 from formulamodels.nonlinear.roles import Roles
 from formulamodels.nonlinear.structure import structure_of

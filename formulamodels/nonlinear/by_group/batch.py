@@ -30,6 +30,7 @@ _SEARCHED = 3  # groups that are searched alone, to supply starts for the others
 _TRIED = 32  # groups in which other optima are tried, to see if all should be fitted from them too
 _FEW = 8  # of so few groups, those in doubt are simply searched alone
 _MOST_STOCKED = 3  # nonlinear parameters; with more there are too many optima for a common stock
+_STOCK = 16  # candidates from each searched group, times the nonlinear parameters squared
 _POOR = 3  # times the most that is left unexplained in a searched group
 
 
@@ -40,17 +41,16 @@ def fit_groups(
 
     `codes` has the group of each of the problem's rows, which are sorted by it.
     """
-    (count, width), edges = starts.shape, np.searchsorted(codes, np.arange(len(starts) + 1))
-    spans, nobs = np.column_stack([edges[:-1], edges[1:]]), np.bincount(codes, problem.weights > 0)
-    nobs = np.pad(nobs, (0, count - len(nobs))).astype(np.int64)
+    count, width = starts.shape
+    edges = np.searchsorted(codes, np.arange(count + 1))
+    spans = np.column_stack([edges[:-1], edges[1:]])
+    nobs = np.bincount(codes, problem.weights > 0, count).astype(np.int64)
     unknown = np.full((count, width), np.nan), np.full((count, width, width), np.nan)
-    fits, alone = LMResults(*unknown, np.zeros(count, PROGRESS)), nobs < len(model.names)
-    failures = {g: str(too_few_rows(nobs[g], model.names)) for g in np.flatnonzero(alone).tolist()}
-    is_common = bool(((starts == starts[0]) | np.isnan(starts) & np.isnan(starts[0])).all())
-    batched = np.flatnonzero(~alone & (is_common | ~np.isnan(starts).any(axis=1)))
-    alone = ~alone
-    if len(batched):
-        batch = _Batch(problem, model, spans[batched], starts[0] if is_common else starts[batched])
+    fits, alone = LMResults(*unknown, np.zeros(count, PROGRESS)), nobs >= len(model.names)
+    failures = {g: str(too_few_rows(nobs[g], model.names)) for g in np.flatnonzero(~alone).tolist()}
+    is_shared = np.array_equal(starts[1:], starts[:-1], equal_nan=True)
+    if len(batched := np.flatnonzero(alone & (is_shared | ~np.isnan(starts).any(axis=1)))):
+        batch = _Batch(problem, model, spans[batched], starts[0] if is_shared else starts[batched])
         found, alone[batched] = batch.together(search)
         fits.put(batched, found)
     for group in with_progress(np.flatnonzero(alone).tolist(), int(alone.sum()), "searching"):
@@ -117,19 +117,9 @@ class _Batch:
         first, *others = self.close_basins()
         fits, groups = self.from_point(first), np.arange(len(self.spans))
         for again in map(self.from_point, others):
-            differs = np.abs(again.progress["rss"] / fits.progress["rss"] - 1) > tuning.SAME
-            contested = groups[differs | ~has_converged(fits.progress)]
-            ranking = self.ranking.of(contested)
-            pair = [
-                Candidates.of(each, groups).take(contested).renumbered() for each in (fits, again)
-            ]
-            scores = (
-                ranking.scores(pair[0].joined(pair[1]))[0].reshape(2, -1)
-                if len(contested)
-                else np.zeros((2, 0))
-            )
-            better = contested[scores[1] < scores[0]]
-            fits.put(better, LMResults(*(array[better] for array in again)))
+            both = Candidates.of(fits, groups).joined(Candidates.of(again, groups))
+            own, other = self.ranking.scores(both)[0].reshape(2, -1)
+            fits.put(groups[other < own], LMResults(*(array[other < own] for array in again)))
         return fits
 
     def close_basins(self) -> Floats:
@@ -149,7 +139,7 @@ class _Batch:
 
     def try_again(self, fits: LMResults, groups: Ints) -> Bools:
         """Improve some fits from a stock of candidates. Tells which several starts agree on."""
-        count = 16 * len(self.structure.nonlinear) ** 2 + 1
+        count = _STOCK * len(self.structure.nonlinear) ** 2 + 1
         stock = np.concatenate([trials.draw({})[:count] for trials in self.trials])
         ranking, own = self.ranking.of(groups), fits.progress[groups]
         best, agreeing = best_in_each(ranking, self.seeds, stock)
@@ -161,4 +151,5 @@ class _Batch:
         return np.asarray(is_tame & ((agreeing > 1) | (now["doubt"] == 0)))
 
     def refit(self, fits: LMResults, groups: Ints, starts: Floats) -> None:
+        """Replace the fits of some groups by those from other starts."""
         fits.put(groups, self.rows.minimise_batch(starts, self.model.settings, self.spans[groups]))

@@ -1,4 +1,9 @@
-"""Cheap signs that a fit is not the best there is."""
+"""Cheap signs that a fit may not be the best there is, and so calls for a search.
+
+The test for a pattern is like Durbin and Watson's, with the rows binned by a predictor in place of
+a sort. The thresholds were set on fits from rough starts in `benchmarks.search`: a false alarm
+costs a search, and a miss returns a wrong optimum.
+"""
 
 import math
 from typing import Any
@@ -9,6 +14,15 @@ from formulamodels.nonlinear.kernels.layout import LARGEST_RESPONSE, ROUNDING, S
 from formulamodels.nonlinear.kernels.qr import clear
 
 _MOST_ROWS = 600  # that are looked at for a pattern
+_USUAL_ROWS, _ALLOWANCE = 25, 0.4  # a pattern must be stronger by this for each e-fold of more rows
+_FAINT, _CLEAR = 1.3, 2.5  # standard deviations of the pattern's statistic
+# Shares of the response's variance that are left unexplained.
+_SOME = 0.02  # with more, even a faint pattern is a sign
+_MUCH, _MUCH_ROWS, _MOST = 0.3, 40, 0.9  # too much for up to so many rows, and for any number
+_LONG_WAY = 25  # iterations
+_NEARLY_SINGULAR = 1e5  # the factor by which collinearity multiplies a standard error
+_CROSSED = -0.1  # times its start: a parameter beyond this has changed its sign
+_CROWDED = 0.25  # of the range: a predictor whose mean is lower is crowded at its low end
 
 
 @kernel
@@ -17,9 +31,9 @@ def is_misfit(progress: Any, pattern: float, rows: int) -> bool:
 
     With many rows a wrong fit shows a strong pattern, and mere noise need not raise an alarm.
     """
-    pattern -= 0.4 * math.log(max(min(rows, _MOST_ROWS) / 25, 1.0))
-    little = progress.unexplained > min(0.3 * max(rows / 40, 1.0), 0.9)
-    patterned = pattern > (1.3 if progress.unexplained > 0.02 else 2.5)
+    pattern -= _ALLOWANCE * math.log(max(min(rows, _MOST_ROWS) / _USUAL_ROWS, 1.0))
+    little = progress.unexplained > min(_MUCH * max(rows / _MUCH_ROWS, 1.0), _MOST)
+    patterned = pattern > (_FAINT if progress.unexplained > _SOME else _CLEAR)
     return bool((little | patterned) & (progress.rss > (ROUNDING * progress.noise) ** 2))
 
 
@@ -27,15 +41,15 @@ def is_misfit(progress: Any, pattern: float, rows: int) -> bool:
 def has_strayed(parameters: Any, progress: Any, linear: int) -> bool:
     """Whether an iteration failed, took long, or ended at a point of another kind than its start.
 
-    That is a point that is nearly singular, or where a curved parameter has changed its sign, or
-    where an amplitude has vanished.
+    That is a point that is nearly singular, or where a nonlinear parameter has changed its sign,
+    or where an amplitude has vanished.
     """
     strayed = (progress.stop != Stop.CONVERGED) | (progress.noise < 1 / LARGEST_RESPONSE)
-    strayed |= (progress.iterations > 25) | (progress.inflation > 1e5)
+    strayed |= (progress.iterations > _LONG_WAY) | (progress.inflation > _NEARLY_SINGULAR)
     for j in range(len(parameters)):
         parameter = parameters[j]
         if j >= linear:
-            strayed |= (parameter.start != 0) & (parameter.value / parameter.start < -0.1)
+            strayed |= (parameter.start != 0) & (parameter.value / parameter.start < _CROSSED)
         elif parameter.value != parameter.lower:
             strayed |= abs(parameter.value * parameter.norm) < ROUNDING * progress.noise
     return bool(strayed)
@@ -74,7 +88,7 @@ def pattern_along(predictor: Floats, residuals: Floats, bins: Floats) -> float:
     bins = bins[: 4 * count]
     clear(bins)
     last, density = len(bins) - 1.0, 1 / (highest - lowest)
-    crowded = (mean - lowest) * density < 0.25  # at the low end, as doses are
+    crowded = (mean - lowest) * density < _CROWDED  # as doses are
     for k in range(count):
         place, residual = (predictor[_pick(k, gap)] - lowest) * density, residuals[_pick(k, gap)]
         place = last * (math.sqrt(math.sqrt(place)) if crowded else place)

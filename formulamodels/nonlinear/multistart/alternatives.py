@@ -69,6 +69,8 @@ def collect(
 
     `twins` are points near its twins, in rows, and `others` are finished fits.
     """
+    if not others and not len(twins):
+        return Alternatives()
     margin = tuning.tie_margin(best.progress)
     variance = tuning.error_variance(best.progress, max(nobs - len(model.names), 1))
     found = [(point, best.rss) for point in _moved_onto(objective, best.point, twins)]

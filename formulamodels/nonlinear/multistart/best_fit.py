@@ -1,9 +1,12 @@
-"""The best fit of a nonlinear problem: from the user's start if that convinces, else by search."""
+"""The best fit of a nonlinear problem: from the user's start if that convinces, else by search.
+
+The search runs on a sample of a large table. The few curves that it leaves in contention are
+finished on all the rows, and one `Ranking` chooses among them and the fit from the start.
+"""
 
 from __future__ import annotations
 
 import math
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -32,14 +35,23 @@ from formulamodels.nonlinear.multistart.domain import check_range
 from formulamodels.nonlinear.multistart.doubts import needs_multistart, past_infinity
 from formulamodels.nonlinear.multistart.group_starts import Grouped, pooled, spread
 from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
+from formulamodels.nonlinear.multistart.scan import focused
 from formulamodels.nonlinear.multistart.search import optima
-from formulamodels.nonlinear.multistart.stratified import focused
 from formulamodels.nonlinear.multistart.trials import Trials
-from formulamodels.nonlinear.residuals import LMResult, LMResults, Residuals, Watcher, one_span
+from formulamodels.nonlinear.residuals import (
+    LMResult,
+    LMResults,
+    Residuals,
+    Watcher,
+    has_converged,
+    one_span,
+)
 from formulamodels.problem import Problem
 
 MAX_ITER = 300
 _MOST_SEARCHES = 6  # of a large table, each on other rows
+_SAME_POINT = 1e-5  # fits whose parameters differ by a smaller share are the same
+_POOLED_TWINS = 4  # that are tried as starts for parameters by group
 
 
 class Outcome(NamedTuple):
@@ -79,17 +91,16 @@ def best_fit(
     else:
         own = objective.minimise(start, model.settings, watch)
         if search is None:
-            search = bool(needs_multistart(model, objective, start, own))
-            if not search and not _is_on_bound(own):
+            is_in_doubt = needs_multistart(model, objective, start, own)
+            if not is_in_doubt and not _is_on_bound(own):
                 return Outcome(own)
-            # A lower limit on iterations asks for no more work than this.
-            search &= not _is_cut_short(model, own)
+            search = is_in_doubt and not _is_cut_short(model, own)
         if not _is_cut_short(model, own):
             own = _persevere(objective, model, own, start)
     check_range(problem)
     if own is not None and own.converged and not search and not _is_on_bound(own):
         return Outcome(own)
-    outcome = _GlobalFit(problem, model, objective, start, own).outcome(search, warns)
+    outcome = _GlobalFit(problem, model, objective, start, own).outcome(bool(search), warns)
     if watch is not None and outcome.error is None and outcome.result is not own:
         watch(outcome.result.rss, outcome.result.point)
     return outcome
@@ -101,7 +112,7 @@ def alternatives_to(problem: Problem, model: NonlinearModel, coef: Floats) -> Al
     if len(model.structure.nonlinear) > tuning.MOST_NONLINEAR:
         return Alternatives()
     best = objective.evaluate_at(point)
-    best.progress["stop"] = Stop.CONVERGED
+    best.progress["stop"] = Stop.CONVERGED  # it took no step, and so was not judged
     search = _GlobalFit(problem, model, objective, np.full(len(point), np.nan), best)
     search.search()
     return search.alternatives(best)
@@ -119,6 +130,7 @@ def _is_on_bound(fit: LMResult) -> bool:
 
 
 def _is_cut_short(model: NonlinearModel, fit: LMResult) -> bool:
+    """Whether a fit used up a low `max_iter`, by which the user asks for no more work."""
     return bool(fit.progress["stop"] == Stop.EXHAUSTED and model.settings.max_iter < MAX_ITER)
 
 
@@ -134,15 +146,12 @@ def _persevere(
     return settle(objective, own, settings, model.breakpoints)
 
 
-class _Contender(NamedTuple):
-    """A fit to all the rows, and points near its twins, in rows."""
-
-    result: LMResult
-    twins: Floats
-
-
 class _GlobalFit:
-    """Search on a sample, finish the contenders on all the rows, choose, and explain a failure."""
+    """Search on a sample, finish the contenders on all the rows, choose, and explain a failure.
+
+    `own` is the fit from a full `start`, and is the first of the `contenders`. `twins` has points
+    near the twins of all of them, in rows.
+    """
 
     def __init__(
         self,
@@ -153,12 +162,13 @@ class _GlobalFit:
         own: LMResult | None,
     ) -> None:
         self.problem, self.model, self.objective = problem, model, objective
-        self.start, self.own, self.no_twins = start, own, np.empty((0, len(start)))
+        self.start, self.own = start, own
         plain, self.hint = pooled(model, objective, start)
         self.trials = Trials(model.structure, plain, model.settings.max_iter)
         freedom = problem.nobs - len(model.names)
         self.ranking = Ranking(model.structure, self.trials.rows, self.hint, freedom=freedom)
-        self.contenders = [] if own is None else [_Contender(own, self.no_twins)]
+        self.contenders = [] if own is None else [own]
+        self.twins = np.empty((0, len(self.hint)))
 
     def outcome(self, search: bool, warns: bool) -> Outcome:
         model, objective, own = self.model, self.objective, self.own
@@ -182,79 +192,65 @@ class _GlobalFit:
             return Outcome(best, search, Alternatives(), error)
         if redundancy := hidden_redundancy(self.problem, model, objective, best, usual):
             return Outcome(best, search, Alternatives(), redundancy)
-        if own is not None and warns:
+        if own is not None and best is not own and warns:
             self.warn_if_beaten(own, best)
         others = self.alternatives(best) if search else NOT_SOUGHT
         return Outcome(best, search and best is not own, others)
 
     def search(self) -> None:
         """Add contenders. A sample of rows may mislead, so in doubt others are taken."""
-        trials, structure, seeds, last_focus = self.trials, self.model.structure, None, np.inf
+        trials, seeds, width, focused_at = self.trials, None, self.trials.rows.size, np.inf
         if self.own is not None and self.own.converged:
             seeds = on_tape(self.objective, self.own.point)
-        width = trials.rows.size
         for _ in range(_MOST_SEARCHES):
             curves = optima(trials, self.hint, seeds)
             if self.model.levels:
-                self.add_grouped(curves)
+                self.add_grouped(curves[0].points)
                 return
             self.add(curves)
             if trials.rows.size == trials.whole.size or trials.is_spent:
                 return
-            best = self.choose()
+            best, rows = self.choose(), None
+            may_miss_feature = bool(self.model.structure.shifts) or not best.converged
+            if may_miss_feature and best.rss < focused_at * (1 - tuning.SAME):
+                focused_at, rows = best.rss, focused(trials.whole, best.point)
+            if rows is None:
+                signal = (1 - best.progress["unexplained"]) * width
+                is_clear = best.converged and not signal < tuning.CLEAR_SIGNAL
+                is_dear = trials.work * tuning.WIDER > tuning.MOST_WORK
+                if is_clear or is_dear or width >= min(trials.whole.size, tuning.MOST_ROWS):
+                    return
+                width *= tuning.WIDER
+                rows = trials.whole.subsample(width)
             seeds = best.point[None]
-            signal = (1 - best.progress["unexplained"]) * width
-            if best.rss < last_focus * (1 - tuning.SAME) and (
-                structure.shifts or not best.converged
-            ):
-                last_focus = best.rss
-                if (rows := focused(trials.whole, best.point)) is not None:
-                    trials.use(rows)
-                    continue
-            if best.converged and not signal < tuning.CLEAR_SIGNAL:
-                return
-            if (
-                width >= min(trials.whole.size, tuning.MOST_ROWS)
-                or trials.work * tuning.WIDER > tuning.MOST_WORK
-            ):
-                return
-            width *= tuning.WIDER
-            trials.use(trials.whole.subsample(width))
+            trials.use(rows)
 
     def add(self, curves: list[Candidates]) -> None:
         """Finish each curve's preferred twin on all the rows, unless that has been done."""
-        rows, known = self.trials.rows, [each.result for each in self.contenders]
-        known = [each for each in known if each.converged and self.objective.is_plain]
-        ends = [rows.minimise(each.point, tuning.LONG_FIT).point for each in known]
+        is_smooth = self.objective.is_plain and not self.model.breakpoints
+        known = [each.point for each in self.contenders if each.converged and is_smooth]
+        on_sample = [self.trials.rows.minimise(point, tuning.LONG_FIT).point for point in known]
         for curve in curves:
             is_risky = self.objective.favours_steepness and curve is not curves[0]
             if is_risky and self.ranking.faults(curve)[0]:  # a wild curve is near every row
                 continue
-            point = curve.points[0]
-            same = (
-                k for k, end in zip(known, ends, strict=True) if np.allclose(end, point, 1e-5, 0)
-            )
-            result = None if self.model.breakpoints else next(same, None)
-            twins = curve.take(
-                ~self.ranking.is_alias(curve) & (curve.progress["stop"] == Stop.CONVERGED)
-            )
-            self.contenders.append(_Contender(result or self.polish(point), twins.points))
+            if not any(np.allclose(end, curve.points[0], _SAME_POINT, 0) for end in on_sample):
+                self.contenders.append(self.polish(curve.points[0]))
+            is_twin = ~self.ranking.is_alias(curve) & (curve.progress["stop"] == Stop.CONVERGED)
+            self.twins = np.concatenate([self.twins, curve.points[is_twin]])
 
-    def add_grouped(self, curves: list[Candidates]) -> None:
-        """Fit parameters by group from the pooled fit, and from searches of a few groups."""
-        model, best = self.model, curves[0].points
-        if self.objective.are_crossed:
+    def add_grouped(self, twins: Floats) -> None:
+        """Fit parameters by group from the pooled fit's twins, and from some groups' own fits."""
+        model, objective, polish = self.model, self.objective, self.polish
+        if objective.are_crossed:
             stock = self.trials.draw({})
-            fits = [fit_crossed(model, self.objective, p, stock, self.polish) for p in best[:2]]
-            self.contenders += [_Contender(fit, self.no_twins) for fit in fits]
+            self.contenders += [fit_crossed(model, objective, p, stock, polish) for p in twins[:2]]
             return
-        grouped = Grouped(model, self.objective, self.trials, self.hint)
-        starts = grouped.starts(best[0])
+        grouped = Grouped(model, objective, self.trials, self.hint)
         # What ties while all groups are alike need not tie once they may differ.
-        fits = [self.polish(point) for point in [*starts, *spread(model, best[1:5])]]
-        lowest = min(fits, key=lambda fit: fit.rss)
-        fits.append(grouped.mended(lowest, self.polish))
-        self.contenders += [_Contender(fit, self.no_twins) for fit in fits]
+        starts = [*spread(model, twins[: 1 + _POOLED_TWINS]), *grouped.starts(twins[0])]
+        fits = list(map(polish, starts))
+        self.contenders += [*fits, grouped.mended(min(fits, key=lambda fit: fit.rss), polish)]
 
     def polish(self, point: Floats) -> LMResult:
         """Finish a fit on all the rows."""
@@ -269,38 +265,29 @@ class _GlobalFit:
         """The best contender. A start that converged yields only to a clearly better optimum."""
         contenders, own, ranking = self.contenders, self.own, self.ranking
         if len(contenders) == 1:
-            return contenders[0].result
-        fits = self.candidates(*(each.result for each in contenders))
+            return contenders[0]
+        fits = self.candidates(*contenders)
         scores, ties = ranking.scores(fits)
         if own is not None and own.converged and not ranking.breaks_convention(fits.points)[0]:
             swings = ranking.swings(fits)
-            is_limit = np.array([not each.result.converged for each in contenders])
-            scores[is_limit | (swings & ~swings[0])] = np.inf
+            scores[~has_converged(fits.progress) | (swings & ~swings[0])] = np.inf
             scores[ties == ties[0]] -= tuning.START_MARGIN
-        return contenders[int(ranking.best(fits, scores, fits.groups)[0])].result
+        return contenders[int(ranking.best(fits, scores, fits.groups)[0])]
 
     def alternatives(self, best: LMResult) -> Alternatives:
         """The best fit's twins, and the contenders that are no wilder than it."""
-        contenders = self.contenders
-        others = [each.result for each in contenders if each.result is not best]
-        twins = contenders[0].twins
-        if others or len(contenders) > 1:
-            fits = self.candidates(best, *(each.result for each in contenders))
-            faults, ties = self.ranking.faults(fits), self.ranking.excess(fits)[1]
-            others = [each.result for each in compress(contenders, faults[1:] <= faults[0])]
-            tied = compress(contenders, ties[1:] == ties[0])
-            twins = np.concatenate([self.no_twins, *(each.twins for each in tied)])
-        twins = twins[~np.isclose(twins, best.point, 1e-5, 0).all(axis=1)]
-        if not others and not len(twins):
-            return Alternatives()
+        if others := [each for each in self.contenders if each is not best]:
+            own, *faults = self.ranking.faults(self.candidates(best, *others))
+            others = [each for each, fault in zip(others, faults, strict=True) if fault <= own]
+        point = on_tape(self.objective, best.point)
+        twins = self.twins[~np.isclose(self.twins, point, _SAME_POINT, 0).all(axis=1)]
         return collect(self.model, self.objective, self.problem.nobs, best, twins, others)
 
     def short_of_infinity(self, best: LMResult) -> tuple[LMResult, str]:
         """Turn down an optimum that lies just past infinity, for the limit and a premise."""
         fits, rows = LMResults(*(np.array([part]) for part in best)), self.objective
-        for _, place, limit in past_infinity(
-            self.model.structure, rows, self.start, fits, one_span(rows.size)
-        ):
+        limits = past_infinity(self.model.structure, rows, self.start, fits, one_span(rows.size))
+        for _, place, limit in limits:
             name, value = self.model.layout.labels[place], best.point[place]
             return limit, (
                 f"The data do not level off. A negative `start` gives the optimum at {name} = "
@@ -313,10 +300,7 @@ class _GlobalFit:
             pairs = zip(self.model.names, self.model.solution(result).coef, strict=True)
             return f"{result.rss:.6g}, at " + listing(f"{name} = {v:.6g}" for name, v in pairs)
 
-        if (
-            best is own
-            or self.ranking.excess(self.candidates(own, best))[0][0] <= tuning.START_MARGIN
-        ):
+        if self.ranking.excess(self.candidates(own, best))[0][0] <= tuning.START_MARGIN:
             return
         before = "The model is undefined at `start`."
         if np.isfinite(own.rss):

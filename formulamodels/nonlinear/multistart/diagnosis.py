@@ -1,4 +1,9 @@
-"""Say why a model has no best fit, in the user's terms."""
+"""Say why a model has no best fit, in the user's terms.
+
+A redundancy is a null space of the scaled Jacobian, at most of some ordinary points. A limit is a
+parameter that has gone far from its ordinary size and that the data no longer determine. Pulling it
+back shows which others follow it, and so which combinations are determined.
+"""
 
 from __future__ import annotations
 
@@ -16,20 +21,22 @@ from formulamodels.errors import (
     quoted,
     suggestion,
 )
-from formulamodels.nonlinear.kernels.layout import ROUNDING, Settings, Stop
+from formulamodels.nonlinear.kernels.layout import ROUNDING, Stop
 from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.domain import centring, undefined
 from formulamodels.nonlinear.residuals import FEW_ITERATIONS, LMResult, Residuals
 from formulamodels.problem import Problem
 
-_EXTREME = 1e200
+_EXTREME = 1e200  # a parameter past this, or its reciprocal, is about to overflow
 _FAR = 10  # times its usual size, or this share of it: a parameter has run off
-_VERY_FAR = 1e10
+_VERY_FAR = 1e10  # the same, where rounding error may have stopped it
 _PULL, _MOST_PULLS = 100.0, 8  # the factor by which a runaway is pulled back, and how often
 _NUDGE = 1e-7  # a relative change that is above rounding, and too small for curvature to show
-_BEATEN = 0.999
+_BEATEN = 0.999  # times the sum of squares: a point below this fits better
 _FLAT = 1 + 1e-9  # a sum of squares that rises by less has not risen
-_INVOLVED = 1e-3  # a parameter's least share in a direction that the data does not determine
+_MATCH = 1e-3  # numbers that differ by a smaller share are taken for equal
+_INVOLVED = 1e-3  # a parameter's least share in a direction that the data do not determine
 
 
 def diagnose(
@@ -41,7 +48,7 @@ def diagnose(
     premise: str = "",
     searched: bool = False,
 ) -> FitError:
-    """The error for a descent that is not sound. `usual` has some ordinary points in its rows.
+    """The error for a fit that has not converged. `usual` has some ordinary points in its rows.
 
     A `premise` says under what condition there is no best fit.
     """
@@ -178,7 +185,7 @@ def _degenerate(
     usual: Floats,
     verdict: str,
 ) -> FitError:
-    """Blame the parameters that the data says nothing of at the best point."""
+    """Blame the parameters that the data say nothing of at the best point."""
     labels, point = np.array(model.layout.labels, dtype=object), best.point
     free = (model.bounds[0] < point) & (point < model.bounds[1])
     r_factor = objective.r_factor(point)
@@ -189,7 +196,8 @@ def _degenerate(
     # So far out, rounding error in the model may stop a fit that still looks well determined.
     erratic = free & ~loose & (np.abs(np.log(growth)) > np.log(_VERY_FAR)) & (point != 0)
     grown, shrunk = (loose | erratic) & (growth > _FAR), (loose | erratic) & (growth < 1 / _FAR)
-    shrunk[model.linear] = False  # an amplitude may well be zero
+    centres = [model.layout.slots[model.structure.places[n]] for n in model.structure.locations]
+    shrunk[[*model.linear, *itertools.chain(*centres)]] = False  # these may well be zero
     off = grown | shrunk
     met = _meeting(model, point, free if off.any() else loose)
     if len(blind) and not (point[model.linear].all() and off.any()):
@@ -231,14 +239,14 @@ def _pulled(objective: Residuals, point: Floats, place: int, divisor: float) -> 
     """The fit with one parameter held at a fraction of its value."""
     back = point.copy()
     back[place] /= divisor
-    return objective.holding(place, back).minimise(back, Settings(50, varpro=True))
+    return objective.holding(place, back).minimise(back, tuning.MEDIUM_FIT)
 
 
 def _meeting(model: NonlinearModel, point: Floats, among: Bools) -> Bools:
-    """The curved parameters that have all but the same value as another, as two rates may."""
+    """The nonlinear parameters that have all but the same value as another, as two rates may."""
     values = np.where(among & (point != 0), point, np.nan)
     values[model.linear] = np.nan
-    return np.asarray(np.isclose(values[:, None], values, rtol=1e-3, atol=0).sum(axis=1) > 1)
+    return np.asarray(np.isclose(values[:, None], values, rtol=_MATCH, atol=0).sum(axis=1) > 1)
 
 
 def _stalled(labels: Floats, objective: Residuals, best: LMResult, loose: Bools) -> FitError:
@@ -252,7 +260,7 @@ def _stalled(labels: Floats, objective: Residuals, best: LMResult, loose: Bools)
                 f"{best.point[place]:.6g}, past which the model is undefined in some row. Keep it "
                 "short of that with `bounds=`, or write the model for such rows too, with `pmax`."
             )
-    vague = f" The data says little of {quoted(labels[loose])}." if loose.any() else ""
+    vague = f" The data say little of {quoted(labels[loose])}." if loose.any() else ""
     return ConvergenceError(
         f"No optimum was reached: the sum of squares stopped falling at {best.rss:.6g}, where "
         f"its gradient is not zero.{vague} Try a simpler model, `bounds=` or another `start`."
@@ -260,7 +268,7 @@ def _stalled(labels: Floats, objective: Residuals, best: LMResult, loose: Bools)
 
 
 def _determined(labels: Floats, best: LMResult, r_factor: Floats, loose: Bools, off: Bools) -> str:
-    """Name what the data does fix: a ratio, product, sum or difference, and other parameters."""
+    """Name what the data do fix: a ratio, product, sum or difference, and other parameters."""
     point = best.point
     known = {labels[j]: point[j] for j in np.flatnonzero(~loose)}
     if off.sum() == 2:
@@ -273,7 +281,7 @@ def _determined(labels: Floats, best: LMResult, r_factor: Floats, loose: Bools, 
         least = _INVOLVED * best.progress["response_norm"] / np.linalg.norm(second)
         forms = [form for form in forms if abs(form[2]) >= least]
         for operator, measure, value in [*forms, ("/", relative, a / b), ("*", -relative, a * b)]:
-            if abs(measure - 1) < 1e-3:
+            if abs(measure - 1) < _MATCH:
                 known = {f"{labels[i]}{operator}{labels[j]}": value} | known
                 break
     verb, values = "is" if len(known) == 1 else "are", (f"{value:.4g}" for value in known.values())
@@ -299,7 +307,7 @@ def _unidentifiable(
 ) -> IdentifiabilityError:
     names = [name for name in model.names if name in labels]
     if len(names) == 1:
-        cause = f"The data says nothing of {quoted(names)}: it has no effect {where}."
+        cause = f"The data say nothing of {quoted(names)}: it has no effect {where}."
         if model.layout.labels.index(names[0]) in model.breakpoints:
             cause += " The data may show no break."
     else:
@@ -310,7 +318,7 @@ def _unidentifiable(
     source = problem.table.source
     unused = [column for column in source.positions if column not in model.roles.columns]
     hints = "".join(
-        f" `{guess.name}` is no column, so it was read as a parameter.{hint} {source.header()}"
+        f" `{guess.name}` is not a column, so it was read as a parameter.{hint} {source.header()}"
         for guess in model.roles.guessed
         if guess.name in names and (hint := suggestion(guess.name, unused))
     )

@@ -14,6 +14,7 @@ from formulamodels.errors import (
     listing,
     quoted,
 )
+from formulamodels.formula.loops import FAILURES, outer_arguments
 from formulamodels.formula.printer import as_written
 from formulamodels.formula.tree import Call, Name, Node, walk
 from formulamodels.nonlinear.kernels.layout import LARGEST_RESPONSE
@@ -65,7 +66,7 @@ def undefined(
     node = program.skeleton
     rows, subject = faults(node), "The model"
     while rows.any() and isinstance(node, Call):
-        inner = next((part for part in node.arguments if (faults(part) & rows).any()), None)
+        inner = next((part for part in outer_arguments(node) if (faults(part) & rows).any()), None)
         if inner is None:
             break
         node, rows = inner, faults(inner) & rows
@@ -84,7 +85,8 @@ def undefined(
     shown = listing(f"{n} = {v:.6g}" for n, v in zip(model.layout.labels, point, strict=True))
     where = f" in {table.rows_where(rows)}" if rows.any() else ""
     place = "wherever the search looked, as at" if searched else "at the start"
+    reason = FAILURES.get(node.function, "") if isinstance(node, Call) else ""
     return ConvergenceError(
-        f"{subject} is undefined or infinite{where}, {place} {shown}. Check the formula, or "
-        f"give a `start` at which it is defined. {centring(problem, model)}".rstrip()
+        f"{subject} is undefined or infinite{where}, {place} {shown}.{reason} Check the formula, "
+        f"or give a `start` at which it is defined. {centring(problem, model)}".rstrip()
     )

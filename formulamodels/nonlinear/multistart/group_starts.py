@@ -63,20 +63,18 @@ class Grouped:
         plain, seeds = self.trials.whole, [common]
         large = self.spans[np.diff(self.spans)[:, 0] > len(common)]
         for rows in map(plain.within, large[:: len(large) // _SEARCHED + 1]):
-            if len(rows.data) == rows.inputs + 1 or rows.data[-1].any():
+            if len(rows.data) == rows.inputs + 1 or rows.data[-1].any():  # some row has weight
                 best = self.search(rows, self.hint)
                 seeds += [best.points[0]] if has_converged(best.progress[0]) else []
-        stock, starts = (
-            np.array(seeds) if self.model.structure.searcher else self.trials.draw({})[:_STOCK],
-            [],
-        )
+        stock = np.array(seeds) if self.model.structure.searcher else self.trials.draw({})[:_STOCK]
+        starts = []
         for seed in seeds if self.is_shared.any() else seeds[:1]:
             best, _ = best_in_each(self.ranking(seed), np.array([seed, *seeds]), stock)
             start = spread(self.model, seed[None])[0]
             start[self.columns] = best.points
             starts.append((best.rss.sum(), start))
         starts.sort(key=lambda pair: pair[0])
-        return [spread(self.model, common[None])[0], *(start for _, start in starts[:2])]
+        return [start for _, start in starts[:2]]
 
     def mended(self, best: LMResult, polish: Callable[[Floats], LMResult]) -> LMResult:
         """Search alone the groups that a fit misses, worst first, for as long as that helps."""
@@ -87,9 +85,8 @@ class Grouped:
             for cell in worst_first[now["misfit"][worst_first] > 0].tolist():
                 own = point[self.columns[cell]]
                 rows = self.objective.cell(cell).holding(self.is_shared, own)
-                found = rows.evaluate_at(
-                    self.search(rows, np.where(self.is_shared, own, self.hint)).points[0]
-                )
+                best_alone = self.search(rows, np.where(self.is_shared, own, self.hint))
+                found = rows.evaluate_at(best_alone.points[0])
                 if found.rss < now["rss"][cell] * (1 - _GAIN):
                     point[self.columns[cell]] = found.point
                 elif (failures := failures + 1) == _SEARCHED:
@@ -128,9 +125,8 @@ def best_in_each(ranking: Ranking, seeds: Floats, stock: Floats) -> tuple[Candid
 
     def best_of(groups: Ints) -> tuple[Candidates, Ints]:
         count = len(groups)
-        scored = ranking.minimise(
-            np.tile(stock, (count, 1)), groups.repeat(len(stock)), tuning.SCORE
-        )
+        everywhere = np.tile(stock, (count, 1)), groups.repeat(len(stock))
+        scored = ranking.minimise(*everywhere, tuning.SCORE)
         picks = np.argsort(scored.rss.reshape(count, -1), axis=1).take(_PICKS, axis=1, mode="clip")
         starts = np.concatenate([np.tile(seeds, (count, 1, 1)), stock[picks]], axis=1)
         each = starts.shape[1]
@@ -141,7 +137,6 @@ def best_in_each(ranking: Ranking, seeds: Floats, stock: Floats) -> tuple[Candid
 
     count = len(ranking.spans)
     pieces = np.array_split(np.arange(count), count // _AT_ONCE + 1)
-    best, agreeing = zip(
-        *with_progress(map(best_of, pieces), len(pieces), "searching"), strict=True
-    )
+    results = with_progress(map(best_of, pieces), len(pieces), "searching")
+    best, agreeing = zip(*results, strict=True)
     return best[0].joined(*best[1:]), np.concatenate(agreeing)

@@ -24,7 +24,7 @@ import numpy as np
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.autodiff.tape import input_name
 from formulamodels.formula.tree import Name
-from formulamodels.nonlinear.kernels.layout import Settings
+from formulamodels.nonlinear.kernels.layout import PROGRESS, Settings
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.residuals import LMResults, Residuals, has_converged, one_span
 from formulamodels.nonlinear.structure import Structure
@@ -52,6 +52,11 @@ class Candidates(NamedTuple):
     def of(cls, fits: LMResults, groups: Ints | int = 0) -> Candidates:
         """The ends of a batch of fits."""
         return cls(fits.points, fits.progress, np.zeros(len(fits.points), np.int64) + groups)
+
+    @classmethod
+    def none(cls, width: int) -> Candidates:
+        """No fits, of so many parameters."""
+        return cls(np.empty((0, width)), np.empty(0, PROGRESS), np.empty(0, np.int64))
 
     @property
     def rss(self) -> Floats:
@@ -117,10 +122,8 @@ class Ranking:
 
     def faults(self, fits: Candidates) -> Floats:
         """The margin by which each fit must win, for the shape of its curve."""
-        return np.select(
-            [self.swings(fits) | self.is_alias(fits), self.has_pole(fits)],
-            [tuning.WILD_MARGIN, tuning.POLE_MARGIN],
-        )
+        is_wild = self.swings(fits) | self.is_alias(fits)
+        return np.where(is_wild, tuning.WILD_MARGIN, tuning.POLE_MARGIN * self.has_pole(fits))
 
     def scores(self, fits: Candidates, finished: bool = True) -> tuple[Floats, Ints]:
         """What is to be least in each group, and the labels of `excess`."""
@@ -155,9 +158,10 @@ class Ranking:
         phases, locations = structure.phases, structure.locations
         value = dict(zip(structure.parameters, points.T, strict=True))
         none = np.zeros(len(points))
-        yield self.turning(fits)
+        yield self.turning(fits)  # the slowest of waves that are alike in all rows
         yield self._distance_from_start(points)
         yield sum((value[low] > value[high] for low, high in _ordered_by_name(structure)), none)
+        # The fewest negative values: of widths and rates, then of amplitudes, then of offsets.
         shapes, offsets = set(structure.nonlinear).difference(phases, locations), structure.offsets
         for names in (shapes - offsets, structure.linear, shapes & offsets):
             yield sum((value[name] < 0 for name in names), none)
@@ -166,6 +170,7 @@ class Ranking:
             low, high = self.range_of(name, inputs)
             outside = outside + np.abs(value[name] - value[name].clip(low, high)) / (high - low)
         yield outside
+        # The smallest phases, then components from left to right, and then the faster first.
         yield sum((np.abs(value[name] / self.half_turn(name, points)) for name in phases), none)
         yield from (value[name] for name in structure.nonlinear if name in locations)
         for factors in structure.times.values():
@@ -219,9 +224,8 @@ class Ranking:
             values = np.sort(structure.at(angle, fits.points, self.inputs(fits.groups)).real)
             turn = np.ptp(values, axis=1) / np.count_nonzero(np.diff(values), axis=1)
             names = structure.parameters_in(angle).difference(structure.phases)
-            given = [
-                j for j in map(structure.places.__getitem__, names) if not np.isnan(self.start[j])
-            ]
+            places = [structure.places[name] for name in names]
+            given = [place for place in places if not np.isnan(self.start[place])]
             is_meant = np.abs(fits.points[:, given] / self.start[given] - 1) < _NEAR_START
             fastest = np.fmax(fastest, np.where(is_meant.all(axis=1) & bool(given), 0, turn))
         return fastest

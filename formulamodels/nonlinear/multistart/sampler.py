@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,6 @@ from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.formula.tree import Call, Node, Number
 from formulamodels.nonlinear.sketch import summed, terms_of
 from formulamodels.nonlinear.structure import Structure
-
-INVERSES: dict[str, Callable[[Floats], Floats]] = {
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda value: 10**value,
-    "log1p": np.expm1,
-    "sqrt": np.square,
-    "abs": np.positive,
-}
 
 
 class ScaleTarget(NamedTuple):
@@ -71,7 +62,7 @@ class StartSampler:
         """True with this chance."""
         return self.random.random(self.count) < chance
 
-    def spread(self, lowest: float, highest: float) -> Floats:
+    def log_uniform(self, lowest: float, highest: float) -> Floats:
         """Magnitudes between two powers of ten."""
         return np.asarray(np.exp(np.log(10) * self.random.uniform(lowest, highest, self.count)))
 
@@ -83,15 +74,15 @@ class StartSampler:
         self, lowest: float = -1.0, highest: float = 1.0, change: float = 0.0
     ) -> ScaleTarget:
         """A target for a pure number, or with the chance `change` for such a change across rows."""
-        size = self.signs() * self.spread(lowest, highest)
+        size = self.signs() * self.log_uniform(lowest, highest)
         return ScaleTarget(self.any_rows(), size, self.coin(change), np.zeros(self.count, bool))
 
     def is_open(self, node: Node) -> bool:
-        """Whether it has a parameter with no value yet."""
+        """Whether a node has a parameter with no value yet."""
         return not self.structure.parameters_in(node) <= self.values.keys()
 
     def is_free(self, node: Node) -> bool:
-        """Whether it can be made any size, and so must be told one."""
+        """Whether its parameters can make a node any size, so that it needs a target."""
         if not isinstance(node, Call) or not self.is_open(node):
             return self.is_open(node)
         first, *others = node.arguments
@@ -107,8 +98,8 @@ class StartSampler:
             case "ifelse":
                 return any(map(self.is_free, others))
             case "^":
-                return self.is_free(first) and not self.is_rate(node)
-        return node.function in INVERSES and self.is_free(first)
+                return self.is_free(first)
+        return False
 
     def exponent_of(self, node: Call) -> Node | None:
         """What e is raised to, if the node is an exponential."""
@@ -119,11 +110,6 @@ class StartSampler:
                 rate = Number(float(np.log(base)))
                 return summed([Call("*", (rate, term)) for term in terms_of(exponent)])
         return None
-
-    def is_rate(self, power: Call) -> bool:
-        """Whether a power is like b^x."""
-        base, exponent = power.arguments
-        return self.structure.varies(exponent) and not self.structure.varies(base)
 
     def at(self, node: Node, rows: Ints) -> Floats:
         """Its values in these rows, which have a column for each candidate."""

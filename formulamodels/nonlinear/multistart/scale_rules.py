@@ -4,7 +4,7 @@ The place of a parameter in the expression tells its scale. The terms of a sum a
 what `exp` or a sigmoid is given changes by about 1 across the data; an exponent is near 1; the
 whole is near the response. Such a target is passed down the tree, and each node turns it into
 targets for its parts, until it reaches a parameter. Many candidates are drawn at once, as arrays.
-No rule looks at a name.
+No rule looks at a name. The ranges and chances were set on the families of `benchmarks.search`.
 """
 
 from __future__ import annotations
@@ -16,27 +16,22 @@ import numpy as np
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.formula.functions import FUNCTIONS, LOGICAL, is_python
 from formulamodels.formula.tree import Call, Name, Node, Number
-from formulamodels.nonlinear.multistart.sampler import INVERSES, ScaleTarget, StartSampler
+from formulamodels.nonlinear.multistart.sampler import ScaleTarget, StartSampler
 from formulamodels.nonlinear.sketch import factors_of, negated, summed, terms_of
 from formulamodels.nonlinear.structure import PERIODIC
 
 # How often a shift of a predictor falls among its values, and beyond them. Otherwise it is merely
 # of the predictor's size, as K is in K + x.
 _ANYWHERE, _NO_ZERO, _INSIDE = (0.7, 0.15), (0.1, 0.4), (1.0, 0.0)
+_OF_POSITIVE = ("log", "log2", "log10", "log1p", "sqrt")  # their argument must keep its sign
 
 
 class RuleSampler(StartSampler):
     """Draws one batch of candidates, by the rules."""
 
-    def draw(
-        self, response: Floats, frequencies: Callable[[str], Floats], outside_in: bool
-    ) -> Floats:
-        """Candidates in rows, in the solver's order. `frequencies` has the likely ones by input.
-
-        A parameter that is both a factor and inside another may take its scale from either: from
-        the product if `outside_in`.
-        """
-        self.response, self.frequencies, self.outside_in = response, frequencies, outside_in
+    def draw(self, response: Floats, frequencies: Callable[[str], Floats]) -> Floats:
+        """Candidates in rows, in the solver's order. `frequencies` has the likely ones by input."""
+        self.response, self.frequencies = response, frequencies
         known = dict(self.values)
         self.whole(self.structure.sketch, self.pool)
         for first, block in self.structure.blocks.items():  # a submodel starts as a constant
@@ -52,7 +47,7 @@ class RuleSampler(StartSampler):
             case Call("ifelse", (Name(test), yes, no)) if test in self.inputs:
                 is_yes = self.inputs[test][pool] != 0
                 branches = [(yes, pool[is_yes]), (no, pool[~is_yes])]
-                for branch, own in branches[:: 1 if self.outside_in else -1]:
+                for branch, own in (branches[j] for j in self.random.permutation(2)):
                     self.whole(branch, own if len(own) else pool)
             case _:
                 self.pool, always = pool, np.ones(self.count, bool)
@@ -92,14 +87,11 @@ class RuleSampler(StartSampler):
             if target is not None and self.is_free(node):
                 self.visit(first, target, places)
             self.sum([*terms_of(first), *map(negated, terms_of(others[0]))], None, _INSIDE)
-        elif function in INVERSES:
-            inner = (
-                target and target.of(INVERSES[function](target.size))
-                if self.is_free(node)
-                else None
-            )
-            self.visit(first, inner, _ANYWHERE if function == "abs" else _NO_ZERO)
-        elif self.outside_in and function in FUNCTIONS and FUNCTIONS[function].oscillates:
+        elif function in _OF_POSITIVE or function == "abs":
+            self.visit(first, None, _ANYWHERE if function == "abs" else _NO_ZERO)
+        elif (
+            function in FUNCTIONS and FUNCTIONS[function].oscillates and self.random.random() < 0.5
+        ):
             self.visit(node.arguments[-1], self.angle(node.arguments[-1]), _INSIDE)
             self.unknown(node)
         else:
@@ -116,14 +108,14 @@ class RuleSampler(StartSampler):
             self.visit(axis, self.about_one(-1.0, 1.5, change=0.6), _ANYWHERE)
         for argument in filter(self.is_open, call.arguments):
             target = self.about_one(-1.0, 1.5)
-            sizes = [target.size, self.response[target.rows[0]] * self.spread(-0.3, 0.3)]
+            sizes = [target.size, self.response[target.rows[0]] * self.log_uniform(-0.3, 0.3)]
             for axis in axes:
                 first, second = self.at(axis, target.rows)
-                width = np.abs(first - second) * self.spread(-1.3, 0.3)
+                width = np.abs(first - second) * self.log_uniform(-1.3, 0.3)
                 sizes += [first, width, 1 / width]
                 if is_python(call) and isinstance(axis, Name):
                     waves = self.random.choice(self.frequencies(axis.name), self.count)
-                    sizes += [np.where(self.coin(0.5), waves, first * self.spread(-1, 2))]
+                    sizes += [np.where(self.coin(0.5), waves, first * self.log_uniform(-1, 2))]
             chances = np.ones(len(sizes))
             chances[:2] = (1, 1.5) if is_python(call) else (len(sizes), 0)
             kinds = self.random.choice(len(sizes), self.count, p=chances / chances.sum())
@@ -157,21 +149,7 @@ class RuleSampler(StartSampler):
     def power(self, node: Call, target: ScaleTarget | None) -> None:
         """Draw the exponent, and then the base that gives the target."""
         base, exponent = node.arguments
-        if self.is_rate(node):
-            self.visit(exponent, self.about_one(change=0.6), _ANYWHERE)
-            rate = self.about_one(-1.2, 1.5, change=0.6)
-            factor = np.exp(rate.size / rate.measure(self.at(exponent, rate.rows)))
-            self.visit(base, rate.of(factor)._replace(signed=np.ones(self.count, bool)), _NO_ZERO)
-            return
-        if self.is_open(exponent):
-            natural = self.about_one(-0.7, 0.9)
-            if not self.is_open(base) and self.structure.varies(base):
-                # A base that hardly changes, such as a year, needs a large exponent.
-                logs = np.log(np.abs(self.at(base, natural.rows)))
-                steep = natural.size / (logs[0] - logs[1])
-                usable = self.coin(0.3) & np.isfinite(steep) & (steep != 0)
-                natural = natural.of(np.where(usable, steep, natural.size))
-            self.visit(exponent, natural, _NO_ZERO)
+        self.visit(exponent, self.about_one(-0.7, 0.9), _NO_ZERO)
         inner = None
         if target is not None and self.is_free(base):
             inner = target.of(np.abs(target.size) ** (1 / self.at(exponent, target.rows)[0]))
@@ -187,13 +165,6 @@ class RuleSampler(StartSampler):
         places: tuple[float, float],
     ) -> None:
         """Draw the factors that have a scale of their own, and let one other carry the target."""
-        for factor, sign in factors if self.outside_in else ():
-            uses = sum(
-                self.structure.parameters_in(factor) <= self.structure.parameters_in(f)
-                for f, _ in factors
-            )
-            if target is not None and isinstance(factor, Name) and uses > 1:
-                self.visit(factor, target.of((target.size * self.spread(0, 0.5)) ** sign), places)
         while open_factors := [pair for pair in factors if self.is_open(pair[0])]:
             factor, sign = min(open_factors, key=lambda pair: self.turn(pair[0]))
             where = places if sign > 0 else _NO_ZERO
@@ -206,8 +177,6 @@ class RuleSampler(StartSampler):
                 rest = rest if other is factor else rest * self.at(other, target.rows) ** power
             steady = not self.structure.varies(factor)
             inner = target.of((target.size / (target.measure(rest) if steady else rest[0])) ** sign)
-            if target.level is not None and sign > 0 and not steady:
-                inner = inner._replace(level=target.level / rest[0])
             self.visit(factor, inner, where)
 
     def turn(self, node: Node) -> tuple[float, ...]:
@@ -230,7 +199,9 @@ class RuleSampler(StartSampler):
                 # Constants add nothing to a change, so a term that alone varies makes all of it.
                 alone = sum(map(self.structure.varies, open_terms)) <= 1
                 whole = last or (target is not None and target.change & alone)
-                own = target and target.of(target.size * np.where(whole, 1, self.spread(-0.7, 0.3)))
+                own = target and target.of(
+                    target.size * np.where(whole, 1, self.log_uniform(-0.7, 0.3))
+                )
                 self.visit(term, own, places)
             else:
                 self.visit(term, self.beside(term, summed(known), target, last, places), places)
@@ -259,7 +230,10 @@ class RuleSampler(StartSampler):
         elif steady:
             use, wanted = self.coin(0.5) & (~target.change | (size == 0)), target.size - values[0]
         else:
-            use, wanted = self.coin(0.6), target.size * self.spread(-0.7, 0.3) * self.signs(0.3)
+            use, wanted = (
+                self.coin(0.6),
+                target.size * self.log_uniform(-0.7, 0.3) * self.signs(0.3),
+            )
         size, signed = np.where(use, wanted, size), np.where(use, target.signed | steady, signed)
         return ScaleTarget(rows, size, np.where(use, target.change & (not steady), change), signed)
 
@@ -274,7 +248,7 @@ class RuleSampler(StartSampler):
         lowest, highest = np.fmin.reduce(reached), np.fmax.reduce(reached)
         between = values[0] + (values[1] - values[0]) * self.random.random(self.count) ** 3
         inside = np.where(np.isfinite(between), between, lowest)
-        margin = (highest - lowest) * self.spread(-2.0, 1.0)
+        margin = (highest - lowest) * self.log_uniform(-2.0, 1.0)
         beyond = np.where(self.coin(0.6), lowest - margin, highest + margin)
         chance = self.random.random(self.count)
         return -np.where(chance < places[0], inside, beyond), chance < sum(places)

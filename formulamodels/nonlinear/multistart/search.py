@@ -12,20 +12,26 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats
 from formulamodels.errors import ArgumentError, quoted
-from formulamodels.nonlinear.kernels.layout import Stop
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
 from formulamodels.nonlinear.multistart.stagewise import stagewise
-from formulamodels.nonlinear.multistart.symmetries import finished, leaders, unlike, with_twins
+from formulamodels.nonlinear.multistart.symmetries import (
+    SAME_OPTIMUM,
+    finished,
+    leaders,
+    unlike,
+    with_twins,
+)
 from formulamodels.nonlinear.multistart.trials import Trials
 from formulamodels.nonlinear.residuals import LMResults, has_converged
 from formulamodels.parallel import with_progress
 
 _REACHED = 1.001  # times the best sum of squares: a short fit below this has found the same optimum
 _REDRAWN_PARAMETERS, _REDRAWN_COMPONENTS = 2, 4  # in each round
-_AROUND_WORST = 3  # rows on each side
+_CHEAP = 1 / 16  # of the most work: after a stagewise fit that took less, rounds follow too
+_SOME_HITS, _MANY_HITS, _MOST_HITS = 8, 16, 40  # short fits that reached the best one
 
 
 def optima(trials: Trials, start: Floats, seeds: Floats | None = None) -> list[Candidates]:
@@ -33,43 +39,44 @@ def optima(trials: Trials, start: Floats, seeds: Floats | None = None) -> list[C
 
     `start` is NaN where it was not given. Fits from the `seeds`, in rows, are among the candidates.
     """
-    ranking = Ranking(trials.structure, trials.rows, start)
-    search = _Multistart(trials)
-    if seeds is not None:
-        search.finish(seeds)
+    ranking, search = Ranking(trials.structure, trials.rows, start), _Multistart(trials, seeds)
     search.run(start)
     fits = search.found
     if search.short:
         short = Candidates.joined(*map(Candidates.of, search.short))
         fits = fits.joined(finished(ranking, short, fits))
     fits = with_twins(ranking, fits)
-    if (more := search.positive(fits.points[leaders(ranking, fits)[0]])) is not None:
-        both = fits.joined(more)
-        if ranking.excess(both)[0][len(fits.points) :].min() < tuning.CLOSE:
-            fits = with_twins(ranking, both)
+    if search.short and not trials.structure.searcher:
+        more = search.positive(fits.points[leaders(ranking, fits)[0]])
+        if len(more.points):
+            fits = with_twins(ranking, fits.joined(more.take(unlike(more, fits, SAME_OPTIMUM))))
     ties, curves = ranking.excess(fits)[1], []
     for leader in leaders(ranking, fits):
         first, twins = fits.take(np.array([leader])), fits.take(ties == ties[leader])
-        curves.append(first.joined(twins.take(unlike(twins, first, 1e-3))))
+        curves.append(first.joined(twins.take(unlike(twins, first, 10 * SAME_OPTIMUM))))
     return curves
 
 
 class _Multistart:
     """One search. `found` has its finished fits, the best first, and `short` all the others."""
 
-    found: Candidates
-
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: Trials, seeds: Floats | None) -> None:
         self.trials, self.structure = trials, trials.structure
         self.short: list[LMResults] = []
-        self.rss = np.inf
+        self.found = Candidates.none(len(self.structure.parameters))
+        if seeds is not None:
+            self.finish(seeds)
+
+    @property
+    def rss(self) -> float:
+        """The least sum of squares so far."""
+        return float(self.found.rss.min(initial=np.inf))
 
     def run(self, start: Floats) -> None:
         trials, structure = self.trials, self.structure
         given = {n: v for n, v in zip(structure.parameters, start, strict=True) if not np.isnan(v)}
         if structure.searcher:
-            seeds = self.found.points if hasattr(self, "found") else None
-            self.short.append(structure.searcher.run(trials.rows, start, seeds))
+            self.short.append(structure.searcher.run(trials.rows, start, self.found.points))
             self.finish(self.finalists(self.short[0]))
         elif not 0 < len(structure.nonlinear) <= tuning.MOST_NONLINEAR:
             if missing := [name for name in structure.nonlinear if name not in given]:
@@ -86,7 +93,7 @@ class _Multistart:
                 self.finish(point[None])
                 if self.is_convincing or trials.is_spent:
                     break
-            if trials.work < tuning.MOST_WORK / 16:
+            if trials.work < tuning.MOST_WORK * _CHEAP:
                 self.rounds({})
 
     def rounds(self, given: Mapping[str, float]) -> None:
@@ -94,7 +101,7 @@ class _Multistart:
         trials, hits, quiet_rounds = self.trials, 0, 0
         batches = [trials.draw(given)] if given else []
         rounds, count = tuning.ROUNDS, tuning.SHORT_FITS
-        if trials.rows.size >= tuning.WIDER * tuning.ROWS:  # dear, and fewer tries show the way
+        if trials.rows.size >= tuning.WIDER * tuning.ROWS:  # each try is slow, and tells more
             rounds, count = 1, count // 4
         for _ in with_progress(range(rounds), rounds, "searching"):
             before = self.rss
@@ -113,15 +120,15 @@ class _Multistart:
                 break
             batches = []
 
-    def positive(self, point: Floats) -> Candidates | None:
+    def positive(self, point: Floats) -> Candidates:
         """Fits from starts at which the negative parameters of a point are positive."""
         trials, structure = self.trials, self.structure
         signless = [structure.places[name] for name in [*structure.locations, *structure.phases]]
         bounds = trials.rows.bounds.copy()
         is_negative = (point < 0) & (bounds[1] > 0)
         is_negative[signless] = False
-        if not (is_negative.any() and self.short and structure.searcher is None):
-            return None
+        if not is_negative.any():
+            return Candidates.none(len(point))
         bounds[0, is_negative] = 0
         batches = [trials.draw({}), trials.draw({})]
         batches = [np.where(is_negative, np.abs(batch), batch) for batch in batches]
@@ -130,23 +137,17 @@ class _Multistart:
 
     def finish(self, points: Floats) -> None:
         """Iterate to the end from these points, and keep the fits."""
-        fits = Candidates.of(self.trials.finish(points))
-        fits = self.found.joined(fits) if hasattr(self, "found") else fits
+        fits = self.found.joined(Candidates.of(self.trials.finish(points)))
         # Of fits that are tied, one that has converged comes first.
         handicap = tuning.tie_margin(fits.progress) * ~has_converged(fits.progress)
         self.found = fits.take(np.argsort(fits.rss + handicap, kind="stable"))
-        self.rss = self.found.rss[0]
 
     def finalists(self, short: LMResults) -> Floats:
-        """The best short fits, and the best that came to rest, since the others may run off."""
+        """The best short fits, one for each sum of squares."""
         order = np.argsort(short.progress["rss"], kind="stable")
-        rss = short.progress["rss"][order]
-        order = order[
-            np.append(True, rss[1:] > (rss + tuning.tie_margin(short.progress[order]))[:-1])
-        ]
-        at_rest = order[short.progress["stop"][order] == Stop.CONVERGED]
-        chosen: Ints = np.union1d(order[: tuning.FINALISTS], at_rest[: tuning.FINALISTS // 2])
-        return short.points[chosen]
+        best = short.progress[order]
+        is_new = np.append(True, np.diff(best["rss"]) > tuning.tie_margin(best[:-1]))
+        return short.points[order[is_new][: tuning.FINALISTS]]
 
     @property
     def is_convincing(self) -> bool:
@@ -157,9 +158,9 @@ class _Multistart:
     def patience(self, hits: int) -> int:
         """How many rounds without a gain end the search, if `hits` starts reached the best fit."""
         is_simple = len(self.structure.nonlinear) <= 2 and not self.structure.angles
-        if self.is_convincing and hits >= 8:
-            return 0 if is_simple and hits >= 16 else 1
-        return 2 if self.is_convincing or hits >= 40 else 4
+        if self.is_convincing and hits >= _SOME_HITS:
+            return 0 if is_simple and hits >= _MANY_HITS else 1
+        return 2 if self.is_convincing or hits >= _MOST_HITS else 4
 
     def redrawn(self, point: Floats) -> Iterator[Floats]:
         """Batches that keep most of a point, and draw one component or one parameter anew."""
@@ -175,10 +176,3 @@ class _Multistart:
         chosen = [parts[j] for j in trials.random.permutation(len(parts))[:_REDRAWN_COMPONENTS]]
         for names in dict.fromkeys(chosen + singles):
             yield trials.draw(all_but(names), point)
-        if trials.rows.size < trials.whole.size:
-            # Among so many rows, a feature may be far narrower than two rows by chance suggest.
-            worst = int(np.abs(trials.sorted.residuals(point)).argmax())
-            around = slice(max(worst - _AROUND_WORST, 0), worst + _AROUND_WORST + 1)
-            shapes = [part.shape for part in self.structure.parts[:_REDRAWN_COMPONENTS]]
-            for names in shapes or [tuple(nonlinear)]:
-                yield trials.draw(all_but(names), point, around)

@@ -20,7 +20,6 @@ from formulamodels.parallel import with_progress
 _SHORT_FITS = 4  # for each part that is placed
 _STRETCHES = 3  # of poorly fitted rows that a part's scale is drawn from
 _PATIENCE = 6  # moves in a row that gain nothing
-_WILD = 1e6  # times the largest value in another fit
 _TRIES = 2  # with each sign
 _GAIN = 1e-3  # a smaller share of the sum of squares is no gain
 
@@ -101,6 +100,4 @@ def _batch(trials: Trials, known: Mapping[str, float], point: Floats | None) -> 
 
 def _best_of(trials: Trials, batch: Floats, bounds: Floats) -> LMResult:
     fits = trials.short_fits([batch], _SHORT_FITS, bounds[None])
-    # The far tail of a huge peak may fit a little better, but no step can be taken from there.
-    wild = np.abs(fits.points).max(axis=1) > _WILD * np.abs(fits.points).max(axis=1).min()
-    return fits.one(int(np.lexsort([fits.progress["rss"], wild])[0]))
+    return fits.one(int(fits.progress["rss"].argmin()))

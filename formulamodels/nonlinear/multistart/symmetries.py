@@ -19,6 +19,8 @@ from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
 from formulamodels.nonlinear.residuals import has_converged
 from formulamodels.nonlinear.structure import Structure
 
+SAME_OPTIMUM = 1e-4  # finished fits whose parameters differ by a smaller share are the same
+_SAME_BASIN = 0.03  # likewise for short fits
 _FEW = 8  # nonlinear parameters; with more, only exact symmetries within a term are looked for
 _MOST_PAIRS = 64
 _HALF_TURNS = (-1, 0, 1, 2)  # from the nearest to where a phase should be
@@ -42,7 +44,7 @@ def with_twins(ranking: Ranking, fits: Candidates) -> Candidates:
             images, parents = _images(ranking, fits.take(first), with_swaps=True)
             short = ranking.minimise(images, fits.groups[first][parents], tuning.SHORT_FIT)
             tried[first], found = _ITERATED, finished(ranking, short, fits)
-        fits = fits.joined(found.take(unlike(found, fits, 1e-4)))
+        fits = fits.joined(found.take(unlike(found, fits, SAME_OPTIMUM)))
         tried = np.append(tried, np.full(len(fits.points) - len(tried), _UNTRIED))
     return fits
 
@@ -60,7 +62,7 @@ def leaders(ranking: Ranking, fits: Candidates) -> Ints:
 
 def finished(ranking: Ranking, short: Candidates, known: Candidates) -> Candidates:
     """Finish the best of those short fits that came near the best and are not `known`."""
-    count, fits = len(known.points), known.joined(short.take(unlike(short, known, 0.03)))
+    count, fits = len(known.points), known.joined(short.take(unlike(short, known, _SAME_BASIN)))
     excess = ranking.excess(fits)[0]
     # The best may be a wild curve or a limit, so fits within its margin can still win.
     is_near = (excess < tuning.WILD_MARGIN + tuning.CLOSE) | bool(ranking.structure.conventions)

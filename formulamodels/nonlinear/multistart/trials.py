@@ -13,11 +13,13 @@ from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.periodogram import likely_frequencies
 from formulamodels.nonlinear.multistart.scale_rules import RuleSampler
-from formulamodels.nonlinear.multistart.stratified import representative
 from formulamodels.nonlinear.residuals import LMResults, Residuals
 from formulamodels.nonlinear.structure import Structure
 
 _ALL = slice(None)
+_ROWS_PER_PARAMETER = 10  # at least, in a sample
+_FROM_RESIDUALS = 0.7  # the share of batches whose frequencies are those that a fit has missed
+_USUAL_POINTS = 16
 _SCORES_PER_STEP = 8  # an iteration costs about as much as scoring so many candidates
 
 
@@ -27,8 +29,9 @@ class Trials:
     def __init__(self, structure: Structure, whole: Residuals, max_iter: int) -> None:
         whole = whole.for_search()
         self.structure, self.whole, self.max_iter = structure, whole, max_iter
-        self.random, self.work, self.batches = np.random.default_rng(0), 0, 0
-        self.use(whole if structure.searcher else representative(whole))
+        self.random, self.work = np.random.default_rng(0), 0
+        size = max(tuning.ROWS, _ROWS_PER_PARAMETER * len(structure.parameters))
+        self.use(whole if structure.searcher else whole.subsample(size))
 
     def use(self, rows: Residuals) -> None:
         """Search on these rows from now on."""
@@ -80,8 +83,7 @@ class Trials:
         sampler = RuleSampler(
             self.structure, inputs, known, self.random, (tuning.BATCH, len(response))
         )
-        self.batches += 1
-        points = sampler.draw(response, frequencies, outside_in=self.batches % 2 == 0)
+        points = sampler.draw(response, frequencies)
         lower, upper = self.rows.bounds
         points[~np.isfinite(points)] = 1.0
         if (outside := (points < lower) | (points > upper)).any():
@@ -94,7 +96,7 @@ class Trials:
     def _frequencies(self, axis: str, fit: Floats | None) -> Floats:
         rows = self.whole.subsample(tuning.MOST_ROWS)
         signal = rows.data[rows.inputs]
-        if fit is not None and self.random.random() < 0.7:
+        if fit is not None and self.random.random() < _FROM_RESIDUALS:
             signal = signal - rows.evaluate(fit)[0]
         return likely_frequencies(rows.data[list(self.inputs).index(axis)], signal)
 
@@ -105,4 +107,4 @@ class Trials:
         scored = self.minimise(self.draw({}), tuning.SCORE)
         rss = scored.progress["rss"]
         better_half = np.argsort(rss)[: (np.isfinite(rss).sum() + 1) // 2]
-        return scored.points[better_half[:: len(better_half) // 16 + 1]]
+        return scored.points[better_half[:: len(better_half) // _USUAL_POINTS + 1]]

@@ -52,7 +52,7 @@ def rate(text):
         (DECAY + "/V", {}, {}, "cannot tell `a` and `V` apart"),
         ("A' = -k1*A + k2*B; B' = k1*A - k2*B - k*B; A(0) = 10; B(0) = 0; y ~ (A + B)*s/u", {}, {},
          "cannot tell .*`s`.*`u` apart"),
-        (DECAY + "; B' = -j*B; B(0) = 1", {}, {}, "says nothing of `j`"),
+        (DECAY + "; B' = -j*B; B(0) = 1", {}, {}, "say nothing of `j`"),
         (rate("k*A^2"), {}, {"start": {"k": 1, "a": 2}, "search": False},
          "blows up: `A` grows without bound near the time 0.5"),
         (rate("-k*log(-A^2)"), {}, {}, "rate is undefined or infinite at the time 0"),

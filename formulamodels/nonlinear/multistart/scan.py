@@ -1,7 +1,7 @@
-"""Few rows that stand for a large table, and keep what a uniform sample would pass over.
+"""Find the rows of a large table that a uniform sample would pass over.
 
-A rare dose is kept by stratified sampling. A narrow line or a small step is found in the residuals
-of all the rows, by a multiscale scan statistic: the largest standardised sum over a window.
+A narrow line, a small step or a rare dose shows in the residuals of all the rows. We look for it by
+a multiscale scan statistic: the largest standardised sum over windows of 2, 4, 8... rows.
 """
 
 from __future__ import annotations
@@ -12,35 +12,10 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.residuals import Residuals
 
-_TAIL = 0.01  # the share of rows at each end that does not count as the bulk
-_RARE_SHARE = 5  # rare rows make up at most one in so many of a sample
-_LIGHTEST = 0.05  # weight; with less, the noise in other rows would outweigh the rare ones
 _STANDS_OUT = 6.0  # standard deviations, which noise reaches in one table of a million rows in 300
 _MOST_CELLS = 1 << 21  # along an axis that is scanned: 16 MB for each sum
 _TREND_BINS = 100  # a feature that fills one of them is wide enough for any sample to show
 _SURROUNDINGS = 4  # times its own width, on each side of a window, is kept in fine bins
-
-
-def representative(rows: Residuals) -> Residuals:
-    """A sample that has rows where an input or the response is far from its bulk, if any."""
-    size = max(tuning.ROWS, 10 * rows.bounds.shape[1])
-    sample = rows.subsample(size)
-    if sample.size == rows.size:
-        return sample
-    is_rare = np.zeros(rows.size, bool)
-    for values, sampled in zip(rows.data[: rows.inputs + 1], sample.data, strict=False):
-        low, high = np.quantile(sampled, [_TAIL, 1 - _TAIL], method="nearest")
-        is_rare |= (values < 2 * low - high) | (values > 2 * high - low)
-    if not is_rare.any():
-        return sample
-    random, chosen, weights = np.random.default_rng(0), [], []
-    for stratum, most in [(is_rare, size // _RARE_SHARE), (~is_rare, size)]:
-        members = np.flatnonzero(stratum)
-        chosen.append(random.choice(members, taken := min(len(members), most), replace=False))
-        weights += [max(len(members) / taken * size / rows.size, _LIGHTEST)] * taken
-    data = _with_weights(rows, np.concatenate(chosen))
-    data[-1] *= np.sqrt(weights)
-    return rows.with_data(data)
 
 
 def focused(rows: Residuals, point: Floats) -> Residuals | None:
@@ -72,7 +47,7 @@ def focused(rows: Residuals, point: Floats) -> Residuals | None:
     row_of = np.zeros(len(sums), np.int64)
     row_of[cells] = np.arange(rows.size)
     middles = np.searchsorted(masses.cumsum(), (mass.cumsum() - mass / 2)[mass > 0])
-    data = _with_weights(rows, row_of[middles])
+    data = rows.data[[*range(rows.inputs + 1), rows.inputs]].take(row_of[middles], axis=1)
     data[-2] = rows.with_data(data).evaluate(point)[0] + (total / mass)[mass > 0]
     data[-1] = np.sqrt(mass[mass > 0])
     return rows.with_data(data)
@@ -111,9 +86,3 @@ def _highest_window(sums: Floats, masses: Floats) -> tuple[float, int, int]:
         best = max(best, (float(np.sqrt(squares[place])), (place + 1) * width, 2 * width))
         sums, masses, width = sums[::2], masses[::2], 2 * width
     return best
-
-
-def _with_weights(rows: Residuals, chosen: Ints) -> Floats:
-    """The data of some rows, with weights of 1 if it has none."""
-    data = rows.data.take(chosen, axis=1)
-    return data if len(data) > rows.inputs + 1 else np.vstack([data, np.ones(len(chosen))])
