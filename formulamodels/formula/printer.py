@@ -55,8 +55,7 @@ def show(node: Node) -> str:
         case Text(value):
             return f"'{value}'" if '"' in value else f'"{value}"'
         case Name(name):
-            name = name.partition("`")[0] or name  # as a loop's variable was written
-            return name if _PLAIN_NAME.fullmatch(name) and name not in CONSTANTS else f"`{name}`"
+            return show_name(name.partition("`")[0] or name)  # as a loop's variable was written
         case Call("(", (inner,)):
             return f"({show(inner)})"
         case Call("[", (parameter, *groups)):
@@ -70,11 +69,17 @@ def show(node: Node) -> str:
         case Call("-" | "!" as operator, (inner,)):
             return operator + _operand(inner, PRECEDENCE[operator])
         case Call(operator, (left, right)) if operator in PRECEDENCE:
-            level, rightwards = PRECEDENCE[operator], operator == "^"
-            least = PRECEDENCE["-"] if rightwards else level + 1
+            level = PRECEDENCE[operator]
+            # A power groups from the right, and its exponent may have a sign: 2^-x^2.
+            before, after = (level + 1, PRECEDENCE["-"]) if operator == "^" else (level, level + 1)
             between = operator if operator in _UNSPACED else f" {operator} "
-            return _operand(left, level + rightwards) + between + _operand(right, least)
+            return _operand(left, before) + between + _operand(right, after)
     return f"{node.function.removesuffix('()')}({', '.join(map(show, node.arguments))})"
+
+
+def show_name(name: str) -> str:
+    """Write a name, in backticks if it needs them."""
+    return name if _PLAIN_NAME.fullmatch(name) and name not in CONSTANTS else f"`{name}`"
 
 
 def show_number(value: float) -> str:

@@ -190,10 +190,10 @@ def with_estimates(node: Node, values: Mapping[str, Any]) -> Any:
     if function == "/":
         parts[1] = sympy.Pow(parts[1], -1, evaluate=False)
     factors = [factor for part in parts for factor in sympy.Mul.make_args(part)]
-    size = sympy.Mul(*[f for f in factors if f.is_Number]) * (-1 if function == "-" else 1)
-    return sympy.Mul(
-        *[size] * (size != 1), *[f for f in factors if not f.is_Number], evaluate=False
-    )
+    size = sympy.Mul(*[factor for factor in factors if factor.is_Number])
+    size = -size if function == "-" else size
+    others = [factor for factor in factors if not factor.is_Number]
+    return sympy.Mul(*(others if size == 1 else [size, *others]), evaluate=False)
 
 
 def derivative(node: Node, name: str) -> Any:

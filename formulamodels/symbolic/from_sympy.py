@@ -170,11 +170,12 @@ def _product(product: Any, convert: Callable[[Any], Node]) -> Node:
     """Write SymPy's -1*a*b^-1 as -(a/b), which the search for start values can read."""
     number, factors = product.as_coeff_mul(rational=False)
     top, bottom = (abs(number.p), number.q) if number.is_Rational else (abs(number), 1)
-    above = [sympy.S(top)] * (top != 1) + [f for f in factors if not _is_divisor(f)]
-    below = [sympy.S(bottom)] * (bottom != 1) + [f.base**-f.exp for f in factors if _is_divisor(f)]
-    node = _chained("*", list(map(convert, above)) or [Number(1.0)])
+    above = [top, *(factor for factor in factors if not _is_divisor(factor))]
+    below = [bottom, *(factor.base**-factor.exp for factor in factors if _is_divisor(factor))]
+    above, below = ([convert(sympy.S(f)) for f in side if f != 1] for side in (above, below))
+    node = _chained("*", above or [Number(1.0)])
     if below:
-        node = Call("/", (node, _chained("*", list(map(convert, below)))))
+        node = Call("/", (node, _chained("*", below)))
     return Call("-", (node,)) if number.is_negative else node
 
 
