@@ -36,7 +36,7 @@ DISTRIBUTIONS: dict[str, Distribution] = {
 # Its value is the proportion of successes. It is negative if either count is.
 _CBIND = {"cbind(yes, no)": "ifelse(yes == 0 & no == 0, 0, yes/abs(yes + no))"}
 _SAME_SUMS = 1e-9  # sums over the same rows differ by less, in any order
-_OUTSIDE = 1e-12  # a mean that is out of range by less is on the edge
+_OUTSIDE = 1e-6  # a mean that is out of range by less is on the edge
 _OVERDISPERSED = 0.01  # the p-value of Pearson's statistic below which the summary speaks up
 
 
@@ -227,11 +227,10 @@ class Family(ErrorModel):
 
 
 def misfits(problem: Problem, coef: Floats) -> Floats:
-    """The deviance and Pearson's statistic of one partition."""
+    """The deviance and Pearson's statistic of one partition, whose weights are those of `coef`."""
     mean = problem.model.mean(coef, problem.table)
     residuals = problem.errors.deviance_residuals(problem, mean)
-    weighted = problem.with_weights(family_of(problem).weights_for(mean))
-    pearson = weighted.weighted(problem.response - mean)
+    pearson = problem.weighted(problem.response - mean)
     return np.array([residuals @ residuals, pearson @ pearson])
 
 

@@ -12,7 +12,7 @@ from formulamodels.error_models.family import family_of, misfits, with_trials
 from formulamodels.errors import ConvergenceError
 from formulamodels.linalg.qr import RFactor
 from formulamodels.nonlinear.deviance import with_length
-from formulamodels.nonlinear.family_search import least_deviance
+from formulamodels.nonlinear.family_search import least_deviance, room_left
 from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
@@ -80,7 +80,11 @@ def _on_partitions(
         settings = settings._replace(max_iter=min(settings.max_iter, DOUBTFUL_PASSES))
     best = objective.minimise(pilot.result.point, settings, watch)
     coef = best.point[model.layout.places]
-    if best.converged and np.isfinite(rows.reduce(functools.partial(misfits, coef=coef))).all():
+
+    def outside(part: Problem) -> int:
+        return int(np.count_nonzero(room_left(part, part.model.mean(coef, part.table)) < 0))
+
+    if best.converged and not rows.reduce(outside):
         others = refitted(pilot.alternatives, model, objective, rows.nobs, best)
         return Outcome(best, pilot.searched, others)
     reason = "A sample of the rows has a best fit with the mean in range, but all have none."

@@ -32,7 +32,9 @@ _AT_THE_EDGE = 1e-6  # of the least positive response: a mean this near the edge
 _ROUNDING = 1e-4 * NARROW  # a mean that is outside by less is on the edge
 _SINGULAR = 1e-6  # a singular value of the scaled gradient that counts as zero
 _BETTER = 1e-4  # dispersions: a deviance that is lower by less is a tie
-_AS_GOOD = 1.0  # dispersions: a fit that is worse by less lies within a standard error
+# A bound may raise the deviance by so many dispersions. An asymptote outside the range has no
+# meaning, so it yields unless a test at the 1% level objects. A line's intercept may have one.
+_FOR_ASYMPTOTE, _FOR_INTERCEPT = 6.63, 1.0
 _PLAUSIBLE = 2.0  # SDs of chi-square: a deviance within these of its mean raises no doubt
 _CLOSE_ENOUGH = 3.0  # a pilot whose SDs were right within this factor has seen the right basins
 
@@ -74,6 +76,13 @@ def least_deviance(
             f"{best.result.rss:.6g}, and returns that. `search=False` keeps to the start."
         )
     return fitter.finished(best, pilots)
+
+
+def room_left(problem: Problem, mean: Floats) -> Floats:
+    """How far inside its range each mean is. It is negative for one that is outside."""
+    family = family_of(problem)
+    room = np.minimum(mean / family.unit, family.distribution.upper - mean) + _ROUNDING
+    return np.where(problem.weights > 0, room, np.inf)
 
 
 class _ImpossibleError(ConvergenceError):
@@ -206,10 +215,9 @@ class _Fitter:
         if isinstance(best.error, _ImpossibleError):
             return model, best
         mean, upper = self.mean(result.point), self.family.distribution.upper
-        room = np.minimum(mean / self.family.unit, upper - mean)
-        room[problem.weights == 0] = np.inf
-        if (room < -_ROUNDING).any():
-            return self.bounded(best, pilots, room < -_ROUNDING, mean)
+        room = room_left(problem, mean)
+        if (room < 0).any():
+            return self.bounded(best, pilots, room < 0, mean)
         is_on_edge = (problem.response == 0) | (problem.response == upper)
         if error := self.separation(result, is_on_edge & (room < _AT_THE_EDGE)):
             return model, best._replace(error=error)
@@ -237,7 +245,8 @@ class _Fitter:
             model = replace(model, bounds=bounds)
             again = replace(self, model=model, problem=replace(self.problem, model=model))
             result = again.descend(point.clip(*bounds))
-            if result.rss < best.result.rss + _AS_GOOD * self.dispersion(best.result):
+            allowed = _FOR_ASYMPTOTE if model.structure.nonlinear else _FOR_INTERCEPT
+            if result.rss < best.result.rss + allowed * self.dispersion(best.result):
                 found = best._replace(result=result, error=again.failure(result))
                 return again.finished(found, pilots)
         remedy = "Write the model so that it cannot, for example with exp() or plogis()"

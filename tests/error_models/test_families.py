@@ -150,8 +150,9 @@ def test_a_curve_that_starts_itself_ends_where_the_search_does(curve):
 
 def test_refusals():
     data = {"x": np.arange(1.0, 9), "y": [0, 0, 0, 0, 2, 9, 14, 25]}
-    with pytest.raises(fm.ConvergenceError, match=r"must be above 0.*row 0"):
+    with pytest.raises(fm.ConvergenceError, match=r"must be above 0.*row 0") as refusal:
         fm.nls("y ~ a + b*x", data, family="poisson")
+    assert refusal.value.fit.fitted[0] == pytest.approx(0, abs=1e-6)
     with pytest.raises(fm.ConvergenceError, match=r"mean is 0 in row 4.*impossible"):
         fm.nls("y ~ a*(x - 5)^2", data, family="poisson")
     with pytest.raises(fm.IdentifiabilityError):
