@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,13 +21,16 @@ from formulamodels.errors import ConvergenceError, check_choice
 from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.printer import show
 from formulamodels.formula.tree import Call, Name, Text
+from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linear.glm_fit import GlmFit
 from formulamodels.linear.glm_model import GeneralisedModel, estimated, with_terms
 from formulamodels.linear.glm_scoring import Scoring
 from formulamodels.linear.model import check_width, design_of, linear_problem
 from formulamodels.linear.partitioned import read_linear
-from formulamodels.results.spec import fit_spec
+from formulamodels.results.spec import FitSpec, fit_spec
 from formulamodels.rows import HeldRows, Rows
+
+_MANY_ROWS = 5000  # from about here, BLAS starts its threads
 
 
 @quiet
@@ -81,24 +85,28 @@ def glm(
     options = dict(with_trials(formula, errors, options))
     call = fit_spec(glm, formula, family=family, link=link, **options | {"weights": weights})
     link = link or errors.distribution.links[0]
-    rows: Rows
     if source is None:
         rows, responses = read_linear(formula, data, options, errors.scan)
-    else:
-        problem = linear_problem(formula, source, errors=errors, **options)
-        rows, errors, responses = HeldRows(problem), family_of(problem), errors.scan(problem)
-    check_width(design := design_of(rows))
-    errors = replace(errors, responses=responses)
-    scoring = Scoring(rows, design, errors, link)
+        return _fit(call, rows, replace(errors, responses=responses), link)
+    problem = linear_problem(formula, source, errors=errors, **options)
+    check_width(design_of(problem))
+    # Our threads share the rows. BLAS's own would only wait for each other on such thin products.
+    with one_blas_thread() if len(problem.table) > _MANY_ROWS else contextlib.nullcontext():
+        errors = replace(family_of(problem), responses=errors.scan(problem))
+        return _fit(call, HeldRows(problem), errors, link)
+
+
+def _fit(call: FitSpec, rows: Rows, family: Family, link: str) -> GlmFit:
+    design = design_of(rows)
+    scoring = Scoring(rows, design, family, link)
     step, error = estimated(scoring)
     assert step.solved is not None
-    null_deviance = _null_deviance(rows, design, errors, link)
-    solution = replace(step.solved, rss=step.solved.rss + step.reduction)
-    if error is not None:
-        solution = replace(solution, coef=step.coef + 0 * solution.coef)
-    rows = rows.with_model(GeneralisedModel(design, link)).with_errors(
-        replace(errors, coef=solution.coef, least=max(step.deviance, 0), null=null_deviance)
-    )
+    # With no optimum we keep the last point that was tried, and its aliased coefficients' NaN.
+    coef = step.solved.coef if error is None else step.coef + 0 * step.solved.coef
+    solution = replace(step.solved, coef=coef, rss=step.solved.rss + step.reduction)
+    null = _null_deviance(rows, design, family, link)
+    family = replace(family, coef=coef, least=max(step.deviance, 0), null=null)
+    rows = rows.with_model(GeneralisedModel(design, link)).with_errors(family)
     fit = GlmFit(call, rows.estimate(solution), rows, len(scoring.steps), error)
     if error is not None:
         raise ConvergenceError(error, fit)

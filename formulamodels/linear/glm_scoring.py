@@ -198,14 +198,14 @@ class Scoring:
         form, by_qr, centres = self._form, self._by_qr, self._centres
         if len(self._kept) == 1 and by_qr:
             return self._kept[0].sums(at, by_qr)
-        if self._kept:
-            return _total((block.sums(at, by_qr) for block in self._kept), centres)
         if self._parts:
+
+            def on_block(place: int) -> Sums:
+                block = self._kept[place] if self._kept else _Block(self._parts[place], form, centres)
+                return block.sums(at, by_qr)
+
             with one_blas_thread():
-                each = blas_map(
-                    lambda part: _Block(part, form, centres).sums(at, by_qr), self._parts
-                )
-                return _total(each, centres)
+                return _total(blas_map(on_block, range(len(self._parts))), centres)
 
         def on_partition(partition: Problem) -> Sums:
             # Only cross-products can be moved to other centres, and added up then.
