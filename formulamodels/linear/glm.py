@@ -23,7 +23,7 @@ from formulamodels.formula.printer import show
 from formulamodels.formula.tree import Call, Name, Text
 from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linear.glm_fit import GlmFit
-from formulamodels.linear.glm_model import GeneralisedModel, estimated, with_terms
+from formulamodels.linear.glm_model import GeneralisedModel, estimated
 from formulamodels.linear.glm_scoring import Scoring
 from formulamodels.linear.model import check_width, design_of, linear_problem
 from formulamodels.linear.partitioned import read_linear
@@ -132,7 +132,7 @@ def _null_deviance(rows: Rows, design: Design, family: Family, link: str) -> flo
     assert family.responses is not None
     if design.intercept and not design.offsets:
         return family.responses.deviance
-    scoring = Scoring(rows, with_terms(design, []), family, link)
+    scoring = Scoring(rows, design.with_terms([]), family, link)
     try:
         return (scoring.fit() if design.intercept else scoring.step(np.empty(0))).deviance
     except ConvergenceError:

@@ -16,7 +16,7 @@ from formulamodels.inference.derived import Linearised
 from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.influence import SANDWICHES
 from formulamodels.linear.fit import LinearFit
-from formulamodels.linear.glm_model import GeneralisedModel, estimated, with_terms
+from formulamodels.linear.glm_model import GeneralisedModel, estimated
 from formulamodels.linear.glm_profile import profile_point
 from formulamodels.linear.glm_scoring import Scoring
 from formulamodels.parallel import with_progress
@@ -129,7 +129,7 @@ class GlmFit(FamilyFit, LinearFit):
 
     def _refitted(self, design: Design, terms: Sequence[Term]) -> tuple[int, float]:
         """The residual degrees of freedom and the deviance, with only these terms."""
-        step, failure = estimated(self._scoring(with_terms(design, terms)), names_terms=False)
+        step, failure = estimated(self._scoring(design.with_terms(terms)), names_terms=False)
         if failure is not None or step.solved is None:
             raise ConvergenceError(f"With only {quoted(t.label for t in terms)}: {failure}")
         return self.nobs - step.solved.rank, step.deviance

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from formulamodels.arrays import Floats
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.design.spec import Design, Term, lay_out
+from formulamodels.design.spec import Design
 from formulamodels.error_models.family import Family, family_of
 from formulamodels.error_models.irls import UnsettledError
 from formulamodels.error_models.links import LINKS
@@ -95,11 +94,6 @@ class GeneralisedModel(LinearModel):
         return
 
 
-def with_terms(design: Design, terms: Sequence[Term]) -> Design:
-    """The design with only some of its terms, coded as they are."""
-    return replace(design, terms=lay_out([term.parts for term in terms], design.intercept))
-
-
 def estimated(
     scoring: Scoring, start: Floats | None = None, names_terms: bool = True
 ) -> tuple[Step, str | None]:
@@ -162,7 +156,7 @@ def _separated(scoring: Scoring, direction: Floats) -> str:
     if rows.nobs * design.width * len(terms) < _MOST_CELLS_TO_BLAME:
         for term in sorted(terms, key=lambda term: sizes[term.columns].max()):
             others = [other for other in terms if other is not term]
-            if _is_separated(rows, with_terms(design, others), scoring.family, scoring.link):
+            if _is_separated(rows, design.with_terms(others), scoring.family, scoring.link):
                 terms = others
     if not terms:
         return "Every response is the same, at the edge of its range, so there is nothing to fit."

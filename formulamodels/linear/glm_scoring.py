@@ -201,7 +201,9 @@ class Scoring:
         if self._parts:
 
             def on_block(place: int) -> Sums:
-                block = self._kept[place] if self._kept else _Block(self._parts[place], form, centres)
+                block = (
+                    self._kept[place] if self._kept else _Block(self._parts[place], form, centres)
+                )
                 return block.sums(at, by_qr)
 
             with one_blas_thread():

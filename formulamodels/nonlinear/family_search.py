@@ -36,6 +36,7 @@ _BETTER = 1e-4  # dispersions: a deviance that is lower by less is a tie
 # meaning, so it yields unless a test at the 1% level objects. A line's intercept may have one.
 _FOR_ASYMPTOTE, _FOR_INTERCEPT = 6.63, 1.0
 _PLAUSIBLE = 2.0  # SDs of chi-square: a deviance within these of its mean raises no doubt
+_UNEXPLAINED = 0.15  # of the null deviance: no second log-logistic optimum was seen this low
 _CLOSE_ENOUGH = 3.0  # a pilot whose SDs were right within this factor has seen the right basins
 
 
@@ -58,7 +59,8 @@ def least_deviance(
         is_conventional = all(
             model.structure.at(rule, result.point[None], {}) for rule in model.structure.conventions
         )
-        if is_conventional and fitter.is_plausible(result) and fitter.failure(result) is None:
+        is_close = result.rss < _UNEXPLAINED * fitter.null_deviance or fitter.is_plausible(result)
+        if is_conventional and is_close and fitter.failure(result) is None:
             return fitter.finished(Outcome(result, searched=True), [])
     found, pilots = [] if own is None else [own], []
     for pilot in fitter.pilots(found):
@@ -187,6 +189,11 @@ class _Fitter:
     def df(self) -> int:
         return self.problem.nobs - len(self.model.names)
 
+    @property
+    def null_deviance(self) -> float:
+        assert self.family.responses is not None
+        return self.family.responses.deviance
+
     def best_of(self, found: list[Outcome]) -> Outcome:
         """The least deviance. Of those that tie, the first that has converged."""
         least = min((each.result for each in found), key=lambda result: result.rss)
@@ -196,9 +203,7 @@ class _Fitter:
 
     def is_plausible(self, result: LMResult) -> bool:
         """Whether the family itself explains all the misfit, so that no curve is much better."""
-        assert self.family.responses is not None
-        ceiling = self.df + _PLAUSIBLE * math.sqrt(2 * self.df)
-        ceiling = min(ceiling, self.family.responses.deviance / 2)
+        ceiling = min(self.df + _PLAUSIBLE * math.sqrt(2 * self.df), self.null_deviance / 2)
         return self.family.known_sd and result.rss < ceiling
 
     def foresaw(self, pilot: Problem, result: LMResult) -> bool:
