@@ -370,3 +370,15 @@ def test_other_intervals_of_an_effective_dose(method):
     fits = fm.nls_by(MICHAELIS, PUROMYCIN, "state")
     expected = fits.confint(method=method).query("term == 'K'")[["lower", "upper"]]
     assert_allclose(fits.effective_dose(method=method)[["lower", "upper"]], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"family": "binomial", "weights": 20}, {"loss": "huber"}])
+def test_many_groups_with_estimated_errors_equal_their_own_fits(options):
+    random, x = np.random.default_rng(0), np.tile(np.geomspace(0.05, 50, 12), 12)
+    chance = 1 / (1 + (x / random.lognormal(0, 0.7, 12).repeat(12)) ** 1.5)
+    data = pd.DataFrame({"x": x, "y": random.binomial(20, chance) / 20, "g": np.arange(144) // 12})
+    fits = fm.nls_by("y ~ LL.2(x, b, e)", data, "g", **options)
+    for key, rows in data.groupby("g"):
+        alone = fm.nls("y ~ LL.2(x, b, e)", rows, **options)
+        assert_allclose(table(fits[key]), table(alone), rtol=1e-4)
+    assert str(fits[key].summary()).endswith("found by search")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +18,14 @@ from formulamodels.data.reader import header_of, reader_for, with_series
 from formulamodels.data.sample import row_expression, row_values, subset_verdicts
 from formulamodels.data.scan import summarised
 from formulamodels.data.source import Source, snapshot
-from formulamodels.errors import ArgumentError, DataError, check_options, collected_warnings, warn
+from formulamodels.errors import (
+    ArgumentError,
+    DataError,
+    FitError,
+    check_options,
+    collected_warnings,
+    warn,
+)
 from formulamodels.formula.functions import SUMMARIES
 from formulamodels.formula.tree import Call, walk
 from formulamodels.nonlinear.api import nls
@@ -34,10 +42,14 @@ from formulamodels.nonlinear.by_group.groups import (
 )
 from formulamodels.nonlinear.by_group.partitioned import PartitionedGroups, fit_in_partitions
 from formulamodels.nonlinear.equations import read_formula
+from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import check_start
 from formulamodels.nonlinear.reading import Request, read_request, read_rows
+from formulamodels.problem import EQUAL_ERRORS
 from formulamodels.results.spec import FitSpec, fit_spec
+
+_FEW = 8  # groups; searching for common starts takes about as long as fitting so many
 
 
 @quiet
@@ -155,16 +167,31 @@ def _with_defaults(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fit_all(groups: Groups) -> GroupEstimates:
-    """Fit the groups together if one model serves them all, and otherwise one at a time."""
+    """Fit the groups together if one model serves them all, and otherwise one at a time.
+
+    Estimated errors need a fit of each group, but its start can come from least squares on all.
+    """
     call = groups.call
     with collected_warnings():  # they have been given once
         request = read_request(call.formula, groups.source, call.options)
+    pilots = None
     if not call.options["trace"] and _is_common(request, groups.source):
-        try:
-            return _together(groups, request)
-        except DataError:  # the fault may lie in one group, and should cost the others nothing
-            pass
-    return of_fits(*groups.each(groups.fit, range(len(groups.keys))))
+        # A fault in the data may lie in one group, and should cost the others nothing.
+        with contextlib.suppress(DataError):
+            if not request.errors.is_estimated:
+                return _together(groups, request)
+            if len(groups.keys) > _FEW and not request.start and not groups.starts:
+                pilots = _together(groups, request._replace(errors=EQUAL_ERRORS))
+
+    def fit(group: int) -> NonlinearFit:
+        if pilots is not None and group not in pilots.failures:
+            with contextlib.suppress(FitError), collected_warnings():  # the start is not the user's
+                found = groups.refit(group, pilots.names, pilots.points[group])
+                if found._outcome.error is None:
+                    return found
+        return groups.fit(group)
+
+    return of_fits(*groups.each(fit, range(len(groups.keys))))
 
 
 def _together(groups: Groups, request: Request) -> GroupEstimates:
@@ -190,9 +217,9 @@ def _starts(groups: Groups, model: NonlinearModel, shared: Floats) -> Floats:
 
 
 def _is_common(request: Request, source: Source) -> bool:
-    """Whether one frozen model serves all groups, and least squares is all there is to do."""
+    """Whether one frozen model with one real response serves all groups."""
     roles, functions = request.roles, request.functions or {}
-    if request.errors.is_estimated or request.submodels or any(map(callable, functions.values())):
+    if request.submodels or any(map(callable, functions.values())):
         return False
     if request.uncertain or roles.states or roles.is_stacked:
         return False

@@ -411,12 +411,7 @@ class GroupFits(DrawableGroups, ForeignNames, Mapping[Hashable, NonlinearFit]):
             return estimates.fits[group]
         if group in estimates.failures and estimates.problem is not None and len(groups.codes):
             return self._best_point(group)
-        pairs = zip(estimates.names, estimates.points[group].tolist(), strict=True)
-        start = {name: value for name, value in pairs if not np.isnan(value)}
-        fit, options = groups.fit(group, start=start, search=False), groups.options(group)
-        searched = len(options["start"]) < len(start)
-        outcome = fit._outcome._replace(searched=searched)
-        return replace(fit, _spec=fit._spec._replace(options=options), _outcome=outcome)
+        return groups.refit(group, estimates.names, estimates.points[group], search=False)
 
     def _best_point(self, group: int) -> NonlinearFit:
         """A failed group's rows of the common problem, with its best point, to be drawn."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -84,6 +84,14 @@ class Groups:
         """Fit one group's rows. If there is no optimum, the result is the best point."""
         call = self.call._replace(options=self.options(group) | changes)
         return unchecked_fit(call, snapshot(self.table(group)))
+
+    def refit(self, group: int, names: Iterable[str], coef: Floats, **changes: Any) -> NonlinearFit:
+        """Fit one group from coefficients that were found for it. It keeps the user's own call."""
+        pairs = zip(names, coef.tolist(), strict=True)
+        start = {name: value for name, value in pairs if not np.isnan(value)}
+        fit, options = self.fit(group, start=start, **changes), self.options(group)
+        outcome = fit._outcome._replace(searched=len(options["start"]) < len(start))
+        return replace(fit, _spec=fit._spec._replace(options=options), _outcome=outcome)
 
     def each(
         self, work: Callable[[int], Result], groups: Collection[int]
