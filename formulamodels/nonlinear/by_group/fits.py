@@ -155,7 +155,8 @@ class GroupFits(DrawableGroups, ForeignNames, Mapping[Hashable, NonlinearFit]):
 
     def glance(self) -> pd.DataFrame:
         """A row of statistics for each group, and its `status`: converged, at a bound or failed."""
-        columns = self._estimates.statistics | {"status": self._estimates.status}
+        name = "fit_status" if "status" in self._groups.by else "status"
+        columns = self._estimates.statistics | {name: self._estimates.status}
         return pd.concat([self._groups.keys.to_frame(index=False), pd.DataFrame(columns)], axis=1)
 
     @quiet
@@ -230,13 +231,12 @@ class GroupFits(DrawableGroups, ForeignNames, Mapping[Hashable, NonlinearFit]):
         0    treated  ED90     0.577      0.075  0.411  0.743
         1  untreated  ED90     0.429      0.070  0.271  0.588
         """
-        if self._estimates.problem is not None and at is None and method == "delta":
-            name, *others = self._together.model.variables
-            if not others and variable in (None, name):
-                extent, percents = self._extent(name), checked_percents(percent)
-                wanted = [self._together.effective_dose(each, name, extent) for each in percents]
-                if (table := self._delta_method(wanted, level))["estimate"].notna().any():
-                    return table
+        names = self._together.model.variables if self._estimates.problem else ()
+        if len(names) == 1 and variable in (None, *names) and at is None and method == "delta":
+            along = names[0], self._extent(names[0])
+            wanted = [self._together.effective_dose(p, *along) for p in checked_percents(percent)]
+            if (table := self._delta_method(wanted, level))["estimate"].notna().any():
+                return table
         options: dict[str, Any] = {"at": at, "level": level, "method": method}
         return self._by_term(lambda fit, _: fit.effective_dose(percent, variable, **options))
 

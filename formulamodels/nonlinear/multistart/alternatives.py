@@ -123,7 +123,7 @@ def _moved_onto(objective: Residuals, point: Floats, twins: Floats) -> Floats:
     """
     if not len(twins) or objective.cells is not None:
         return twins[:0]
-    rows = objective.subsample(tuning.ROWS)
+    rows = objective.for_search().subsample(tuning.ROWS)
     data = rows.data.copy()
     data[rows.inputs] = rows.evaluate(point)[0]
     fits = rows.with_data(data).minimise_batch(twins[: 2 * MOST], tuning.LONG_FIT)

@@ -84,7 +84,14 @@ def test_a_dissociation_constant_is_positive():
 
 
 @pytest.mark.parametrize(
-    "options", [{"weights": "1/y"}, {"sd": 2.0}, {"weights": fm.var_power()}, {"loss": "huber"}]
+    "options",
+    [
+        {"weights": "1/y"},
+        {"sd": 2.0},
+        {"weights": fm.var_power()},
+        {"loss": "huber"},
+        {"weights_x": {"x": 1e4}},
+    ],
 )
 def test_twins_follow_the_weights(options):
     fit = fm.nls(BINDING, TITRATION, **options)
