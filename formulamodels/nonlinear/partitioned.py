@@ -90,7 +90,7 @@ def _thinned(rows: Ints, most: int) -> Ints:
     if len(rows) <= most:
         return rows
     places = np.arange(most) * (math.sqrt(5) - 1) / 2 % 1 * len(rows)
-    return rows[np.unique(places.astype(np.int64))]
+    return np.unique(rows[places.astype(np.int64)])
 
 
 class Passes:

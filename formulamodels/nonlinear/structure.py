@@ -161,7 +161,7 @@ class Structure:
         """
         # Along the frequencies of a complex model, it is a time that multiplies the input.
         way = 1 if any(is_complex(node) for node in walk(self.skeleton)) and not self.angles else -1
-        uses = []
+        uses: list[tuple[int, int, list[tuple[Node, int]]]] = []
         for call in filter(self.varies, self._calls):
             factors = factors_of(call)
             side = way * max(sign for factor, sign in factors if self.varies(factor))
@@ -179,7 +179,7 @@ class Structure:
     @functools.cached_property
     def phases(self) -> dict[str, Node]:
         """The parameters that shift an angle alike in all rows, each with its angle."""
-        random, found = np.random.default_rng(0), {}
+        random, found = np.random.default_rng(0), dict[str, Node]()
         for angle in self._waves:
             values = {name: random.random(3) for name in self.inputs_in(angle)}
             values |= {name: random.random(1) for name in self.parameters}
@@ -190,6 +190,16 @@ class Structure:
                     is_its_only_use = list(walk(self.sketch)).count(Name(name)) == 1
                     found |= {name: angle} if is_its_only_use or self.varies(angle) else {}
         return found
+
+    @functools.cached_property
+    def signless(self) -> frozenset[str]:
+        """The parameters that may as well be negative: locations, phases and logarithms."""
+        names = {*self.locations, *self.phases}
+        for call in self._calls:
+            match call:
+                case Call("exp", (power,)) | Call("^", (Number(), power)) if not self.varies(power):
+                    names |= {_unsigned(term)[0] for term in terms_of(power)}
+        return frozenset(names.intersection(self.places))
 
     @functools.cached_property
     def components(self) -> list[tuple[str, ...]]:

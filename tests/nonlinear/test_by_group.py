@@ -382,3 +382,13 @@ def test_many_groups_with_estimated_errors_equal_their_own_fits(options):
         alone = fm.nls("y ~ LL.2(x, b, e)", rows, **options)
         assert_allclose(table(fits[key]), table(alone), rtol=1e-4)
     assert str(fits[key].summary()).endswith("found by search")
+
+
+def test_a_subset_keeps_the_doses_of_a_differential_equation():
+    t = np.tile(np.arange(8.0), 3)
+    data = pd.DataFrame({"t": t, "g": np.arange(24) // 8, "dose": np.where(t == 0, 10, np.nan)})
+    data["y"] = 10 * np.exp(-(0.2 + data.g / 10) * t) + np.cos(t**2) / 1000
+    system = "A' = -k*A; A(0) = 0; A += dose; y ~ A"
+    fits = fm.nls_by(system, data, "g", time="t", subset="t > 1 & g < 2")
+    assert_allclose(fits.coef.k, [0.2, 0.3], atol=1e-3)
+    assert fits.glance().nobs.tolist() == [6, 6]

@@ -109,7 +109,11 @@ def _in_memory(formula: str, data: Any, by: list[str], options: dict[str, Any]) 
     source, wanted = snapshot(data), None
     call, _, starts = _call_for_each(formula, source, options)
     if options["subset"] is not None:
-        wanted = subset_verdicts(source, options["subset"], options["functions"]) == 1
+        verdicts = subset_verdicts(source, options["subset"], options["functions"])
+        wanted = verdicts == 1
+        if options["time"] is not None:  # a row that is not fitted may still give a dose
+            codes, _ = group_rows(source, by)
+            call.options["subset"], wanted = verdicts, np.isin(codes, codes[wanted])
     lined_up = with_arrays(call.options, lambda name, given: row_values(name, given, source))
     codes, keys = group_rows(source, by, wanted)
     if not len(keys):

@@ -32,7 +32,7 @@ from formulamodels.results.spec import FitSpec
 
 Result = TypeVar("Result")
 
-_BY_ROW = ("weights", "sd", "weights_x", "sd_x", "replicates")  # options that may be arrays
+_BY_ROW = ("weights", "sd", "weights_x", "sd_x", "subset", "replicates")  # these may be arrays
 _VARIABLE = re.compile(rf"`([^`]*)`|\[[^\]]*\]|{NAME}\s*\(|({NAME})")  # but no level or function
 
 
@@ -41,7 +41,7 @@ class Groups:
     """A call of `nls`, and the group of each row of its table, or -1.
 
     `starts` has the start values that differ by group: for some parameters, by the group's label.
-    `subset` is as the user gave it. It has gone into the `codes`, so the `call` has none.
+    `subset` is as the user gave it. It has gone into the `codes` or into an array in the `call`.
     """
 
     call: FitSpec

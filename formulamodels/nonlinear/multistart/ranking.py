@@ -33,6 +33,7 @@ _NEVER = 1e9  # a margin that no sum of squares makes up for
 _FAIR_SHARE = 0.8  # of the R² of the best fit: with less, a fit is no longer the same kind of curve
 _TIED = 1e-4  # keys that differ by a smaller share are equal: twins agree only so far
 _BETWEEN = (0.19, 0.5, 0.73)  # where a curve is looked at in each gap; uneven, so no wave hides
+_MANY_ROWS = 50  # curves that agree in so many rows also agree between them, unless they are waves
 _NEAR_START = 0.1  # a frequency this close to its start value is meant, even if it is an alias
 
 # Words that put parameters in order, from the least value to the greatest. For times, which are
@@ -120,15 +121,19 @@ class Ranking:
         back = np.argsort(order)
         return np.fmin(excess, np.inf)[back], ties[back]
 
-    def faults(self, fits: Candidates) -> Floats:
+    def faults(self, fits: Candidates, ties: Ints | None = None) -> Floats:
         """The margin by which each fit must win, for the shape of its curve."""
-        is_wild = self.swings(fits) | self.is_alias(fits)
+        if ties is None or self.structure.angles or self.sizes.min() < _MANY_ROWS:
+            swings = self.swings(fits)
+        else:  # many peaks have hundreds of twins, all with one curve
+            swings = self.swings(fits.take(np.unique(ties, return_index=True)[1]))[ties]
+        is_wild = swings | self.is_alias(fits)
         return np.where(is_wild, tuning.WILD_MARGIN, tuning.POLE_MARGIN * self.has_pole(fits))
 
     def scores(self, fits: Candidates, finished: bool = True) -> tuple[Floats, Ints]:
         """What is to be least in each group, and the labels of `excess`."""
         excess, ties = self.excess(fits)
-        scores = excess + self.faults(fits)
+        scores = excess + self.faults(fits, ties)
         if self.structure.conventions:
             # A convention holds at any price, short of a curve that plainly misses the data.
             explained = np.nan_to_num(1 - fits.progress["unexplained"], neginf=0)
@@ -162,7 +167,7 @@ class Ranking:
         yield self._distance_from_start(points)
         yield sum((value[low] > value[high] for low, high in _ordered_by_name(structure)), none)
         # The fewest negative values: of widths and rates, then of amplitudes, then of offsets.
-        shapes, offsets = set(structure.nonlinear).difference(phases, locations), structure.offsets
+        shapes, offsets = set(structure.nonlinear).difference(structure.signless), structure.offsets
         for names in (shapes - offsets, structure.linear, shapes & offsets):
             yield sum((value[name] < 0 for name in names), none)
         outside, inputs = none, self.inputs(fits.groups)

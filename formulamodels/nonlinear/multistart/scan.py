@@ -57,8 +57,8 @@ def narrow_features(axis: Floats, response: Floats, count: int) -> Ints:
     """The rows around up to `count` places where the response stands out from its own trend."""
     coarse, cells = _cells(axis, _TREND_BINS), _cells(axis, min(len(axis), _MOST_CELLS))
     used = np.flatnonzero(sizes := np.bincount(coarse))
-    means = (np.bincount(coarse, values)[used] / sizes[used] for values in (axis, response))
-    residuals = response - np.interp(axis, *means)
+    knots, means = (np.bincount(coarse, values)[used] / sizes[used] for values in (axis, response))
+    residuals = response - np.interp(axis, knots, means)
     sums, masses = np.bincount(cells, residuals).astype(float), np.bincount(cells).astype(float)
     is_near = np.zeros(len(sums), bool)
     for _ in range(count):
@@ -73,7 +73,7 @@ def _cells(values: Floats, count: int) -> Ints:
     """Which of `count` equal steps across their range the values lie in."""
     if not 0 < (extent := np.ptp(values)) < np.inf:
         return np.zeros(len(values), np.int64)
-    return ((values - values.min()) * (count / extent)).astype(np.int64)
+    return np.asarray((values - values.min()) * (count / extent), np.int64)
 
 
 def _highest_window(sums: Floats, masses: Floats) -> tuple[float, int, int]:

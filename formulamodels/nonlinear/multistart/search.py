@@ -123,7 +123,7 @@ class _Multistart:
     def positive(self, point: Floats) -> Candidates:
         """Fits from starts at which the negative parameters of a point are positive."""
         trials, structure = self.trials, self.structure
-        signless = [structure.places[name] for name in [*structure.locations, *structure.phases]]
+        signless = [structure.places[name] for name in structure.signless]
         bounds = trials.rows.bounds.copy()
         is_negative = (point < 0) & (bounds[1] > 0)
         is_negative[signless] = False
@@ -147,7 +147,7 @@ class _Multistart:
         order = np.argsort(short.progress["rss"], kind="stable")
         best = short.progress[order]
         is_new = np.append(True, np.diff(best["rss"]) > tuning.tie_margin(best[:-1]))
-        return short.points[order[is_new][: tuning.FINALISTS]]
+        return short.points.take(order[is_new][: tuning.FINALISTS], axis=0)
 
     @property
     def is_convincing(self) -> bool:

@@ -197,3 +197,11 @@ def test_simulated_equations_give_the_parameters_meant(equations):
     endings = [ending[0] for each in equations() if (ending := verdict(each, seed=0))]
     assert endings.count("meant") >= 0.98 * len(endings) > 90
     assert set(endings) <= {"meant", "in alternatives"}
+
+
+@pytest.mark.parametrize("minutes", [1, 60])
+def test_the_sign_of_a_logarithm_decides_nothing(minutes):
+    data = fm.datasets.load("Theoph").query("Subject == '1'").eval(f"t = {minutes}*Time")
+    rates = "ka = exp(lka); ke = exp(lke)"
+    fit = fm.nls(f"{rates}; conc ~ ka/exp(lV)/(ka - ke)*(exp(-ke*t) - exp(-ka*t))", data)
+    assert fit.coef.lka > fit.coef.lke
