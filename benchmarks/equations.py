@@ -1,9 +1,10 @@
 """How often a fit with no start gives the parameters that the equation's author meant.
 
-python -m benchmarks.equations [textbook] [fresh] [first seed] [last seed]
+python -m benchmarks.equations [textbook] [fresh] [groups] [first seed] [last seed]
 
 Each equation is simulated at its true values, and fitted both from those and with no start. The
-two fits agree if every estimate does, up to an exchange of like terms.
+two fits agree if every estimate does, up to an exchange of like terms. With `groups`, the seeds'
+tables are fitted in one call of `nls_by`.
 """
 
 import itertools
@@ -63,35 +64,70 @@ def agrees(coef, expected, exchange):
     return False
 
 
+def expected_fit(equation, data):
+    """The fit from the true values, or None if they lead to no optimum."""
+    try:
+        return fm.nls(
+            equation["formula"], data, equation["truth"], search=False, **options(equation)
+        )
+    except fm.FitError:
+        return None
+
+
+def options(equation):
+    return {"fixed": equation.get("fixed"), "parameters": list(equation["truth"])}
+
+
+def judged(fit, expected, exchange):
+    if agrees(fit.coef, expected, exchange):
+        return "meant"
+    others = fit.alternatives.drop(columns="rss").iterrows()
+    is_listed = any(agrees(row, expected, exchange) for _, row in others)
+    return "in alternatives" if is_listed else "missed"
+
+
 def verdict(equation, seed):
     """How the fit with no start ends, and its time. None where the true values give no optimum."""
-    formula, data, fixed = equation["formula"], simulate(equation, seed), equation.get("fixed")
-    options = {"fixed": fixed, "parameters": list(equation["truth"])}
-    try:
-        expected = fm.nls(formula, data, equation["truth"], search=False, **options)
-    except fm.FitError:
+    data = simulate(equation, seed)
+    if (expected := expected_fit(equation, data)) is None:
         return None
     began = time.perf_counter()
     try:
-        fit = fm.nls(formula, data, **options)
+        fit = fm.nls(equation["formula"], data, **options(equation))
     except fm.FitError:
         return "refused", time.perf_counter() - began
-    seconds, exchange = time.perf_counter() - began, equation["exchange"]
-    if agrees(fit.coef, expected, exchange):
-        return "meant", seconds
-    others = fit.alternatives.drop(columns="rss").iterrows()
-    is_listed = any(agrees(row, expected, exchange) for _, row in others)
-    return "in alternatives" if is_listed else "missed", seconds
+    seconds = time.perf_counter() - began
+    return judged(fit, expected, equation["exchange"]), seconds
 
 
-def report(title, equations, seeds):
+def one_by_one(equation, seeds):
+    return {seed: verdict(equation, seed) for seed in seeds}
+
+
+def as_groups(equation, seeds):
+    """The same verdicts, where each seed's table is a group."""
+    tables = {seed: simulate(equation, seed).assign(seed=seed) for seed in seeds}
+    data, began = pd.concat(tables.values()), time.perf_counter()
+    fits = fm.nls_by(equation["formula"], data, "seed", **options(equation))
+    seconds, endings = (time.perf_counter() - began) / len(seeds), {}
+    for seed, table in tables.items():
+        if (expected := expected_fit(equation, table)) is not None:
+            ending = (
+                judged(fits[seed], expected, equation["exchange"]) if seed in fits else "refused"
+            )
+            endings[seed] = ending, seconds
+    return endings
+
+
+def report(title, equations, seeds, fitted=one_by_one):
     counts, times = Counter(), []
-    for equation, seed in itertools.product(equations, seeds):
-        if ending := verdict(equation, seed):
-            counts[ending[0]] += 1
-            times.append(ending[1])
-            if ending[0] != "meant":
-                print(f"  {equation['name']}, seed {seed}: {ending[0]}", file=sys.stderr)
+    for equation in equations:
+        for seed, ending in fitted(equation, seeds).items():
+            if ending:
+                counts[ending[0]] += 1
+                times.append(ending[1])
+                if ending[0] != "meant":
+                    print(f"  {equation['name']}, seed {seed}: {ending[0]}", file=sys.stderr)
     print(
         f"| {len(equations)} {title} | {counts['meant']} of {len(times)} "
         f"({counts['meant'] / len(times):.1%}) | {counts['in alternatives']} | "
@@ -105,5 +141,6 @@ if __name__ == "__main__":
     seeds = range(*[int(word) for word in sys.argv[1:] if word.isdigit()] or (100, 105))
     sets = {"textbook": lambda: shared("equations.json"), "fresh": fresh}
     print("| Equations | Gave the parameters meant | Listed them | Did not | Median time |")
-    for word in words or sets:
-        report(f"{word} equations", sets[word](), seeds)
+    for word in [word for word in words if word in sets] or sets:
+        fitted = as_groups if "groups" in words else one_by_one
+        report(f"{word} equations", sets[word](), seeds, fitted)

@@ -298,8 +298,7 @@ def _ordered_by_name(structure: Structure) -> list[tuple[str, str]]:
         ]
         for (low, stem, first), (high, other_stem, second) in itertools.combinations(found, 2):
             if low < high and stem == other_stem:
-                is_reversed = words is _TIME_WORDS and (Name(first), -1) in structure.times.get(
-                    first, ()
-                )
+                is_rate = (Name(first), -1) in structure.times.get(first, ())
+                is_reversed = words is _TIME_WORDS and is_rate
                 pairs.append((second, first) if is_reversed else (first, second))
     return pairs

@@ -58,6 +58,8 @@ def narrow_features(axis: Floats, response: Floats, count: int) -> Ints:
     coarse, cells = _cells(axis, _TREND_BINS), _cells(axis, min(len(axis), _MOST_CELLS))
     used = np.flatnonzero(sizes := np.bincount(coarse))
     knots, means = (np.bincount(coarse, values)[used] / sizes[used] for values in (axis, response))
+    # The trend goes straight on past the middles of the first and the last bin.
+    knots, means = (np.pad(each, 1, "reflect", reflect_type="odd") for each in (knots, means))
     residuals = response - np.interp(axis, knots, means)
     sums, masses = np.bincount(cells, residuals).astype(float), np.bincount(cells).astype(float)
     is_near = np.zeros(len(sums), bool)

@@ -8,7 +8,7 @@ from there reaches them. Moves are made from the preferred twin until none gives
 from __future__ import annotations
 
 import functools
-import itertools
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -144,7 +144,7 @@ def _moves(structure: Structure, with_swaps: bool) -> Ints:
     names, same = structure.nonlinear, np.arange(1, len(structure.parameters) + 1)
     pairs = [
         pair
-        for pair in itertools.combinations(names, 2)
+        for pair in combinations(names, 2)
         if len(names) <= _FEW or structure.in_one_term(*pair)
     ][:_MOST_PAIRS]
     swaps: list[_Move] = [(pair, pair[::-1], 1) for pair in pairs]
@@ -152,18 +152,16 @@ def _moves(structure: Structure, with_swaps: bool) -> Ints:
     if structure.searcher is None:
         flips = [(each, each, -1) for each in [*zip(names), *pairs]]
         flips += [(pair, pair[::-1], -1) for pair in pairs] if with_swaps else []
-    for first, second in () if with_swaps else itertools.combinations(structure.components, 2):
+    for first, second in () if with_swaps else combinations(structure.components, 2):
         if len(first) == len(second) and not set(first) & set(second):
             swaps.append((first + second, second + first, 1))
     moves = []
     for *sides, sign in dict.fromkeys([*flips, *swaps]):
-        targets, sources = (
-            [[structure.places[n] for n in structure.block(name)] for name in side]
-            for side in sides
-        )
+        targets, sources = ([structure.block(name) for name in side] for side in sides)
         if list(map(len, targets)) == list(map(len, sources)):
             moves.append(move := same.copy())
-            move[np.concatenate(targets)] = sign * same[np.concatenate(sources)]
+            for target, source in zip(chain(*targets), chain(*sources), strict=True):
+                move[structure.places[target]] = sign * same[structure.places[source]]
     return np.array(moves, np.int64).reshape(-1, len(same))
 
 
