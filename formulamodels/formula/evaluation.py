@@ -71,15 +71,15 @@ def note_call(error: Exception, name: str, point: Mapping[str, float]) -> None:
 def checked_result(name: str, returned: Any, shape: tuple[int, ...]) -> Floats:
     """What the user's function returned, as a new array. It has that `shape`, unless that is ()."""
     result = np.asarray(returned)
-    if result.dtype.kind not in "fiub":
-        kind = "complex values" if result.dtype.kind == "c" else f"a {type(returned).__name__}"
-        raise ArgumentError(f"The function `{name}` must return real numbers, not {kind}.")
+    if result.dtype.kind not in "fiubc":
+        kind = type(returned).__name__
+        raise ArgumentError(f"The function `{name}` must return numbers, not a {kind}.")
     if shape and result.shape != shape:
         raise ArgumentError(
             f"The function `{name}` must return one value for each row, which is the shape "
             f"{shape}, but it returned the shape {result.shape}."
         )
-    return result.astype(float)
+    return result.astype(complex if result.dtype.kind == "c" else float)
 
 
 @quiet
