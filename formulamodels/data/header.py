@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -55,8 +56,12 @@ def _as_text(label: Any) -> str:
 
 @functools.lru_cache(maxsize=32)
 def _read_header(labels: tuple[str, ...]) -> Header:
+    positions = dict(zip(labels, itertools.count()))
+    are_tidy = "".join(labels).isascii() and tuple(map(str.strip, labels)) == labels
+    if are_tidy and len(positions) == len(labels):  # the usual case, ten times quicker
+        return Header(labels, positions)
     counts = Counter(map(tidy, set(labels)))
-    names, positions = [], dict[str, int]()
+    names, positions = [], {}
     for position, label in enumerate(labels):
         name = tidy(label)
         if counts[name] == 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,6 +46,14 @@ class ModelFrame:
         if Factor not in set(map(type, self.columns.values())):
             return {}
         return {name: c for name, c in self.columns.items() if isinstance(c, Factor)}
+
+    def stacked(self, names: Sequence[str], out: Floats) -> Floats:
+        """Copy some columns of numbers into the rows of `out`, which must be contiguous."""
+        numbers: list[Any] = list(map(self.columns.__getitem__, names))
+        if Factor in set(map(type, numbers)):
+            numbers = list(map(as_numbers, names, numbers))
+        np.concatenate(numbers, out=out.reshape(-1))
+        return out
 
     def take(self, rows: slice | Ints | Bools) -> ModelFrame:
         """Some of the rows. Factors keep all their levels."""
@@ -130,9 +138,10 @@ def read_model_frame(
     """Read the named columns, in the `wanted` rows that have a value in all of them."""
     names = list(names)
     clean = source.finite_columns(names)
-    columns: dict[str, Any] = dict.fromkeys(names) | clean if clean else {}
+    others = list(itertools.filterfalse(clean.__contains__, names))
+    columns: dict[str, Any] = dict.fromkeys(names) | clean if clean and others else dict(clean)
     factors, flawed = [], []
-    for name in itertools.filterfalse(clean.__contains__, names):
+    for name in others:
         columns[name] = column = source.column(name)
         if isinstance(column, Factor):
             factors.append(name)

@@ -127,33 +127,27 @@ class Source:
         is_ready = type(values) is np.ndarray and values.dtype == _FLOAT and values.flags.carray
         return values if is_ready and self.is_stable else convert(name, values)
 
+    def not_numeric(self) -> list[int]:
+        """The positions of the columns whose type is not one of NumPy's for real numbers."""
+        if isinstance(self.frame, pd.DataFrame):
+            dtypes = self.frame.dtypes.tolist()
+        else:
+            dtypes = [self.fetch(self.frame, j).dtype for j in range(len(self.columns.names))]
+        if dtypes.count(_FLOAT) == len(dtypes):
+            return []
+        return [position for position, dtype in enumerate(dtypes) if not _is_plain(dtype)]
+
     def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
         """Of many or long pandas columns, those that hold finite numbers, copied into one block."""
-        if self.fetch is not pandas_internals.column_array:
-            return {}
         is_long = len(self.index) > _FEW_ROWS
-        if is_long and not self.is_stable:
-            names = [name for name in dict.fromkeys(names) if _is_plain(self.array(name).dtype)]
-            block = np.array(list(map(self.array, names)), np.float64)
-        elif not is_long and len(names) >= _MANY_COLUMNS:
-            names, block = self._all_at_once(names)
-        else:
+        gains = not self.is_stable if is_long else len(names) >= _MANY_COLUMNS
+        if not (gains and isinstance(self.frame, pd.DataFrame)):
             return {}
-        is_finite: Any = np.isfinite(block).all(axis=-1).tolist() if names else []
-        return dict(itertools.compress(zip(names, block, strict=True), is_finite))
-
-    def _all_at_once(self, names: Sequence[str]) -> tuple[list[str], Floats]:
-        """Of the named columns, those of plain numbers, in one call to pandas."""
-        frame = self.frame
-        places = np.array([self.positions.get(name, REPEATED) for name in names])
-        dtypes = frame.dtypes.tolist()
-        plain_dtypes = set(filter(_is_plain, set(dtypes)))
-        is_plain = np.fromiter(map(plain_dtypes.__contains__, dtypes), bool)
-        plain = np.flatnonzero(is_plain[places] & (places >= 0))
-        plain = plain[np.argsort(places[plain])]
-        is_all = np.array_equal(places[plain], np.arange(frame.shape[1]))
-        chosen = frame if is_all else frame.take(places[plain], axis=1)
-        return [names[i] for i in plain.tolist()], np.array(chosen.to_numpy(float).T, order="C")
+        places = np.fromiter(map(self.positions.get, names, itertools.repeat(REPEATED)), int)
+        is_plain = (places != REPEATED) & ~np.isin(places, self.not_numeric())
+        block = pandas_internals.float_rows(self.frame, places[is_plain])
+        columns = zip(itertools.compress(names, is_plain.tolist()), block, strict=True)
+        return dict(itertools.compress(columns, np.isfinite(block).all(axis=1).tolist()))
 
     def absent(self, name: str) -> str:
         """Say that a column is not there, and what is."""

@@ -7,7 +7,6 @@ They are nearly all zeros, and their products with other columns are sums by lev
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.codings import INDICATORS
-from formulamodels.design.spec import Design, lay_out
+from formulamodels.design.spec import Design
 from formulamodels.design.variables import Categorical
 
 MANY_LEVELS = 12  # from about here, sums by level take less time than products of columns
@@ -50,12 +49,12 @@ def absorption(design: Design) -> Absorption | None:
     """Set apart the main effect with the most levels, if it has enough to gain by it."""
     factors = [
         (factor, term)
-        for term in design.terms
+        for term in design.pieces
         if len(term.parts) == 1 and isinstance(factor := term.parts[0], Categorical)
         if factor.coding in ("treatment", INDICATORS) and len(factor.levels) >= MANY_LEVELS
     ]
     if not factors:
         return None
     factor, term = max(factors, key=lambda pair: len(pair[0].levels))
-    terms = lay_out([other.parts for other in design.terms if other is not term], design.intercept)
-    return Absorption(factor, term.columns, replace(design, terms=terms))
+    rest = design.with_terms(other for other in design.pieces if other is not term)
+    return Absorption(factor, term.columns, rest)

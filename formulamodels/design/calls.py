@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +12,12 @@ from formulamodels.data.spelling import tidy
 from formulamodels.design.bins import binned, equal_breaks
 from formulamodels.design.codings import CONTRASTS, PATSY_CODINGS, PatsyCoding, read_coding
 from formulamodels.design.polynomials import MAX_DEGREE, Polynomial
-from formulamodels.design.shorthand import arguments, flag, truth, written_out
+from formulamodels.design.shorthand import arguments, flag, truth
 from formulamodels.design.splines import Spline, Tensor
 from formulamodels.design.variables import Categorical, Numeric, Variable
 from formulamodels.errors import listing
 from formulamodels.formula.evaluation import constant_value
-from formulamodels.formula.expansion import bind, expand, with_constants
+from formulamodels.formula.expansion import bind, expand
 from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.printer import as_written, show
 from formulamodels.formula.tree import Call, Name, Node, Number, Text
@@ -30,11 +30,11 @@ MAX_KNOTS = 1_000
 MAX_TENSOR_COLUMNS = 5_000  # centring them takes a square matrix of 200 MB
 
 
-def read_variable(node: Node, taken: Container[str], functions: Mapping[str, Any]) -> Variable:
-    """Make a variable of a leaf of the term algebra. `taken` has the constants that are columns."""
+def read_variable(node: Node, plain: Callable[[Node], Node]) -> Variable:
+    """Make a variable of a leaf of the term algebra. `plain` rewrites it without shorthand."""
     if isinstance(node, Name) and node.name not in NAMED_CONSTANTS:
         return Numeric(show(node), (node,))
-    variable: Any = _variable(with_constants(written_out(node, functions), taken))
+    variable: Any = _variable(plain(node))
     labelled: Variable = replace(variable, label=show(node))
     return labelled
 

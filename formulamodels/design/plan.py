@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeGuard
 
-from formulamodels.data.expressions import check_columns
+from formulamodels.data.expressions import check_columns, with_complex_parts
 from formulamodels.data.factor import Factor
+from formulamodels.data.header import REPEATED
 from formulamodels.data.source import Source
 from formulamodels.design.calls import read_variable
 from formulamodels.design.shorthand import unquoted, written_out
 from formulamodels.design.terms import Terms, arithmetic_error, expand_terms
-from formulamodels.design.variables import Categorical, Variable
+from formulamodels.design.variables import Categorical, Run, Variable
 from formulamodels.errors import FormulaError, warn
 from formulamodels.formula.expansion import expand, with_constants
 from formulamodels.formula.functions import NAMED_CONSTANTS
 from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.system import Functions, own_functions
-from formulamodels.formula.tree import Formula, Name, Node, names_in
+from formulamodels.formula.tree import Call, Formula, Name, Node, names_in
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,7 +30,8 @@ class Plan:
 
     `predictors` are the columns that the right side reads, and `mentioned` all that are named,
     even in terms that are removed. Of the variables in terms, `plain` gives the position of each
-    that is just a column, and `derived` those of the others.
+    that is just a column, and `derived` those of the others. Neither has the runs of numeric
+    columns that `.` stands for, for which `terms` holds only the first column's name.
     """
 
     left: Node | None
@@ -49,7 +52,7 @@ class Plan:
 
     @property
     def used(self) -> list[Variable]:
-        """The variables that stand in some term."""
+        """The variables that stand in some term, other than runs of numeric columns."""
         return [self.variables[i] for i in (*self.plain.values(), *self.derived)]
 
     @property
@@ -61,11 +64,10 @@ class Plan:
 def plan_formula(formula: str, source: Source, functions: Mapping[str, Any] | None = None) -> Plan:
     """Read a linear formula with the user's own `functions`, and check it against a header."""
     parse_formula(formula)  # refuses anything but text, before it is used as a key of the caches
-    if _has_dot(formula):
-        header = _as_spelt_in(formula, source)
-    else:
-        header = tuple(filter(source.positions.__contains__, NAMED_CONSTANTS))
-    plan = _plan(formula, header, own_functions(functions))
+    constants = tuple(filter(source.positions.__contains__, NAMED_CONSTANTS))
+    dot = _dot(formula, source) if _has_dot(formula) else ()
+    complex_columns = source.complex_columns(_written(formula))
+    plan = _plan(formula, dot, constants, complex_columns, own_functions(functions))
     check_columns(plan.mentioned, source)
     for operation, position in plan.terms.idle:
         if not _is_factor(plan.variables[position], source):
@@ -75,21 +77,41 @@ def plan_formula(formula: str, source: Source, functions: Mapping[str, Any] | No
     return plan
 
 
-def _as_spelt_in(formula: str, source: Source) -> tuple[str, ...]:
-    """The names that `.` stands for, spelt as in the formula, so that none counts twice."""
-    tree, names = _parsed(formula), list(source.columns.names)
-    written = names_in(tree.left, tree.right)
-    written.pop(".", None)
+def _dot(formula: str, source: Source) -> tuple[tuple[str, ...], ...]:
+    """The table's columns in order, in groups that the term algebra can take as one variable.
+
+    Where `.` is only added, that holds for neighbouring numeric columns that the formula does not
+    name. A column that it does name is spelt its way, so that none counts twice.
+    """
+    names, written = list(source.columns.names), dict.fromkeys(_written(formula))
+    alone = source.not_numeric() if _is_only_added(_parsed(formula).right) else range(len(names))
+    cuts = {0, len(names), *alone, *(position + 1 for position in alone)}
     for name in written:
-        position = source.find(name)
-        if position is not None and position >= 0 and names[position] not in written:
-            names[position] = name
-    return tuple(names)
+        if (position := source.find(name)) is not None and position != REPEATED:
+            cuts |= {position, position + 1}
+            if names[position] not in written:
+                names[position] = name
+    return tuple(tuple(names[start:stop]) for start, stop in itertools.pairwise(sorted(cuts)))
+
+
+def _is_only_added(node: Node) -> bool:
+    """Whether `.` takes part in no product."""
+    if not isinstance(node, Call):
+        return True
+    if node.function in ("+", "-", "("):
+        return all(map(_is_only_added, node.arguments))
+    return "." not in names_in(node)
 
 
 @functools.lru_cache(maxsize=256)
 def _has_dot(formula: str) -> bool:
     return "." in names_in(parse_formula(formula).right)
+
+
+@functools.lru_cache(maxsize=256)
+def _written(formula: str) -> tuple[str, ...]:
+    tree = _parsed(formula)
+    return tuple(name for name in names_in(tree.left, tree.right) if name != ".")
 
 
 @functools.lru_cache(maxsize=256)
@@ -99,29 +121,57 @@ def _parsed(formula: str) -> Formula:
 
 
 @functools.lru_cache(maxsize=32)
-def _plan(formula: str, header: tuple[str, ...], functions: Functions) -> Plan:
-    tree, columns, own = _parsed(formula), set(header), dict(functions)
-    left = tree.left and expand(with_constants(written_out(tree.left, own), columns))
+def _plan(
+    formula: str,
+    dot: tuple[tuple[str, ...], ...],
+    constants: tuple[str, ...],
+    complex_columns: tuple[str, ...],
+    functions: Functions,
+) -> Plan:
+    """`constants` are the names such as `pi` that are columns here."""
+
+    def in_full(node: Node) -> Node:
+        node = with_constants(written_out(node, dict(functions)), constants)
+        return with_complex_parts(node, complex_columns)
+
+    tree = _parsed(formula)
+    left = tree.left
+    if left is not None and not _is_column(left, constants):
+        left = expand(in_full(left))
     response = names_in(left)
-    terms = expand_terms(tree.right, [name for name in header if name not in response])
+    on_left = {*response, *(z for z in complex_columns if f"Re({z})" in response)}
+    groups = [tuple(itertools.filterfalse(on_left.__contains__, names)) for names in dot]
+    terms = expand_terms(tree.right, [names[0] for names in groups if names])
     itself = (terms.variables.index(tree.left),) if tree.left in terms.variables else None
     repeats = itself in terms.terms
     # `y ~ . - y` is a common habit, and is not meant as arithmetic.
-    idle = tuple(pair for pair in terms.idle if not (_has_dot(formula) and pair[1:] == itself))
+    idle = tuple(pair for pair in terms.idle if not (dot and pair[1:] == itself))
     terms = replace(terms, terms=tuple(term for term in terms.terms if term != itself), idle=idle)
-    variables = tuple([read_variable(node, columns, own) for node in terms.variables])
+    runs = {Name(names[0]): Run(names) for names in groups if len(names) > 1}
+    variables = tuple(runs.get(node) or read_variable(node, in_full) for node in terms.variables)
     used = sorted(set().union(*terms.terms))
-    plain = {x.name: i for i in used if isinstance(x := terms.variables[i], Name)}
-    plain = {name: i for name, i in plain.items() if name in columns or name not in NAMED_CONSTANTS}
-    derived = tuple(sorted({*used} - {*plain.values()}))
-    predictors = names_in(*[x for i in (*used, *terms.offsets) for x in variables[i].inputs])
-    mentioned = response | names_in(*[node for v in variables for node in v.inputs])
-    return Plan(left, terms, variables, tuple(predictors), mentioned, plain, derived, repeats)
+    single = {i: terms.variables[i] for i in used if not isinstance(variables[i], Run)}
+    plain = {node.name: i for i, node in single.items() if _is_column(node, constants)}
+    derived = tuple(i for i, node in single.items() if not _is_column(node, constants))
+    predictors = _columns_read(variables[i] for i in (*used, *terms.offsets))
+    inputs = [node for v in variables if not isinstance(v, Run) for node in v.inputs]
+    mentioned = response | names_in(*inputs)
+    return Plan(left, terms, variables, predictors, mentioned, plain, derived, repeats)
+
+
+def _is_column(node: Node, constants: tuple[str, ...]) -> TypeGuard[Name]:
+    return isinstance(node, Name) and (node.name in constants or node.name not in NAMED_CONSTANTS)
+
+
+def _columns_read(variables: Iterable[Variable]) -> tuple[str, ...]:
+    """Each column once, in order of appearance."""
+    names = (v.names if isinstance(v, Run) else names_in(*v.inputs) for v in variables)
+    return tuple(dict.fromkeys(itertools.chain.from_iterable(names)))
 
 
 def _is_factor(variable: Variable, source: Source) -> bool:
     """Whether arithmetic on this variable would make no sense, so that none can be meant."""
-    node = variable.inputs[0]
     if isinstance(variable, Categorical):
         return True
+    node = variable.inputs[0]
     return isinstance(node, Name) and isinstance(source.column(node.name), Factor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from formulamodels.arrays import Floats
 from formulamodels.data.expressions import evaluate, finite
-from formulamodels.data.factor import Factor, as_numbers
+from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.calls import MAX_COLUMNS
 from formulamodels.design.codings import INDICATORS, ContrastMatrix, read_contrasts
@@ -23,6 +23,7 @@ from formulamodels.design.polynomials import Polynomial
 from formulamodels.design.variables import (
     Categorical,
     Numeric,
+    Run,
     Variable,
     learn_input,
     row_products,
@@ -53,29 +54,42 @@ class Term(NamedTuple):
         """Its columns, one in each row."""
         return row_products(self.parts, table, dtype)
 
+    def split(self) -> list[Term]:
+        """A term for each column of a `Run`. Any other term stays whole."""
+        if not isinstance(run := self.parts[0], Run):
+            return [self]
+        places = enumerate(run.split(), self.columns.start)
+        return [Term(x.label, (x,), slice(place, place + 1)) for place, x in places]
+
 
 @dataclass(frozen=True, eq=False)
 class Design:
     """The terms of a linear model. The intercept, if there is one, is column 0, and is not a term.
 
+    The `pieces` are the terms, except that one piece holds a whole `Run` of plain columns.
     `variables` are the columns of the data that it reads.
     """
 
     intercept: bool
-    terms: tuple[Term, ...]
+    pieces: tuple[Term, ...]
     offsets: tuple[Node, ...]
     variables: tuple[str, ...]
 
     @property
     def width(self) -> int:
         """The number of columns."""
-        return int(self.terms[-1].columns.stop if self.terms else self.intercept)
+        return int(self.pieces[-1].columns.stop if self.pieces else self.intercept)
+
+    @functools.cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The terms, with one for each plain column."""
+        return tuple(term for piece in self.pieces for term in piece.split())
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         """R's names for the columns. One that would stand twice gets a suffix: `x1`, `x1.1`."""
         names = [INTERCEPT] if self.intercept else []
-        names += [name for term in self.terms for name in term.names]
+        names += [name for piece in self.pieces for name in piece.names]
         if len(set(names)) == len(names):
             return tuple(names)
         unique: dict[str, None] = {}
@@ -100,34 +114,21 @@ class Design:
             np.empty(shape, dtype) if room is None else room[: math.prod(shape)].reshape(shape)
         )
         columns[: int(self.intercept)] = 1
-        for run in self._runs:
-            if isinstance(run, Term):
-                columns[run.columns] = run.values(table, dtype)
+        for piece in self.pieces:
+            if isinstance(run := piece.parts[0], Run):
+                table.stacked(run.names, out=columns[piece.columns])
             else:
-                start, names = run
-                numbers: list[Any] = list(map(table.columns.__getitem__, names))
-                if Factor in set(map(type, numbers)):
-                    numbers = list(map(as_numbers, names, numbers))
-                np.concatenate(numbers, out=columns[start : start + len(names)].reshape(-1))
+                columns[piece.columns] = piece.values(table, dtype)
         return columns.T
 
-    @functools.cached_property
-    def _runs(self) -> list[Term | tuple[int, list[str]]]:
-        """The terms, with neighbours that are plain columns joined, to be copied in one call."""
-        runs: list[Term | tuple[int, list[str]]] = []
-        for term in self.terms:
-            match term.parts:
-                case (Numeric(inputs=(Name(name),)),):
-                    if not runs or isinstance(run := runs[-1], Term):
-                        runs.append(run := (term.columns.start, []))
-                    run[1].append(name)
-                case _:
-                    runs.append(term)
-        return runs
+    @property
+    def _parts(self) -> list[Variable]:
+        """The variables in its terms, other than runs of plain columns."""
+        return [part for piece in self.pieces for part in piece.parts if not isinstance(part, Run)]
 
     def check_defined(self, table: ModelFrame) -> None:
         """Refuse rows in which a term is undefined or infinite."""
-        inputs = [node for term in self.terms for part in term.parts for node in part.inputs]
+        inputs = [node for part in self._parts for node in part.inputs]
         for node in dict.fromkeys(n for n in (*inputs, *self.offsets) if not isinstance(n, Name)):
             finite(node, table)
 
@@ -153,7 +154,7 @@ class Design:
 
     def with_terms(self, terms: Iterable[Term]) -> Design:
         """The design that has these terms in place of its own, each coded as it is."""
-        return replace(self, terms=lay_out([term.parts for term in terms], self.intercept))
+        return replace(self, pieces=lay_out([term.parts for term in terms], self.intercept))
 
     def recoded(self, coding: str) -> Design:
         """The same model, with `coding` for each factor that has contrasts."""
@@ -165,8 +166,8 @@ class Design:
                 return part  # another coding would be another model
             return replace(part, coding=coding)
 
-        terms = [term._replace(parts=tuple(map(recode, term.parts))) for term in self.terms]
-        return replace(self, terms=tuple(terms))
+        pieces = [piece._replace(parts=tuple(map(recode, piece.parts))) for piece in self.pieces]
+        return replace(self, pieces=tuple(pieces))
 
 
 def learn_design(
@@ -179,7 +180,7 @@ def learn_design(
 
     The `known` variables have been learned already, from rows that are not at hand.
     """
-    # A plain column of numbers has nothing to learn, and there may be thousands.
+    # A plain column of numbers has nothing to learn.
     labelled = sorted(plan.plain[name] for name in table.factors() if name in plan.plain)
     known = known or {}
     learned = {
@@ -196,10 +197,9 @@ def with_numbers(design: Design, table: ModelFrame) -> ModelFrame:
     texts = [name for name, factor in table.factors().items() if not factor.declared]
     if not texts:
         return table
-    parts = {part for term in design.terms for part in term.parts}
     labelled = [
         node
-        for part in parts
+        for part in design._parts
         for node in part.inputs
         if isinstance(part, Categorical) or any(map(_is_equality, walk(node)))
     ]
@@ -253,18 +253,35 @@ def _coded(
 
 
 def lay_out(products: Sequence[Sequence[Variable]], intercept: bool) -> tuple[Term, ...]:
-    """Make terms of products of variables, with their columns side by side."""
-    terms, stop = [], int(intercept)
-    for parts in products:
+    """Make the pieces of a design from products of variables, with their columns side by side."""
+    pieces, stop = [], int(intercept)
+    for parts in _with_runs(products):
         label = ":".join([part.label for part in parts])
-        start, stop = stop, stop + math.prod([len(part.suffixes) for part in parts])
+        widths = [len(part.names if isinstance(part, Run) else part.suffixes) for part in parts]
+        start, stop = stop, stop + math.prod(widths)
         if stop > MAX_COLUMNS:
             raise DataError(
-                f"With `{label}` the design has more than {MAX_COLUMNS:,} columns. Use fewer "
-                "levels or interactions."
+                f"With `{label or '.'}` the design has more than {MAX_COLUMNS:,} columns. Use "
+                "fewer columns, levels or interactions."
             )
-        terms.append(Term(label, tuple(parts), slice(start, stop)))
-    return tuple(terms)
+        pieces.append(Term(label, tuple(parts), slice(start, stop)))
+    return tuple(pieces)
+
+
+def _with_runs(products: Sequence[Sequence[Variable]]) -> Iterator[Sequence[Variable]]:
+    """Join neighbours that are plain columns, so that one call copies them all."""
+    for are_plain, neighbours in itertools.groupby(products, _is_plain):
+        if are_plain:
+            yield [Run(tuple(parts[0].label for parts in neighbours))]
+        else:
+            yield from neighbours
+
+
+def _is_plain(parts: Sequence[Variable]) -> bool:
+    match parts:
+        case (Numeric(label, (Name(name),)),):
+            return label == name
+    return False
 
 
 def is_named(variable: Variable, name: str) -> bool:

@@ -37,6 +37,7 @@ from formulamodels.design.codings import (
 )
 from formulamodels.errors import DataError, listing
 from formulamodels.formula.functions import LOGICAL
+from formulamodels.formula.printer import show
 from formulamodels.formula.tree import Call, Name, Node
 
 _NUMERAL = re.compile(r"\s*[-+]?[.,]?\d")
@@ -98,6 +99,43 @@ class Numeric:
     def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
         """The expression itself."""
         return [convert(self.inputs[0])]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Neighbouring terms that are each just a column of numbers, held as one variable.
+
+    `y ~ .` may have 50,000 of them. Nothing is made for each one until it is asked for.
+    """
+
+    names: tuple[str, ...]
+    label = ""
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        """The columns."""
+        return tuple(map(Name, self.names))
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        """The columns' names, as a formula spells them."""
+        return list(map(show, self.inputs))
+
+    def learn(self, table: ModelFrame) -> Run:
+        """Numbers have nothing to freeze."""
+        return self
+
+    def values(self, table: ModelFrame, dtype: DTypeLike) -> NDArray[Any]:
+        """The columns."""
+        return table.stacked(self.names, np.empty((len(self.names), len(table)), dtype))
+
+    def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
+        """A symbol for each column."""
+        return list(map(convert, self.inputs))
+
+    def split(self) -> list[Numeric]:
+        """A variable for each column."""
+        return [Numeric(show(node), (node,)) for node in self.inputs]
 
 
 @dataclass(frozen=True)

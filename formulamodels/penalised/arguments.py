@@ -12,6 +12,7 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.design.plan import Plan
 from formulamodels.design.spec import Design
+from formulamodels.design.variables import Run
 from formulamodels.errors import ArgumentError, check_choice, quoted, suggestion
 from formulamodels.formula.tree import Name
 from formulamodels.penalised.reduction import Layout
@@ -50,6 +51,8 @@ def layout_of(
 def still_exempt(unpenalized: str | Iterable[str], design: Design, plan: Plan) -> list[str]:
     """Those names of a design's unpenalised terms whose terms are in a new plan too."""
     labels = {frozenset(plan.variables[i].label for i in term) for term in plan.terms.terms}
+    runs = [variable for variable in plan.variables if isinstance(variable, Run)]
+    labels |= {frozenset([label]) for run in runs for label in run.suffixes}
     is_kept, places = np.ones(design.width, bool), _places(design)
     for term in design.terms:
         is_kept[term.columns] = frozenset(part.label for part in term.parts) in labels
