@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, Ints
+from formulamodels.arrays import Floats
 
 
 class _Public:
@@ -38,11 +38,6 @@ class _Public:
         return frame.copy()
 
     copied_array = column_array
-
-    @staticmethod
-    def float_rows(frame: Any, positions: Ints) -> Floats:
-        """A copy of some of a DataFrame's columns of numbers, one in each row."""
-        return np.array(frame.iloc[:, positions].to_numpy(float).T, order="C")
 
     @staticmethod
     def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:

@@ -145,7 +145,9 @@ class Source:
             return {}
         places = np.fromiter(map(self.positions.get, names, itertools.repeat(REPEATED)), int)
         is_plain = (places != REPEATED) & ~np.isin(places, self.not_numeric())
-        block = pandas_internals.float_rows(self.frame, places[is_plain])
+        # In the frame's own order pandas can often give a view, which leaves only one copy.
+        in_order, ranks = np.unique(places[is_plain], return_inverse=True)
+        block = np.ascontiguousarray(self.frame.iloc[:, in_order].to_numpy(float).T[ranks])
         columns = zip(itertools.compress(names, is_plain.tolist()), block, strict=True)
         return dict(itertools.compress(columns, np.isfinite(block).all(axis=1).tolist()))
 

@@ -37,7 +37,7 @@ from formulamodels.design.codings import (
 )
 from formulamodels.errors import DataError, listing
 from formulamodels.formula.functions import LOGICAL
-from formulamodels.formula.printer import show
+from formulamodels.formula.printer import show_name
 from formulamodels.formula.tree import Call, Name, Node
 
 _NUMERAL = re.compile(r"\s*[-+]?[.,]?\d")
@@ -119,7 +119,7 @@ class Run:
     @property
     def suffixes(self) -> Sequence[str]:
         """The columns' names, as a formula spells them."""
-        return list(map(show, self.inputs))
+        return list(map(show_name, self.names))
 
     def learn(self, table: ModelFrame) -> Run:
         """Numbers have nothing to freeze."""
@@ -135,7 +135,7 @@ class Run:
 
     def split(self) -> list[Numeric]:
         """A variable for each column."""
-        return [Numeric(show(node), (node,)) for node in self.inputs]
+        return [Numeric(show_name(name), (Name(name),)) for name in self.names]
 
 
 @dataclass(frozen=True)

@@ -18,3 +18,10 @@ def test_the_modulus_in_an_option(table, option, text):
     fit = fm.lm("y ~ x", table, **{option: text.format("Mod(z)")})
     expected = fm.lm("y ~ x", table, **{option: text.format("size")})
     np.testing.assert_allclose(fit.coef, expected.coef)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + {}", "{} ~ x", "y ~ poly({}, 2)"])
+def test_the_modulus_in_a_linear_formula(table, formula):
+    fit, expected = fm.lm(formula.format("Mod(z)"), table), fm.lm(formula.format("size"), table)
+    np.testing.assert_allclose(fit.coef, expected.coef)
+    np.testing.assert_allclose(fit.predict(table[["x", "z"]]), expected.fitted)

@@ -1,4 +1,5 @@
 import contextlib
+import re
 
 import numpy as np
 import pandas as pd
@@ -174,3 +175,26 @@ def test_any_formula_is_refused_or_predicts_its_own_rows(right):
         assert_allclose(fit.predict(DATA.tail(2)), fit.fitted.tail(2), rtol=1e-7, atol=1e-9)
         assert_allclose((fit.residuals**2).sum(), fit.rss, rtol=1e-6, atol=1e-9)
         assert fit.formula in fit.summary()
+
+
+@pytest.mark.parametrize(
+    "right",
+    [". ", "0 + .", ". - c", "d + . + a:b", ". + I(a - e.mean())", "(. - g - e)^2", ". + .:a"],
+)
+def test_a_dot_is_its_columns_written_out(right):
+    """A run of numeric columns must give the terms that its columns would give one by one."""
+    random = np.random.default_rng(1)
+    table = pd.DataFrame(random.normal(size=(80, 7)), columns=["a", "b", "c", "d", "y", "e", "f f"])
+    table.insert(2, "g", np.resize(["p", "q", "r"], 80))
+    in_full = re.sub(r"(?<!e)\.", "(a + b + g + c + d + e + `f f`)", right)
+    fit, expected = fm.lm(f"y ~ {right}", table), fm.lm(f"y ~ {in_full}", table)
+    pd.testing.assert_series_equal(fit.coef, expected.coef)
+    assert fit._design.terms == expected._design.terms
+
+
+def test_a_wide_fit_makes_no_term_for_each_column():
+    table = pd.DataFrame(np.random.default_rng(2).normal(size=(20, 300))).add_prefix("x")
+    design = fm.ridge("x0 ~ .", table)._model.design
+    assert len(design.pieces) == 1
+    assert "terms" not in vars(design)
+    assert [term.label for term in design.terms] == list(table.columns[1:])
