@@ -179,6 +179,6 @@ def percentile_interval(draws: Floats, reach: Floats | float) -> Floats:
     """Percentiles as far out as a normal's `reach`, which Student's t has widened (Hesterberg)."""
     ends = np.full((draws.shape[1], 2), np.nan)
     for row, column, far in zip(ends, draws.T, np.broadcast_to(reach, len(ends)), strict=True):
-        if len(known := column[~np.isnan(column)]):
+        if len(known := column[~np.isnan(column)]) and not np.isnan(far):
             row[:] = np.quantile(known, special.ndtr([-far, far]))
     return ends

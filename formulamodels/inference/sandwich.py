@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet
+from formulamodels.arrays import Floats, Ints, lengths, quiet
 from formulamodels.data.convert import convert
 from formulamodels.data.factor import Factor, as_groups
 from formulamodels.data.model_frame import present
@@ -82,6 +82,17 @@ def _row_scores(solution: Solution, kind: str, problem: Problem) -> RFactor:
 
     r_factor = cholesky_r_factor(cross_product(scores(), width)) if width else None
     return RFactor(qr_update(scores(), width) if r_factor is None else r_factor)
+
+
+def effective_df(problem: Problem, solution: Solution, gradients: Floats, codes: Ints) -> Floats:
+    """Satterthwaite's degrees of freedom of each contrast's sandwich variance.
+
+    They are few if a few rows, or groups of rows with one code, decide the contrast.
+    """
+    loadings = gradients @ np.nan_to_num(solution.cov_factor)
+    directions = (loadings / lengths(loadings)[:, None]).T
+    shares = np.vstack([(basis @ directions) ** 2 for _, basis in bases(problem, solution)])
+    return np.asarray(1 / np.sum(group_sums(shares, codes, codes.max() + 1) ** 2, axis=0))
 
 
 def groups_of(problem: Problem, argument: str, given: Any) -> Factor:

@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import formulamodels as fm
 
@@ -52,7 +53,14 @@ def test_refusals(kind, cluster, message):
 def test_the_bootstrap_of_a_sandwich_fit_is_wild(kind, cluster):
     fit = fm.lm("I(hp^3) ~ disp", CARS).with_vcov(kind, cluster)
     assert_allclose(fit.bootstrap(20_000).std(), fit.stderr, rtol=0.03)
-    assert_allclose(np.diff(fit.confint(method="bootstrap")), np.diff(fit.confint()), rtol=0.1)
+
+
+def test_the_wild_interval_is_wider_where_few_rows_decide():
+    x = np.geomspace(0.2, 10, 20)
+    fit = fm.lm("y ~ x", {"x": x, "y": x**2 * np.sin(7 * x)}).with_vcov("HC3")
+    shares = (x - x.mean()) ** 2 / np.sum((x - x.mean()) ** 2)
+    reach = stats.t.ppf(0.9, 1 / np.sum(shares**2)) * fit.stderr["x"]
+    assert_allclose(np.diff(fit.confint(0.8, "bootstrap").loc["x"]), 2 * reach, rtol=0.05)
 
 
 def test_cases_are_drawn_by_cluster():
