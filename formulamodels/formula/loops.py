@@ -56,8 +56,10 @@ def bound_loop(call: Call) -> Node:
 
 
 def outer_arguments(call: Call) -> tuple[Node, ...]:
-    """The arguments that have a value of their own. A loop's body and variable have none."""
-    return call.arguments[2:] if call.function in LOOPS else call.arguments
+    """The arguments that should be finite: not a loop's body and variable, or an end at `Inf`."""
+    if call.function not in LOOPS:
+        return call.arguments
+    return tuple(end for end in call.arguments[2:] if not math.isinf(_number(end)))
 
 
 def _number(end: Node) -> float:

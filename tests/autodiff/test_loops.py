@@ -118,3 +118,15 @@ def test_diamond():
     debye = "Cp ~ 9*8.314*(T/D)^3*integral(u^4*exp(u)/expm1(u)^2, u, 0, D/T)"
     found = fm.nls(debye, shared("fields/diamond.csv")).tidy()
     assert_allclose(found[["estimate", "std_error"]], [[1848.48, 5.4434]], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("right", "words"),
+    [
+        ("root(u^2 + k^2 - x, u, 0, 2)", "rows 0 and 3.*opposite signs"),
+        ("integral(sin(k*u), u, x, Inf)", "rows 0, 1, 2 and 3.*does not converge"),
+    ],
+)
+def test_a_start_at_which_a_loop_has_no_value(right, words):
+    with pytest.raises(fm.ConvergenceError, match=words):
+        fm.nls(f"y ~ {right}", {"x": X, "y": X}, start={"k": 0.9}, search=False)
