@@ -168,6 +168,7 @@ class _GlobalFit:
         freedom = problem.nobs - len(model.names)
         self.ranking = Ranking(model.structure, self.trials.rows, self.hint, freedom=freedom)
         self.contenders = [] if own is None else [own]
+        self.passed_over: list[LMResult] = []  # these may still be alternatives
         self.twins = np.empty((0, len(self.hint)))
 
     def outcome(self, search: bool, warns: bool) -> Outcome:
@@ -247,9 +248,15 @@ class _GlobalFit:
             self.contenders += [fit_crossed(model, objective, p, stock, polish) for p in twins[:2]]
             return
         grouped = Grouped(model, objective, self.trials, self.hint)
-        # What ties while all groups are alike need not tie once they may differ.
-        starts = [*spread(model, twins[: 1 + _POOLED_TWINS]), *grouped.starts(twins[0])]
-        fits = list(map(polish, starts))
+        first, *others = map(polish, spread(model, twins[: 1 + _POOLED_TWINS]))
+        fits = [first, *map(polish, grouped.starts(twins[0]))]
+        # Twins no longer tie once the groups may differ. But each added parameter also fits some
+        # noise, so a twin that was not preferred must win by more than chance allows.
+        variance = tuning.error_variance(first.progress, self.ranking.freedom[0])
+        margin = tuning.CLOSE * math.sqrt(len(first.point) - twins.shape[1]) * variance
+        wanted = min((fit.rss for fit in fits if fit.converged), default=np.inf) - margin
+        for fit in others:
+            (self.passed_over if fit.rss > wanted else fits).append(fit)
         self.contenders += [*fits, grouped.mended(min(fits, key=lambda fit: fit.rss), polish)]
 
     def polish(self, point: Floats) -> LMResult:
@@ -276,7 +283,7 @@ class _GlobalFit:
 
     def alternatives(self, best: LMResult) -> Alternatives:
         """The best fit's twins, and the contenders that are no wilder than it."""
-        if others := [each for each in self.contenders if each is not best]:
+        if others := [each for each in self.contenders if each is not best] + self.passed_over:
             own, *faults = self.ranking.faults(self.candidates(best, *others))
             others = [each for each, fault in zip(others, faults, strict=True) if fault <= own]
         point = on_tape(self.objective, best.point)

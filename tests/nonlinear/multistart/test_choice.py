@@ -205,3 +205,11 @@ def test_the_sign_of_a_logarithm_decides_nothing(minutes):
     rates = "ka = exp(lka); ke = exp(lke)"
     fit = fm.nls(f"{rates}; conc ~ ka/exp(lV)/(ka - ke)*(exp(-ke*t) - exp(-ka*t))", data)
     assert fit.coef.lka > fit.coef.lke
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_does_not_choose_the_twin_of_parameters_by_group(seed):
+    data = pd.concat([pd.DataFrame(TITRATION).assign(g=g) for g in range(3)])
+    data["y"] += np.random.default_rng(seed).normal(0, 1.5, len(data))
+    fit = fm.nls(BINDING.replace("Kd", "Kd[g]"), data)
+    assert_allclose(fit.coef.filter(like="Kd"), 0.108, atol=0.05)
