@@ -45,10 +45,11 @@ class FunctionModel(NonlinearModel):
         """The model on a table's rows, in their order, with `more` rows of data."""
         numbers, keys = np.arange(len(table), dtype=float), self._keys(table)
         order: Ints | slice = slice(None)
-        firsts = [0, len(table)]
+        firsts, segment_of = [0, len(table)], np.zeros(len(table), np.int64)
         if keys and len(table):
             order, spans = runs_of(np.column_stack(keys))
             numbers[order], firsts = numbers.copy(), [0, *spans[:, 1].tolist()]
+            segment_of = np.arange(len(spans)).repeat(np.diff(firsts))
         data, program = self.input_rows(table, [numbers, *more]), self.roles.program
         # A fixed value or a column summary reaches a function as one number.
         is_column = tuple([type(x) is Name or constant_value(x) is None for x in self.inputs])
@@ -64,7 +65,8 @@ class FunctionModel(NonlinearModel):
             functions=self.functions,
             linear_count=program.tape.linear,
             segments=segments,
-            firsts=np.array(firsts),
+            firsts=firsts,
+            segment_of=segment_of,
             whole=None if keys else data,
             limits=self._limits,
         )

@@ -26,6 +26,7 @@ from formulamodels.nonlinear.arguments import (
     read_start,
     too_few_rows,
 )
+from formulamodels.nonlinear.assignment import assign_roles
 from formulamodels.nonlinear.function_model import FunctionModel
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.model import NonlinearModel
@@ -34,7 +35,7 @@ from formulamodels.nonlinear.ode.model import Timing
 from formulamodels.nonlinear.ode.reading import read_timing, with_experiments
 from formulamodels.nonlinear.orthogonal.predictor_errors import Uncertain, read_uncertain
 from formulamodels.nonlinear.responses import RESPONSE
-from formulamodels.nonlinear.roles import Roles, assign_roles
+from formulamodels.nonlinear.roles import Roles
 from formulamodels.nonlinear.stacking import read_cells
 from formulamodels.nonlinear.submodels import (
     check_coefficients,

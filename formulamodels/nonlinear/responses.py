@@ -45,17 +45,21 @@ def is_stacked(responses: Sequence[Response]) -> bool:
 
 def stacked_side(responses: Sequence[Response], sides: Sequence[Node]) -> Node:
     """One real expression, which in each row is that of the row's own response."""
-    pairs = zip(responses, sides, strict=True)
-    return by_response(responses, [_by_part(s) if each.is_complex else s for each, s in pairs])
+    real = [
+        Call("ifelse", (Name(IMAGINARY), part_of(side, "Im"), part_of(side, "Re")), side.place)
+        if response.is_complex
+        else side
+        for response, side in zip(responses, sides, strict=True)
+    ]
+    return by_response(responses, real)
 
 
-def _by_part(side: Node) -> Node:
-    """An expression that chooses, in each row, the real or the imaginary part of a side."""
-    parts: tuple[Node, Node] = (Call("Im", (side,)), Call("Re", (side,)))
+def part_of(side: Node, part: str) -> Node:
+    """The part "Re" or "Im" of a complex side."""
     match side:  # two columns need not be joined, only to be parted again
         case Call("+", (Name() as re, Call("*", (Call("1i", (Number(1),)), Name() as im)))):
-            parts = (im, re)
-    return Call("ifelse", (Name(IMAGINARY), *parts), side.place)
+            return re if part == "Re" else im
+    return Call(part, (side,))
 
 
 def by_response(responses: Sequence[Response], nodes: Sequence[Node]) -> Node:

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from formulamodels.arrays import Floats, quiet
+from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.data.factor import Factor, as_factor
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.source import snapshot
 from formulamodels.errors import FitError, listing
-from formulamodels.formula.tree import Call, Node
+from formulamodels.formula.tree import Node
+from formulamodels.inference.influence import SANDWICHES
 from formulamodels.inference.prediction import Predictor
 from formulamodels.nonlinear.fit import NonlinearFit
-from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE, Response, own_rows
+from formulamodels.nonlinear.model import NonlinearModel
+from formulamodels.nonlinear.profile import Profiler
+from formulamodels.nonlinear.residuals import Residuals
+from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE, Response, own_rows, part_of
 from formulamodels.problem import Problem
 from formulamodels.results import statistics
 from formulamodels.rows import HeldRows, Tally, tally_of
@@ -56,12 +62,11 @@ class Channel(NamedTuple):
     def left(self) -> Node | None:
         """Its left side."""
         left = self.response.left
-        return Call(self.part, (left,)) if self.part and left else left
+        return part_of(left, self.part) if self.part and left else left
 
-    def rows_of(self, problem: Problem) -> Problem:
-        """Its own rows of a stacked problem."""
-        rows = own_rows(problem.table, self.place, self.part == "Im")
-        return replace(problem.take(rows), left=self.left)
+    def rows_in(self, table: ModelFrame) -> Ints:
+        """Its own rows of a stacked table."""
+        return own_rows(table, self.place, self.part == "Im")
 
 
 class StackedRows(HeldRows):
@@ -101,8 +106,10 @@ class StackedFit(NonlinearFit):
 
     @property
     def weights(self) -> Any:
-        """The weight of each cell."""
+        """The weight of each cell. A robust loss gives the parts of a complex one a weight each."""
         weights = super().weights
+        if not self._errors.has_likelihood:
+            return weights
         return weights.apply(np.real) if weights.ndim == 2 else weights.map(np.real)
 
     @property
@@ -178,12 +185,12 @@ class StackedFit(NonlinearFit):
             for part in (("Re", "Im") if response.is_complex else ("",))
         ]
 
-    def _parts(self) -> Iterator[Problem]:
-        return (channel.rows_of(self._problem) for channel in self._channels)
-
     def _of_channel(self, channel: Channel, with_rows: bool) -> NonlinearFit:
         """The same estimates and covariance, as a fit of one response."""
-        rows = HeldRows(channel.rows_of(self._problem)) if with_rows else self._rows
+        rows = self._rows
+        if with_rows:
+            own = self._problem.take(channel.rows_in(self._problem.table))
+            rows = HeldRows(replace(own, left=channel.left))
         fit = NonlinearFit(
             self._spec, self._estimate._replace(left=channel.left), rows, self._outcome
         )
@@ -206,7 +213,9 @@ class StackedFit(NonlinearFit):
 
     @quiet
     def _by_row(self, name: str, values: Callable[[Problem], Floats]) -> Any:
-        return self._joined([part.table.spread(values(part), name) for part in self._parts()])
+        table, cells = self._problem.table, values(self._problem)
+        each = (channel.rows_in(table) for channel in self._channels)
+        return self._joined([table.take(rows).spread(cells[rows], name) for rows in each])
 
     def _joined(self, results: list[Any]) -> Any:
         """Put the results of the channels side by side, with two parts as one complex column."""
@@ -219,6 +228,15 @@ class StackedFit(NonlinearFit):
             columns[label] = columns[label] + 1j * result if channel.part == "Im" else result
         return columns[label] if len(columns) == 1 else pd.concat(columns, axis=1)
 
+    def _profiler(self, required: bool) -> Profiler | None:
+        """With an SD for each response, a profile estimates the SDs again at each point."""
+        is_sandwich = self._vcov_kind in SANDWICHES
+        if not (required and self._has_own_sds) or is_sandwich or self._outcome.error:
+            return super()._profiler(required)
+        objective = _concentrated(self._problem, self._model)
+        best = objective.evaluate_at(self._model.point(self._estimates))
+        return Profiler(objective, best, math.sqrt(best.rss / self.df_resid))
+
     def _error_notes(self) -> list[str]:
         if not self._has_own_sds:
             return super()._error_notes()
@@ -226,3 +244,23 @@ class StackedFit(NonlinearFit):
         sds = listing((f"{label} {sd:.4g}" for label, sd in self.sigma.items()), len(self.sigma))
         size = f"Residual standard errors: {sds}, on {self.df_resid} degrees of freedom"
         return [size, *(note for note in notes if not note.startswith("Variance:"))]
+
+
+def _concentrated(problem: Problem, model: NonlinearModel) -> Residuals:
+    """The sum of squares whose minimum is the likelihood's maximum, if each response has its SD.
+
+    That is the geometric mean of the responses' mean squares, times the number of cells. It is also
+    their sum under weights that bring each mean square to that mean, and has that sum's gradient.
+    """
+    plain, rows = model.arrange(problem.table, [problem.response, np.sqrt(problem.weights)])
+    codes = as_factor(problem.table.columns[RESPONSE]).codes[rows]
+    counts = np.bincount(codes, plain.data[-1] > 0)
+
+    def r_factor(point: Floats) -> Floats:
+        mean_squares = np.bincount(codes, plain.residuals(point) ** 2) / counts
+        common = np.exp(np.average(np.log(mean_squares), weights=counts))
+        data = plain.data.copy()
+        data[-1] *= np.sqrt(common / mean_squares)[codes]
+        return replace(plain, data=data).r_factor(point)
+
+    return plain.reduced_by(r_factor)

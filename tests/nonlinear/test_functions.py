@@ -130,6 +130,15 @@ def test_groups_are_called_apart():
     assert_allclose(fm.nls_by(formula, data, "g", functions=FUNCTIONS).coef, each, rtol=1e-5)
 
 
+def test_a_complex_function():
+    x = np.geomspace(0.01, 100, 30)
+    data = {"x": x, "z": 5 / (1 + 2j * x) + 0.02 * np.exp(1j * np.arange(30) ** 2)}
+    called = fm.nls("z ~ a*f(x, k)", data, functions={"f": lambda x, k: 1 / (1 + 1j * k * x)})
+    written = fm.nls("z ~ a/(1 + 1i*k*x)", data)
+    assert_allclose(called.confint(), written.confint(), rtol=1e-6)
+    assert_allclose(called.components(), written.components(), rtol=1e-6)
+
+
 def test_several_responses():
     data = table("A*blurred(x, tau) + c").assign(z=table().y)
     both = fm.nls("y ~ A*blurred(x, tau) + c; z ~ a*exp(-x/tau)", data, functions=FUNCTIONS)
@@ -193,7 +202,11 @@ def test_a_redundancy_inside_a_function_is_found():
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda x, k: x[1:], "one value for each row"), (lambda x, k: None, "real numbers")],
+    [
+        (lambda x, k: x[1:], "one value for each row"),
+        (lambda x, k: None, "numbers, not a"),
+        (lambda x, k: 1j * k * x, "response is real"),
+    ],
 )
 def test_a_wrong_result_is_named(function, message):
     with pytest.raises(fm.ArgumentError, match=message):

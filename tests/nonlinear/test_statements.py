@@ -8,7 +8,7 @@ import pytest
 import sympy
 import xarray
 from numpy.testing import assert_allclose
-from scipy import integrate, optimize, special
+from scipy import integrate, optimize, special, stats
 
 import formulamodels as fm
 from tests.support import reference, shared
@@ -90,6 +90,14 @@ def test_each_response_has_its_own_sd_so_units_do_not_matter():
     assert_allclose(other.stderr / [1, 1, 1e-9, 1], fit.stderr, rtol=1e-5)
 
 
+def test_a_profile_estimates_the_sds_again():
+    fit = fm.nls(CHAIN, reaction())
+    # For one response this is the usual F test of the held value.
+    drop = fit.nobs / 2 * np.log1p(stats.t.ppf(0.975, fit.df_resid) ** 2 / fit.df_resid)
+    for end in fit.confint(method="profile").loc["k2"]:
+        assert_allclose(fit.loglik - fit.update(fixed={"k2": end}).loglik, drop, rtol=1e-5)
+
+
 def test_results_have_a_column_for_each_response():
     data = reaction()
     fit = fm.nls(CHAIN, data)
@@ -145,6 +153,18 @@ def test_complex_responses_agree_with_scipy(right, left):
     assert_allclose(fit.predict({"f": f[:3]}), function(f[:3], *fit.coef))
     assert_allclose(fit.components().sum(axis=1), fit.fitted)
     assert fit.nobs == 2 * len(f)
+
+
+def test_a_complex_response_with_weights_or_a_robust_loss():
+    f = np.geomspace(1, 1e5, 30)
+    z = circuit(f, 20, 150, 1e-5) * (1 + 0.01 * np.exp(1j * np.arange(30) ** 2))
+    formula = "z ~ R0 + R1/(1 + 2i*pi*f*R1*C)"
+    fit = fm.nls(formula, {"f": f, "z": z}, weights="1/Mod(z)^2")
+    assert_agrees(fit, by_scipy(lambda p: ((z - circuit(f, *p)) / abs(z)).view(float), fit.coef))
+    z[5] += 40j
+    robust = fm.nls(formula, {"f": f, "z": z}, loss="bisquare")
+    assert_allclose(robust.coef, [20, 150, 1e-5], rtol=0.02)
+    assert robust.weights[5].imag == 0 < robust.weights[5].real
 
 
 def test_parts_of_a_complex_column_are_real():
@@ -213,6 +233,18 @@ def test_a_narrow_peak_under_an_integral_is_not_stepped_over():
     y = 2 * x + 3 * np.sqrt(np.pi) * 0.05 + 1e-3 * np.cos(x)
     fit = fm.nls("y ~ integral(a + b*exp(-((u - 13.7)/0.05)^2), u, 0, x)", {"x": x, "y": y})
     assert_allclose(fit.coef, np.polyfit(x, y, 1) / [1, np.sqrt(np.pi) * 0.05], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("right", "message"),
+    [
+        ("root(u - a*x, u, 0, 2.5)", "in rows 2 and 3.* opposite signs"),
+        ("a*integral(u^(1.5 - x), u, 0, a)", "in rows 2 and 3.* does not converge"),
+    ],
+)
+def test_a_loop_that_fails_at_the_start_names_the_rows(right, message):
+    with pytest.raises(fm.ConvergenceError, match=message):
+        fm.nls(f"y ~ {right}", {"x": [1, 2, 3, 4], "y": [1, 2, 3, 5]}, {"a": 1}, search=False)
 
 
 def test_sympy_equations():

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import EPSILON, Floats, Ints
+from formulamodels.errors import ArgumentError
 from formulamodels.native.loader import load_kernels
 from formulamodels.nonlinear.driver import Batch, Watcher
 from formulamodels.nonlinear.functions.script import Functions, Script
@@ -47,16 +48,18 @@ class FunctionResiduals(Residuals):
 
     A function may mix rows, as a convolution does. So it is always given all the rows of one of the
     `segments`, each a list of the script's inputs. The last input in `data` numbers the rows, and
-    segment i has the numbers from `firsts[i]` on. `whole` is `data` if that is just one segment.
-    `limits` has the bounds of the script's parameters, within which differences are taken.
-    `noise` is the model's relative error, once that has been measured.
+    segment i has the numbers from `firsts[i]` on, and `segment_of` gives each number's.
+    `whole` is `data` if that is just one segment. `limits` has the bounds of the script's
+    parameters, within which differences are taken. `noise` is the model's relative error, once
+    that has been measured.
     """
 
     script: Script
     functions: Functions
     linear_count: int
     segments: list[list[Any]]
-    firsts: Ints
+    firsts: list[int]
+    segment_of: Ints
     whole: Floats | None
     limits: list[list[float]]
     noise: float | None = None
@@ -75,7 +78,7 @@ class FunctionResiduals(Residuals):
     @property
     def cost(self) -> int:
         """About how many operations the value and derivatives in one row take."""
-        each_call = (_OVERHEAD * len(self.segments) + _COST * int(self.firsts[-1])) // self.size
+        each_call = (_OVERHEAD * len(self.segments) + _COST * self.firsts[-1]) // self.size
         return len(self.script.parameters) * max(each_call, 1)
 
     @property
@@ -152,23 +155,26 @@ class FunctionResiduals(Residuals):
 
     def _evaluate(self, points: Floats, spans: Ints, out: Floats) -> None:
         for point, (first, last) in zip(points, spans.tolist(), strict=True):
-            if self.data is self.whole and last - first == out.shape[1]:
-                self._fill(self.segments[0], point, out)
-                continue
             numbers = self.data[self.inputs - 1, first:last].astype(np.int64)
-            segments = self.firsts.searchsorted(numbers, side="right") - 1
-            for segment in np.unique(segments).tolist() if len(self.segments) > 1 else [0]:
+            values = np.empty((len(out), self.firsts[-1]))  # only the segments in use are filled
+            for segment in np.bincount(self.segment_of[numbers]).nonzero()[0].tolist():
                 offset, end = self.firsts[segment : segment + 2]
-                values, own = np.empty((len(out), end - offset)), (segments == segment).nonzero()[0]
-                self._fill(self.segments[segment], point, values)
-                out[:, first + own] = values[:, numbers[own] - offset]
+                own = np.empty((len(out), end - offset))
+                self._fill(self.segments[segment], point, own)
+                values[:, offset:end] = own
+            out[:, first:last] = values.take(numbers, axis=1)
 
     def _fill(self, inputs: list[Any], point: Floats, out: Floats) -> None:
         """Set `out` to the model and its derivatives, in all the rows of one segment."""
         script = self.script
         values = [*point, *inputs, *script.rest]
         try:
-            out[0] = script.run(script.steps, values, self.functions)
+            if (mean := script.run(script.steps, values, self.functions)).dtype.kind == "c":
+                raise ArgumentError(
+                    "A Python function returned complex values, but the response is real. Take "
+                    "`Re`, `Im`, `Mod` or `Arg` of them."
+                )
+            out[0] = mean
             if len(out) > 1 and self.noise is None:
                 self._difference(values, _FORWARD_STEP, out)
             elif len(out) > 1 and self.noise is not None:
