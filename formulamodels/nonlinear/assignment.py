@@ -109,7 +109,7 @@ def _roles(
 
     not_columns = {*parameters, *fixed, *states}
     group_columns = [column for columns in grouped.values() for column in columns]
-    responses, parts = [], {}
+    responses, parts = [], dict[str, Node]()
     for written, right in zip(system.responses, roles.rights, strict=False):
         left = written.left and with_constants(written.left, taken)
         _check_left(left, in_data, {*declared, *modelled}, fixed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -231,18 +232,16 @@ class NonlinearFit(LeastSquaresFit):
         if profiler is None or (derived := profiler.of_derived(at_point)) is None:
             return None
         tau = float(critical_t(level, self._vcov.df))
-        return np.asarray(derived.intervals([len(model.layout.labels)], tau).ends[0])
+        ends, gaps, _ = derived.intervals([len(model.layout.labels)], tau)
+        _warn_of_gaps(["the derived value"], gaps)
+        return np.asarray(ends[0])
 
     def _profile_interval(self, level: float, required: bool) -> Floats | None:
         if (profiler := self._profiler(required)) is None:
             return None
         model, places = self._model, self._model.layout.places.tolist()
         ends, gaps, better = profiler.intervals(places, float(critical_t(level, self._vcov.df)))
-        for j in np.flatnonzero(~np.isnan(gaps[:, 0])):
-            warn(
-                f"The data do not fix the sign of {model.names[j]}: very large values of either "
-                f"sign fit. Only those from {gaps[j, 0]:.4g} to {gaps[j, 1]:.4g} are ruled out."
-            )
+        _warn_of_gaps(model.names, gaps)
         if better is not None:
             start = dict(zip(model.names, better.point[places].tolist(), strict=True))
             warn(
@@ -299,6 +298,15 @@ class NonlinearFit(LeastSquaresFit):
                 }
             options["parameters"] = [name for name in options["parameters"] or () if name in names]
         return options
+
+
+def _warn_of_gaps(names: Sequence[str], gaps: Floats) -> None:
+    """Say which values are left out of the intervals that go on through infinity."""
+    for j in np.flatnonzero(~np.isnan(gaps[:, 0])):
+        warn(
+            f"The data do not fix the sign of {names[j]}: very large values of either sign fit. "
+            f"Only those from {gaps[j, 0]:.4g} to {gaps[j, 1]:.4g} are ruled out."
+        )
 
 
 def _spread(table: ModelFrame, values: Any) -> pd.Series[Any]:

@@ -106,7 +106,17 @@ def walk_past_infinity(
     near = min(low, key=lambda point: abs(abs(point.value) - far), default=None)
     if near is None or near.value == 0:
         return math.nan
-    beyond = yield from _lowest_refit([near.point], place, -near.value, goal.tau, goal.tau)
+    # In the reciprocal the profile is smooth, so the others can be carried on along a line. A
+    # derived ratio needs that, since its divisor must change sign.
+    starts, inner = (
+        [near.point],
+        min(low, key=lambda point: abs(point.value - near.value / _GROWTH)),
+    )
+    if inner.value != near.value:
+        starts.append(
+            near.point + (near.point - inner.point) * 2 * inner.value / (near.value - inner.value)
+        )
+    beyond = yield from _lowest_refit(starts, place, -near.value, goal.tau, goal.tau)
     has_moved = np.abs(beyond.point - near.point) > _SAME * (np.abs(near.point) + stderr)
     has_moved[place] = False
     if not beyond.tau < goal.tau or has_moved.any():

@@ -33,7 +33,9 @@ class Shifted:
         self.groups, self.cell_places = codes[first_rows], places[first_rows]
         # The solver's point has a set of parameters for each run of rows.
         columns = np.arange(self.cell_places.size).reshape(self.cell_places.shape)
-        plain = model.plain_residuals(replace(table, columns={**table.columns, GROUP: 1.0 * codes}))
+        plain = model.plain_residuals(
+            replace(table, columns={**table.columns, GROUP: codes.astype(np.float64)})
+        )
         data = plain.data.take(self.rows, axis=1)
         self.objective = replace(plain, data=data, cells=Cells(spans, columns))
         # Where each derivative goes among the coefficients. Fixed levels get a spare row.
