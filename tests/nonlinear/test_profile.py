@@ -49,15 +49,15 @@ def test_the_profile_of_a_ratio_is_fiellers_interval():
 
 
 def test_many_levels_take_little_memory():
-    random, g = np.random.default_rng(0), np.arange(300).repeat(6)
+    random, g = np.random.default_rng(0), np.arange(150).repeat(6)
     x = random.uniform(0.1, 10, len(g))
-    y = random.normal(random.uniform(5, 15, 300)[g] * x / (1 + x), 0.2)
+    y = random.normal(random.uniform(5, 15, 150)[g] * x / (1 + x), 0.2)
     fit = fm.nls("y ~ V[g]*x/(K + x)", {"g": g, "x": x, "y": y}, {"V": 10, "K": 1})
     tracemalloc.start()
     ends = fit.confint()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 50 * 8 * 300**2
+    assert peak < 50 * 8 * 150**2
     for name in ("V[7]", "K"):
         taus = [tau(fit, **{name: end}) for end in ends.loc[name]]
         assert_allclose(taus, stats.t.ppf(0.975, fit.df_resid), rtol=1e-4)
