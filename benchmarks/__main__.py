@@ -1,26 +1,14 @@
-"""Run the benchmarks, each in a new process, and write their tables into docs/benchmarks.md.
+"""Run the speed benchmarks, each in a new process: `python -m benchmarks [MODULE ...]`.
 
-python -m benchmarks [MODULE ...] runs some of them, and leaves the other tables as they are.
+Each prints a row for a task: our time, the peer and its time, their ratio, and the target.
 """
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-# A table's rows stand between its rule and a comment that names their module.
-TABLE = re.compile(r"(?<=-\|\n)(?:\| .*\n)*\n<!-- (\w+) -->")
+MODULES = "nonlinear model_options language ode inference linear after_fit glm mixed penalised"
+MODULES += " variance startup"
 
-
-def fresh_rows(module):
-    command = [sys.executable, "-m", f"benchmarks.{module}"]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    print(output, flush=True)
-    return f"{output}\n<!-- {module} -->"
-
-
-for module in sys.argv[1:] or TABLE.findall(PAGE.read_text()):
-    rows, page = fresh_rows(module), PAGE.read_text()
-    (table,) = (match for match in TABLE.finditer(page) if match[1] == module)
-    PAGE.write_text(page[: table.start()] + rows + page[table.end() :])
+for module in sys.argv[1:] or MODULES.split():
+    print(f"\n{module}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{module}"], check=True)

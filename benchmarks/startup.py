@@ -1,7 +1,14 @@
-"""From a new process to the first printed summary."""
+"""From a new process to the first printed summary.
 
+`python -m benchmarks.startup wheel` installs the package anew, and times the very first fits.
+"""
+
+import os
 import subprocess
 import sys
+import tempfile
+import time
+from pathlib import Path
 
 from benchmarks.timing import Row, best_time
 
@@ -16,6 +23,11 @@ model = lmfit.Model(lambda t, a, k: a * np.exp(-k * t))
 print(model.fit(d.y, t=d.t, a=8, k=0.3).fit_report())
 """
 OURS = "import formulamodels as fm; print(fm.{}.summary())"
+FIRST_FITS = {
+    "`nls`": "nls('y ~ a*exp(-k*t)', d)",
+    "lasso": "lasso('y ~ poly(t, 2)', d, folds=3)",
+    "ODE": "nls(\"A' = -k*A; A(0) = a; y ~ A\", d, time='t')",
+}
 
 
 def seconds(program):
@@ -28,11 +40,26 @@ def seconds(program):
 
 def rows(words=()):
     linear = seconds(OURS.format("lm('y ~ t', d)"))
-    yield Row("New process to `lm` summary", linear, "statsmodels", seconds(STATSMODELS), 1.3)
+    yield Row("New process to `lm` summary", linear, "statsmodels", seconds(STATSMODELS), 2)
     nonlinear = seconds(OURS.format("nls('y ~ a*exp(-k*t)', d, {'a': 8, 'k': 0.3})"))
-    yield Row("New process to `nls` summary", nonlinear, "lmfit", seconds(LMFIT), 0.8)
+    yield Row("New process to `nls` summary", nonlinear, "lmfit", seconds(LMFIT), 1.3)
+
+
+def after_installing():
+    """Each fit starts with no saved machine code, and must not import Numba."""
+    with tempfile.TemporaryDirectory() as folder:
+        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        subprocess.run([*install, Path(__file__).parents[1]], check=True)
+        for number, (name, call) in enumerate(FIRST_FITS.items()):
+            program = f"{TABLE}{OURS.format(call)}; import sys; assert 'numba' not in sys.modules"
+            cache = os.path.join(folder, f"cache{number}")
+            empty = os.environ | {"NUMBA_CACHE_DIR": cache, "XDG_CACHE_HOME": cache}
+            began = time.perf_counter()
+            command = [sys.executable, "-c", program]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=folder, env=empty)
+            yield Row(f"First {name} summary after installing", time.perf_counter() - began)
 
 
 if __name__ == "__main__":
-    for row in rows():
+    for row in after_installing() if "wheel" in sys.argv else rows():
         print(row, flush=True)

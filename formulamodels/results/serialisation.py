@@ -8,6 +8,7 @@ in `storage/`, above the methods whose classes it names.
 from __future__ import annotations
 
 import hashlib
+import importlib
 import json
 import math
 import os
@@ -46,7 +47,8 @@ RECORDS: dict[type, Record] = {}
 
 def save(fit: Any, path: str | os.PathLike[str], functions: Mapping[str, Any] | None) -> None:
     """Write a fit. The file appears whole or not at all."""
-    path, writer = checked_path(path).resolve(), _Writer(functions or {})
+    importlib.import_module("formulamodels.storage.api")  # which fills `RECORDS`
+    path, writer = _checked_path(path).resolve(), _Writer(functions or {})
     content = {"fit": writer.write(fit), "shared": writer.shared}
     document = {"format": FORMAT, "version": VERSION, **content, "sha256": _checksum(content)}
     text = _laid_out(document).encode() + b"\n"
@@ -62,7 +64,7 @@ def save(fit: Any, path: str | os.PathLike[str], functions: Mapping[str, Any] | 
 
 def restore(path: str | os.PathLike[str], functions: Mapping[str, Any] | None) -> Any:
     """Read what `save` wrote, or say why that cannot be done."""
-    with open(path := checked_path(path), "rb") as file:
+    with open(path := _checked_path(path), "rb") as file:
         text = file.read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise DataError(f"{path} is too large for a saved fit: the limit is {MAX_BYTES >> 20} MB.")
@@ -79,8 +81,7 @@ def restore(path: str | os.PathLike[str], functions: Mapping[str, Any] | None) -
         raise DataError(f"{path} is damaged, or is not a saved fit ({error!r:.80}).") from error
 
 
-def checked_path(path: Any) -> Path:
-    """Refuse what is not a path."""
+def _checked_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"`path` must be the name of a file, not a {type(path).__name__}.")
     return Path(path)

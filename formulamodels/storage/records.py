@@ -66,6 +66,7 @@ def record(
     is_shared: bool = False,
 ) -> None:
     """Enter a class in the table."""
+    assert all(other.name != name or other.read is read for other in RECORDS.values()), name
     RECORDS[kind] = Record(name, kind, write, read, is_shared)
 
 
@@ -94,19 +95,19 @@ def _nested(node: tree.Node) -> Any:
     return float(node.value)
 
 
-def _node(nested: Any) -> tree.Node:
-    match nested:
+def _node(of: Any) -> tree.Node:
+    match of:
         case (function, *arguments):
             return tree.Call(function, tuple(map(_node, arguments)))
         case {"text": value}:
             return tree.Text(value)
         case str():
-            return tree.Name(nested)
-    return tree.Number(float(nested))
+            return tree.Name(of)
+    return tree.Number(float(of))
 
 
 for _kind in (tree.Call, tree.Name, tree.Number, tree.Text):
-    record("expression", _kind, lambda node: {"of": _nested(node)}, lambda of: _node(of))
+    record("expression", _kind, lambda node: {"of": _nested(node)}, _node)
 
 # Levels, and what else may name a group.
 
