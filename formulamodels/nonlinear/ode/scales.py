@@ -186,8 +186,8 @@ def _moments(equations: Equations) -> Iterator[str]:
 
 
 def _typical(values: Floats) -> float:
-    """The root mean square of the values that are not zero, or else 1."""
-    values = values[values != 0]
+    """The root mean square of the values that are finite and not zero, or else 1."""
+    values = values[np.isfinite(values**2) & (values**2 > 0)]
     return math.sqrt(values @ values / len(values)) if len(values) else 1.0
 
 

@@ -56,6 +56,7 @@ def rate(text):
         (rate("k*A^2"), {}, {"start": {"k": 1, "a": 2}, "search": False},
          "blows up: `A` grows without bound near the time 0.5"),
         (rate("-k*log(-A^2)"), {}, {}, "rate is undefined or infinite at the time 0"),
+        (DECAY + " + log(t)", {}, {}, "response is undefined or infinite in row 0"),
         (DECAY.replace("~ A", "~ sqrt(-1 - A^2)"), {}, {}, "response is undefined"),
         ("A' = -k*B; B' = k*A; A(0) = a; B(0) = 0; y ~ A", {},
          {"start": {"k": 1e6, "a": 1}, "search": False}, "limit of 200,000 steps"),
