@@ -101,7 +101,7 @@ def advance(
     accepted = rss < progress.rss + (_rss_noise(progress) if is_flat else 0.0)
     actual_reduction = progress.rss - rss
     curvature = 1.0
-    if accepted and progress.best_reduction < _NEAR_OPTIMUM * progress.rss:
+    if math.isfinite(rss) and progress.best_reduction < _NEAR_OPTIMUM * progress.rss:
         curvature = _curvature_ratio(state, r_factor)
     if accepted:
         _accept(state, progress, undamped, r_factor, rss)

@@ -15,6 +15,7 @@ from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.data.expressions import evaluate, finite
 from formulamodels.data.factor import Column, Factor, as_factor, as_groups, as_numbers
 from formulamodels.data.model_frame import ModelFrame, present
+from formulamodels.data.source import Source
 from formulamodels.errors import DataError, listing, quoted
 from formulamodels.formula.tree import Node, names_in
 from formulamodels.nonlinear.submodels import Designs, with_design_columns
@@ -88,6 +89,13 @@ class Needs(NamedTuple):
         names = names_in(*(node for inputs in self.records for node in inputs))
         return [name for name in names if name not in (self.time, *self.covariates)]
 
+    def of_new_rows(self, source: Source) -> Needs:
+        """New rows need not name their experiments. With no records, covariates tell them apart."""
+        if self.keys and all(key in source.positions for key in self.keys):
+            return self
+        names = () if self.records else filter(source.positions.__contains__, self.covariates)
+        return self._replace(keys=tuple(n for n in names if present(source.column(n)).all()))
+
 
 def read_experiments(
     needs: Needs, table: ModelFrame, chosen: Bools | None = None, fitted: Experiments | None = None
@@ -99,10 +107,6 @@ def read_experiments(
     """
     source, keys = table.source, needs.keys
     has = source.positions.__contains__
-    if fitted is not None and not (keys and all(map(has, keys))):
-        # With no doses or inputs to share, new rows that differ in a covariate are apart.
-        covariates = () if needs.records else filter(has, needs.covariates)
-        keys = tuple(name for name in covariates if present(source.column(name)).all())
     reader = _Reader(table, needs.time, keys)
     if chosen is not None:
         reader.choose(chosen, [name for name in needs.record_columns if has(name)])
@@ -111,7 +115,7 @@ def read_experiments(
 
     def counterparts(absent: Iterable[str]) -> Ints:
         if fitted is None or (keys != fitted.keys and fitted.count > 1):
-            other = f" Or give {quoted(needs.keys)}, to use the fit's." if fitted else ""
+            other = f" Or give {quoted(fitted.keys)}, to use the fit's." if fitted else ""
             raise DataError(source.absent(next(iter(absent))) + other)
         if keys != fitted.keys:
             return np.zeros(found.count, np.int64)

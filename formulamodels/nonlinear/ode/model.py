@@ -19,7 +19,7 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.ode.equations import Equations
 from formulamodels.nonlinear.ode.experiments import Experiments, Needs, read_experiments
 from formulamodels.nonlinear.ode.residuals import OdeResiduals
-from formulamodels.nonlinear.ode.search import Searcher
+from formulamodels.nonlinear.ode.search import SystemStructure
 from formulamodels.nonlinear.ode.tape import Compiled, compile_system
 from formulamodels.nonlinear.ode.timeline import build_timeline
 from formulamodels.nonlinear.residuals import Cells
@@ -172,7 +172,8 @@ class OdeModel(NonlinearModel):
         if experiments is not None and EXPERIMENT_COLUMN in table.columns:
             numbers = np.asarray(table.columns[EXPERIMENT_COLUMN], np.int64)
         else:
-            experiments, numbers = read_experiments(self.needs(compiled), table, None, experiments)
+            needs = self.needs(compiled).of_new_rows(table.source)
+            experiments, numbers = read_experiments(needs, table, None, experiments)
         assert self.frozen.initial_time is not None
         return experiments, numbers, experiments.values_of(self.frozen.initial_time, table)
 
@@ -205,4 +206,4 @@ def _compiled(frozen: Roles, time: str, outputs: tuple[Node, ...] | None) -> Com
 
 @functools.lru_cache(maxsize=256)
 def _structure(frozen: Roles, time: str) -> Structure:
-    return Structure.opaque(frozen.order, searcher=Searcher(_compiled(frozen, time, None)))
+    return SystemStructure(_compiled(frozen, time, None))

@@ -169,6 +169,16 @@ class Scales:
         return size
 
 
+def logarithms_in(*trees: Node) -> frozenset[str]:
+    """The names that are a whole term of an exponent, as `lk` is in `exp(lk)`."""
+    exponents = []
+    for node in (node for tree in trees for node in walk(tree)):
+        match node:
+            case Call("exp", (exponent,)) | Call("^", (Number(), exponent)):
+                exponents += [term for term, _ in _signed_terms(exponent)]
+    return frozenset(term.name for term in exponents if isinstance(term, Name))
+
+
 def _signed_terms(node: Node) -> Iterator[tuple[Node, int]]:
     for term in terms_of(node):
         is_negative = isinstance(term, Call) and term.function == "-"

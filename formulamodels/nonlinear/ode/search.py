@@ -16,15 +16,17 @@ import numpy as np
 
 from formulamodels.arrays import Bools, Floats
 from formulamodels.errors import FitError, warn
+from formulamodels.formula.tree import names_in
 from formulamodels.nonlinear.kernels.layout import Settings, Stop
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.ode.diagnosis import why_undefined
 from formulamodels.nonlinear.ode.kernels.layout import EXPERIMENT
 from formulamodels.nonlinear.ode.log_descent import descend, sums_of_squares
 from formulamodels.nonlinear.ode.residuals import ROUGH, OdeResiduals
-from formulamodels.nonlinear.ode.scales import Scales
+from formulamodels.nonlinear.ode.scales import Scales, logarithms_in
 from formulamodels.nonlinear.ode.tape import Compiled
 from formulamodels.nonlinear.residuals import LMResults, Residuals
+from formulamodels.nonlinear.structure import Structure
 from formulamodels.parallel import with_progress
 from formulamodels.problem import Problem
 
@@ -76,6 +78,23 @@ class Searcher:
     def undefined(self, problem: Problem, point: Floats, searched: bool) -> FitError:
         """Say where the solution ends at a point, and why."""
         return why_undefined(problem, point, searched)
+
+
+class SystemStructure(Structure):
+    """What the multistart knows of a system: its search, and how to choose among twins."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        equations = compiled.equations
+        super().__init__(equations.parameters, searcher=Searcher(compiled))
+        self.signless = logarithms_in(*equations.dynamics, *equations.responses)
+        # Of two steps that can be exchanged, the earlier is the faster, as absorption usually is.
+        states, rates = {state.name for state in equations.states}, {}
+        coefficients = {name.name: node for node, name in equations.coefficients.items()}
+        for slope in sorted(equations.slopes, key=lambda slope: len(states & set(names_in(slope)))):
+            for name in filter(coefficients.__contains__, names_in(slope)):
+                if names_in(coefficients[name]).keys() <= self.places.keys():
+                    rates[name] = [(coefficients[name], -1)]
+        self.times = rates | self.times
 
 
 class _Search:

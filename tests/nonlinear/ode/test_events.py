@@ -52,8 +52,11 @@ def test_a_subset_can_choose_the_one_experiment(dosed, subset):
     assert_allclose(fm.nls(DOSED, dosed, time="t", subset=subset).coef, [0.3, 2], 1e-6)
 
 
-def test_nls_by_reads_each_groups_doses(dosed):
-    assert_allclose(fm.nls_by(DOSED, dosed, "id", time="t").coef, [[0.3, 2]] * 3, 1e-6)
+@pytest.mark.parametrize("subset", [None, "t > 2", "y > 0.1"])
+def test_nls_by_reads_each_groups_doses(dosed, subset):
+    assert_allclose(
+        fm.nls_by(DOSED, dosed, "id", time="t", subset=subset).coef, [[0.3, 2]] * 3, 1e-6
+    )
 
 
 def test_new_rows_have_their_own_doses_or_else_those_of_their_experiment(dosed):

@@ -65,6 +65,18 @@ def test_of_twins_the_faster_absorption_is_returned_and_the_other_is_listed(theo
 
 
 @pytest.mark.parametrize(
+    "system",
+    [
+        "C' = -ke*C + ka*G/V; G' = -ka*G; G(0) = Dose; C(0) = 0; conc ~ C",
+        "A' = exp(ka)*G - exp(CL - V)*A; G' = -exp(ka)*G; G(0) = Dose; A(0) = 0; conc ~ A/exp(V)",
+    ],
+)
+def test_the_choice_of_twin_does_not_depend_on_how_it_is_written(theoph, system):
+    fit = fm.nls(system, theoph.assign(Dose=theoph.Dose * 10), **TIMING)
+    assert fit.coef["ka"] > fit.alternatives["ka"].iloc[0]
+
+
+@pytest.mark.parametrize(
     "options",
     [
         {},
@@ -74,6 +86,7 @@ def test_of_twins_the_faster_absorption_is_returned_and_the_other_is_listed(theo
         {"weights": fm.var_ident("size")},
         {"correlation": fm.cor_ar1(by="Subject")},
         {"loss": "huber"},
+        {"family": "gamma"},
         {"bounds": {"ka": (0.5, 1.2)}},
         {"fixed": {"V": 0.45}},
         {"subset": "Time < 20 & Wt > 60"},
@@ -132,12 +145,14 @@ def test_the_bootstrap_keeps_each_response_with_its_row(theoph, resample):
     )
 
 
-def test_predictions_at_new_times_and_doses(theoph, fits):
+def test_predictions_at_new_times_and_doses(theoph, fits, tmp_path):
     ours, closed = fits
     new = pd.DataFrame({"Time": [30, 0, 2, 2, np.nan], "Dose": [4, 4, 4, 9, 9]})
     assert_allclose(ours.predict(new, "prediction"), closed.predict(new, "prediction"), 1e-5, 1e-9)
     own = theoph[["Subject", "Dose"]].assign(Time=3.0)
     assert_allclose(ours.predict(own.drop(columns="Dose")), closed.predict(own), 1e-5)
+    ours.save(tmp_path / "fit.json")
+    assert_allclose(fm.load(tmp_path / "fit.json").predict(new), ours.predict(new))
     assert_allclose(pickle.loads(pickle.dumps(ours)).predict(own), closed.predict(own), 1e-5)
     with pytest.raises(fm.DataError, match="`Dose`"):
         ours.predict({"Time": [1.0]})
