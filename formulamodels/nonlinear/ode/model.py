@@ -49,6 +49,7 @@ class OdeModel(NonlinearModel):
 
     A row's value depends on the doses and inputs in other rows. For the rows of the fit these are
     in `experiments`. For new rows they are read from their own table, as far as it has the columns.
+    A fit that was loaded from a file has no `experiments`.
     """
 
     timing: Timing
@@ -84,10 +85,6 @@ class OdeModel(NonlinearModel):
     def breakpoints(self) -> list[int]:
         """None: a switch moves the solution continuously, and has its derivative."""
         return []
-
-    def without_rows(self) -> OdeModel:
-        """The model with no doses, inputs or covariates, which new rows must then bring."""
-        return replace(self, experiments=None)
 
     def needs(self, compiled: Compiled) -> Needs:
         """What must be read of each experiment."""

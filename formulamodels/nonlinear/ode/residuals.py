@@ -93,7 +93,7 @@ class OdeResiduals(Residuals):
     @property
     def responses(self) -> Ints:
         """The routine of each row's response."""
-        return self.data[ROUTINE_NUMBER].astype(np.int64)
+        return np.asarray(self.data[ROUTINE_NUMBER], np.int64)
 
     @property
     def sqrt_weights(self) -> Floats:

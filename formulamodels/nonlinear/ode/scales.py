@@ -47,7 +47,7 @@ class Scales:
         self._known = _typical_values(compiled, rows)
         self._forms: dict[Node, Floats | None] = {}
         self._conditions: list[Floats] = []
-        self.logarithmic = np.zeros(self.count, bool)
+        self.logarithmic = np.isin(equations.parameters, list(logarithms_in(equations)))
         self.moments = np.isin(equations.parameters, list(_moments(equations)))
         self.times = rows.data[layout.TIME]
 
@@ -160,18 +160,16 @@ class Scales:
         """A term of the exponent that is a lone parameter sets the size. The others are near 1."""
         one = size = self._constant(1.0)
         for term, sign in _signed_terms(exponent):
-            term = self._written.get(term, term)
             if isinstance(term, Name) and self._places.get(term.name, self.count) < self.count:
-                self.logarithmic[self._places[term.name]] = True
                 size = size + sign * log_base * self._units[self._places[term.name]]
             else:
                 self._relate(self._form(term), one, _USUAL)
         return size
 
 
-def logarithms_in(*trees: Node) -> frozenset[str]:
+def logarithms_in(equations: Equations) -> frozenset[str]:
     """The names that are a whole term of an exponent, as `lk` is in `exp(lk)`."""
-    exponents = []
+    exponents, trees = [], [*equations.dynamics, *equations.responses]
     for node in (node for tree in trees for node in walk(tree)):
         match node:
             case Call("exp", (exponent,)) | Call("^", (Number(), exponent)):

@@ -40,7 +40,11 @@ _WITH_FREE_SIGNS = Settings(8, ftol=1e-4)
 _SAME = 1e-3  # short fits whose sums of squares are as near as this have found one optimum
 _ALIKE = 0.05  # and so have those whose estimates differ by a smaller share
 _MARGIN = 2 * tuning.LIMIT_MARGIN  # in error variances: an end that is worse has no chance
-_CONFIRMED = 3  # short fits that reach the best
+_GOOD, _FAIR, _NO_PATTERN = 0.3, 0.5, 1.5  # of a `Misfit`
+# What ends a search: pairs of how many short fits reached the best, and rounds without a gain.
+_IF_GOOD, _IF_FAIR, _IF_NOISE, _IF_POOR = [(3, 0), (2, 1)], [(8, 0), (3, 2)], [(3, 3)], [(3, 8)]
+_CONFIRMED = 3  # a search that is cut off with fewer hits is unsure
+_NEARBY, _KEPT = 4, 0.6  # short fits near the best, and the share of its values that each keeps
 _MOST_ROUNDS = 40
 _MOST_WORK = 2e9  # in operations: some seconds
 
@@ -86,7 +90,7 @@ class SystemStructure(Structure):
     def __init__(self, compiled: Compiled) -> None:
         equations = compiled.equations
         super().__init__(equations.parameters, searcher=Searcher(compiled))
-        self.signless = logarithms_in(*equations.dynamics, *equations.responses)
+        self.signless = logarithms_in(equations)
         # Of two steps that can be exchanged, the earlier is the faster, as absorption usually is.
         states, rates = {state.name for state in equations.states}, {}
         coefficients = {name.name: node for node, name in equations.coefficients.items()}
@@ -130,11 +134,14 @@ class _Search:
         """Whether to stop: the worse the best fit looks, the more it must be confirmed."""
         unexplained, pattern, _ = self.rows.misfit_at(self.found.points[0])
         is_optimum = self.found.progress["stop"][0] == Stop.CONVERGED
-        if is_optimum and pattern < 1.5 and unexplained < 0.3:
-            return self.hits >= _CONFIRMED or (self.hits >= 2 and self.quiet_rounds >= 1)
-        if is_optimum and unexplained < 0.5:
-            return self.hits >= 8 or (self.hits >= _CONFIRMED and self.quiet_rounds >= 2)
-        return self.hits >= _CONFIRMED and self.quiet_rounds >= (3 if pattern < 1.5 else 8)
+        is_noise = pattern < _NO_PATTERN
+        if is_optimum and is_noise and unexplained < _GOOD:
+            enough = _IF_GOOD
+        elif is_optimum and unexplained < _FAIR:
+            enough = _IF_FAIR
+        else:
+            enough = _IF_NOISE if is_noise else _IF_POOR
+        return any(self.hits >= hits and self.quiet_rounds >= rounds for hits, rounds in enough)
 
     def contenders(self) -> LMResults:
         """The ends that may yet be the best or one of its alternatives, with no repeats."""
@@ -174,8 +181,8 @@ class _Search:
     def nearby(self, point: Floats, spread: float) -> Floats:
         """Candidates that keep about half of a point's values, and have the others drawn anew."""
         candidates = []
-        for _ in range(4):
-            kept = self.random.random(len(point)) < (0.6 if self.results else 1.0)
+        for _ in range(_NEARBY):
+            kept = self.random.random(len(point)) < (_KEPT if self.results else 1.0)
             known = np.where(kept & np.isnan(self.known), point, self.known)
             candidates.append(self.best_of(self.draw(_DRAWS, spread, known), 1))
         return np.unique(np.concatenate(candidates), axis=0)

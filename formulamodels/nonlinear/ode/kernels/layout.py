@@ -61,10 +61,7 @@ CLOCK = np.dtype(
         ("last_step", np.float64),  # Radau's, or 0 if its stages cannot be extrapolated
         ("largest", np.float64),  # of all the states so far
         ("origin", np.float64),
-        (
-            "negligible",
-            np.float64,
-        ),  # the share of `largest` below which a state's error is absolute
+        ("negligible", np.float64),  # the share of `largest` below which errors are absolute
         ("event", np.int64),  # the next one
         ("has_slope", np.int64),  # whether the row `SLOPE` is up to date
         ("stiffness", np.int64),  # how many recent steps were limited by stability
