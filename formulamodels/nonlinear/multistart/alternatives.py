@@ -138,7 +138,9 @@ def _is_relabelled(structure: Structure, point: Floats, twin: Floats) -> bool:
     own = dict(zip(structure.parameters, np.abs([point, twin]).T, strict=True))
     changed = {name for name, pair in own.items() if not np.isclose(pair[0], pair[1], _ALIKE, 0)}
     if not (shapes := changed.intersection(structure.nonlinear).difference(structure.phases)):
-        return not changed & structure.linear
+        # A standard curve's convention says which of its two levels is which.
+        kept = (structure.at(rule, twin[None], {}).item() for rule in structure.conventions)
+        return not changed & structure.linear or not all(kept)
     # The share of one of two terms becomes that of the other.
     shapes = {name for name in shapes if not np.isclose(own[name].sum(), 1)}
     values = np.sort([own[name] for name in shapes] or [[0, 0]], axis=0)

@@ -217,8 +217,11 @@ def _degenerate(
         )
     refit = _pulled(objective, point, furthest, 2.0 if grown[furthest] else 0.5)
     loose |= met | (np.abs(refit.point - point) > 0.01 * np.abs(point))
+    is_falling = grown & (point < 0)
+    is_falling[model.linear] = False  # of an amplitude, it is the size that matters
     ways = [
-        (grown, "grow", " without bound"),
+        (grown & ~is_falling, "grow", " without bound"),
+        (is_falling, "tend", " to minus infinity"),
         (shrunk, "shrink", " to zero"),
         (met & ~off, "meet", ""),
     ]

@@ -24,6 +24,12 @@ def test_a_standard_curve_keeps_its_convention_though_the_other_fits_better():
     assert_allclose(fit.coef, [2.39341, 0.66045, 7.80586, 3.60013], rtol=1e-4)  # as drc gives
 
 
+def test_the_exchange_that_a_convention_settles_gets_no_line():
+    fit = fm.nls("density ~ LL.4(conc, b, c, d, e)", fm.datasets.load("DNase"))
+    assert fit.alternatives.c.item() == pytest.approx(fit.coef.d)
+    assert "well" not in fit.summary()
+
+
 def test_a_convention_does_not_force_a_curve_that_misses_the_data():
     dose = np.geomspace(0.1, 100, 12)
     data = {"x": dose, "y": 9 - 8 / (1 + (dose / 3) ** 2) + np.cos(dose) / 20}

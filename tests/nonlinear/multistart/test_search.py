@@ -157,6 +157,7 @@ def test_overflow_suggests_centring(start):
     ("formula", "y", "message"),
     [
         ("a/(1 + exp((m - t)/s))", [0, 0, 0, 1, 1, 1], "s shrinks to zero"),
+        ("a + b*exp(k*t)", [5, 0.9, 1.1, 0.9, 1.05, 0.95], "k tends to minus infinity"),
         ("a + b*exp(-k*t)", [5, 0.9, 1.1, 0.9, 1.05, 0.95], "k grows.*only a and b are determined"),
         ("a*(exp(-h*t) - exp(-g*t))", [0, 2, 3, 2.4, 1.3, 0.6], "a grows .* h and g meet"),
         ("a*(1 - exp(-g*t))*exp(-h*t)", [0, 2, 3, 2.4, 1.3, 0.6], "a grows .* g shrinks to zero"),
