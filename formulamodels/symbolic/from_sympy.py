@@ -172,10 +172,10 @@ def _product(product: Any, convert: Callable[[Any], Node]) -> Node:
     top, bottom = (abs(number.p), number.q) if number.is_Rational else (abs(number), 1)
     above = [top, *(factor for factor in factors if not _is_divisor(factor))]
     below = [bottom, *(factor.base**-factor.exp for factor in factors if _is_divisor(factor))]
-    above, below = ([convert(sympy.S(f)) for f in side if f != 1] for side in (above, below))
-    node = _chained("*", above or [Number(1.0)])
-    if below:
-        node = Call("/", (node, _chained("*", below)))
+    upper, lower = ([convert(sympy.S(f)) for f in side if f != 1] for side in (above, below))
+    node = _chained("*", upper or [Number(1.0)])
+    if lower:
+        node = Call("/", (node, _chained("*", lower)))
     return Call("-", (node,)) if number.is_negative else node
 
 
