@@ -60,7 +60,10 @@ def missing_operator(word: str) -> str:
     """The message for a word that follows a whole expression."""
     if word in _WORDS:
         return f"`{word}` means nothing in a formula. Write `{_WORDS[word]}`."
-    return "An operator such as `*` is missing. A name with spaces goes in backticks."
+    return (
+        "An operator such as `*` is missing. A name that has spaces, or begins with a digit, goes "
+        "in backticks."
+    )
 
 
 def unknown_function(call: Call, name: str, known: Iterable[str]) -> FormulaError:
