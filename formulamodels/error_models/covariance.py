@@ -281,9 +281,9 @@ class Covariance(ErrorModel):
         """
         codes = variance.codes(problem.table)
         rows = 1 - leverages(problem, solution) if self.restricted else None
-        df, squares = np.bincount(codes, rows), problem.residuals(solution.coef) ** 2
-        squares = np.bincount(codes, squares if self.prior is None else squares * self.prior)
-        log_sds = np.log(squares / df) / 2
+        squares = problem.residuals(solution.coef) ** 2 * (1 if self.prior is None else self.prior)
+        df = np.bincount(codes, rows)
+        log_sds = np.log(np.bincount(codes, squares) / df) / 2
         change = log_sds - variance.log_sds
         steps = np.abs(change - change.mean()) * np.sqrt(2 * df)  # in standard errors
         is_settled = steps.max() < tolerance(len(codes))

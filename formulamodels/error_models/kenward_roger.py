@@ -195,7 +195,7 @@ def _principal_leverages(block: Floats) -> tuple[Floats, Floats]:
     """The eigenvalues of block·blockᵀ that are not zero, or else one, and their vectors in rows."""
     is_wide = block.shape[1] >= len(block)
     values, vectors = np.linalg.eigh(block @ block.T if is_wide else block.T @ block)
-    kept = slice(-max(np.count_nonzero(values > _SINGULAR), 1), None)
+    kept = slice(-max(int(np.sum(values > _SINGULAR)), 1), None)
     values, vectors = np.maximum(values[kept], _SINGULAR**2), vectors[:, kept]
     return values, (vectors if is_wide else block @ vectors / np.sqrt(values)).T
 

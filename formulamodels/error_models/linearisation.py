@@ -65,7 +65,8 @@ def sparse_tangent(problem: Problem, solution: Solution) -> tuple[Any, Floats] |
         if is_used.mean() > _SPARSE:
             return None
         blocks.append(sparse.csr_array((gradient[rows, columns], (rows, columns)), gradient.shape))
-    slopes = sparse.vstack(blocks).T.tocsr()[estimated] * np.sqrt(problem.weights[problem.counted])
+    slopes: Any = sparse.vstack(blocks).T.tocsr()[estimated]
+    slopes = slopes * np.sqrt(problem.weights[problem.counted])
     scales = 1 / np.sqrt((slopes * slopes).sum(axis=1))
     return (slopes * scales[:, None]).tocsr(), np.eye(len(solution.coef))[:, estimated] * scales
 

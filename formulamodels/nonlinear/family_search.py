@@ -272,7 +272,7 @@ class _Fitter:
         is_free = ((model.bounds[0] < result.point) & (result.point < model.bounds[1]))[places]
         gradient = model.gradient(result.point[places], self.problem.table.take(others))
         gradient = np.nan_to_num(gradient[:, is_free])
-        gradient /= np.where(gradient.any(axis=0), np.linalg.norm(gradient, axis=0), 1)
+        gradient /= np.where(gradient.any(axis=0), np.abs(gradient).max(axis=0, initial=0), 1)
         squares, directions = np.linalg.eigh(gradient.T @ gradient)
         lost = (np.abs(directions[:, squares < _SINGULAR**2]) > math.sqrt(_SINGULAR)).any(axis=1)
         if not lost.any():
