@@ -50,7 +50,7 @@ def sparse_tangent(problem: Problem, solution: Solution) -> tuple[Any, Floats] |
     """The weighted slopes as a sparse matrix, and the moves of the coefficients that they are for.
 
     It is None unless there are many coefficients and each row has few, as with a large factor.
-    Each slope has length 1, but they are not orthogonal.
+    The slopes have length 1. They are not orthogonal, and must be far from collinear.
     """
     model, table = problem.model, problem.table.take(problem.counted)
     estimated = np.flatnonzero(~np.isnan(solution.cov_factor).any(axis=1))
@@ -68,7 +68,10 @@ def sparse_tangent(problem: Problem, solution: Solution) -> tuple[Any, Floats] |
     slopes: Any = sparse.vstack(blocks).T.tocsr()[estimated]
     slopes = slopes * np.sqrt(problem.weights[problem.counted])
     scales = 1 / np.sqrt((slopes * slopes).sum(axis=1))
-    return (slopes * scales[:, None]).tocsr(), np.eye(len(solution.coef))[:, estimated] * scales
+    slopes = (slopes * scales[:, None]).tocsr()
+    if cholesky_r_factor((slopes @ slopes.T).toarray()) is None:  # as with a column of timestamps
+        return None
+    return slopes, np.eye(len(solution.coef))[:, estimated] * scales
 
 
 def leverages(problem: Problem, solution: Solution) -> Floats:

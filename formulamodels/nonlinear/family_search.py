@@ -204,10 +204,12 @@ class _Fitter:
     def is_plausible(self, result: LMResult) -> bool:
         """Whether the family itself explains all the misfit, so that no curve is much better."""
         ceiling = min(self.df + _PLAUSIBLE * math.sqrt(2 * self.df), self.null_deviance / 2)
-        return self.family.known_sd and result.rss < ceiling
+        return self.family.known_sd and result.rss < ceiling and not self.model.breakpoints
 
     def foresaw(self, pilot: Problem, result: LMResult) -> bool:
         """Whether a pilot's weights were near those of this optimum."""
+        if self.model.breakpoints:  # each gap between rows has an optimum, and weights rank them
+            return False
         ratios = self.family.weights_for(self.mean(result.point)) / pilot.weights
         return bool(np.nanmax(np.abs(np.log(ratios))) < 2 * math.log(_CLOSE_ENOUGH))
 
@@ -230,10 +232,12 @@ class _Fitter:
         if best.error is None:
             others = refitted(best.alternatives, model, objective, problem.nobs, result)
             return model, best._replace(alternatives=others)
-        if pilots and all(pilot.error for pilot in pilots):
-            return model, best._replace(error=pilots[0].error)
-        usual = np.array([pilot.result.point for pilot in pilots]).reshape(-1, len(result.point))
-        return model, best._replace(error=diagnose(problem, model, objective, result, usual))
+        error = pilots[0].error if pilots and all(pilot.error for pilot in pilots) else None
+        if error is None:
+            usual = np.reshape([pilot.result.point for pilot in pilots], (-1, len(result.point)))
+            error = diagnose(problem, model, objective, result, usual)
+        error.args = (str(error).replace("sum of squares", "deviance"),)
+        return model, best._replace(error=error)
 
     def bounded(
         self, best: Outcome, pilots: list[Outcome], outside: Bools, mean: Floats

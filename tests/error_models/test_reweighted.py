@@ -5,14 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulamodels as fm
+from benchmarks.reweighted import OPTIONS
 from tests.support import reference
-
-OPTIONS = {
-    "proportional": {"weights": fm.var_power(power=1)},
-    "power": {"weights": fm.var_power()},
-    "huber": {"loss": "huber"},
-    "bisquare": {"loss": "bisquare"},
-}
 
 
 def test_a_table_whose_unweighted_fit_runs_off():

@@ -196,3 +196,11 @@ def test_a_curve_with_many_levels(loss):
     fit = fm.nls("y ~ V[g]*x/(K + x)", {"x": x, "y": y, "g": levels}, loss=loss)
     assert (abs(fit.coef - [*heights, 1]) < 4.5 * fit.stderr).all()
     assert fit.sigma < 1.3
+
+
+def test_many_levels_beside_a_column_of_timestamps():
+    random, levels = np.random.default_rng(0), np.arange(800) % 80
+    t = random.uniform(0, 100, 800).round()
+    data = {"t": t, "g": levels, "y": t + levels + random.standard_t(2, 800)}
+    near, far = (fm.lm(f"y ~ I(t + {at}) + factor(g)", data, loss="huber") for at in (0, 1.7e9))
+    assert_allclose(far.coef.iloc[1:], near.coef.iloc[1:], atol=1e-4)
