@@ -263,8 +263,12 @@ class _Rows:
             return found.scale, plane.moved(found.move)
 
         errors = _Reweighted(self.problem.errors.weights, rows=self, loss=loss, measure=measure)
-        problem = replace(self.problem, errors=replace(errors, scale=found.scale))
-        problem, solution = irls(problem, start, rounds=_ROUNDS)
+        try:
+            problem = replace(self.problem, errors=replace(errors, scale=found.scale))
+            problem, solution = irls(problem, start, rounds=_ROUNDS)
+        except UnsettledError:  # the tangent can leap over an optimum that textbook steps reach
+            errors = replace(errors, scale=measure(plane.residuals, None), holds_coefficients=True)
+            problem, solution = irls(replace(self.problem, errors=errors), start, rounds=_ROUNDS)
         assert isinstance(problem.errors, _Reweighted)
         return problem.errors.scale, solution
 
@@ -312,11 +316,13 @@ class _Reweighted(ErrorModel):
     loss: robust.Loss
     measure: robust.Measure
     scale: float = math.nan
+    holds_coefficients: bool = False
 
     def update(self, problem: Problem, solution: Solution) -> tuple[Problem, Progress]:
         """The weights of the M-estimate on the tangent plane."""
         rows, enough = self.rows, tolerance(len(problem.table))
         basis, residuals, *_ = rows.tangent(solution)
+        basis = basis[:0] if self.holds_coefficients else basis
         found = robust.m_estimate(basis, residuals, self.loss, self.measure, self.scale, enough)
         u = (residuals - found.move @ basis) / found.scale
         weights = np.zeros(len(problem.table))
