@@ -20,6 +20,9 @@ from formulamodels.problem import Problem, Progress, Solution
 
 ROUNDING = 1e-13  # of a solution, as a share of the response's length
 _MOST_IDLE = 50  # rounds in a row in which the moves grow no shorter
+# A solver with fewer digits, as for a differential equation, never stays put. Its moves are noise
+# if they grow no shorter for this many rounds, and are below this many times the negligible.
+_FEW_IDLE, _NOISY = 4, 1e3
 _SHORTER = 0.98  # a move counts as shorter if its square is below this share of the shortest
 _QUICK = 0.1  # moves whose squares shrink to this share in a round need no help
 _LEAST_SHARE = 0.05  # of a step
@@ -75,6 +78,8 @@ def iterate(
             return solved
         length = steps.dot(steps)
         shortest, idle = (length, 0) if length < _SHORTER * shortest else (shortest, idle + 1)
+        if progress is Progress.SETTLED and idle > _FEW_IDLE and np.abs(steps).max() < _NOISY:
+            return solved
         if idle > _MOST_IDLE:
             break
         if last_move is not None and (share != 1 or length > _QUICK * last_length):
