@@ -19,7 +19,6 @@ from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ConvergenceError
 from formulamodels.nonlinear.arguments import Bounds, Values
 from formulamodels.nonlinear.equations import read_formula
-from formulamodels.nonlinear.estimation import first_fit
 from formulamodels.nonlinear.family_fit import fit_family
 from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
@@ -29,6 +28,7 @@ from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit, OrthogonalRows
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
 from formulamodels.nonlinear.reading import Posed, pose, read_request, read_rows
 from formulamodels.nonlinear.residuals import Watcher
+from formulamodels.nonlinear.reweighted import first_fit
 from formulamodels.nonlinear.stacked_fit import StackedFit, StackedRows
 from formulamodels.problem import Problem, Solution
 from formulamodels.results.spec import FitSpec, fit_spec

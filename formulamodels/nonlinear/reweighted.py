@@ -1,4 +1,4 @@
-"""From a start, or from none, to a nonlinear fit under any error model.
+"""From a start, or from none, to a nonlinear fit with estimated or robust weights.
 
 The multistart minimises a sum of squares with fixed weights, and IRLS keeps to one basin. So we
 search under pilot weights, and run IRLS from what that finds. The unweighted fit is only one pilot,
@@ -17,13 +17,16 @@ from typing import NamedTuple
 import numpy as np
 
 from formulamodels.arrays import Floats
+from formulamodels.data.factor import as_factor
 from formulamodels.error_models.covariance import Covariance
 from formulamodels.error_models.irls import UnsettledError
 from formulamodels.error_models.robust import Robust
 from formulamodels.errors import ConvergenceError, DataError, Error
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
+from formulamodels.nonlinear.reading import Posed
 from formulamodels.nonlinear.residuals import Watcher
+from formulamodels.nonlinear.responses import RESPONSE
 from formulamodels.nonlinear.robust_starts import is_convincing, smoothed
 from formulamodels.problem import ErrorModel, Problem, Solution
 
@@ -41,25 +44,28 @@ class Fitted(NamedTuple):
     outcome: Outcome
 
 
-def fit_with_errors(
-    problem: Problem,
-    model: NonlinearModel,
-    start: Floats,
-    search: bool | None,
-    watch: Watcher | None = None,
-    weights: Floats | None = None,
-) -> Fitted:
-    """Fit from `start`, which is NaN where not given. `weights` replace the first pilot's.
+def first_fit(posed: Posed, search: bool | None, watch: Watcher | None = None) -> Fitted:
+    """Fit a problem whose errors are to be estimated. The start is NaN where it was not given.
 
     If there is no fit, the result is the best point under fixed weights, and its outcome says why.
     """
+    problem, model, start = posed
     fitter = _Fitter(problem, model, start, search, watch)
-    if not problem.errors.is_estimated:
-        return fitter.searched(problem)
     if isinstance(problem.errors, Robust):
         return fitter.robust(problem.errors)
     assert isinstance(problem.errors, Covariance)
+    weights = _unit_free_weights(problem) if len(model.roles.responses) > 1 else None
     return fitter.weighted(problem.errors.pilots(problem, weights))
+
+
+def _unit_free_weights(problem: Problem) -> Floats:
+    """Weights under which each of several responses has the variance 1, whatever its units."""
+    codes, weights = as_factor(problem.table.columns[RESPONSE]).codes, problem.weights
+    mean = np.bincount(codes, weights * problem.response) / np.bincount(codes, weights)
+    squares = np.bincount(codes, weights * (problem.response - mean[codes]) ** 2)
+    variance = squares / np.bincount(codes)
+    variance = np.where(variance > 0, variance, np.where(mean == 0, 1.0, mean**2))
+    return np.asarray(weights / variance[codes])
 
 
 class _Fitter(NamedTuple):
