@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from formulamodels.data.expressions import freeze, is_summary
-from formulamodels.data.model_frame import read_model_frame
+from formulamodels.data.model_frame import present, read_model_frame
 from formulamodels.data.sample import PerRow, subset_verdicts
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan
@@ -140,10 +142,16 @@ def with_experiments(
     if model.roles.needs_freezing or isinstance(model.roles.initial_time, Call):
         fields["frozen"] = model.frozen.rewritten(lambda right: rewrite(right, frozen))
     blank = OdeModel(**fields, timing=timing)
-    experiments, numbers = read_experiments(blank.needs(blank.compiled), table, chosen)
+    needs = blank.needs(blank.compiled)
+    experiments, numbers = read_experiments(needs, table, chosen)
     covariates = {name: experiments.columns[name][numbers] for name in timing.covariates}
     columns = covariates | table.columns | {EXPERIMENT_COLUMN: numbers.astype(float)}
     table = replace(table, columns=columns)
     whole = OdeModel(**fields, timing=timing, experiments=experiments)
     whole.check_defined(table)
-    return replace(problem, model=whole, table=table), whole
+    missing = problem.missing
+    if missing and needs.record_columns:  # a row that only gives a dose or an input lacks nothing
+        gives = np.any([present(source.column(name)) for name in needs.record_columns], axis=0)
+        gives[table.positions] = False
+        missing -= len(model.roles.responses) * int(gives[... if chosen is None else chosen].sum())
+    return replace(problem, model=whole, table=table, missing=missing), whole

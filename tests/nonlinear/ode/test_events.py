@@ -38,6 +38,9 @@ def test_a_dose_comes_after_the_observations_at_its_time(dosed):
     assert_allclose(fit.coef, [0.3, 2], 1e-6)
     assert fit.nobs == 39
     assert "dose" in str(fit.summary()).splitlines()[1]
+    assert "missingness" not in str(fit.summary())
+    gappy = dosed.assign(y=dosed.y.where(dosed.t != 11))
+    assert "(3 observations deleted" in str(fit.update(data=gappy).summary())
 
 
 @pytest.mark.parametrize("subset", ["t > 4", "y > 0.5", "id != 'b'"])
