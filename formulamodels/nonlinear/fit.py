@@ -103,9 +103,13 @@ class NonlinearFit(LeastSquaresFit):
         k   0.5311     0.2031   2.615  0.05910 .
         ...
         """
+        formula = f" {self.formula.strip()}"
+        if "\n" in formula:
+            lines = (f"\n    {line.strip()}" for line in formula.splitlines() if line.strip())
+            formula = "".join(lines) + "\n"
         return Summary(
             [
-                f"Formula: {self.formula}\n{self._roles_note()}\n\nParameters:",
+                f"Formula:{formula}\n{self._roles_note()}\n\nParameters:",
                 *self._coefficient_parts(),
                 "\n".join(["", *self._error_notes(), "", *self._estimate_notes()]),
             ]

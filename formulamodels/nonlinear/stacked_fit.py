@@ -11,15 +11,18 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.data.factor import Factor, as_factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.source import snapshot
-from formulamodels.errors import FitError, listing
+from formulamodels.errors import ArgumentError, FitError, listing, quoted
 from formulamodels.formula.tree import Node
+from formulamodels.inference.effective_dose import effective_doses
 from formulamodels.inference.influence import SANDWICHES
+from formulamodels.inference.inverse_prediction import chosen_variable
 from formulamodels.inference.prediction import Predictor
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
@@ -35,7 +38,10 @@ _TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`", "`plot`
 
 
 def _refuse(member: str) -> NoReturn:
-    raise FitError(f"{member} needs a formula with one real response.")
+    raise FitError(
+        f"{member} needs a formula with one real response. To check this fit, use `diagnostics`, "
+        "`residuals` or `lack_of_fit`, and to use it, `predict`."
+    )
 
 
 def _refused(name: str) -> Any:
@@ -158,8 +164,53 @@ class StackedFit(NonlinearFit):
                 table[str(label)] = np.asarray(column)
         return table
 
-    inverse_predict = _refused("inverse_predict")
-    effective_dose = _refused("effective_dose")
+    def inverse_predict(
+        self,
+        y: ArrayLike,
+        variable: str | None = None,
+        replicates: ArrayLike = 1,
+        *,
+        response: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Find the predictor value behind each reading of one `response`, such as `"A"`.
+
+        The other arguments are those of a fit with one response.
+        """
+        fit, variable, at = self._along("`inverse_predict`", response, variable, at)
+        return fit.inverse_predict(y, variable, replicates, at=at, **options)
+
+    @quiet
+    def effective_dose(
+        self,
+        percent: ArrayLike = 50,
+        variable: str | None = None,
+        *,
+        response: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        method: str = "delta",
+    ) -> pd.DataFrame:
+        """Find where one `response` has gone some percentage of the way to its limit.
+
+        The other arguments are those of a fit with one response.
+        """
+        fit, variable, at = self._along("`effective_dose`", response, variable, at)
+        return self._derived(effective_doses(fit._predictor, percent, variable, at), level, method)
+
+    def _along(
+        self, member: str, response: str | None, variable: str | None, at: Any
+    ) -> tuple[NonlinearFit, str, Any]:
+        """One response as a fit, the column to solve for, and the values of all other columns."""
+        channels = {channel.label: channel for channel in self._channels}
+        if not isinstance(response, str) or response not in channels:
+            raise ArgumentError(f"{member} needs `response=`, which is one of {quoted(channels)}.")
+        channel, columns = channels[response], self._rows.schema.columns
+        amounts = [n for n in channel.response.variables if not isinstance(columns[n], Factor)]
+        at = {**self._marks(channel), **(at or {})} if isinstance(at, Mapping | None) else at
+        return self._of_channel(channel, with_rows=True), chosen_variable(amounts, variable), at
+
     means = _refused("means")
     pairwise = _refused("pairwise")
     test_error = _refused("test_error")

@@ -111,6 +111,17 @@ def test_results_have_a_column_for_each_response():
     assert len(fit.plot(components=True).figure.axes) == 2
 
 
+def test_one_response_can_be_solved_for():
+    fit = fm.nls(CHAIN, reaction())
+    half_life = fit.derive("log(2)/k1", method="profile")
+    assert_allclose(fit.effective_dose(50, response="A", method="profile"), half_life, rtol=1e-5)
+    time = fit.inverse_predict(2.0, response="A")
+    assert_allclose(time.estimate, np.log(fit.coef.A0 / 2) / fit.coef.k1)
+    assert_allclose(fit.predict({"t": time.upper}, "prediction").A.upper, 2.0, rtol=1e-4)
+    with pytest.raises(fm.ArgumentError, match="one of `A` and `B`"):
+        fit.inverse_predict(2.0)
+
+
 def circuit(f, R0, R1, C):
     return R0 + R1 / (1 + 2j * np.pi * f * R1 * C)
 
