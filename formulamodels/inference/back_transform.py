@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from formulamodels.arrays import Floats
+from formulamodels.autodiff.numeric import value_and_gradient
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
@@ -47,6 +48,11 @@ class Inverse:
         while isinstance(node, Call):
             node, values = self._peel(node, values)
         return values
+
+    def slope(self, responses: Floats) -> Floats:
+        """Its derivative where it gives these responses, if the left side reads no other column."""
+        slopes = value_and_gradient(self.left, {self.response: responses})[1]
+        return np.asarray(1 / slopes[self.response])
 
     def _peel(self, call: Call, v: Any) -> tuple[Node, Any]:
         """The argument that holds the response, and its value when the call's is `v`."""
@@ -122,7 +128,7 @@ class Inverse:
     def _refusal(self) -> FormulaError:
         return FormulaError(
             f"`{as_written(self.left)}` cannot be solved for one value of `{self.response}`, so "
-            "the predictions cannot be transformed back. Leave out `back_transform`."
+            "the model cannot be transformed back, as `back_transform` and `effective_dose` need."
         )
 
 

@@ -19,12 +19,14 @@ import numpy as np
 from formulamodels.arrays import Floats
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.errors import ArgumentError, FitError
+from formulamodels.formula.tree import Call, Node, names_in
+from formulamodels.inference.back_transform import Inverse
 from formulamodels.inference.derived import Quantity
 from formulamodels.inference.inverse_prediction import check_at, chosen_variable
 from formulamodels.inference.prediction import Predictor
 from formulamodels.linalg.false_position import bracketed_roots
 from formulamodels.problem import row_slices
-from formulamodels.rows import Extent
+from formulamodels.rows import Extent, Rows
 
 # The curve is followed along u, the logarithm of the dose or the asinh of a centred log dose.
 # These steps beyond the data grow by half each time, and end near the largest float.
@@ -39,11 +41,13 @@ _SLOPE_STEP = 1e-5  # of a grid cell: the cube root of the rounding error
 class DoseResponse:
     """A curve along a dose with this `extent`.
 
-    `mean(coef, doses)` takes one row of coefficients, or a row for each dose.
+    `mean(coef, doses)` takes one row of coefficients, or a row for each dose. If it is on a
+    transformed scale, its `inverse` gives the response, on whose scale the share is taken.
     """
 
     mean: Callable[[Floats, Floats], Floats]
     extent: Extent
+    inverse: Inverse | None = None
 
     def solve(self, coef: Floats, share: float) -> tuple[Floats, Floats]:
         """For each row of `coef`, the start, the effective dose and the limit, and their weights.
@@ -53,7 +57,7 @@ class DoseResponse:
         """
         grid, rows = self._grid, np.arange(len(coef))
         tiled = coef if len(coef) == 1 else coef.repeat(len(grid), axis=0)
-        heights = self.mean(tiled, np.tile(self._dose(grid), len(coef))).reshape(len(coef), -1)
+        heights = self._response(tiled, np.tile(self._dose(grid), len(coef))).reshape(len(coef), -1)
         inside = heights[:, len(_BEYOND) : -len(_BEYOND)]
         span = np.fmax.reduce(inside, axis=1) - np.fmin.reduce(inside, axis=1)
         below, has_start = _levelling(heights[:, len(_BEYOND) :: -1], span)
@@ -65,17 +69,24 @@ class DoseResponse:
         cell = (passed & (np.arange(len(grid)) > first[:, None])).argmax(axis=1)
         exists = has_start & has_limit & (np.abs(limit - start) > _NEARLY_FLAT * span)
         low, high = grid[np.where(exists, cell - 1, cell)], grid[cell]
-        u = bracketed_roots(lambda u: self.mean(coef, self._dose(u)) - target, low, high)
+        u = bracketed_roots(lambda u: self._response(coef, self._dose(u)) - target, low, high)
         ahead, behind = (self._dose(u + way * _SLOPE_STEP * (high - low)) for way in (1, -1))
-        slope = (self.mean(coef, ahead) - self.mean(coef, behind)) / (ahead - behind)
+        slope = (self._response(coef, ahead) - self._response(coef, behind)) / (ahead - behind)
         doses = self._dose(np.column_stack([grid[first], u, grid[last]]))
         doses[~exists] = np.nan
-        return doses, np.array([1 - share, -1, share]) / slope[:, None]
+        weights = np.array([1 - share, -1, share]) / slope[:, None]
+        if self.inverse is not None:
+            weights *= self.inverse.slope(np.column_stack([start, target, limit]))
+        return doses, weights
 
     def doses(self, coef: Floats, share: float) -> Floats:
         """The effective dose for each row of `coef`."""
         parts = row_slices(len(coef), len(self._grid) * coef.shape[1])
         return np.concatenate([self.solve(coef[rows], share)[0][:, 1] for rows in parts])
+
+    def _response(self, coef: Floats, doses: Floats) -> Floats:
+        mean = self.mean(coef, doses)
+        return mean if self.inverse is None else self.inverse(mean)
 
     @functools.cached_property
     def _grid(self) -> Floats:
@@ -96,6 +107,14 @@ def _levelling(heights: Floats, span: Floats) -> tuple[Any, Any]:
     changes = np.abs(np.diff(heights)) / (span[:, None] + np.abs(heights[:, 1:] - heights[:, :1]))
     changes = np.where(np.isnan(changes), np.inf, np.maximum(changes, _FLAT))
     return changes.argmin(axis=1) + 1, changes.min(axis=1) < _NEARLY_FLAT
+
+
+def response_scale(left: Node | None, rows: Rows) -> Inverse | None:
+    """What undoes a transformation of the response. A ratio of columns is a response as it is."""
+    names = list(names_in(left))
+    if not isinstance(left, Call) or len(names) != 1 or not rows.errors.is_normal:
+        return None
+    return Inverse(left, names[0], rows, ModelFrame(rows.schema.source, {}, range(1)))
 
 
 def checked_percents(percent: Any) -> Floats:
@@ -153,12 +172,13 @@ def _quantity(
         table = at_doses(doses)
         return model.mean(coef[0], table) if len(coef) == 1 else model.mean_by_row(coef, table)
 
-    curve = DoseResponse(mean, extent)
+    curve = DoseResponse(mean, extent, response_scale(predictor.estimate.left, predictor.rows))
 
     def linearised(coef: Floats) -> tuple[float, Floats]:
         (doses,), (weights,) = curve.solve(coef[None], share)
         if np.isnan(doses[1]):
             return np.nan, np.full(len(coef), np.nan)
-        return doses[1], weights @ model.gradient(coef, at_doses(doses))
+        used = weights != 0  # at a response of 0, a logarithm has no gradient
+        return doses[1], weights[used] @ model.gradient(coef, at_doses(doses[used]))
 
     return Quantity(label, linearised, functools.partial(curve.doses, share=share))

@@ -152,7 +152,7 @@ class Predictions(CoefficientInference):
         """Find where the curve has gone some percentage of the way from its start to its limit.
 
         The start is its value at 0. A predictor with negative values is taken for a log dose, and
-        starts at minus infinity.
+        starts at minus infinity. With a left side such as `log(y)`, the percentage is of `y`.
 
         Parameters
         ----------

@@ -129,3 +129,13 @@ def test_bad_percentages(by_state, percent):
 def test_a_misspelt_option_is_not_taken_for_a_row(by_state):
     with pytest.raises(fm.ArgumentError, match="`levle` is not an option"):
         by_state.derive("K[state]", levle=0.9)
+
+
+@pytest.mark.parametrize("scale", ["log({})", "sqrt({})", "1/({})", "boxcox({}, 0.3)"])
+@pytest.mark.parametrize("floor", [0, 1])
+def test_the_percentage_is_of_the_response_itself(scale, floor):
+    y = (floor + 8 / (1 + (DOSES / 2) ** 2)) * np.exp(0.05 * np.sin(np.arange(len(DOSES))))
+    right = "c + " * floor + "d/(1 + (x/e)^b)"
+    start = {"b": 2, "d": 8, "e": 2} | ({"c": 1} if floor else {})
+    fit = fm.nls(f"{scale.format('y')} ~ {scale.format(right)}", {"x": DOSES, "y": y}, start)
+    assert_allclose(fit.effective_dose(90), fit.derive("e*9^(1/b)"), rtol=1e-6)
