@@ -169,8 +169,8 @@ class Structure:
             steady = [pair for pair in steady if self.parameters_in(pair[0]) - self.linear]
             rates = names_in(*(factor for factor, _ in steady))
             for name in self.parameters_in(call) - self.linear:
-                own = steady if name in rates else [(Name(name), 1)]
-                uses.append((call.size, self.nonlinear.index(name), own))
+                place = self.nonlinear.index(name)
+                uses.append((call.size, place, steady if name in rates else [(Name(name), 1)]))
         found: dict[str, list[tuple[Node, int]]] = {}
         for _, place, own in sorted(uses, key=lambda use: use[:2]):
             found.setdefault(self.nonlinear[place], own)

@@ -147,7 +147,7 @@ class _Multistart:
         order = np.argsort(short.progress["rss"], kind="stable")
         best = short.progress[order]
         is_new = np.append(True, np.diff(best["rss"]) > tuning.tie_margin(best[:-1]))
-        return short.points.take(order[is_new][: tuning.FINALISTS], axis=0)
+        return np.asarray(short.points[order[is_new][: tuning.FINALISTS]])
 
     @property
     def is_convincing(self) -> bool:
