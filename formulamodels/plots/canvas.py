@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from formulamodels.errors import ArgumentError
 MAX_PANELS = 12
 ALL_POINTS = 5_000  # beyond this, a point that would be hidden under another is not drawn
 _CELLS = 200  # across a panel: each is smaller than a marker
-_LABEL_WIDTH = 42  # the letters that fit along the smallest panel
+_LETTERS_PER_INCH = 15  # of a panel before the layout has widened it, in the default font
 _LONGEST_NAME = 30  # in a legend or on a tick
 _ROOM_FOR_ZERO = 0.08  # more room before the least dose, as a share of the logarithmic part
 _NO_KINK = 0.9 / math.log(10)  # the `linscale` at which the two parts of the axis join smoothly
@@ -118,10 +118,11 @@ def jittered(codes: Floats, width: float = 0.3) -> Floats:
 
 def name_axes(ax: Axes, x: str, y: str, title: str = "", levels: Sequence[str] = ()) -> None:
     """Label a panel. With `levels`, those name the whole numbers on its x axis."""
-    ax.set_xlabel(_wrapped(x), **LITERAL)
-    ax.set_ylabel(_wrapped(y), **LITERAL)
+    width, height = ax.bbox.size / ax.figure.dpi
+    ax.set_xlabel(_wrapped(x, width), **LITERAL)
+    ax.set_ylabel(_wrapped(y, height), **LITERAL)
     if title:
-        ax.set_title(_wrapped(title), fontsize="medium", **LITERAL)
+        ax.set_title(_wrapped(title, width), fontsize="medium", **LITERAL)
     if levels:
         shown = range(0, len(levels), math.ceil(len(levels) / 25))
         labels = [shortened(levels[i]) for i in shown]
@@ -129,8 +130,9 @@ def name_axes(ax: Axes, x: str, y: str, title: str = "", levels: Sequence[str] =
         ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, _LABEL_WIDTH, max_lines=3, placeholder="…")
+def _wrapped(text: str, inches: float) -> str:
+    letters = max(int(inches * _LETTERS_PER_INCH), _LONGEST_NAME)
+    return textwrap.fill(text, letters, max_lines=3, placeholder="…")
 
 
 def shortened(name: str) -> str:
@@ -139,7 +141,7 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str = "") -> None:
+def legend(ax: Axes, entries: Mapping[str, Artist], title: str = "") -> None:
     """Add a legend: in an empty part of the panel if there is one, and otherwise beside it."""
     box = _legend(ax, entries, title, loc="best")
     marks = [c.get_offsets() for c in ax.collections if isinstance(c, PathCollection)]
@@ -150,12 +152,12 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str = "") -> 
         _legend(ax, entries, title, loc="upper left", bbox_to_anchor=(1.02, 1), borderaxespad=0)
 
 
-def _legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str, **place: Any) -> Legend:
+def _legend(ax: Axes, entries: Mapping[str, Artist], title: str, **place: Any) -> Legend:
     """The texts are set afterwards, since Matplotlib skips one that starts with _."""
-    handles = [handle for handle, _ in entries]
+    handles = list(entries.values())
     box = ax.legend(handles, [" "] * len(handles), title=title, fontsize="small", **place)
     box.get_title().set(**LITERAL)
-    for text, (handle, label) in zip(box.get_texts(), entries, strict=True):
+    for text, (label, handle) in zip(box.get_texts(), entries.items(), strict=True):
         text.set(text=shortened(label), **LITERAL)
         handle.set_label(label.replace("$", r"\$"))
     return box

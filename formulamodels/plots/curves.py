@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import ticker
+from matplotlib import rcParams, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
@@ -70,6 +71,7 @@ class Panel(NamedTuple):
     levels: Sequence[str] = ()
     is_log: bool = False
     residual_name: str = ""
+    yscale: str | None = None
 
 
 def grid_over(x: Floats, is_log: bool) -> Floats:
@@ -84,38 +86,43 @@ def grid_over(x: Floats, is_log: bool) -> Floats:
 def draw(ax: Axes, panel: Panel, with_legend: bool = True) -> None:
     """Draw a panel."""
     _scale(ax, [panel])
-    _draw(ax, panel, with_legend)
+    _draw(ax, panel, with_legend, {})
 
 
 def multiples(ax: canvas.Target, panels: Sequence[Panel], by: str, note: str) -> Axes:
     """Draw small panels on common scales; or, given just one Axes, all of them on it."""
     axes = canvas.panels(len(panels), ax, small=True)
     if len(axes) == 1 < len(panels):
-        traces = [t._replace(label=panel.title) for panel in panels for t in panel.traces]
-        draw(axes[0], panels[0]._replace(traces=traces, title="", group_name=by))
+        name = panels[0].group_name  # if the panels have colours, those stay
+        traces = [t if name else t._replace(label=p.title) for p in panels for t in p.traces]
+        draw(axes[0], panels[0]._replace(traces=traces, title="", group_name=name or by))
         return axes[0]
     for axis in axes[:1] if ax is None else axes:
         _scale(axis, panels)
+    styles: dict[str, dict[str, Any]] = {}
     if ax is not None:
         for axis, panel in zip(axes, panels, strict=False):
-            _draw(axis, panel, with_legend=axis is axes[0])
+            _draw(axis, panel, axis is axes[0], styles)
         return axes[0]
     entries: dict[str, Artist] = {}
     for axis, panel in zip(axes, panels, strict=True):
         bare = panel._replace(x_name="", y_name="", title=canvas.shortened(panel.title))
-        entries |= {label: line for line, label in _draw(axis, bare, with_legend=False)}
+        entries = _draw(axis, bare, False, styles) | entries
     # One group's wide band must not flatten all the panels.
-    y = np.concatenate([trace.points.y for panel in panels for trace in panel.traces])
-    margin = 0.1 * (np.ptp(y) or 1)
-    axes[0].set_ylim(y.min() - margin, y.max() + margin)
+    if panels[0].yscale != "log":
+        traces = [trace for panel in panels for trace in panel.traces]
+        y = np.concatenate([each for t in traces for each in (t.points.y, *t.overlays.values())])
+        low, high = y[np.isfinite(y)].min(), y[np.isfinite(y)].max()
+        margin = 0.1 * (high - low or 1)
+        axes[0].set_ylim(low - margin, high + margin)
     figure = axes[0].figure
     figure.supxlabel(panels[0].x_name, **canvas.LITERAL)
     figure.supylabel(panels[0].y_name, **canvas.LITERAL)
     figure.suptitle(f"By {by}{note}", **canvas.LITERAL)
     if 1 < len(entries) <= MAX_NAMED:
         corner = max(axes, key=lambda axis: axis.get_position().x1 + axis.get_position().y1)
-        named = [(line, label) for label, line in entries.items()]
-        canvas.legend(corner, named, panels[0].group_name)
+        entries = {label: entries[label] for label in styles if label in entries} | entries
+        canvas.legend(corner, entries, panels[0].group_name)
     return axes[0]
 
 
@@ -123,42 +130,70 @@ def _scale(ax: Axes, panels: Sequence[Panel]) -> None:
     if panels[0].is_log:
         x = [trace.points.x for panel in panels for trace in panel.traces]
         canvas.use_log_scale(ax, np.concatenate(x))
+    if panels[0].yscale == "log":
+        y = np.concatenate([trace.points.y for panel in panels for trace in panel.traces])
+        if not (y > 0).any():
+            raise ArgumentError('yscale="log" needs a response with positive values.')
+        ax.set_yscale("log")
+        # A curve or a band that falls to zero would stretch the axis without end.
+        ax.set_ylim(y[y > 0].min() / 2, y.max() * 2)
 
 
-def _draw(ax: Axes, panel: Panel, with_legend: bool) -> list[tuple[Artist, str]]:
-    """Draw each group in the next colour of the user's style, and give the legend's entries."""
-    traces, entries, colours = panel.traces, list[tuple[Artist, str]](), list[object]()
+def _draw(
+    ax: Axes, panel: Panel, with_legend: bool, styles: dict[str, dict[str, Any]]
+) -> dict[str, Artist]:
+    """Draw the groups, and give the legend's entries. `styles` has those of the labels so far."""
+    traces, entries = panel.traces, dict[str, Artist]()
     strip = _strip_below(ax) if panel.residual_name else None
     for place, trace in enumerate(traces):
+        if trace.label not in styles:
+            styles[trace.label] = _next_style(ax, styles, may_dash=not trace.overlays)
+        colour = styles[trace.label]["color"]
         if panel.levels:
             trace = _dodged(trace, place, len(traces))
-            (line,) = ax.plot(trace.grid, trace.curve, "_", markersize=16, markeredgewidth=2)
+            (line,) = ax.plot(trace.grid, trace.curve, "_", color=colour, ms=16, mew=2)
         else:
-            (line,) = ax.plot(trace.grid, trace.curve, zorder=2.5)
-        colours.append(colour := line.get_color())
-        if (repeats := colours.count(colour) - 1) and not panel.levels:
-            line.set_linestyle("--" if repeats % 2 else ":")  # the style's colours have run out
-        if trace.band and panel.levels:
-            ax.vlines(trace.grid, trace.band[0], trace.band[1], colour)
-        elif trace.band and len(traces) <= MAX_NAMED and np.isfinite(trace.band).any():
-            alpha = min(0.2, 0.7 / len(traces))  # many bands must not merge into one blot
-            lower, upper = trace.band
-            ax.fill_between(trace.grid, lower, upper, color=colour, alpha=alpha, linewidth=0)
+            (line,) = ax.plot(trace.grid, trace.curve, zorder=2.5, **styles[trace.label])
+        if len(traces) > MAX_NAMED:
+            line.set(linewidth=0.8, alpha=0.6)
+        elif trace.band:
+            _draw_band(ax, trace, colour, len(traces), is_bars=bool(panel.levels))
         _draw_points(ax, trace.points, colour)
         if strip is not None:
             canvas.scatter(strip, trace.points.x, trace.points.residuals, colour)
-        entries.append((line, trace.label or "fit"))
-    entries += _draw_overlays(ax, traces, colours)
-    if all((trace.points.y % 1 == 0).all() and np.ptp(trace.points.y) > 1 for trace in traces):
+        entries.setdefault(trace.label or "fit", line)
+    is_named = len(entries) <= MAX_NAMED
+    entries |= _draw_overlays(ax, traces, styles)
+    is_counts = all((t.points.y % 1 == 0).all() and np.ptp(t.points.y) > 1 for t in traces)
+    if is_counts and panel.yscale != "log":
         ax.yaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     if strip is None:
         canvas.name_axes(ax, panel.x_name, panel.y_name, panel.title, panel.levels)
     else:
         canvas.name_axes(ax, "", panel.y_name, panel.title)
         canvas.name_axes(strip, panel.x_name, panel.residual_name, levels=panel.levels)
-    if with_legend and len(entries) > 1 and len(traces) <= MAX_NAMED:
-        canvas.legend(ax, entries[:MAX_NAMED], panel.group_name)
+    if with_legend and is_named and len(entries) > 1:
+        canvas.legend(ax, dict(islice(entries.items(), 2 * MAX_NAMED)), panel.group_name)
     return entries
+
+
+def _next_style(ax: Axes, styles: Mapping[str, dict[str, Any]], may_dash: bool) -> dict[str, Any]:
+    """The next colour of the user's style, and a dashed line once those have run out."""
+    colours = rcParams["axes.prop_cycle"].by_key().get("color", ["black"])
+    used = [line.get_color() for line in ax.lines] + [style["color"] for style in styles.values()]
+    rounds, place = divmod(len(styles), len(colours))
+    colour = next((each for each in colours if each not in used), colours[place])
+    dashes = {"linestyle": "--" if rounds % 2 else ":"} if rounds and may_dash else {}
+    return {"color": colour, **dashes}
+
+
+def _draw_band(ax: Axes, trace: Trace, colour: Any, count: int, is_bars: bool) -> None:
+    lower, upper = trace.band
+    if is_bars:
+        ax.vlines(trace.grid, lower, upper, colour)
+    elif np.isfinite(lower).any():
+        alpha = min(0.2, 0.7 / count)  # many bands must not merge into one blot
+        ax.fill_between(trace.grid, lower, upper, color=colour, alpha=alpha, linewidth=0)
 
 
 def _dodged(trace: Trace, place: int, count: int) -> Trace:
@@ -180,16 +215,19 @@ def _draw_points(ax: Axes, points: Points, colour: Any) -> None:
 
 
 def _draw_overlays(
-    ax: Axes, traces: Sequence[Trace], colours: Sequence[Any]
-) -> list[tuple[Artist, str]]:
+    ax: Axes, traces: Sequence[Trace], styles: dict[str, dict[str, Any]]
+) -> dict[str, Artist]:
     """Tell overlays apart by colour or, where colours stand for groups, by their dashes."""
     entries: dict[str, Artist] = {}
-    for trace, colour in zip(traces, colours, strict=True):
+    for trace in traces:
         for place, (name, values) in enumerate(trace.overlays.items()):
-            style = {"color": colour, "dashes": [4, 2, *[1, 2] * place]}
-            style = style if len(traces) > 1 else {"linestyle": "--"}
-            entries.setdefault(name, ax.plot(trace.grid, values, linewidth=1.2, **style)[0])
-    return [(line, name) for name, line in entries.items()]
+            if not trace.label and name not in styles:
+                styles[name] = _next_style(ax, styles, may_dash=False)
+            colour = styles[trace.label or name]["color"]
+            dashes = [4, 2, *[1, 2] * (place if trace.label else 0)]
+            (line,) = ax.plot(trace.grid, values, color=colour, dashes=dashes, zorder=2.4)
+            entries.setdefault(name, line)
+    return entries
 
 
 def _strip_below(ax: Axes) -> Axes:

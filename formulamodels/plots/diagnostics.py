@@ -37,7 +37,8 @@ def diagnostics(fit: Predictor, which: str | Sequence[str] | None) -> Figure:
         "leverage": panels.leverage,
     }
     if which is None:
-        shown = list(predictors.values())[: canvas.MAX_PANELS]
+        varying = [axis for axis in predictors.values() if np.ptp(axis.values)]
+        shown = varying[: canvas.MAX_PANELS]
         chosen: list[str | Axis] = ["fitted", *shown, "qq", "scale-location"]
         chosen += ["leverage"] if panels.has_leverage else []
     else:
@@ -52,7 +53,7 @@ def diagnostics(fit: Predictor, which: str | Sequence[str] | None) -> Figure:
     for ax, panel in zip(axes, chosen, strict=True):
         drawers[panel](ax) if isinstance(panel, str) else panels.against(ax, panel)
     if which is None:
-        canvas.note_omitted(axes, len(shown), len(predictors), "predictors")
+        canvas.note_omitted(axes, len(shown), len(varying), "predictors")
     assert isinstance(axes[0].figure, Figure)
     return axes[0].figure
 
@@ -78,8 +79,9 @@ class _Panels:
         """Residuals along a predictor, where a bend means a wrong mean."""
         x = _trend(ax, along.values, self.errors, along.levels)
         ax.axhline(0, **canvas.GUIDE)
-        title = f"Residuals against {along.name}"
-        canvas.name_axes(ax, along.name, self.view.residual_name, title, along.levels)
+        name = along.name.removeprefix(".")  # as the hidden column of several responses has
+        title = f"Residuals against {name}"
+        canvas.name_axes(ax, name, self.view.residual_name, title, along.levels)
         self._name_rows(ax, x, self.errors, self.standardised)
 
     def quantiles(self, ax: Axes) -> None:
@@ -126,8 +128,8 @@ class _Panels:
         ax.margins(y=0.1)
         ax.autoscale_view()
         taken: list[Bbox] = []
-        for row in (row for row in worst[np.argsort(-y[worst])] if sizes[row] > 0):
-            is_left = ax.transLimits.transform(ax.transScale.transform((x[row], y[row])))[0] < 0.5
+        for row in (row for row in worst[np.argsort(-np.abs(y[worst]))] if sizes[row] > 0):
+            is_left, is_low = (ax.transScale + ax.transLimits).transform((x[row], y[row])) < 0.5
             text = ax.annotate(
                 canvas.shortened(str(table.source.index[table.kept[row]])),
                 (x[row], y[row]),
@@ -139,7 +141,7 @@ class _Panels:
                 **canvas.LITERAL,
             )
             while text.get_window_extent().count_overlaps(taken):
-                text.set_y(text.get_position()[1] - 2)
+                text.set_y(text.get_position()[1] + (2 if is_low else -2))
             taken.append(text.get_window_extent().padded(1))
 
 

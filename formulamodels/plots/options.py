@@ -16,6 +16,7 @@ class PlotOptions:
     level: float = 0.95
     back_transform: str | None = None
     xscale: str | None = None
+    yscale: str | None = None
     by: str | None = None
     residuals: bool = False
     components: bool = False
@@ -24,6 +25,7 @@ class PlotOptions:
         check_choice("interval", self.interval, [None, "none", "confidence", "prediction"])
         check_choice("back_transform", self.back_transform, [None, "median", "mean"])
         check_choice("xscale", self.xscale, [None, "linear", "log"])
+        check_choice("yscale", self.yscale, [None, "linear", "log"])
         check_choice("residuals", self.residuals, [False, True])
         check_choice("components", self.components, [False, True])
         if not isinstance(self.by, str | None):

@@ -23,7 +23,7 @@ def paths(ax: Axes, lams: Floats, coef: Floats, names: Sequence[str], lam: float
     order = np.lexsort([-sizes, -np.abs(coef[np.argmin(np.abs(lams - lam))])])[:MAX_PATHS]
     others = [np.column_stack([lams, coef[:, j]]) for j in order[_NAMED:] if sizes[j]]
     ax.add_collection(LineCollection(others, colors="0.7", linewidths=0.6))
-    entries = [(ax.plot(lams, coef[:, j])[0], names[j]) for j in order[:_NAMED]]
+    entries = {names[j]: ax.plot(lams, coef[:, j])[0] for j in order[:_NAMED]}
     _mark_penalty(ax, lams, lam, "Coefficient times its column's SD", "Coefficient paths")
     if entries:
         canvas.legend(ax, entries)

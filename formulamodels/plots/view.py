@@ -23,6 +23,7 @@ from formulamodels.plots.options import PlotOptions
 MAX_CURVES = 100
 _BINS = 3  # a numeric `by` with many values is drawn as its low, middle and high thirds
 _WIDE_TIMES = 1e4  # a time course is read on a linear axis, unless it spans this factor
+_SLOPE_STEP = 1e-3  # in SDs of the predictor
 
 # Gives more curves to draw, by name, at some rows.
 Overlays: TypeAlias = Callable[[ModelFrame], Mapping[str, Floats]]
@@ -94,7 +95,13 @@ class View:
         """The residuals, rescaled so that their errors are of one size."""
         if self.family is not None:
             return self.family.deviance_residuals(self.problem, self.fitted)
-        return self.problem.weighted(self.residuals)
+        errors, variances = self.problem.errors, 1 / self.problem.weights
+        for name in errors.uncertain_predictors:  # an error in x moves the curve by its slope
+            if (sd := errors.predictor_sd(name)) is not None:
+                x, step = self.predictors[name].values, _SLOPE_STEP * sd
+                moved = replace(self.table, columns=self.table.columns | {name: x + step})
+                variances += ((self.fit.mean(moved) - self.fitted) / _SLOPE_STEP) ** 2
+        return self.residuals / np.sqrt(variances)
 
     def panel_names(self) -> list[str | None]:
         """The predictors, but for those that the first panel already shows by colour."""
@@ -142,6 +149,7 @@ class View:
             along.levels,
             is_log,
             self.residual_name if self.options.residuals else "",
+            self.options.yscale,
         )
 
     @property
@@ -197,7 +205,8 @@ class View:
         for name in required or factors:
             crossed = as_factor(codes * len(self.table) + self.predictors[name].classes() * 1.0)
             most = curves.MAX_NAMED if names or along.levels else MAX_CURVES
-            if len(crossed.levels) > codes.max() + 1 and (required or len(crossed.levels) <= most):
+            splits = len(crossed.levels) > codes.max() + 1
+            if name == self.options.by or (splits and (required or len(crossed.levels) <= most)):
                 codes, names = crossed.codes, [*names, name]
         order = np.argsort(codes, kind="stable")
         return np.split(order, np.cumsum(np.bincount(codes))[:-1]), names

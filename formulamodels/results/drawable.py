@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from formulamodels.arrays import Floats, quiet
@@ -51,6 +52,7 @@ class Drawable(ABC):
         level: float = 0.95,
         back_transform: Literal["median", "mean"] | None = None,
         xscale: Literal["linear", "log"] | None = None,
+        yscale: Literal["linear", "log"] | None = None,
         by: str | None = None,
         residuals: bool = False,
         components: bool = False,
@@ -70,8 +72,8 @@ class Drawable(ABC):
             The predictor to draw, or a list of them. By default, the first twelve.
         interval, level, back_transform
             The band and the scale of the response, as for `predict`. None draws no band.
-        xscale
-            By default the axis is logarithmic for a dose-response curve, or for another curve
+        xscale, yscale
+            By default the x axis is logarithmic for a dose-response curve, or for another curve
             whose predictor spans decades.
         by
             A column to show by colour. One with many values is drawn as its thirds.
@@ -90,7 +92,8 @@ class Drawable(ABC):
         >>> fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD")).plot()
         <Axes: xlabel='Time', ylabel='demand'>
         """
-        options = PlotOptions(interval, level, back_transform, xscale, by, residuals, components)
+        scales = xscale, yscale
+        options = PlotOptions(interval, level, back_transform, *scales, by, residuals, components)
         return self._plot(ax, which, options)
 
     def diagnostics(self, which: str | Sequence[str] | None = None) -> Figure:
@@ -173,6 +176,7 @@ class DrawableGroups(ABC):
         level: float = 0.95,
         back_transform: Literal["median", "mean"] | None = None,
         xscale: Literal["linear", "log"] | None = None,
+        yscale: Literal["linear", "log"] | None = None,
         by: str | None = None,
         residuals: bool = False,
         components: bool = False,
@@ -185,10 +189,15 @@ class DrawableGroups(ABC):
         from formulamodels.plots.fits import chosen_groups, plot_groups
         from formulamodels.plots.view import View
 
-        options = PlotOptions(interval, level, back_transform, xscale, by, residuals, components)
+        scales = xscale, yscale
+        options = PlotOptions(interval, level, back_transform, *scales, by, residuals, components)
         columns, keys = self._grouping
         found = {key: self._group_curve(key, components) for key in chosen_groups(keys, groups)}
-        views = {key: View(each.fit, options, each.overlays) for key, each in found.items()}
+        no_band = replace(options, interval=None)  # a best point is not an estimate
+        views = {
+            key: View(each.fit, no_band if each.remark == "failed" else options, each.overlays)
+            for key, each in found.items()
+        }
         remarks = {key: each.remark for key, each in found.items() if each.remark}
         left_out = len(keys) - len(found) if groups is None else 0
         return plot_groups(views, columns, ax, which, left_out, remarks)

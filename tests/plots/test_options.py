@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import mathtext
+from matplotlib import mathtext, pyplot
 from matplotlib.collections import PolyCollection
 
 import formulamodels as fm
@@ -63,6 +63,19 @@ def test_by_shows_a_second_predictor_as_colours():
     assert len(fm.lm("mpg ~ wt*hp", load("mtcars")).plot(by="hp").lines) == 3
 
 
+def test_by_colours_the_groups_that_share_one_axes():
+    fit = fm.lme("distance ~ age*Sex + (1 | Subject)", load("Orthodont"))
+    ax = fit.plot(pyplot.subplots()[1], by="Sex")
+    assert legend(ax) == ["Male", "Female", "population"]
+    assert len({line.get_color() for line in ax.lines}) == 2
+
+
+def test_a_log_scale_for_the_response_shows_all_its_positive_values():
+    ax = fm.nls("conc ~ a*exp(-k*time)", load("Indometh")).plot(yscale="log", residuals=True)
+    assert ax.get_yscale() == "log"
+    assert 0.01 < ax.get_ylim()[0] < load("Indometh")["conc"].min()
+
+
 def test_a_strip_shows_the_residuals_under_the_curve():
     fit = fm.nls("y ~ a*exp(-k*t)", decay())
     ax, strip = fit.plot(residuals=True).figure.axes
@@ -84,6 +97,12 @@ def test_known_sds_are_error_bars():
     across, up = (np.array(bars.get_segments()) for bars in ax.containers[0].lines[2])
     np.testing.assert_allclose(np.ptp(across[..., 0], axis=1), 2 * data["st"])
     np.testing.assert_allclose(np.ptp(up[..., 1], axis=1), 2 * data["sy"])
+
+
+def test_the_strip_allows_for_errors_in_x():
+    fit = fm.nls("y ~ a + b*t", decay(), sd=0.1, sd_x={"t": 0.5})
+    strip = fit.plot(residuals=True).figure.axes[1]
+    assert (points(strip)[:, 1] ** 2).sum() == pytest.approx(fit.rss)
 
 
 def test_proportions_keep_to_their_range_and_have_no_error_bars():
