@@ -306,7 +306,7 @@ class NonlinearFit(LeastSquaresFit):
 
 def _warn_of_gaps(names: Sequence[str], gaps: Floats) -> None:
     """Say which values are left out of the intervals that go on through infinity."""
-    for j in np.flatnonzero(~np.isnan(gaps[:, 0])):
+    for j in np.flatnonzero(~np.isnan(gaps[:, 0])).tolist():
         warn(
             f"The data do not fix the sign of {names[j]}: very large values of either sign fit. "
             f"Only those from {gaps[j, 0]:.4g} to {gaps[j, 1]:.4g} are ruled out."

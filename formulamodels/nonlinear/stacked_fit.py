@@ -19,7 +19,7 @@ from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.source import snapshot
 from formulamodels.errors import ArgumentError, FitError, listing, quoted
-from formulamodels.formula.tree import Node
+from formulamodels.formula.tree import Node, names_in
 from formulamodels.inference.effective_dose import effective_doses
 from formulamodels.inference.influence import SANDWICHES
 from formulamodels.inference.inverse_prediction import chosen_variable
@@ -152,7 +152,13 @@ class StackedFit(NonlinearFit):
             results.append(
                 self._of_channel(channel, new is None).predict(marked, *arguments, **own)
             )
-        return self._joined(results)
+        joined = self._joined(results)
+        if options.get("back_transform") is None or joined.ndim == 1:
+            return joined
+        # The values are now those of the columns themselves, such as y for log(y).
+        lefts = {y.label: [*names_in(y.left)] for y in self._model.frozen.responses}
+        columns = {label: names[0] for label, names in lefts.items() if len(names) == 1}
+        return joined.rename(columns=columns, level=0)
 
     @quiet
     def augment(self, data: Any = None) -> pd.DataFrame:

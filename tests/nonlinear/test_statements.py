@@ -111,6 +111,13 @@ def test_results_have_a_column_for_each_response():
     assert len(fit.plot(components=True).figure.axes) == 2
 
 
+def test_responses_that_are_transformed_back_have_their_columns_names():
+    fit, new = fm.nls("log(A) ~ a - k*t; sqrt(B) ~ b*t^c", reaction()[:12]), {"t": [1.0]}
+    medians, logs = fit.predict(new, back_transform="median"), fit.predict(new)
+    assert_allclose([medians.A, medians.B], [np.exp(logs["log(A)"]), logs["sqrt(B)"] ** 2])
+    assert_allclose(fit.predict(new, "confidence", back_transform="median").A.fit, medians.A)
+
+
 def test_one_response_can_be_solved_for():
     fit = fm.nls(CHAIN, reaction())
     half_life = fit.derive("log(2)/k1", method="profile")
