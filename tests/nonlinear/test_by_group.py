@@ -186,6 +186,7 @@ KINDS = {
     "known SDs": (MICHAELIS, {"sd": 10.0}),
     "on a bound": (MICHAELIS, {"bounds": {"K": (0.055, None)}}),
     "statements": ("u = conc/K; rate ~ Vm*u/(1 + u)", {}),
+    "transformed": ("log(rate) ~ log(Vm*conc/(K + conc))", {}),
     "one at a time": (MICHAELIS, {"weights": fm.var_power()}),
 }
 MEMBERS = {

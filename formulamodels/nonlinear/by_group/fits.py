@@ -22,6 +22,7 @@ from formulamodels.data.reader import with_row_options
 from formulamodels.data.sample import row_values
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import listing
+from formulamodels.formula.tree import Name
 from formulamodels.inference import derived
 from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.effective_dose import checked_percents
@@ -205,7 +206,8 @@ class GroupFits(FitsByKey, ForeignNames):
         0    treated  ED90     0.577      0.075  0.411  0.743
         1  untreated  ED90     0.429      0.070  0.271  0.588
         """
-        names = self._together.model.variables if self._estimates.problem else ()
+        problem = self._estimates.problem  # each fit must undo its own transformed response
+        names = problem.model.variables if problem and isinstance(problem.left, Name) else ()
         if len(names) == 1 and variable in (None, *names) and at is None and method == "delta":
             along = names[0], self._extent(names[0])
             wanted = [self._together.effective_dose(p, *along) for p in checked_percents(percent)]
