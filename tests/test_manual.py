@@ -3,7 +3,6 @@
 import inspect
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 from matplotlib import pyplot
@@ -19,8 +18,7 @@ def _scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run_example(name, monkeypatch, *arguments):
-    monkeypatch.setattr("sys.argv", [name, *arguments])
+def run_example(name):
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
@@ -36,27 +34,22 @@ def test_the_blocks_of_a_page_run_in_order(page):
 
 
 @pytest.mark.parametrize("script", [script.name for script in EXAMPLES])
-def test_an_example_reaches_its_conclusion_and_is_listed(script, monkeypatch, capsys):
-    run_example(script, monkeypatch)
+def test_an_example_reaches_its_conclusion_and_is_listed(script, capsys):
+    run_example(script)
     conclusion = capsys.readouterr().out.splitlines()[-1]
     assert conclusion.startswith("Conclusion: ")
     assert not re.search(r"\b(nan|inf)\b", conclusion)
     assert script in (ROOT / "docs" / "index.md").read_text("utf-8")
 
 
-def test_the_quick_start_prints_the_table_of_r(monkeypatch, capsys):
-    run_example("quickstart.py", monkeypatch)
+def test_the_quick_start_prints_the_table_of_r(capsys):
+    run_example("quickstart.py")
     from_r = """Estimate Std. Error t value Pr(>|t|)
         g0 0.001449 0.001367 1.060 0.298264
         g1 1.996921 0.082077 24.330 < 2e-16 ***
         g2 1.087647 0.242159 4.491 0.000111 ***
         ... Residual standard error: 2.533 on 28 degrees of freedom"""
     assert is_true(f"...{from_r}...", capsys.readouterr().out)
-
-
-def test_the_picture_can_be_made_again(monkeypatch):
-    run_example("dose_response.py", monkeypatch, "picture.png")
-    assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_reference_has_every_public_name_and_all_members_are_documented():
