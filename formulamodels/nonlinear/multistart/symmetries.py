@@ -22,7 +22,8 @@ from formulamodels.nonlinear.structure import Structure
 SAME_OPTIMUM = 1e-4  # finished fits whose parameters differ by a smaller share are the same
 _SAME_BASIN = 0.03  # likewise for short fits
 _FEW = 8  # nonlinear parameters; with more, only exact symmetries within a term are looked for
-_MOST_PAIRS = 64
+_MOST_PAIRS = 64  # of parameters, that are exchanged
+_MOST_MOVES = 4  # one after another, for each nonlinear parameter
 _HALF_TURNS = (-1, 0, 1, 2)  # from the nearest to where a phase should be
 _UNTRIED, _SCORED, _ITERATED = range(3)  # how far the moves from a candidate have been followed
 
@@ -32,7 +33,9 @@ _Move = tuple[tuple[str, ...], tuple[str, ...], int]  # the first names get the 
 def with_twins(ranking: Ranking, fits: Candidates) -> Candidates:
     """Add the twins of the best curves, and any other optimum that the moves lead to."""
     count, tried = len(ranking.structure.nonlinear), np.full(len(fits.points), _UNTRIED)
-    for _ in range(4 * count + 4 if count <= tuning.MOST_NONLINEAR else 0):
+    if ranking.structure.searcher or count > tuning.MOST_NONLINEAR:  # a searcher finds its own
+        return fits
+    for _ in range(_MOST_MOVES * (count + 1)):
         chosen = leaders(ranking, fits)
         if len(untried := chosen[tried[chosen] == _UNTRIED]):
             tried[untried], found = _SCORED, _exact_twins(ranking, fits.take(untried))
@@ -148,10 +151,8 @@ def _moves(structure: Structure, with_swaps: bool) -> Ints:
         if len(names) <= _FEW or structure.in_one_term(*pair)
     ][:_MOST_PAIRS]
     swaps: list[_Move] = [(pair, pair[::-1], 1) for pair in pairs]
-    flips: list[_Move] = []
-    if structure.searcher is None:
-        flips = [(each, each, -1) for each in [*zip(names), *pairs]]
-        flips += [(pair, pair[::-1], -1) for pair in pairs] if with_swaps else []
+    flips: list[_Move] = [(each, each, -1) for each in [*zip(names), *pairs]]
+    flips += [(pair, pair[::-1], -1) for pair in pairs] if with_swaps else []
     for first, second in () if with_swaps else combinations(structure.components, 2):
         if len(first) == len(second) and not set(first) & set(second):
             swaps.append((first + second, second + first, 1))
