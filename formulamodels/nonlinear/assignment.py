@@ -15,7 +15,7 @@ from formulamodels.errors import ArgumentError, quoted, suggestion, warn
 from formulamodels.formula.expansion import with_constants
 from formulamodels.formula.functions import is_complex
 from formulamodels.formula.hints import check_false_parameters
-from formulamodels.formula.printer import as_written
+from formulamodels.formula.printer import as_written, show
 from formulamodels.formula.system import Functions, System, outline, own_functions
 from formulamodels.formula.tree import (
     Call,
@@ -119,7 +119,7 @@ def _roles(
             [*(n for n in names_in(right) if n not in not_columns), *group_columns]
         )
         columns = variables | dict.fromkeys(name for name in names_in(left) if name not in fixed)
-        terms = _terms(written.right, system.parts)
+        terms = _terms(written.right, system)
         parts |= {text: term for text, term in terms.items() if text not in system.parts}
         names = (tuple(variables), tuple(columns), tuple(terms))
         responses.append(Response(label, left, right, *names, _is_complex(left, right)))
@@ -148,14 +148,16 @@ def _is_complex(left: Node | None, right: Node) -> bool:
     return is_complex(left)
 
 
-def _terms(node: Node, parts: Mapping[str, Node]) -> dict[str, Node]:
-    """Each term of a sum, by its text, or by its name if it is one of the named `parts`."""
-    for name, part in parts.items():
+def _terms(node: Node, system: System) -> dict[str, Node]:
+    """Each term of a sum, by its text, or by its name if it is a named part."""
+    for name, part in system.parts.items():
         if part is node:
             return {name: node}
     if isinstance(node, Call) and node.function == "+":
-        return {k: term for each in node.arguments for k, term in _terms(each, parts).items()}
-    return {" ".join(as_written(node).split()): node}
+        return {k: term for each in node.arguments for k, term in _terms(each, system).items()}
+    # A term inside a function's definition was written with that definition's own names.
+    is_users = node.place.text == next(iter(system.names.values())).place.text
+    return {" ".join((as_written(node) if is_users else show(node)).split()): node}
 
 
 def _check_named(system: System, named: set[str]) -> None:

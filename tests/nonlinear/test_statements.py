@@ -329,6 +329,11 @@ def test_images_and_datasets():
         assert_allclose(fit.fitted.to_numpy().reshape(x.shape), spot(fit.coef))
 
 
+def test_the_terms_of_a_standard_curve_have_the_users_names():
+    fit = fm.nls("conc ~ SSbiexp(time, a, b, c, d)", fm.datasets.load("Indometh"))
+    assert list(fit.components()) == ["a * exp(-exp(b) * time)", "c * exp(-exp(d) * time)"]
+
+
 def test_a_named_part_can_be_derived():
     fit = fm.nls("half = log(2)/k; A ~ A0*exp(-k*t)", reaction())
     assert_allclose(fit.derive("half"), fit.derive("log(2)/k"))
