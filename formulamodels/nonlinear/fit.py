@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from formulamodels.formula.tree import Node, names_in
 from formulamodels.inference.distributions import critical_t
 from formulamodels.inference.influence import SANDWICHES
 from formulamodels.nonlinear.arguments import by_name, constants_of
-from formulamodels.nonlinear.equations import read_formula, statements_of
+from formulamodels.nonlinear.equations import statements_of
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.alternatives import Alternatives
 from formulamodels.nonlinear.multistart.best_fit import Outcome, alternatives_to
@@ -31,8 +31,6 @@ from formulamodels.nonlinear.submodels import owner_of
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Summary
 from formulamodels.rows import PartitionedRows
-
-Kind = TypeVar("Kind", bound="NonlinearFit")  # not `Self`, for the reason that `Fit` gives
 
 _EXACT = 1e-13  # a fit whose error SD is below this share of the response has only rounding error
 
@@ -159,24 +157,6 @@ class NonlinearFit(LeastSquaresFit):
         source = self._problem.table.source
         wanted = np.isin(np.arange(len(source.index)), self._problem.table.positions)
         return in_rows(schema.conform(read_model_frame(source, model.roles.variables, wanted)))
-
-    def update(self: Kind, formula: Any = None, **options: Any) -> Kind:
-        """Fit again, with another formula, other `data` or other options.
-
-        Parameters
-        ----------
-        formula
-            Text or SymPy equations. In text, a `.` on either side stands for what that side was.
-        **options
-            Any argument of `nls`. The others stay as they were.
-
-        Examples
-        --------
-        >>> fit = fm.nls("demand ~ a*(1 - exp(-k*Time))", fm.datasets.load("BOD"))
-        >>> fit.update(subset="Time < 7").nobs
-        5
-        """
-        return super().update(None if formula is None else read_formula(formula), **options)
 
     def _summands(self, table: ModelFrame) -> dict[str, Floats]:
         return self._model.summands(self._estimates, table)

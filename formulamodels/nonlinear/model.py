@@ -283,13 +283,9 @@ class NonlinearModel(Model):
 
     def plain_residuals(self, table: ModelFrame, more: Sequence[Floats] = ()) -> Residuals:
         """The model on a table's rows, in their order, with `more` rows of data."""
-        return self.residuals_of(self.input_rows(table, more))
-
-    def residuals_of(self, data: Floats, cells: Cells | None = None) -> Residuals:
-        """The tape's residuals on `data`, whose rows begin with the `inputs`."""
         program = self.roles.program
         tape = (finer_tape(program) or program.tape) if self.has_finer_rule else program.tape
-        return TapeResiduals(data, self.bounds, cells, tape=tape)
+        return TapeResiduals(self.input_rows(table, more), self.bounds, tape=tape)
 
     def arrange(self, table: ModelFrame, more: list[Floats]) -> tuple[Residuals, Ints | slice]:
         """The residuals, in an order of rows that puts those with like parameters together."""
