@@ -8,6 +8,7 @@ Unless `all` is given, the slowest peers are left out: scikit-learn's coordinate
 small and tall, and glmnet's elastic net. Bridge has no peer, so it is timed against our own lasso.
 """
 
+import itertools
 import sys
 import time
 import warnings
@@ -33,6 +34,7 @@ TARGETS = {
     ("bridge", "our lasso"): {"square": 1 / 3, "huge": 1 / 3},
 }
 FOLDS = 10
+TABLES = itertools.count()
 
 
 def simulate(n, p):
@@ -46,10 +48,15 @@ def simulate(n, p):
 
 
 def timed(call, frame):
-    """The result and the best time, with a new table for each call. A slow call is made once."""
+    """The result and the best time. A slow call is made once.
+
+    Each call has a new table with new column names, so that nothing is known from an earlier one.
+    """
     times = []
     while (len(times) < 2 and sum(times) < 3) or (len(times) < 20 and sum(times) < 1):
-        table = pd.DataFrame(frame.to_numpy(copy=True), columns=list(frame.columns))
+        prefix = f"t{next(TABLES)}"
+        names = [name if name == "y" else prefix + name for name in frame.columns]
+        table = pd.DataFrame(frame.to_numpy(copy=True), columns=names)
         began = time.perf_counter()
         result = call(table)
         times.append(time.perf_counter() - began)

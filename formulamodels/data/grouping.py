@@ -35,7 +35,7 @@ def group_rows(
 
 def _keys(source: Source, name: str) -> tuple[Ints, pd.Index[Any]]:
     array = source.array(name)
-    if array.dtype.kind in "iumM":  # long identifiers and dates are good keys, and no floats
+    if array.dtype.kind in "iumM":  # as floats, long identifiers and dates would lose digits
         codes, values = pd.factorize(array, sort=True)
         return codes, pd.Index(values)
     factor = as_groups(name, source.column(name))

@@ -114,9 +114,9 @@ class Source:
         """Those of these names that are columns of complex numbers."""
         found: tuple[str, ...] = ()
         for name in names:
-            if name in self.positions or self.find(name) is not None:
-                values = self.array(name)
-                if values.dtype is not _FLOAT and _is_complex(values):
+            if (position := self.columns.find(name)) is not None and position != REPEATED:
+                values = self.fetch(self.frame, position)
+                if values.dtype is not _FLOAT and _is_complex(self.array(name)):
                     found += (name,)
         return found
 
@@ -127,15 +127,15 @@ class Source:
         is_ready = type(values) is np.ndarray and values.dtype == _FLOAT and values.flags.carray
         return values if is_ready and self.is_stable else convert(name, values)
 
-    def not_numeric(self) -> list[int]:
+    def not_numeric(self) -> tuple[int, ...]:
         """The positions of the columns whose type is not one of NumPy's for real numbers."""
         if isinstance(self.frame, pd.DataFrame):
             dtypes = self.frame.dtypes.tolist()
         else:
             dtypes = [self.fetch(self.frame, j).dtype for j in range(len(self.columns.names))]
         if dtypes.count(_FLOAT) == len(dtypes):
-            return []
-        return [position for position, dtype in enumerate(dtypes) if not _is_plain(dtype)]
+            return ()
+        return tuple(position for position, dtype in enumerate(dtypes) if not _is_plain(dtype))
 
     def finite_columns(self, names: Sequence[str]) -> dict[str, Floats]:
         """Of many or long pandas columns, those that hold finite numbers, copied into one block."""
@@ -143,13 +143,23 @@ class Source:
         gains = not self.is_stable if is_long else len(names) >= _MANY_COLUMNS
         if not (gains and isinstance(self.frame, pd.DataFrame)):
             return {}
+        if is_long:
+            is_plain = [_is_plain(self.array(name).dtype) for name in names]
+            block = np.array(list(map(self.array, itertools.compress(names, is_plain))), np.float64)
+        else:
+            is_plain, block = self._all_at_once(names)
+        is_finite: Any = np.isfinite(block).all(axis=-1).tolist() if len(block) else []
+        columns = zip(itertools.compress(names, is_plain), block, strict=True)
+        return dict(itertools.compress(columns, is_finite))
+
+    def _all_at_once(self, names: Sequence[str]) -> tuple[list[bool], Floats]:
+        """Which of the named columns hold plain numbers, and those, from one call to pandas."""
         places = np.fromiter(map(self.positions.get, names, itertools.repeat(REPEATED)), int)
         is_plain = (places != REPEATED) & ~np.isin(places, self.not_numeric())
         # In the frame's own order pandas can often give a view, which leaves only one copy.
         in_order, ranks = np.unique(places[is_plain], return_inverse=True)
-        block = np.ascontiguousarray(self.frame.iloc[:, in_order].to_numpy(float).T[ranks])
-        columns = zip(itertools.compress(names, is_plain.tolist()), block, strict=True)
-        return dict(itertools.compress(columns, np.isfinite(block).all(axis=1).tolist()))
+        block = self.frame.iloc[:, in_order].to_numpy(float).T[ranks]
+        return is_plain.tolist(), np.ascontiguousarray(block)
 
     def absent(self, name: str) -> str:
         """Say that a column is not there, and what is."""
@@ -272,9 +282,8 @@ def _counting(size: int) -> pd.RangeIndex:
 
 
 def _from_columnar(table: Any, names: list[str]) -> Source:
-    return _from_arrays(
-        columnar.LazyColumns(table), read_header(names), _counting(len(table)), has_index=False
-    )
+    columns = columnar.LazyColumns(table)
+    return _from_arrays(columns, read_header(names), _counting(len(table)), has_index=False)
 
 
 def _from_dataset(data: Any) -> Source:

@@ -6,11 +6,11 @@ import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from formulamodels.data.expressions import check_columns, with_complex_parts
 from formulamodels.data.factor import Factor
-from formulamodels.data.header import REPEATED
+from formulamodels.data.header import REPEATED, Header
 from formulamodels.data.source import Source
 from formulamodels.design.calls import read_variable
 from formulamodels.design.shorthand import unquoted, written_out
@@ -65,7 +65,7 @@ def plan_formula(formula: str, source: Source, functions: Mapping[str, Any] | No
     """Read a linear formula with the user's own `functions`, and check it against a header."""
     parse_formula(formula)  # refuses anything but text, before it is used as a key of the caches
     constants = tuple(filter(source.positions.__contains__, NAMED_CONSTANTS))
-    dot = _dot(formula, source) if _has_dot(formula) else ()
+    dot = _Dot(source.columns, source.not_numeric()) if _has_dot(formula) else None
     complex_columns = source.complex_columns(_written(formula))
     plan = _plan(formula, dot, constants, complex_columns, own_functions(functions))
     check_columns(plan.mentioned, source)
@@ -77,21 +77,29 @@ def plan_formula(formula: str, source: Source, functions: Mapping[str, Any] | No
     return plan
 
 
-def _dot(formula: str, source: Source) -> tuple[tuple[str, ...], ...]:
-    """The table's columns in order, in groups that the term algebra can take as one variable.
+class _Dot(NamedTuple):
+    """What `.` stands for: a table's columns, with the positions of those that are not numeric."""
 
-    Where `.` is only added, that holds for neighbouring numeric columns that the formula does not
-    name. A column that it does name is spelt its way, so that none counts twice.
-    """
-    names, written = list(source.columns.names), dict.fromkeys(_written(formula))
-    alone = source.not_numeric() if _is_only_added(_parsed(formula).right) else range(len(names))
-    cuts = {0, len(names), *alone, *(position + 1 for position in alone)}
-    for name in written:
-        if (position := source.find(name)) is not None and position != REPEATED:
-            cuts |= {position, position + 1}
-            if names[position] not in written:
-                names[position] = name
-    return tuple(tuple(names[start:stop]) for start, stop in itertools.pairwise(sorted(cuts)))
+    header: Header
+    not_numeric: tuple[int, ...]
+
+    def groups(self, formula: str) -> list[list[str]]:
+        """The columns in order, in groups that the term algebra can take as one variable.
+
+        Where `.` is only added, that holds for numeric neighbours that the formula does not name.
+        A column that it does name is spelt its way, so that none counts twice.
+        """
+        names = list(self.header.names)
+        written = {name: self.header.find(name) for name in _written(formula)}
+        can_group = _is_only_added(_parsed(formula).right) and REPEATED not in written.values()
+        alone = list(self.not_numeric if can_group else range(len(names)))
+        for name, position in written.items():
+            if position is not None and position != REPEATED:
+                alone.append(position)
+                if names[position] not in written:
+                    names[position] = name
+        cuts = {0, len(names), *alone, *(position + 1 for position in alone)}
+        return [names[start:stop] for start, stop in itertools.pairwise(sorted(cuts))]
 
 
 def _is_only_added(node: Node) -> bool:
@@ -123,7 +131,7 @@ def _parsed(formula: str) -> Formula:
 @functools.lru_cache(maxsize=32)
 def _plan(
     formula: str,
-    dot: tuple[tuple[str, ...], ...],
+    dot: _Dot | None,
     constants: tuple[str, ...],
     complex_columns: tuple[str, ...],
     functions: Functions,
@@ -140,14 +148,18 @@ def _plan(
         left = expand(in_full(left))
     response = names_in(left)
     on_left = {*response, *(z for z in complex_columns if f"Re({z})" in response)}
-    groups = [tuple(itertools.filterfalse(on_left.__contains__, names)) for names in dot]
+    groups = [
+        tuple(itertools.filterfalse(on_left.__contains__, names))
+        for names in (dot.groups(formula) if dot else ())
+    ]
     terms = expand_terms(tree.right, [names[0] for names in groups if names])
+    # The term that is just the response, if the right side has it.
     itself = (terms.variables.index(tree.left),) if tree.left in terms.variables else None
     repeats = itself in terms.terms
     # `y ~ . - y` is a common habit, and is not meant as arithmetic.
     idle = tuple(pair for pair in terms.idle if not (dot and pair[1:] == itself))
     terms = replace(terms, terms=tuple(term for term in terms.terms if term != itself), idle=idle)
-    runs = {Name(names[0]): Run(names) for names in groups if len(names) > 1}
+    runs: dict[Node, Run] = {Name(names[0]): Run(names) for names in groups if len(names) > 1}
     variables = tuple(runs.get(node) or read_variable(node, in_full) for node in terms.variables)
     used = sorted(set().union(*terms.terms))
     single = {i: terms.variables[i] for i in used if not isinstance(variables[i], Run)}

@@ -136,7 +136,8 @@ class Polynomial:
             x = np.concatenate([part.offsets + (part.origin - origin) for part in own])
             found = self._recurrence(node, x, np.concatenate([part.counts for part in own]))
             centre = float(origin + found.centre)
-            shifts = np.add(found.shifts, found.centre - (centre - origin))  # what rounding took
+            # The shifts make up for the digits that this sum lost to rounding.
+            shifts = np.add(found.shifts, found.centre - (centre - origin))
             recurrences.append(Recurrence(centre, tuple(shifts.tolist()), found.norms))
         return replace(self, inputs=inputs, recurrences=tuple(recurrences))
 

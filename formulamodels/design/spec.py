@@ -239,6 +239,7 @@ def _coded(
     products = [[variables[i] for i in term] for term in terms]
     if not factors:
         return products
+    # For each set of numeric variables, the sets of factors that earlier terms have beside it.
     earlier: dict[tuple[int, ...], set[frozenset[int]]] = {(): {frozenset()}}
     for term, product in zip(terms, products, strict=True):
         among = frozenset(i for i in term if i in factors)

@@ -35,9 +35,9 @@ class Terms:
     idle: tuple[tuple[Node, int], ...]
 
 
-def expand_terms(right: Node, others: Sequence[str] | None = None) -> Terms:
+def expand_terms(right: Node, others: Sequence[str] = ()) -> Terms:
     """Multiply out a right side, in which `.` stands for the columns `others`."""
-    algebra = _Algebra(others or ())
+    algebra = _Algebra(others)
     terms = sorted((tuple(sorted(term)) for term in algebra.terms(right)), key=len)
     variables = tuple(algebra.variables)
     offsets = tuple(position for position, is_kept in algebra.offsets.items() if is_kept)
@@ -54,6 +54,8 @@ def arithmetic_error(node: Node) -> FormulaError:
 
 
 class _Algebra:
+    """One expansion. It numbers the variables as it meets them. `adding` is false after a minus."""
+
     def __init__(self, others: Sequence[str]) -> None:
         self.others = others
         self.variables: dict[Node, int] = {}

@@ -116,7 +116,10 @@ class _DualPath:
         return _Point(residuals, products, coef, gradient)
 
     def _correct(self, lam: float, guess: Floats) -> _Point | None:
-        """The optimum, from a guess at the residuals."""
+        """The optimum, from a guess at the residuals, or None if it does not settle.
+
+        The gradient need not fall below the `rounding` of the products with X.
+        """
         point, pairs = self._at(lam, guess), list[tuple[Floats, Floats]]()
         while not np.abs(point.coef) @ self.norms <= self.wild:  # near gamma 1 it may overflow
             point = self._at(lam, 0.9 * point.residuals)

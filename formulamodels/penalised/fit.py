@@ -208,11 +208,9 @@ class PenalisedFit(Fit):
         options = carried_options(self._spec, source, formula)
         if formula == self.formula or options.get("unpenalized") is None:
             return options
-        plan, design = (
-            plan_formula(formula, source, options.get("functions")),
-            design_of(self._estimate),
-        )
-        return options | {"unpenalized": still_exempt(options["unpenalized"], design, plan)}
+        plan = plan_formula(formula, source, options.get("functions"))
+        exempt = still_exempt(options["unpenalized"], design_of(self._estimate), plan)
+        return options | {"unpenalized": exempt}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

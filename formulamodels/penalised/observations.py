@@ -64,13 +64,14 @@ class Observations(ABC):
     def spectrum(self) -> Spectrum:
         """Ridge's decomposition."""
 
+    @property
     @abstractmethod
-    def response_moments(self) -> Moments:
+    def _moments(self) -> Moments:
         """Moments whose last column is the response, less any offset."""
 
     def total(self) -> float:
         """The response's sum of squares: about its mean, if the model has an intercept."""
-        moments = self.response_moments()
+        moments = self._moments
         centre = 0.0 if design_of(self.rows).intercept else moments.mean[-1]
         return float(moments.products[-1, -1] + moments.weight * centre**2)
 
@@ -93,6 +94,10 @@ class Observations(ABC):
         """The fold of each row, if the rows are in memory."""
         assert self.folding is not None
         return self.folding.labels(self.rows.collect("`folds`"), 0, len(self))
+
+    def _folds_of_rows(self, whole: Reduced, split: Callable[[int], Any]) -> Folds:
+        count = len(self._labels.levels)
+        return Folds(whole, count, len(self) >= SMALLEST_FOLD * count, split)
 
     def _sum(self, step: Callable[[DataMatrix], Any]) -> Any:
         """One pass: the sum of `step` over all blocks of rows."""
@@ -159,7 +164,7 @@ class TallObservations(Observations):
             held_out = matrix.take(labels.codes == fold)
             return reduce_moments(total.without(held_out.moments()), self.layout), held_out
 
-        return _folds_of_rows(whole, labels, split)
+        return self._folds_of_rows(whole, split)
 
     def spectrum(self) -> Spectrum:
         """From the moments, or by a pass for the R factor if they have lost too many digits."""
@@ -173,10 +178,6 @@ class TallObservations(Observations):
 
         centred = Centred(self._moments.weight, mean, self._sum(r_factor).values.T)
         return spectrum_of_columns(reduce_columns(centred, self.layout), len(self))
-
-    def response_moments(self) -> Moments:
-        """The moments of all columns."""
-        return self._moments
 
     def rss(self, coef: Floats) -> float:
         """The residual sum of squares, with a pass only if the fit is nearly exact."""
@@ -201,14 +202,15 @@ class WideObservations(Observations):
             training = matrix.take(labels.codes != fold).centred(overwrite=True)
             return reduce_columns(training, self.layout), matrix.take(labels.codes == fold)
 
-        return _folds_of_rows(self._reduce(matrix, overwrite=False), labels, split)
+        return self._folds_of_rows(self._reduce(matrix, overwrite=False), split)
 
     def spectrum(self) -> Spectrum:
         """From the products of the rows, or from the columns if those lose too many digits."""
         reduced = self.reduced()
         return spectrum_of_products(reduced, len(self)) or spectrum_of_columns(reduced, len(self))
 
-    def response_moments(self) -> Moments:
+    @property
+    def _moments(self) -> Moments:
         """The moments of the response alone."""
         problem = self.rows.collect("a wide fit")
         response = problem.response - design_of(problem).offset(problem.table)
@@ -246,11 +248,6 @@ def folds_of_moments(whole: Reduced, total: Moments, parts: list[Moments], layou
         return reduce_moments(total.without(parts[fold]), layout), parts[fold]
 
     return Folds(whole, len(parts), True, split)
-
-
-def _folds_of_rows(whole: Reduced, labels: Factor, split: Callable[[int], Any]) -> Folds:
-    count = len(labels.levels)
-    return Folds(whole, count, len(labels) >= SMALLEST_FOLD * count, split)
 
 
 def _block(problem: Problem, rows: slice | Ints) -> DataMatrix:

@@ -52,9 +52,8 @@ def _follow(
     """Solve at each lambda in turn, by whichever method suits the problem's shape."""
     every = np.arange(len(start))
     if problem.response is None:
-        pieces = [
-            Path(every, _gram_path(problem.matrix, problem.cross, penalty, lams, start, tolerance))
-        ]
+        coef = _gram_path(problem.matrix, problem.cross, penalty, lams, start, tolerance)
+        pieces = [Path(every, coef)]
     elif penalty.is_sparse:
         pieces = _screened_path(problem, penalty, lams, start, tolerance)
     else:
@@ -93,7 +92,12 @@ def _gram_path(
 def _screened_path(
     problem: Reduced, penalty: Penalty, lams: Floats, start: Floats, tolerance: float
 ) -> list[Path]:
-    """Solve on a few likely columns, and check the others afterwards."""
+    """Solve on a few likely columns, and check the others afterwards.
+
+    A column joins the `working` set if its `demand` is positive: at first because it is expected
+    near its threshold, and then because it was found beyond it. The solutions before the first
+    lambda with such a violation are `good`. The rest of the batch is solved again.
+    """
     norms = np.sqrt(problem.squares)
     coef = start.copy()
     expected = np.zeros(len(start)) if start.any() else problem.cross  # the next `neg_gradients`

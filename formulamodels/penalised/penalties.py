@@ -161,8 +161,8 @@ class Bridge(Penalty):
 
     @property
     def fold_tolerance(self) -> float:
-        """Looser than the lasso's, since here each further digit costs another Newton step."""
-        return 1e-8 if self.gamma == 1 else 1e-6
+        """Looser where the minimum is smooth, since each further digit costs another round."""
+        return 1e-8 if self.is_sparse else 1e-6
 
     def kernel(self) -> tuple[Any, float, float]:
         """Coordinate descent, or the lasso's own solver."""

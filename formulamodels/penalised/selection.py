@@ -123,6 +123,7 @@ def solve_by_cross_validation(
 
 
 def _solver(penalty: Penalty, lams: Floats, wanted: Floats) -> Callable[[Reduced, bool], Path]:
+    """A function that solves a problem at the `wanted` lambdas, by way of the grid `lams`."""
     steps, places = steps_through(penalty, lams, wanted)
 
     def solve(problem: Reduced, is_fold: bool) -> Path:

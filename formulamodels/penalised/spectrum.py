@@ -176,13 +176,10 @@ def spectrum_of_columns(problem: Reduced, nobs: int) -> Spectrum:
     rank = min(rank, nobs - problem.recovery.free_rank)
     projection, vectors = response @ left[:, :rank], np.zeros((len(problem.squares), rank))
     vectors[live] = right[:rank].T
-    saturated = rank == nobs - problem.recovery.free_rank
-    ols_mean_square = (
-        0.0 if saturated else float(np.sum((response - left[:, :rank] @ projection) ** 2))
-    )
-    return Spectrum(
-        values[:rank], projection, ols_mean_square, vectors, None, problem.recovery, nobs
-    )
+    ols_mean_square, recovery = 0.0, problem.recovery
+    if rank < nobs - recovery.free_rank:
+        ols_mean_square = float(np.sum((response - left[:, :rank] @ projection) ** 2))
+    return Spectrum(values[:rank], projection, ols_mean_square, vectors, None, recovery, nobs)
 
 
 def _noise(problem: Reduced, matrix: Floats) -> float:

@@ -198,3 +198,9 @@ def test_a_wide_fit_makes_no_term_for_each_column():
     assert len(design.pieces) == 1
     assert "terms" not in vars(design)
     assert [term.label for term in design.terms] == list(table.columns[1:])
+
+
+def test_a_repeated_name_can_be_taken_out_of_the_dot():
+    values = np.random.default_rng(3).normal(size=(20, 5))
+    table = pd.DataFrame(values, columns=["a", "id", "b", "id", "y"])
+    assert list(fm.lm("y ~ . - id", table).coef.index) == ["(Intercept)", "a", "b"]

@@ -244,7 +244,8 @@ def bridge_path(
                 if gamma > 1 and worth_renewing(size, wasted):
                     size, wasted = 0, 0
                 size = _update_active_set(problem, factor, size, lam, gamma, slopes)
-                if _kkt_residuals(problem, active_set, size, slopes) <= attainable / 2:
+                distance = _kkt_residuals(problem, active_set, size, slopes)
+                if gamma < 1 and distance <= attainable / 2:
                     break
                 kkt_residual, step = problem.kkt_residual, problem.step
                 iterations = newton_step(

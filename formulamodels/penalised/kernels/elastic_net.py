@@ -40,6 +40,7 @@ def _add_violators(
         if amount <= tolerance:
             continue
         signs[j] = math.copysign(1.0, problem.neg_gradient[j])
+        # Insert it among the candidates, which are sorted. The mildest drops off a full list.
         place, end = stop, size + MOST_ENTERING
         while place > size and amount > excess[place - 1] * (1 + TIE):
             if place < end:
@@ -145,10 +146,8 @@ def elastic_net_path(
                 problem, factor, size, signs, accuracy, vectors[6]
             )
             attainable = refresh(problem, tolerance)
-            stop, needed = (
-                _add_violators(problem, active_set, size, signs, l1, attainable),
-                size + 1,
-            )
+            stop = _add_violators(problem, active_set, size, signs, l1, attainable)
+            needed = size + 1  # the worst violator enters even if it depends on the others
             violation = _kkt_residuals(problem, active_set, size, signs, l1)
             if stop == size and violation <= attainable:
                 break
