@@ -169,8 +169,9 @@ def as_term(name: str, column: Column) -> Column:
         if not all(label.lstrip("+-").isdigit() for label in column.labels):
             return as_numbers(name, column)
         raise DataError(
-            f"`{name}` holds whole numbers as text, such as {column.labels[0]!r}. Convert it with "
-            f"pd.to_numeric if they are amounts, or write factor({name}) if they are labels."
+            f"`{name}` holds whole numbers as text, such as {column.labels[0]!r}. If they are "
+            'amounts, convert it with pd.to_numeric(..., errors="coerce"). If they are labels, '
+            f'write factor({name}), or convert it with .astype("category").'
         )
     _refuse_misread_numbers(name, column)
     return as_groups(name, column)

@@ -16,11 +16,12 @@ from formulamodels.arrays import Floats, quiet, ratio
 from formulamodels.data.sample import PerRow
 from formulamodels.design.plan import plan_formula
 from formulamodels.errors import ArgumentError
-from formulamodels.inference import prediction
+from formulamodels.inference import prediction, prediction_error
 from formulamodels.inference.influence import augmented, influence_of
 from formulamodels.linalg.blas import one_blas_thread
-from formulamodels.linear.fit import carried_options
+from formulamodels.linear.fit import LinearFit, carried_options
 from formulamodels.linear.model import design_of
+from formulamodels.parallel import with_progress
 from formulamodels.penalised.arguments import still_exempt
 from formulamodels.penalised.cross_validation import Curve
 from formulamodels.penalised.folds import Folding, read_folds
@@ -48,6 +49,18 @@ class PenalisedFit(Fit):
     """A linear fit whose coefficients are shrunk by a penalty."""
 
     _penalised: PenalisedSolution
+
+    if not TYPE_CHECKING:  # a type checker would take it to allow any name
+
+        def __getattr__(self, name):
+            is_missing = not (name.startswith("_") or hasattr(type(self), name))
+            if is_missing and hasattr(LinearFit, name):
+                raise AttributeError(
+                    f"A penalised fit has no `{name}`: the intervals, tests and diagnostics of "
+                    "least squares do not hold after shrinking. Judge it by `cv_error()`, or use "
+                    "fm.lm with terms that were not chosen from these rows."
+                )
+            return super().__getattr__(name)
 
     @property
     @abstractmethod
@@ -147,6 +160,18 @@ class PenalisedFit(Fit):
         problem = self._rows.collect("`augment`")
         measures = influence_of(problem, self._leverage(), self._residuals, self._noise, self.edf)
         return augmented(problem, self._fitted, measures, data)
+
+    def _cross_validated(self, folds: Any, seed: int) -> float:
+        """Fit again with no weight in each fold. A level that only it has then gets a zero."""
+        problem, total = self._rows.collect("`cv_error`"), 0.0
+        codes = prediction_error.read_folds(problem, folds, seed)
+        parts = prediction_error.folds_to_refit(problem, codes)
+        for rows in with_progress(parts, len(parts), "cross-validation"):
+            weights = problem.weights.copy()
+            weights[rows] = 0
+            refit = self._refit(self.formula, weights=problem.table.padded(weights), sd=None)
+            total += float(np.sum(refit._residuals[rows] ** 2))
+        return total / self.nobs
 
     def _leverage(self) -> Floats:
         """The diagonal of the hat matrix, which only a fit that is linear in the response has."""

@@ -454,3 +454,22 @@ def test_plots_of_the_path_and_of_a_predictor():
     assert fit.plot(which="wt").get_xlabel() == "wt"
     with pytest.raises(fm.ArgumentError, match="no intervals"):
         fit.plot(interval="prediction")
+
+
+def test_cv_error_with_a_level_that_one_fold_holds():
+    """Such a fold is predicted as if the level's column were not there."""
+    cars = fm.datasets.load("mtcars").assign(fold=np.arange(32) % 4)
+    cars["kind"] = np.where(np.arange(32) == 5, "rare", "common")
+    errors = []
+    for fold in range(4):
+        training, held_out = cars[cars.fold != fold], cars[cars.fold == fold]
+        formula = "mpg ~ wt + kind" if training.kind.nunique() > 1 else "mpg ~ wt"
+        errors.append(fm.lasso(formula, training, lam=0.1).test_error(held_out))
+    fit = fm.lasso("mpg ~ wt + kind", cars, lam=0.1)
+    assert fit.cv_error("fold") == pytest.approx(np.mean(errors), rel=1e-9)
+
+
+def test_a_member_of_least_squares_says_why_it_is_absent():
+    fit = fm.lasso("mpg ~ wt + hp", fm.datasets.load("mtcars"), lam=0.1)
+    with pytest.raises(AttributeError, match="do not hold after shrinking"):
+        fit.confint()
