@@ -3,7 +3,8 @@
 Each round draws candidates by dimensional analysis, keeps those that fit best, and runs short fits
 from them. Half of these begin on a growing window of time, which keeps an oscillation in phase.
 Most run in the logarithms of positive parameters. The rest begin with mixed signs and may change
-them. Later rounds draw more widely, and around the best fit so far.
+them. Later rounds draw more widely, and around the best fit so far, and choose the mixed signs by
+short fits to early rows.
 
 The constants were tuned on `ode.json` and on the problems in `benchmarks/ode_problems.py`.
 """
@@ -77,7 +78,12 @@ class Searcher:
     def usual_points(self, rows: Residuals) -> Floats:
         """Some points at which the model is of the data's scale."""
         search = _Search(self.compiled, rows, np.full(rows.bounds.shape[1], np.nan))
-        return search.best_of(search.draw(4 * _DRAWS, _SPREADS[0], search.known), 4)
+        draws = [
+            search.draw(_DRAWS * _SIGNED, _SPREADS[0], search.known, signed)
+            for signed in (False, True)
+        ]
+        points = search.best_of(np.concatenate(draws), _SIGNED)
+        return points[np.isfinite(sums_of_squares(search.rows, points))]
 
     def undefined(self, problem: Problem, point: Floats, searched: bool) -> FitError:
         """Say where the solution ends at a point, and why."""
@@ -159,6 +165,10 @@ class _Search:
         spread = _SPREADS[number % len(_SPREADS)]
         positive = self.draw(_DRAWS * _POSITIVE, spread, self.known)
         signed = self.draw(_DRAWS * _SIGNED, _SPREADS[number % 2], self.known, signed=True)
+        if number and self.windows:  # early rows show the signs even if the rest is out of phase
+            early = self.windows[number % len(self.windows)]
+            ends = descend(early, signed, np.zeros(signed.shape, bool), _ON_A_WINDOW)
+            signed = ends.points[np.argsort(ends.progress["rss"], kind="stable")[:_SIGNED]]
         groups = [self.best_of(positive, _POSITIVE), self.best_of(signed, _SIGNED)]
         if self.results or not np.isnan(self.start).all():
             groups.append(self.nearby(self.found.points[0] if number % 3 else self.start, spread))

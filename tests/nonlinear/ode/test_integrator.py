@@ -116,3 +116,13 @@ def test_published_problems(name):
     for start in [problem["start"]] + [None] * (name not in ("sneyd", "fujita")):
         fit = fm.nls(problem["formula"], table, start, pooled=True, **options)
         assert_allclose(fit.rss, problem["best_rss"], 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_search_finds_the_signs_of_an_oscillating_system(seed):
+    a, b, c, d = truth = [1.1, -0.1, -0.8, 0.02]
+    t = np.linspace(0, 15, 31)
+    path = integrate.odeint(lambda u, _: u * [a + b * u[1], c + d * u[0]], [20, 5], t)
+    x, z = np.random.default_rng(seed).normal(path, 0.1 * path.std(axis=0)).T
+    formula = "x' = x*(a + b*z); z' = z*(c + d*x); x(0) = 20; z(0) = 5; x ~ x; z ~ z"
+    assert_allclose(fm.nls(formula, {"t": t, "x": x, "z": z}, time="t").coef, truth, 0.1)
