@@ -41,6 +41,11 @@ class ModelFrame:
         kept = self.kept
         return np.arange(kept.start, kept.stop, kept.step) if isinstance(kept, range) else kept
 
+    @property
+    def mask(self) -> Bools:
+        """Which rows of the source these are."""
+        return np.bincount(self.positions, minlength=len(self.source.index)) > 0
+
     def factors(self) -> dict[str, Factor]:
         """The columns that hold labels. Among thousands of numeric ones, this is still quick."""
         if Factor not in set(map(type, self.columns.values())):

@@ -42,7 +42,7 @@ class _Public:
     @staticmethod
     def named_series(values: Floats, names: tuple[str, ...]) -> pd.Series[float]:
         """A Series that takes over `values`."""
-        return pd.Series(values, _index(names).view(), copy=False)
+        return pd.Series(values, cached_index(names).view(), copy=False)
 
 
 class _Shortcuts(_Public):
@@ -82,13 +82,14 @@ class _Shortcuts(_Public):
 
 
 @functools.lru_cache(maxsize=64)
-def _index(names: tuple[str, ...]) -> pd.Index[str]:
+def cached_index(names: tuple[str, ...]) -> pd.Index[str]:
+    """An Index of names. Making one takes longer than most small results. Use a `view` of it."""
     return pd.Index(names)
 
 
 @functools.lru_cache(maxsize=64)
 def _template(names: tuple[str, ...]) -> tuple[Any, Any]:
-    return _index(names), pd.Series(0.0, _index(names))._mgr
+    return cached_index(names), pd.Series(0.0, cached_index(names))._mgr
 
 
 def _answers(calls: type[_Public]) -> list[Any]:
