@@ -43,6 +43,7 @@ from formulamodels.formula.tree import (
 
 MAX_EXPANSION = 50_000  # nodes that all uses of own functions and named parts may grow to
 _OPERATOR_SYNONYMS = {"||": "|", "%": "%%", "//": "%/%"}
+_SWITCHES = ("lower.tail", "log.p", "log", "expon.scaled")  # arguments that are TRUE or FALSE
 
 
 class _Signature(NamedTuple):
@@ -224,7 +225,8 @@ class Expander:
             ends = self._expand(first, depth), self._expand(last, depth)
             body = self._hiding(names_in(variable), body, depth)
             return bound_loop(_checked(Call(name, (body, variable, *ends), call.place)))
-        values = {key: self._expand(value, depth) for key, value in given.items()}
+        switches = {key: _switch(given[key]) for key in _SWITCHES if key in given}
+        values = {key: self._expand(value, depth) for key, value in (given | switches).items()}
         if signature.body is None:
             arguments = tuple(values[key] for key in signature.arguments)
             return _checked(Call(name, arguments, call.place))
@@ -273,6 +275,13 @@ class Expander:
                 f"{MAX_EXPANSION:,} terms and operators."
             )
         return written_out
+
+
+def _switch(node: Node) -> Node:
+    """Read R's `T` and `F` as TRUE and FALSE. Anywhere else they are ordinary names."""
+    if isinstance(node, Name) and node.name in ("T", "F"):
+        return Number(float(node.name == "T"), node.place)
+    return node
 
 
 def _at(place: Place, node: Node) -> Node:
@@ -341,6 +350,7 @@ def _checked(call: Call) -> Call:
                 "A string can only be compared, with `==` or `!=`. A name goes in backticks."
             )
     value = constant_value(call)
-    if value is not None and not math.isfinite(value):
+    is_minus_inf = call.function == "-" and call.arguments == (Number(math.inf),)
+    if value is not None and not math.isfinite(value) and not is_minus_inf:
         raise call.place.error(f"This is {'undefined' if math.isnan(value) else 'infinite'}.")
     return call

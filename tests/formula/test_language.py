@@ -194,3 +194,17 @@ def test_derive_through_a_python_function():
     fit = fm.nls("y ~ a*f(k*t)", DECAY, functions={"f": lambda z: np.exp(-z)})
     through, exact = fit.derive("a*f(2*k)", "a*exp(-2*k)").to_numpy()
     assert through == pytest.approx(exact, rel=1e-8)
+
+
+def test_a_switch_may_be_written_as_t_or_f():
+    formula, cars = "am ~ pnorm(wt, m, s, lower.tail = {})", fm.datasets.load("mtcars")
+    short, full = (fm.nls(formula.format(word), cars) for word in ("F", "FALSE"))
+    assert short.coef.to_dict() == pytest.approx(full.coef.to_dict())
+    beside_a_column = fm.model_matrix("~ 0 + dexp(T, log = T)", {"T": [0.0, 2.0]})
+    assert np.ravel(beside_a_column) == pytest.approx([0, -2])
+
+
+def test_a_linear_term_may_hold_minus_infinity():
+    formula = "~ 0 + integral(exp(u), u, -Inf, x) + clip(x, -Inf, 0.5)"
+    matrix = fm.model_matrix(formula, {"x": [0.0, 1.0]})
+    assert np.ravel(matrix) == pytest.approx([1, 0, np.e, 0.5])
