@@ -6,6 +6,7 @@ import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
+from formulamodels.design.shorthand import unquoted
 from formulamodels.errors import ArgumentError, quoted, suggestion
 from formulamodels.formula.parser import parse_expression, parse_formula
 from formulamodels.formula.printer import show, show_formula
@@ -47,6 +48,8 @@ def _split_formula(formula: str) -> tuple[str, tuple[RandomTerm, ...]]:
                 terms.append(_term(bar))
                 if terms[-1].by != terms[0].by:
                     raise bar.arguments[-1].place.error(_ONE_FACTOR)
+            case Call("-", (Call("(", (Call("|" | "||") as bar,)),)) if _term(bar) in terms:
+                terms.remove(_term(bar))  # as `update` writes it
             case _:
                 _refuse_misplaced(part)
                 fixed.append(part)
@@ -89,7 +92,7 @@ def parameters_of(term: RandomTerm, known: Collection[str]) -> tuple[str, ...]:
 
 def _term(bar: Call) -> RandomTerm:
     effects, group = bar.arguments
-    columns = _operands(group, ":")
+    columns = _operands(unquoted(group), ":")
     if _is_bar(effects) or any(_is_call(column, "/", "+", "*", "%in%") for column in columns):
         raise group.place.error(_ONE_FACTOR)
     # Any column is taken as labels here, so lme4's habit of `factor(id)` changes nothing.

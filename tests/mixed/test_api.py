@@ -198,3 +198,15 @@ def test_lme_names_what_is_wrong_with_a_formula(formula, words):
 def test_nlme_names_what_is_wrong_with_a_call(options, words):
     with pytest.raises(fm.Error, match=words):
         fm.nlme(**{"formula": TREE, "data": table("Orange"), "random": "A | Tree"} | options)
+
+
+def test_update_takes_a_random_term_away():
+    data = fm.datasets.load("sleepstudy")
+    fit = fm.lme(SLEEP, data).update(". ~ . - (Days | Subject) + (1 | Subject)")
+    assert_same(fit, fm.lme("Reaction ~ Days + (1 | Subject)", data))
+
+
+def test_the_grouping_column_may_be_quoted_as_in_patsy():
+    data = fm.datasets.load("sleepstudy")
+    fit = fm.lme('Reaction ~ Days + (Days | Q("an id"))', data.rename(columns={"Subject": "an id"}))
+    assert_same(fit, fm.lme(SLEEP, data))
