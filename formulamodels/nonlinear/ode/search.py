@@ -47,7 +47,7 @@ _IF_GOOD, _IF_FAIR, _IF_NOISE, _IF_POOR = [(3, 0), (2, 1)], [(8, 0), (3, 2)], [(
 _CONFIRMED = 3  # a search that is cut off with fewer hits is unsure
 _NEARBY, _KEPT = 4, 0.6  # short fits near the best, and the share of its values that each keeps
 _MOST_ROUNDS = 40
-_MOST_WORK = 2e9  # in operations: some seconds
+_MOST_WORK = 2e9  # in operations: some seconds. A search that is unsure may take twice this
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Searcher:
             search.add_round(number)
             if search.is_done:
                 return search.contenders()
-            if search.rows.work > _MOST_WORK:
+            if search.rows.work > _MOST_WORK * (1 if search.hits >= _CONFIRMED else 2):
                 break
         if search.hits < _CONFIRMED and np.isfinite(search.found.progress["rss"][0]):
             warn(
