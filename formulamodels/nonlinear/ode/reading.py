@@ -16,7 +16,7 @@ from formulamodels.data.sample import PerRow, subset_verdicts
 from formulamodels.data.source import Source
 from formulamodels.design.plan import Plan
 from formulamodels.errors import ArgumentError, DataError
-from formulamodels.formula.tree import Call, Node, Number, Text, names_in, rewrite
+from formulamodels.formula.tree import Call, Node, Number, Text, names_in, rewrite, walk
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.ode.equations import is_signal
 from formulamodels.nonlinear.ode.experiments import read_experiments
@@ -50,6 +50,11 @@ def read_timing(
             raise DataError(source.absent(column))
     if time in keys:
         raise ArgumentError(f"`{time}` cannot be both the `time` and the `experiment`.")
+    if source.is_restricted and _has_records(roles):
+        raise DataError(
+            "A fit that was pickled does not keep the rows of its doses and inputs. To fit again, "
+            "pass the table as `data=`."
+        )
     predictors = tuple((name, tuple(plan.predictors)) for name, plan in submodels.items())
     in_data = tuple(filter(source.positions.__contains__, _names(roles)))
     return _timed(roles, time, tuple(dict.fromkeys(keys)), predictors, in_data)
@@ -97,6 +102,12 @@ def _timed(
     modelled = tuple(name for name, _ in predictors if name in dynamic)
     timing = Timing(time, keys, tuple(dict.fromkeys(covariates)), modelled)
     return replace(roles, responses=tuple(responses)), timing
+
+
+def _has_records(roles: Roles) -> bool:
+    trees = [*(y.right for y in roles.responses), *(state.derivative for state in roles.states)]
+    has_signal = any(is_signal(node) for tree in trees for node in walk(tree))
+    return has_signal or any(state.increments for state in roles.states)
 
 
 def _check_names(roles: Roles, time: str) -> None:

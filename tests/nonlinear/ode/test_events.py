@@ -1,5 +1,7 @@
 """Doses, measured inputs and switches, against closed forms and SciPy's quadrature."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +62,15 @@ def test_nls_by_reads_each_groups_doses(dosed, subset):
     assert_allclose(
         fm.nls_by(DOSED, dosed, "id", time="t", subset=subset).coef, [[0.3, 2]] * 3, 1e-6
     )
+
+
+def test_a_pickled_fit_needs_its_table_to_fit_again(dosed):
+    fit = pickle.loads(pickle.dumps(fm.nls(DOSED, dosed, time="t", experiment="id")))
+    with pytest.raises(fm.DataError, match="pass the table as `data=`"):
+        fit.update()
+    assert_allclose(fit.update(data=dosed).coef, [0.3, 2], 1e-6)
+    groups = pickle.loads(pickle.dumps(fm.nls_by(DOSED, dosed, "id", time="t")))
+    assert_allclose(groups["b"].predict({"t": [2.5]}), 10 * np.exp(-0.3), 1e-5)
 
 
 def test_new_rows_have_their_own_doses_or_else_those_of_their_experiment(dosed):
