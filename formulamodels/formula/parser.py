@@ -64,6 +64,7 @@ _TOKEN = re.compile(
 _SYNONYMS = {"**": "^", "&&": "&"}
 _STATEMENT_SIGNS = ("~", "=", "+=")
 _NEEDS_TILDE = "A formula needs `~` between the response and the model, as in y ~ x."
+_ONE_STATEMENT = "A linear formula is one statement. Named parts are for `nls`; here, use I(...)."
 CONSTANTS = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0, "np.pi": math.pi, "np.e": math.e}
 
 
@@ -73,7 +74,8 @@ def _parse(text: str, sides: int) -> Formula:
     left = None
     if sides == 2:
         left = None if parser.next.text == "~" else parser.expression()
-        parser.expect("~", _NEEDS_TILDE)
+        has_statements = parser.next.text in ("=", "+=") and "~" in text
+        parser.expect("~", _ONE_STATEMENT if has_statements else _NEEDS_TILDE)
     right = parser.expression()
     parser.expect("", "The formula should end here.")
     return Formula(left, right)

@@ -208,3 +208,8 @@ def test_a_linear_term_may_hold_minus_infinity():
     formula = "~ 0 + integral(exp(u), u, -Inf, x) + clip(x, -Inf, 0.5)"
     matrix = fm.model_matrix(formula, {"x": [0.0, 1.0]})
     assert np.ravel(matrix) == pytest.approx([1, 0, np.e, 0.5])
+
+
+def test_a_named_part_in_a_linear_formula_is_refused_as_such():
+    with pytest.raises(fm.FormulaError, match="one statement"):
+        fm.lm("u = speed^2; dist ~ u", fm.datasets.load("cars"))
