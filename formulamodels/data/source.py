@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,6 +56,8 @@ class Source:
         The shape that the rows came in, if they are the cells of an array.
     is_restricted
         Whether the columns and values that a fit did not use have been removed.
+    removed
+        A checksum of the name of each removed column, since the names themselves may be private.
     """
 
     frame: Any
@@ -67,6 +70,11 @@ class Source:
     labels: pd.Index[Any] | None = None
     grid: Grid | None = None
     is_restricted: bool = False
+    removed: frozenset[int] = frozenset()
+
+    def was_column(self, name: str) -> bool:
+        """Whether a column of this name has been removed."""
+        return _checksum(name) in self.removed
 
     def find(self, name: str) -> int | None:
         """The position of a name that can only be a column. Its case need not be right."""
@@ -209,7 +217,13 @@ class Source:
             index = index.remove_unused_levels()
         header = read_header([self.columns.names[position] for position in kept])
         source = _from_arrays(_SomeRows(arrays, rows, len(index)), header, index, self.has_index)
-        return replace(source, grid=self.grid and Grid(self.grid.shape), is_restricted=True)
+        removed = self.removed.union(map(_checksum, self.positions.keys() - header.positions))
+        grid = self.grid and Grid(self.grid.shape)
+        return replace(source, grid=grid, is_restricted=True, removed=removed)
+
+
+def _checksum(name: str) -> int:
+    return zlib.crc32(ascii(name).encode())
 
 
 @dataclass(frozen=True)
