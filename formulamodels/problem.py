@@ -21,6 +21,7 @@ from formulamodels.data.expressions import evaluate
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import Weights, checked_weights
 from formulamodels.data.source import Source
+from formulamodels.errors import FitError
 from formulamodels.formula.tree import Node, names_in
 from formulamodels.vcov import Vcov
 
@@ -71,6 +72,9 @@ class Model(Protocol):
 
     def gradient(self, coef: Floats, table: ModelFrame) -> Floats:
         """The derivatives of `mean`, rows by coefficients. Ask for a block of rows at a time."""
+
+    def components(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
+        """The value in each row of each term of its sum, and of any other part that has a name."""
 
     def expression(self, coef: Floats) -> Any:
         """The model with these coefficients, as a SymPy expression."""
@@ -217,6 +221,11 @@ class ErrorModel:
     def uncertain_predictors(self) -> tuple[str, ...]:
         """The predictors that have errors of their own."""
         return ()
+
+    def check_independent(self, what: str) -> None:
+        """Refuse something that takes rows one at a time, if their errors are correlated."""
+        if not self.is_independent:
+            raise FitError(f"{what} needs independent errors, and these are correlated.")
 
     # Its rows.
 

@@ -13,7 +13,7 @@ from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.design.polynomials import count_distinct, learn_recurrence
-from formulamodels.errors import DataError, FitError, quoted
+from formulamodels.errors import DataError, quoted
 from formulamodels.formula.tree import Node
 from formulamodels.inference.distributions import t_p_value
 from formulamodels.inference.hypotheses import HypothesisTest, f_test
@@ -87,14 +87,9 @@ def _added_effects(
 
 def lack_of_fit(problem: Problem, solution: Solution, residuals: Floats) -> HypothesisTest:
     """Test the model against a free mean for each setting of the predictors."""
-    if not problem.errors.is_independent:
-        raise FitError("The lack-of-fit test needs independent errors, and these are correlated.")
-    counted = problem.counted
-    table, residuals, weights = (
-        problem.table.take(counted),
-        residuals[counted],
-        problem.weights[counted],
-    )
+    problem.errors.check_independent("The lack-of-fit test")
+    table, weights = problem.table.take(problem.counted), problem.weights[problem.counted]
+    residuals = residuals[problem.counted]
     settings = _settings(table, problem.model.variables)
     totals = np.bincount(settings, weights)
     means = np.bincount(settings, weights * residuals) / totals

@@ -120,10 +120,8 @@ class Inverse:
         if not isinstance(node, Call) or self.response not in names_in(node):
             return True
         holds = [self.response in names_in(argument) for argument in node.arguments]
-        is_scaled = (node.function == "*" and not all(holds)) or (
-            node.function == "/" and not holds[1]
-        )
-        return (node.function in "+-" or is_scaled) and all(map(self._is_affine, node.arguments))
+        keeps_line = {"+": True, "-": True, "*": not all(holds), "/": not holds[-1]}
+        return keeps_line.get(node.function, False) and all(map(self._is_affine, node.arguments))
 
     def _refusal(self) -> FormulaError:
         return FormulaError(

@@ -48,21 +48,17 @@ def bootstrap(
     kind = kinds[0] if kind is None else kind
     check_choice("kind", kind, kinds)
     check_draws(count, seed)
-    if not problem.errors.is_independent:
-        raise FitError("The bootstrap takes rows to be independent, and these are correlated.")
+    problem.errors.check_independent("The bootstrap")
     if problem.nobs == solution.rank:
         raise FitError("The fit is exact, so there is no noise to resample.")
     sampler = _Sampler(problem, solution, sandwich, np.random.default_rng(seed))
     draw, size = getattr(sampler, kind), len(problem.table)
-
-    def refits(draws: int) -> Floats:
-        return refit_each(problem, solution, draw(draws))
-
     # Even a large table takes several draws at a time, to share the building of its design.
     each = max(_CELLS // size, min(16, 16 * _CELLS // size), 1)
     each = min(each, 32 if problem.errors.is_estimated else 4096)
     pieces = [min(each, count - done) for done in range(0, count, each)]
-    draws = np.concatenate(list(with_progress(map(refits, pieces), len(pieces), "bootstrap")))
+    refits = (refit_each(problem, solution, draw(piece)) for piece in pieces)
+    draws = np.concatenate(list(with_progress(refits, len(pieces), "bootstrap")))
     if solution.rank:
         warn_of_failures(draws)
     return draws

@@ -23,7 +23,7 @@ from formulamodels.formula.tree import Call, Node, names_in
 from formulamodels.inference.back_transform import Inverse
 from formulamodels.inference.derived import Quantity
 from formulamodels.inference.inverse_prediction import check_at, chosen_variable
-from formulamodels.inference.prediction import Predictor
+from formulamodels.inference.prediction import Predictor, read_at
 from formulamodels.linalg.false_position import bracketed_roots
 from formulamodels.problem import row_slices
 from formulamodels.rows import Extent, Rows
@@ -133,22 +133,20 @@ def effective_doses(
 ) -> list[Quantity]:
     """A quantity for each percentage, at each combination of the factors that `at` leaves out."""
     predictor.check_pointwise("`effective_dose`")
-    percents, at = checked_percents(percent), {} if at is None else at
+    percents, at = checked_percents(percent), read_at(at)
     model = predictor.estimate.model
     factors = list(filter(predictor.is_factor, model.variables))
     variable = chosen_variable([name for name in model.variables if name not in factors], variable)
-    is_mapping = isinstance(at, Mapping)
-    levels = {name: predictor.levels(name) for name in factors if is_mapping and name not in at}
-    check_at(predictor, dict.fromkeys(levels) | dict(at) if is_mapping else at, variable)
+    levels = {name: predictor.levels(name) for name in factors if name not in at}
+    check_at(predictor, dict.fromkeys(levels) | at, variable)
     extent, found = predictor.rows.extent(variable), []
     for combination in itertools.product(*(each.items() for each in levels.values())):
         others = {name: level for name, (_, level) in zip(levels, combination, strict=True)}
         row = predictor.read({**at, **others, variable: [extent.highest]})
-        suffix = f"[{':'.join(label for label, _ in combination)}]" if combination else ""
+        suffix = f"[{':'.join(text for text, _ in combination)}]" if combination else ""
         for each in percents.tolist():
-            found.append(
-                _quantity(f"ED{each:g}{suffix}", each / 100, predictor, row, variable, extent)
-            )
+            label = f"ED{each:g}{suffix}"
+            found.append(_quantity(label, each / 100, predictor, row, variable, extent))
     coef = predictor.estimate.solution.coef
     if all(np.isnan(quantity.values(coef[None])) for quantity in found):
         raise FitError(

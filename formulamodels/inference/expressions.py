@@ -87,12 +87,9 @@ class Estimates:
         found = {}
         for combination in itertools.product(*by_key.values()):
             level = dict(zip(by_key, combination, strict=True))
-            chosen = {
-                text: Name(bare(each.names[level[each.key]])) for text, each in ranges.items()
-            }
-            found[tuple(filter(None, combination))] = substitute(
-                substitute(tree, chosen), constants
-            )
+            chosen = {x: Name(bare(each.names[level[each.key]])) for x, each in ranges.items()}
+            at_level = substitute(tree, chosen)
+            found[tuple(filter(None, combination))] = substitute(at_level, constants)
         return found
 
     def with_backticks(self, text: str) -> str:

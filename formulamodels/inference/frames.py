@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats
 from formulamodels.data.model_frame import ModelFrame
-
-
-@functools.lru_cache(maxsize=256)
-def _index(labels: tuple[str, ...]) -> pd.Index[str]:
-    return pd.Index(labels)
+from formulamodels.data.pandas_internals import cached_index
 
 
 def labelled(values: Floats, rows: Iterable[str], columns: Iterable[str]) -> pd.DataFrame:
     """A DataFrame that takes over `values`."""
-    index, header = _index(tuple(rows)).view(), _index(tuple(columns)).view()
+    index, header = cached_index(tuple(rows)).view(), cached_index(tuple(columns)).view()
     return pd.DataFrame(values, index, header, copy=False)
 
 
@@ -29,5 +24,10 @@ def by_input_row(table: ModelFrame, values: Floats, columns: Iterable[str]) -> p
         padded = np.full((len(table.source.index), values.shape[1]), np.nan)
         padded[table.positions] = values
         values = padded
-    index, header = table.source.index.view(), _index(tuple(columns)).view()
+    index, header = table.source.index.view(), cached_index(tuple(columns)).view()
     return pd.DataFrame(values, index, header, copy=False)
+
+
+def columns_by_input_row(table: ModelFrame, columns: Mapping[str, Floats]) -> pd.DataFrame:
+    """As `by_input_row`, from named columns."""
+    return by_input_row(table, np.array(list(columns.values())).T, columns)

@@ -18,6 +18,7 @@ from formulamodels.inference.expressions import Estimates, bare, check_texts
 from formulamodels.vcov import Vcov
 
 _REDUNDANT = 1e-12  # what is left of an equation that the others imply is rounding
+_NO_RISE = 1e-8  # of the dispersion: a misfit that rises by less has not risen
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,22 +61,30 @@ def f_test(title: str, chi_square: Any, count: int, df_resid: float) -> Hypothes
     return HypothesisTest(title, float(chi_square / count), (count, df), p_value)
 
 
-def wald(values: Floats, cov_factor: Floats) -> float:
-    """The chi-square of estimates against zero, or NaN if their covariance is singular."""
-    sizes = lengths(cov_factor)
-    if not (np.isfinite(sizes) & (sizes > 0)).all():
-        return math.nan
-    scores, _, rank, _ = np.linalg.lstsq(cov_factor / sizes[:, None], values / sizes, _REDUNDANT)
-    return float(scores @ scores) if rank == len(values) else math.nan
+def wald_f(values: Floats, loadings: Floats, vcov: Vcov) -> tuple[float, float, float]:
+    """Test contrasts against zero: the denominator df, F and its p-value.
 
-
-def wald_p_value(values: Floats, loadings: Floats, vcov: Vcov) -> tuple[float, float]:
-    """The F statistic and p-value of contrasts against zero, or NaN if there is no test."""
-    if not len(values) or math.isnan(chi_square := wald(values, loadings)):
-        return math.nan, math.nan
+    The last two are NaN if the contrasts' covariance is singular.
+    """
+    sizes, no_test = lengths(loadings), (vcov.df, math.nan, math.nan)
+    if not len(values) or not (np.isfinite(sizes) & (sizes > 0)).all():
+        return no_test
+    scores, _, rank, _ = np.linalg.lstsq(loadings / sizes[:, None], values / sizes, _REDUNDANT)
+    if rank < len(values):
+        return no_test
     multiplier, df = vcov.joint(loadings)
-    statistic = multiplier * chi_square / len(values)
-    return statistic, float(f_p_value(statistic, len(values), df))
+    statistic = multiplier * float(scores @ scores) / len(values)
+    return df, statistic, float(f_p_value(statistic, len(values), df))
+
+
+def nested_f(change: Any, df: Any, vcov: Vcov) -> tuple[Any, Any]:
+    """The F statistic and p-value of each `change` in a sum of squares or a deviance, on `df`.
+
+    They are NaN where the larger model fits worse, since it cannot then contain the smaller.
+    """
+    statistic = np.divide(change, df) / vcov.scale**2
+    statistic = np.where((df == 0) | (statistic < -_NO_RISE), np.nan, np.maximum(statistic, 0))
+    return statistic, f_p_value(statistic, np.abs(df), vcov.df)
 
 
 def wald_test(equations: Sequence[str], estimates: Estimates, vcov: Vcov) -> HypothesisTest:
@@ -96,13 +105,13 @@ def wald_test(equations: Sequence[str], estimates: Estimates, vcov: Vcov) -> Hyp
     loadings = np.array([estimates.loadings(gradient) for _, gradient in pairs])
     if not (np.isfinite(values).all() and np.isfinite(loadings).all()):
         raise FitError("An equation or its derivative is undefined at the estimates.")
-    if math.isnan(chi_square := wald(values, loadings)):
+    df, statistic, _ = wald_f(values, loadings, vcov)
+    if math.isnan(statistic):
         raise FormulaError(
             "The equations cannot be tested together: one restricts nothing, or repeats or "
             "contradicts the others, or the fit is exact."
         )
-    multiplier, df = vcov.joint(loadings)
-    return f_test(f"Wald test of {', '.join(equations)}", multiplier * chi_square, len(nodes), df)
+    return f_test(f"Wald test of {', '.join(equations)}", statistic * len(nodes), len(nodes), df)
 
 
 def _sides(equation: str) -> list[str]:

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,10 +18,9 @@ from formulamodels.data.factor import Factor
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError
-from formulamodels.inference.frames import by_input_row
+from formulamodels.inference.frames import columns_by_input_row
 from formulamodels.problem import BLOCK_CELLS, Estimate, Problem, Solution, row_slices
 
-SANDWICHES = ("HC0", "HC1", "HC2", "HC3")
 FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding error
 
 
@@ -50,75 +47,70 @@ def leverage(problem: Problem, solution: Solution) -> Floats:
     return np.concatenate([np.empty(0), *(leverage_of(b) for _, b in bases(problem, solution))])
 
 
-@dataclass(frozen=True)
 class Influence:
     """The measures for the rows of a `problem`, which may be one partition of those of the fit."""
 
-    problem: Problem
-    estimate: Estimate
+    def __init__(self, problem: Problem, estimate: Estimate) -> None:
+        self.problem, self.estimate = problem, estimate
+        errors, mean = problem.errors, problem.model.mean(estimate.solution.coef, problem.table)
+        self.residuals = errors.deviance_residuals(problem, mean)
+        self.pearson = problem.weighted(errors.working_residuals(problem.response - mean))
+        # The residuals by which rows move the fit. For a family, R takes those of the deviance.
+        self.moving = self.pearson if errors.is_normal else self.residuals
 
     def measures(self) -> dict[str, Floats]:
         """`hat std_resid student_resid cooksd dffits`."""
         errors, solution, nobs = self.estimate.errors, self.estimate.solution, self.estimate.nobs
         hat = leverage(self.problem, solution)
-        room = self._room(hat)
-        standardised = self._residuals / errors.noise(solution, nobs) / np.sqrt(room)
-        sds = self._sds_without(room)
-        # Williams (1987). For normal errors the two kinds of residual are one.
-        squares = self._residuals**2 + hat * self._pearson**2 / room
-        studentised = np.copysign(np.sqrt(squares), self._residuals)
+        shares = _residual_shares(self.problem, hat)
+        standardised = self.residuals / errors.noise(solution, nobs) / np.sqrt(shares)
+        sds = self._sds_without(shares)
+        # Williams (1987). For normal errors the two kinds of residual are the same.
+        squares = self.residuals**2 + hat * self.pearson**2 / shares
+        studentised = np.copysign(np.sqrt(squares), self.residuals)
         studentised /= 1.0 if errors.known_sd else sds
-        dispersion = errors.dispersion(solution, nobs)
+        scaled = self.pearson / math.sqrt(errors.dispersion(solution, nobs))
         return {
             "hat": hat,
             "std_resid": standardised,
             "student_resid": studentised if errors.has_likelihood else standardised,
-            "cooksd": (self._pearson / room) ** 2 * hat / dispersion / free_count(solution),
-            "dffits": self._pull * np.sqrt(hat) / (sds * room),
+            "cooksd": _cooks_distance(scaled, hat, shares, free_count(solution)),
+            "dffits": self.moving * np.sqrt(hat) / (sds * shares),
         }
 
     def dfbetas(self) -> Floats:
         """How far each coefficient would fall without each row, in standard errors."""
-        factor, changes = self.estimate.solution.cov_factor, []
-        directions, hats = (factor / lengths(factor)[:, None]).T, [np.empty(0)]
-        for _, basis in bases(self.problem, self.estimate.solution):
-            hats.append(leverage_of(basis))
-            changes.append(basis @ directions)
-        room = self._room(np.concatenate(hats))
-        values = np.concatenate([np.empty((0, len(factor))), *changes])
-        values *= (self._pull / (self._sds_without(room) * room))[:, None]
-        return values
+        factor, size = self.estimate.solution.cov_factor, len(self.residuals)
+        directions = (factor / lengths(factor)[:, None]).T
+        hat, changes = np.empty(size), np.empty((size, len(factor)))
+        for rows, basis in bases(self.problem, self.estimate.solution):
+            hat[rows], changes[rows] = leverage_of(basis), basis @ directions
+        shares = _residual_shares(self.problem, hat)
+        changes *= (self.moving / (self._sds_without(shares) * shares))[:, None]
+        return changes
 
-    def _room(self, hat: Floats) -> Floats:
-        """One less the leverage, or NaN for a row that has no residual or no weight."""
-        return np.where((hat == 1) | (self.problem.weights == 0), np.nan, 1 - np.nan_to_num(hat))
-
-    def _sds_without(self, room: Floats) -> Floats | float:
+    def _sds_without(self, shares: Floats) -> Floats | float:
         """The SD of the errors, as it would be estimated without each row."""
         errors, solution = self.estimate.errors, self.estimate.solution
         if not errors.has_likelihood or (errors.known_sd and errors.is_normal):
             return math.sqrt(errors.dispersion(solution, self.estimate.nobs))
-        left = np.maximum(errors.deviance(solution) - self._residuals**2 / room, 0)
-        return np.sqrt(left / (self.estimate.df_resid - 1 or math.nan))
+        deviances = np.maximum(errors.deviance(solution) - self.residuals**2 / shares, 0)
+        return np.sqrt(deviances / (self.estimate.df_resid - 1 or math.nan))
 
-    @cached_property
-    def _mean(self) -> Floats:
-        return self.problem.model.mean(self.estimate.solution.coef, self.problem.table)
 
-    @cached_property
-    def _residuals(self) -> Floats:
-        return self.problem.errors.deviance_residuals(self.problem, self._mean)
+def _residual_shares(problem: Problem, hat: Floats) -> Floats:
+    """The share of each error's variance that its residual has: one less the leverage, if known.
 
-    @cached_property
-    def _pearson(self) -> Floats:
-        """The weighted residuals, which a robust loss has pulled in."""
-        problem = self.problem
-        return problem.weighted(problem.errors.working_residuals(problem.response - self._mean))
+    It is NaN for a row that has no residual or no weight.
+    """
+    shares = 1 - np.fmax(hat, 0)
+    shares[shares * problem.weights == 0] = np.nan
+    return shares
 
-    @property
-    def _pull(self) -> Floats:
-        """The residuals by which rows move the fit. For a family, R takes the deviance's."""
-        return self._pearson if self.estimate.errors.is_normal else self._residuals
+
+def _cooks_distance(scaled: Floats, hat: Floats, shares: Floats, edf: float) -> Floats:
+    """Cook's distance, from weighted residuals that are `scaled` by the SD of the errors."""
+    return (scaled / shares) ** 2 * hat / edf
 
 
 def group_changes(
@@ -153,24 +145,13 @@ def free_count(solution: Solution) -> int:
     return int(np.count_nonzero(~np.isnan(solution.cov_factor).any(axis=1)))
 
 
-def influence(
-    problem: Problem, solution: Solution, residuals: Floats, scale: float
-) -> dict[str, Floats]:
-    """Standardised residuals, leverages and Cook's distances, under broom's names."""
-    return influence_of(
-        problem, leverage(problem, solution), residuals, scale, free_count(solution)
-    )
-
-
 def influence_of(
     problem: Problem, hat: Floats, residuals: Floats, scale: float, edf: float
 ) -> dict[str, Floats]:
-    """As `influence`, from leverages that add up to `edf`, or are NaN where there are none."""
-    room = np.where(hat == 1, np.nan, 1 - np.nan_to_num(hat))
-    standardised = problem.weighted(residuals) / scale / np.sqrt(room)
-    standardised[problem.weights == 0] = np.nan
-    cook = standardised**2 * hat / room / edf
-    return {".std_resid": standardised, ".hat": hat, ".cooksd": cook}
+    """`.std_resid .hat .cooksd`, from leverages that add up to `edf`, or are NaN if unknown."""
+    scaled, shares = problem.weighted(residuals) / scale, _residual_shares(problem, hat)
+    cook = _cooks_distance(scaled, hat, shares, edf)
+    return {".std_resid": scaled / np.sqrt(shares), ".hat": hat, ".cooksd": cook}
 
 
 def augmented(
@@ -182,7 +163,7 @@ def augmented(
     source = table.source if data is None else snapshot(data, "`augment`")
     if data is not None:
         table = _found_in(source, table)
-    added = by_input_row(table, np.array(list(columns.values())).T, columns)
+    added = columns_by_input_row(table, columns)
     frame = source.to_pandas()
     if stale := [name for name in columns if name in source.positions]:
         frame = frame.drop(columns=stale)

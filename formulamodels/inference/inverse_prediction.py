@@ -21,13 +21,7 @@ from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import row_values
 from formulamodels.data.source import Source, snapshot
-from formulamodels.errors import (
-    ArgumentError,
-    DataError,
-    FitError,
-    quoted,
-    suggestion,
-)
+from formulamodels.errors import ArgumentError, DataError, FitError, quoted, suggestion
 from formulamodels.formula.tree import names_in
 from formulamodels.inference.distributions import check_level, critical_t
 from formulamodels.inference.prediction import Predictor
@@ -48,7 +42,7 @@ class Readings(NamedTuple):
 
     values: Any
     replicates: Any
-    at: Mapping[str, Any]
+    at: dict[str, Any]
     weights: Any
     sd: Any
 
@@ -71,14 +65,13 @@ def inverse_predict(
     }
     if "replicates" not in own or not (own["replicates"] >= 1).all():
         raise ArgumentError("`replicates` must be 1 or more: one number, or one for each reading.")
-    curve = _Curve(predictor, level, variable, dict(readings.at), predictor.rows.extent(variable))
+    curve = _Curve(predictor, level, variable, readings.at, predictor.rows.extent(variable))
     table = np.full((len(values), 4), np.nan)
     targets = _on_model_scale(predictor, values)
     for first in range(0, len(values), _READINGS):
         rows = first + np.flatnonzero(np.isfinite(targets[first : first + _READINGS]))
-        table[rows] = curve.invert(
-            targets[rows], values[rows], {n: v[rows] for n, v in own.items()}
-        )
+        of_rows = {name: each[rows] for name, each in own.items()}
+        table[rows] = curve.invert(targets[rows], values[rows], of_rows)
     # A reading outside the domain of log(y) or qlogis(y) lies beyond that domain's edge.
     edges = _on_model_scale(predictor, np.clip(values, np.finfo(float).tiny, 1 - EPSILON))
     sides = curve.sides(table[:, 0], np.where(np.isnan(targets), edges, targets))
@@ -135,16 +128,16 @@ class _Curve:
         targets, cells = targets[found], cells[found]
         x = bracketed_roots(lambda x: self.mean(x) - targets, grid[cells], grid[cells + 1])
         # Across a pole or a jump the curve passes a reading without ever giving it.
-        met = np.abs(self.mean(x) - targets) <= _MISSED * np.abs(
-            heights[cells + 1] - heights[cells]
-        )
+        rises = heights[cells + 1] - heights[cells]
+        met = np.abs(self.mean(x) - targets) <= _MISSED * np.abs(rises)
         found, x, targets, cells = found[met], x[met], targets[met], cells[met]
         if not len(found):
             return table
         own = {name: values[found] for name, values in own.items()}
         rows = self.rows(x, readings[found])
-        sds = self.predictor.new_sd(rows, own.get("weights"), own.get("sd"))
-        sds = sds / np.sqrt(own["replicates"])
+        sds = 1 / np.sqrt(own["replicates"])
+        if sds.any():  # readings with no error need no weights
+            sds *= self.predictor.new_sd(rows, own.get("weights"), own.get("sd"))
         nudge = _SLOPE_STEP * (grid[cells + 1] - grid[cells])
         slope = (self.mean(x + nudge) - self.mean(x - nudge)) / ((x + nudge) - (x - nudge))
         stderr, df = self.predictor.stderr(rows, sds)
@@ -166,9 +159,7 @@ class _Curve:
         crossed = (gaps[:, :-1] * np.sign(gaps[:, 1:]) < 0) | (gaps[:, :-1] == 0)
         # An asymptote is reached only by rounding.
         crossed &= gaps[:, :-1] != gaps[:, 1:]
-        distance = np.maximum(self.extent.lowest - grid[:-1], grid[:-1] - self.extent.highest).clip(
-            0
-        )
+        distance = np.abs(grid[:-1] - grid[:-1].clip(self.extent.lowest, self.extent.highest))
         twice = np.flatnonzero(crossed[:, distance == 0].sum(axis=1) > 1)
         if len(twice):
             first, second = grid[:-1][crossed[twice[0]] & (distance == 0)][:2]
@@ -194,7 +185,10 @@ def _end(
     first = beyond.argmax(axis=1)
     near = np.where(side * (grid[first - 1] - x) > 0, grid[first - 1], x)
     closed = beyond.any(axis=1)
-    ends = bracketed_roots(excess, np.where(closed, near, x), np.where(closed, grid[first], x))
+    near, far = np.where(closed, near, x), np.where(closed, grid[first], x)
+    ends = bracketed_roots(excess, near, far)
+    # A curve that is undefined below zero ends there, and not at a tiny negative dose.
+    ends[np.abs(ends) < _AT_THE_EDGE * np.abs(far - near)] = 0
     return np.where(closed, ends, side * np.inf)
 
 
@@ -222,13 +216,15 @@ def chosen_variable(names: Sequence[str], variable: str | None) -> str:
 
 def check_at(predictor: Predictor, at: Mapping[str, Any], variable: str) -> None:
     """Refuse anything but one value for each of the model's columns other than `variable`."""
-    if not isinstance(at, Mapping):
-        raise DataError('`at` is a dict of the other columns\' values, as in at={"dose": 2}.')
     names = predictor.estimate.model.variables
     if lacking := [name for name in names if name != variable and name not in at]:
         raise DataError(f'Give the other columns a value, as in at={{"{lacking[0]}": ...}}.')
-    if unused := [name for name in at if name not in predictor.rows.schema.columns]:
-        raise DataError(f"`at` has {quoted(unused)}, which the fit does not use.")
+    for_noise = predictor.estimate.errors.sd_columns(predictor.rows.schema.source) or []
+    if unused := [name for name in at if name not in (*names, *for_noise)]:
+        raise DataError(
+            f"`at` has {quoted(unused)}, which the fit does not use here. The curve's columns are "
+            f"{quoted(names)}."
+        )
     if variable in at or any(np.ndim(value) for value in at.values()):
         raise DataError(f"`at` takes one value for each column other than `{variable}`.")
 
@@ -240,9 +236,9 @@ def _numbers(name: str, given: Any) -> Floats:
 def _by_reading(name: str, given: Any, readings: Source) -> Floats:
     """A value for each reading. A Series is matched by index."""
     count = len(readings.index)
-    values = _numbers(
-        name, row_values(name, given, readings) if isinstance(given, pd.Series) else given
-    )
+    if isinstance(given, pd.Series):
+        given = row_values(name, given, readings)
+    values = _numbers(name, given)
     if len(values) not in (1, count):
         raise DataError(f"`{name}` has {len(values)} values, but there are {count} readings.")
     return np.broadcast_to(values, count)

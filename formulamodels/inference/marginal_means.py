@@ -30,7 +30,7 @@ from formulamodels.inference.multiple_comparisons import (
     adjusted_critical_t,
     adjusted_p_values,
 )
-from formulamodels.inference.prediction import SLOPE_STEP, Predictor
+from formulamodels.inference.prediction import SLOPE_STEP, Predictor, read_at
 from formulamodels.linalg.sums import group_sums
 from formulamodels.problem import row_slices
 
@@ -47,18 +47,17 @@ class MarginalMeans:
     values: Floats
     gradients: Floats
 
-    def table(self, level: float, back_transform: bool) -> pd.DataFrame:
+    def table(self, level: float, back_transform: bool | str) -> pd.DataFrame:
         """`estimate std_error lower upper`."""
-        check_choice("back_transform", back_transform, [False, True])
+        check_choice("back_transform", back_transform, [False, True, "median"])
         values, stderr, df = self._contrasts(self.values, self.gradients)
         columns = interval_columns(values, stderr, critical_t(level, df))
         if back_transform:
             inverse, step = self._inverse(), SLOPE_STEP * stderr
             slopes = (inverse(values + step) - inverse(values - step)) / (2 * step)
             ends = np.sort([inverse(columns["lower"]), inverse(columns["upper"])], axis=0)
-            columns = dict(
-                zip(columns, [inverse(values), abs(slopes) * stderr, *ends], strict=True)
-            )
+            columns["estimate"], columns["std_error"] = inverse(values), abs(slopes) * stderr
+            columns["lower"], columns["upper"] = ends
         return _checked(pd.DataFrame(columns, _index(self.levels)))
 
     def differences(self, by: Sequence[str], level: float, adjust: str) -> pd.DataFrame:
@@ -78,15 +77,11 @@ class MarginalMeans:
         tables = []
         for start in range(0, len(self.values), count):
             own, slopes = self.values[start:], self.gradients[start:]
-            parts = [
-                self._contrasts(own[a] - own[b], slopes[a] - slopes[b])
-                for rows in row_slices(len(first), slopes.shape[1])
-                for a, b in [(first[rows], second[rows])]
-            ]
+            blocks = ((first[r], second[r]) for r in row_slices(len(first), slopes.shape[1]))
+            parts = [self._contrasts(own[a] - own[b], slopes[a] - slopes[b]) for a, b in blocks]
             values, stderr, df = np.hstack(parts)
-            columns = interval_columns(
-                values, stderr, adjusted_critical_t(level, df, count, adjust)
-            )
+            critical = adjusted_critical_t(level, df, count, adjust)
+            columns = interval_columns(values, stderr, critical)
             columns["p_value"] = adjusted_p_values(values / stderr, df, count, adjust)
             tables.append(np.column_stack(list(columns.values())))
         pairs = [f"{labels[a]} - {labels[b]}" for a, b in zip(first, second, strict=True)]
@@ -109,9 +104,8 @@ class MarginalMeans:
             return estimate.model.inverse_link
         if len(names_in(estimate.left)) != 1:
             raise ArgumentError("`back_transform` needs a left side that reads just one column.")
-        return inverse_of(
-            estimate, rows, ModelFrame(rows.schema.source, {}, range(len(self.values)))
-        )
+        no_columns = ModelFrame(rows.schema.source, {}, range(len(self.values)))
+        return inverse_of(estimate, rows, no_columns)
 
 
 def _checked(table: pd.DataFrame) -> pd.DataFrame:
@@ -127,9 +121,7 @@ def marginal_means(predictor: Predictor, names: Sequence[str], at: Any) -> Margi
     """Average the model over the reference grid, for each combination of the named columns."""
     model, coef = predictor.estimate.model.linear_part, predictor.estimate.solution.coef
     predictor.check_pointwise("A marginal mean")
-    at = {} if at is None else at
-    if not isinstance(at, Mapping):
-        raise ArgumentError('`at` is a dict of columns\' values, as in at={"dose": [1, 2]}.')
+    at = read_at(at)
     for name in (*names, *at):
         if name not in model.variables:
             raise ArgumentError(
@@ -139,7 +131,7 @@ def marginal_means(predictor: Predictor, names: Sequence[str], at: Any) -> Margi
     if not names or len(set(names)) < len(names):
         raise ArgumentError('Name each column once, as in means("g") or means("g", by="h").')
     levels = {
-        name: np.atleast_1d(at[name]).tolist() if name in at else predictor.reference_values(name)
+        name: np.atleast_1d(at[name]).tolist() if name in at else _reference_values(predictor, name)
         for name in dict.fromkeys([*names, *model.variables])
     }
     shape = [len(values) for values in levels.values()]
@@ -166,6 +158,13 @@ def marginal_means(predictor: Predictor, names: Sequence[str], at: Any) -> Margi
     return MarginalMeans(predictor, {n: levels[n] for n in names}, sums[:, -1], sums[:, :-1])
 
 
+def _reference_values(predictor: Predictor, name: str) -> list[Any]:
+    """The values of a column that the means average over."""
+    if predictor.is_factor(name):
+        return list(predictor.levels(name).values())
+    return predictor.rows.reference_values(name)
+
+
 def column_names(given: str | Sequence[str] | None, predictor: Predictor) -> list[str]:
     """One column's name or several. `a:b` stands for two, and `factor(g)` for `g`."""
     if given is not None and not isinstance(given, str | list | tuple):
@@ -179,7 +178,7 @@ def column_names(given: str | Sequence[str] | None, predictor: Predictor) -> lis
 
 
 def _repeated(values: list[Any], size: int) -> list[Any]:
-    return (values * size)[:size] if len(values) < size else values
+    return list(itertools.islice(itertools.cycle(values), size))
 
 
 def _product(levels: Mapping[str, list[Any]]) -> list[list[Any]]:

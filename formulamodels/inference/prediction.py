@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from formulamodels.errors import ArgumentError, DataError, FitError, check_choic
 from formulamodels.formula.tree import Name
 from formulamodels.inference.back_transform import inverse_of, smeared
 from formulamodels.inference.distributions import check_level, critical_t
-from formulamodels.inference.frames import by_input_row
+from formulamodels.inference.frames import columns_by_input_row
 from formulamodels.problem import Estimate, Problem, row_slices
 from formulamodels.rows import Rows
 from formulamodels.vcov import Vcov
@@ -56,6 +57,23 @@ class Request(NamedTuple):
             )
 
 
+def components_of(estimate: Estimate, table: ModelFrame) -> pd.DataFrame:
+    """The parts of a model in some rows, on the input's index. They may be complex."""
+    columns: dict[str, Any] = {}
+    for label, values in estimate.model.components(estimate.solution.coef, table).items():
+        columns[label] = table.spread(values.real)
+        if np.iscomplexobj(values):
+            columns[label] = columns[label] + 1j * table.spread(values.imag)
+    return pd.DataFrame(columns)
+
+
+def read_at(at: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The argument `at`, which gives values to some of a model's columns."""
+    if not isinstance(at, Mapping | None):
+        raise ArgumentError('`at` is a dict of columns\' values, as in at={"dose": 2}.')
+    return dict(at or {})
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """A fitted model as a function of new rows, with its uncertainty by the delta method.
@@ -75,7 +93,7 @@ class Predictor:
         if new is not None and not is_dask(new):
             return self._predicted(self.predictable(self.read(new)), request)
         if request.back_transform == "mean":
-            self.rows.collect('`back_transform="mean"`')
+            self._rows_to_smear()  # to refuse now, and not when Dask computes the result
         if request.back_transform == "median" and self.rows.held is None:
             # A trial on no rows fetches what the inverse needs to know of the fitted ones.
             self._on_scale(self.rows.schema, request._replace(interval=None), 0.0, [np.empty(0)])
@@ -101,12 +119,9 @@ class Predictor:
         """The new rows that have all that the model reads."""
         names = self.estimate.model.variables
         if isinstance(new, list | tuple | range | np.ndarray | pd.Series | float | int):
-            example = ", ".join(f'"{name}": values' for name in names[:3]) + ", ..." * (
-                len(names) > 3
-            )
-            raise DataError(
-                f"New rows need the names of their columns, as in predict({{{example}}})."
-            )
+            example = ", ".join(f'"{name}": values' for name in names[:3])
+            call = f"predict({{{example}, ...}})" if len(names) > 3 else f"predict({{{example}}})"
+            raise DataError(f"New rows need the names of their columns, as in {call}.")
         return self.rows.schema.read_alike(new, names)
 
     @functools.cached_property
@@ -134,12 +149,6 @@ class Predictor:
         column = self.rows.schema.columns[name]
         is_labels = isinstance(column, Factor) and not all_numerals(column)
         return is_labels or name in self.estimate.model.grouping_columns
-
-    def reference_values(self, name: str) -> list[Any]:
-        """The values of a column that marginal means average over."""
-        if self.is_factor(name):
-            return list(self.levels(name).values())
-        return self.rows.reference_values(name)
 
     def levels(self, name: str) -> dict[str, Any]:
         """The values that a column of labels had in the fit, by label."""
@@ -241,7 +250,7 @@ class Predictor:
         if request.se:
             columns["std_error"] = self._stderr_on_scale(table, request, noise)
         columns |= zip(["lower", "upper"], ends, strict=False)
-        return by_input_row(table, np.array(list(columns.values())).T, columns)
+        return columns_by_input_row(table, columns)
 
     def _stderr_on_scale(
         self, table: ModelFrame, request: Request, noise: Floats | float
@@ -261,27 +270,22 @@ class Predictor:
         """Values of the left side, on the scale that was asked for."""
         if request.back_transform is None or isinstance(self.estimate.left, Name):
             return ends
-        sizes = np.divide(noise, self.noise) if request.back_transform == "mean" else None
-        return self._transformed_back(table, ends, sizes, request.interval)
-
-    def _transformed_back(
-        self,
-        table: ModelFrame,
-        ends: list[Floats],
-        sizes: Floats | float | None,
-        interval: str | None,
-    ) -> list[Floats]:
-        """Medians of the response, or its means if the new rows' errors have relative `sizes`."""
         inverse = inverse_of(self.estimate, self.rows, table)
-        # The ends of a prediction interval are quantiles, which need no correction.
-        count = 0 if sizes is None else 1 if interval == "prediction" else len(ends)
-        values = [inverse(end) for end in ends[count:]]
-        if sizes is not None:
-            problem = self.rows.collect('`back_transform="mean"`')
+        values = [inverse(end) for end in ends]
+        if request.back_transform == "mean":
+            problem = self._rows_to_smear()
             errors = problem.weighted(problem.residuals(self.estimate.solution.coef))
             errors = errors[problem.counted]
-            sizes = np.nan_to_num(sizes, posinf=np.inf)  # an exact fit has no scale, and no errors
-            values = [*(smeared(inverse, end, errors, sizes) for end in ends[:count]), *values]
-        if interval is None:
+            sizes = np.nan_to_num(np.divide(noise, self.noise), posinf=np.inf)  # 0/0 if it is exact
+            # The ends of a prediction interval are quantiles, which need no correction.
+            count = 1 if request.interval == "prediction" else len(ends)
+            values[:count] = [smeared(inverse, end, errors, sizes) for end in ends[:count]]
+        if request.interval is None:
             return values
         return [values[0], np.minimum(*values[1:]), np.maximum(*values[1:])]
+
+    def _rows_to_smear(self) -> Problem:
+        """The rows of the fit, over whose residuals `back_transform="mean"` averages."""
+        if self.estimate.errors.uncertain_predictors:
+            raise FitError('`back_transform="mean"` needs exact predictors. Use "median".')
+        return self.rows.collect('`back_transform="mean"`')

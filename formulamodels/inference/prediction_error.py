@@ -63,6 +63,7 @@ def folds_to_refit(problem: Problem, codes: Ints) -> list[Ints]:
 def cv_error(estimate: Estimate, rows: Rows, folds: Any, seed: int) -> float:
     """Cross-validate a least-squares fit. Only a plain linear one needs no refits."""
     solution, errors = estimate.solution, estimate.errors
+    errors.check_independent("`cv_error`")
     is_direct = estimate.model.is_linear and not errors.is_estimated
     if is_direct and isinstance(folds, str) and folds == "loo":
         return float(rows.reduce(functools.partial(_press, solution))) / estimate.nobs

@@ -38,8 +38,7 @@ LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 @quiet
 def sandwich(estimate: Estimate, rows: Rows, kind: str, cluster: Any = None) -> Vcov:
     """The covariance of this `kind`, in one pass."""
-    if not estimate.errors.is_independent:
-        raise FitError("A sandwich covariance needs independent errors, and these are correlated.")
+    estimate.errors.check_independent("A sandwich covariance")
     if not estimate.df_resid:
         raise FitError("A sandwich covariance needs more rows than coefficients.")
     solution, nobs = estimate.solution, estimate.nobs
@@ -122,10 +121,10 @@ def _cluster_scores(solution: Solution, rows: Rows, kind: str, cluster: Any) -> 
         codes = groups_of(problem, "cluster", cluster).codes
         changes = group_changes(problem, solution, codes, LEVERAGE_POWERS[kind])
         return np.concatenate([moves[..., 0] for _, _, moves, _ in changes])
-    if not isinstance(cluster, str):
-        rows.collect("`cluster` as an array")
-    step = functools.partial(_plain_sums, solution, cluster)
-    parts = rows.reading(cluster).reduce(step) if isinstance(cluster, str) else rows.reduce(step)
+    if isinstance(cluster, str):
+        parts = rows.reading(cluster).reduce(functools.partial(_plain_sums, solution, cluster))
+    else:
+        parts = _plain_sums(solution, cluster, rows.collect("`cluster` as an array"))
     if len(parts) == 1:
         return np.asarray(parts[0][1])
     labels = pd.Index(np.concatenate([labels for labels, _ in parts]))

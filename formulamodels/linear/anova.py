@@ -15,9 +15,8 @@ from scipy.linalg import lapack
 
 from formulamodels.arrays import Floats, Ints, quiet, ratio
 from formulamodels.design.spec import Design
-from formulamodels.inference.distributions import f_p_value
 from formulamodels.inference.frames import labelled
-from formulamodels.inference.hypotheses import wald_p_value
+from formulamodels.inference.hypotheses import nested_f, wald_f
 from formulamodels.linalg.elimination import eliminate
 from formulamodels.linalg.qr import qr_update
 from formulamodels.linear.model import design_of
@@ -33,31 +32,23 @@ def term_anova(estimate: Estimate, vcov: Vcov, kind: int) -> pd.DataFrame:
     assert isinstance(solution, LinearSolution)
     is_aliased = solution.rank < design.width
     if kind == 1:
-        effects = list(_in_turn(design, solution, _estimable_effects(solution)))
+        effects = list(_in_turn(design, solution, solution.estimable_effects))
     elif is_aliased:
         effects = list(_refitted_effects(design, solution))
     else:
         effects = list(_dropped_effects(design, solution, kind))
     df, sum_sq = np.array([len(e) for e in effects]), np.array([e @ e for e in effects])
-    statistic = sum_sq / df / vcov.scale**2
-    p_value = f_p_value(statistic, df, vcov.df)
+    statistic, p_value = nested_f(sum_sq, df, vcov)
     if vcov.middle is not None:
         for row, (values, loadings) in enumerate(_hypotheses(design, solution, vcov, kind)):
-            statistic[row], p_value[row] = wald_p_value(values, loadings, vcov)
-    residuals = [estimate.df_resid, solution.rss, ratio(solution.rss, estimate.df_resid)]
+            _, statistic[row], p_value[row] = wald_f(values, loadings, vcov)
     values = np.full((len(df) + 1, 5), np.nan)
-    values[:-1], values[-1, :3] = (
-        np.transpose([df, sum_sq, sum_sq / df, statistic, p_value]),
-        residuals,
-    )
+    values[:-1] = np.transpose([df, sum_sq, sum_sq / df, statistic, p_value])
+    values[-1, :3] = estimate.df_resid, solution.rss, ratio(solution.rss, estimate.df_resid)
     labels = [*(term.label for term in design.terms), "Residuals"]
     table = labelled(values, labels, ["df", "sum_sq", "mean_sq", "F", "p_value"])
     # R's sequential table leaves out a term whose columns are all aliased.
     return table[np.append(df > 0, True)] if kind == 1 and not df.all() else table
-
-
-def _estimable_effects(solution: LinearSolution) -> Floats:
-    return solution.effects[~np.isnan(solution.effects)]
 
 
 def _in_turn(design: Design, solution: LinearSolution, rows: Floats) -> Iterator[Floats]:
@@ -80,7 +71,7 @@ def _hypotheses(
     """The contrasts that test each term under any covariance: their values and loadings."""
     assert vcov.middle is not None
     if kind == 1:
-        effects = _in_turn(design, solution, _estimable_effects(solution))
+        effects = _in_turn(design, solution, solution.estimable_effects)
         yield from zip(effects, _in_turn(design, solution, vcov.middle), strict=True)
         return
     factor = vcov.factor(solution.cov_factor)

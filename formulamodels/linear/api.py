@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Never
 
-import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
-from formulamodels.data.model_frame import ModelFrame, read_model_frame
+from formulamodels.data.model_frame import read_model_frame
 from formulamodels.data.partitions import is_dask
 from formulamodels.data.sample import PerRow, read_sample
 from formulamodels.data.source import Source, snapshot
@@ -180,19 +179,12 @@ def _read(call: FitSpec, source: Source, errors: ErrorModel) -> Problem:
     if not names or {*names} <= {*plan_formula(formula, source, shared["functions"]).columns}:
         return linear_problem(formula, source, subset=subset, **shared)
     own = read_sample(source, names, subset, functions=shared["functions"])
-    problem = linear_problem(formula, source, subset=_mask(source, own.table), **shared)
-    rows = problem.table
-    more = (
-        own.table
-        if len(rows) == len(own.table)
-        else read_model_frame(source, names, _mask(source, rows))
-    )
+    problem = linear_problem(formula, source, subset=own.table.mask, **shared)
+    rows, more = problem.table, own.table
+    if len(rows) < len(more):
+        more = read_model_frame(source, names, rows.mask)
     table = replace(rows, columns=more.columns | rows.columns)
     return replace(problem, table=table, missing=own.missing + problem.missing)
-
-
-def _mask(source: Source, table: ModelFrame) -> Any:
-    return None if table.is_whole() else np.bincount(table.positions, None, len(source.index)) > 0
 
 
 @quiet

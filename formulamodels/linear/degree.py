@@ -28,8 +28,8 @@ from formulamodels.errors import ArgumentError, DataError, FormulaError, check_o
 from formulamodels.formula.parser import parse_formula
 from formulamodels.formula.printer import show
 from formulamodels.inference.adequacy import MAX_POWER
-from formulamodels.inference.distributions import f_p_value, t_p_value
-from formulamodels.inference.hypotheses import wald_p_value
+from formulamodels.inference.distributions import t_p_value
+from formulamodels.inference.hypotheses import nested_f, wald_f
 from formulamodels.linear.api import lm
 from formulamodels.linear.fit import LinearFit
 from formulamodels.linear.submodels import among_terms
@@ -247,8 +247,7 @@ def _p_value_of_rest(fit: LinearFit, full: LinearFit) -> float:
     """Wald's test, by the covariance of the `full` polynomial, that the lower one is enough."""
     vcov, solution, count = full._vcov, full._solution, fit.df_resid - full.df_resid
     if not full._errors.is_estimated:
-        gain = np.float64(max(fit.rss - full.rss, 0))
-        return float(f_p_value(gain / count / vcov.scale**2, count, vcov.df))
+        return float(nested_f(max(fit.rss - full.rss, 0), count, vcov)[1])
     # In the full model's orthonormal basis, find the directions that the lower one does not span.
     problem, rank = full._problem, solution.rank
 
@@ -260,5 +259,4 @@ def _p_value_of_rest(fit: LinearFit, full: LinearFit) -> float:
     blocks = problem.blocks(make, 2 * len(solution.coef))
     spanned = sum(block[:, :rank].T @ block[:, rank:] for block in blocks)
     rest = np.linalg.qr(spanned, mode="complete")[0][:, -count:].T
-    effects = solution.effects[~np.isnan(solution.effects)]
-    return wald_p_value(rest @ effects, vcov.factor(rest), vcov)[1]
+    return wald_f(rest @ solution.estimable_effects, vcov.factor(rest), vcov)[2]

@@ -17,20 +17,20 @@ from formulamodels.design.spec import Design, is_named
 from formulamodels.design.variables import Categorical
 from formulamodels.errors import FitError, listing, quoted
 from formulamodels.formula.tree import Name, Node, names_in
-from formulamodels.inference.hypotheses import HypothesisTest, f_test, wald
-from formulamodels.inference.influence import SANDWICHES
+from formulamodels.inference.hypotheses import HypothesisTest, f_test, wald_f
 from formulamodels.linalg.elimination import column_norms
 from formulamodels.linalg.qr import qr_update
+from formulamodels.linear import selection
 from formulamodels.linear.anova import term_anova
 from formulamodels.linear.model import LinearModel, design_of
-from formulamodels.linear.selection import TermSelection
 from formulamodels.linear.solution import LinearSolution
+from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.spec import FitSpec
 from formulamodels.results.summary import Grid, Summary, aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearFit(TermSelection):
+class LinearFit(LeastSquaresFit):
     """A linear model, as `lm`, `wls` and `gls` return it.
 
     Examples
@@ -84,6 +84,41 @@ class LinearFit(TermSelection):
         return super().glance().assign(statistic=statistic, p_value=p_value, df=count)
 
     @quiet
+    def drop1(self) -> pd.DataFrame:
+        """Test each term that is not part of an interaction: `df sum_sq rss aic F p_value`.
+
+        `rss` and `aic` are those of the fit without the term. As in R, a least-squares `aic` leaves
+        out a constant here, so compare it with the one in the printed heading. For a family the
+        sums of squares are deviances.
+
+        Examples
+        --------
+        >>> fm.lm("mpg ~ wt + hp + disp", fm.datasets.load("mtcars")).drop1().round(3)
+        Without each term. With all of them: rss 194.991, aic 65.831
+              df  sum_sq      rss     aic       F  p_value
+        wt     1  88.503  283.493  75.806  12.709    0.001
+        hp     1  51.692  246.683  71.356   7.423    0.011
+        disp   1   0.057  195.048  63.840   0.008    0.929
+        """
+        return selection.drop1(self)
+
+    @quiet
+    def add1(self, scope: str) -> pd.DataFrame:
+        """Test each term of `scope` that could be added, with the columns of `drop1`.
+
+        In `scope`, a `.` stands for the fit's own terms.
+
+        Examples
+        --------
+        >>> fm.lm("mpg ~ wt + hp", fm.datasets.load("mtcars")).add1("~ .^2 + disp").round(3)
+        With each term. With none of them: rss 195.048, aic 63.840
+               df  sum_sq      rss     aic       F  p_value
+        disp    1   0.057  194.991  65.831   0.008    0.929
+        wt:hp   1  65.286  129.761  52.799  14.088    0.001
+        """
+        return selection.add1(self, scope)
+
+    @quiet
     def vif(self) -> pd.Series[float]:
         """How many times each term's variance is inflated by its correlation with the others.
 
@@ -111,11 +146,8 @@ class LinearFit(TermSelection):
     @quiet
     def summary(self) -> Summary:
         """The estimates and statistics in R's layout: text when printed, HTML in a notebook."""
-        heading = "Coefficients:"
-        if self._aliased:
-            heading += f" ({len(self._aliased)} not defined because of singularities)"
         parts: list[str | Grid] = [f"{self._title}: {self.formula}", "", *self._residual_parts()]
-        parts += [heading, *self._coefficient_parts(), "", *self._error_notes()]
+        parts += [self._coefficient_heading, *self._coefficient_parts(), "", *self._error_notes()]
         test = self._overall_test()
         if test and self._errors.has_likelihood:
             r2 = f"Multiple R-squared:  {self.r2:.4g},  Adjusted R-squared:  {self.adj_r2:.4g}"
@@ -123,23 +155,25 @@ class LinearFit(TermSelection):
         parts += [str(test)] if test else []
         return Summary([*parts, *self._design_notes()])
 
+    @property
+    def _coefficient_heading(self) -> str:
+        if not self._aliased:
+            return "Coefficients:"
+        return f"Coefficients: ({len(self._aliased)} not defined because of singularities)"
+
     def _overall_test(self) -> HypothesisTest | None:
         """The test of all the terms together, if there are any."""
-        first, effects = int(self._design.intercept), self._solution.effects
-        effects = effects[~np.isnan(effects)][first:]
-        vcov = self._vcov
+        first, vcov = int(self._design.intercept), self._vcov
+        effects = self._solution.estimable_effects[first:]
         if not len(effects) or not vcov.df or self._is_exact:
             return None
         if vcov.middle is None:
             return f_test("All terms", effects @ effects / vcov.scale**2, len(effects), vcov.df)
-        multiplier, df = vcov.joint(vcov.middle[first:])
-        return f_test(
-            "All terms", multiplier * wald(effects, vcov.middle[first:]), len(effects), df
-        )
+        df, statistic, _ = wald_f(effects, vcov.middle[first:], vcov)
+        return f_test("All terms", statistic * len(effects), len(effects), df)
 
     def _term_anova(self, kind: int) -> pd.DataFrame:
-        is_sandwich = self._vcov_kind in SANDWICHES
-        if self._aliased and (kind == 3 or (kind == 2 and is_sandwich)):
+        if self._aliased and (kind == 3 or (kind == 2 and self._has_sandwich)):
             raise FitError(
                 f"These type {kind} tests are undefined, since {quoted(self._aliased)} cannot be "
                 "estimated, as happens when a cell is empty. Use plain type 2, or remove the term."
@@ -165,12 +199,11 @@ class LinearFit(TermSelection):
             solution = model.solve(problem)
         else:
             solution = model.solve(replace(problem, response=self._fitted + self._bounded))
-        return replace(self, _estimate=rows.estimate(solution), _rows=rows)
+        return self._with_solution(rows, solution)
 
     def _residual_parts(self) -> list[str | Grid]:
-        if (
-            not self.df_resid or self._is_exact or self._rows.held is None
-        ):  # quartiles cannot be merged
+        """The quartiles of the residuals. Those of Dask's partitions cannot be merged."""
+        if not self.df_resid or self._is_exact or self._rows.held is None:
             return []
         problem, weights = self._problem, self._errors.weights
         residuals = problem.weighted(self._residuals)[problem.counted]

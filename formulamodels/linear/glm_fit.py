@@ -14,16 +14,14 @@ from formulamodels.design.spec import Design, Term
 from formulamodels.errors import ConvergenceError, FitError, quoted, warn
 from formulamodels.inference.derived import Linearised
 from formulamodels.inference.distributions import critical_t
-from formulamodels.inference.influence import SANDWICHES
 from formulamodels.linear.fit import LinearFit
 from formulamodels.linear.glm_model import GeneralisedModel, estimated
 from formulamodels.linear.glm_profile import profile_point
 from formulamodels.linear.glm_scoring import Scoring
 from formulamodels.parallel import with_progress
 from formulamodels.results.family_fit import FamilyFit, deviance_tests
+from formulamodels.results.profiles import PROFILE_POINTS
 from formulamodels.results.summary import Summary
-
-_PROFILE_POINTS = 17  # along each profile, as for a nonlinear fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,15 +67,12 @@ class GlmFit(FamilyFit, LinearFit):
     @quiet
     def summary(self) -> Summary:
         """The estimates and statistics in R's layout: text when printed, HTML in a notebook."""
-        heading = "Coefficients:"
-        if self._aliased:
-            heading += f" ({len(self._aliased)} not defined because of singularities)"
         null_df = self.nobs - self._design.intercept
         last = f"Number of Fisher scoring iterations: {self.iterations}"
         return Summary(
             [
                 f"{self._title}: {self.formula}\nLink: {self.link}\n",
-                heading,
+                self._coefficient_heading,
                 *self._coefficient_parts(),
                 "",
                 f"Null deviance: {self.null_deviance:.5g} on {null_df} degrees of freedom",
@@ -101,7 +96,7 @@ class GlmFit(FamilyFit, LinearFit):
     @quiet
     def _term_anova(self, kind: int) -> pd.DataFrame:
         """Test each term by the deviance of refits: R's `anova`, or car's `Anova`."""
-        if self._vcov_kind in SANDWICHES:
+        if self._has_sandwich:
             raise FitError("Deviance tests take no account of a sandwich covariance. Use `test`.")
         design = self._design.recoded("sum") if kind == 3 else self._design
         parts = {term.label: {part.label for part in term.parts} for term in design.terms}
@@ -138,7 +133,7 @@ class GlmFit(FamilyFit, LinearFit):
 
     def _profiler(self, required: bool) -> Callable[[Linearised, float], Floats] | None:
         """From a function and a value of tau to the coefficients at that point of its profile."""
-        if self._vcov_kind in SANDWICHES or self._failure or not self._vcov.scale > 0:
+        if self._has_sandwich or self._failure or not self._vcov.scale > 0:
             if required:
                 raise FitError(
                     "A profile needs an optimum with some error, and no sandwich covariance. Use "
@@ -188,7 +183,7 @@ class GlmFit(FamilyFit, LinearFit):
     def _profile_table(self, level: float) -> pd.DataFrame:
         point_at, names = self._profiler(required=True), self._model.names
         assert point_at is not None
-        taus = np.linspace(-1, 1, _PROFILE_POINTS) * critical_t(level, self._vcov.df)
+        taus = np.linspace(-1, 1, PROFILE_POINTS) * critical_t(level, self._vcov.df)
         rows = [
             (names[place], coef[place], tau, *coef)
             for place in np.flatnonzero(~np.isnan(self._estimates)).tolist()

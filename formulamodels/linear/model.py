@@ -24,9 +24,7 @@ from formulamodels.design.spec import Design, learn_design, with_numbers
 from formulamodels.design.variables import Categorical, learn_input
 from formulamodels.errors import DataError
 from formulamodels.formula.tree import names_in
-from formulamodels.linalg.elimination import (
-    residual_sums,
-)
+from formulamodels.linalg.elimination import residual_sums
 from formulamodels.linalg.qr import RFactor, cholesky_r_factor, qr_update
 from formulamodels.linear.reduction import (
     Product,
@@ -100,6 +98,20 @@ class LinearModel(Model):
         """The design matrix."""
         return self.design.block(table)
 
+    def components(self, coef: Floats, table: ModelFrame) -> dict[str, Floats]:
+        """The intercept, each term and the offset, which add up to the `linear_part`."""
+        design, coef = self.design, np.nan_to_num(coef)
+        columns = {design.names[0]: slice(0, 1)} if design.intercept else {}
+        columns |= {term.label: term.columns for term in design.terms}
+        parts: dict[str, Floats] = {label: np.empty(len(table)) for label in columns}
+        for rows in row_slices(len(table), design.width):
+            block = design.block(table.take(rows))
+            for label, own in columns.items():
+                parts[label][rows] = block[:, own] @ coef[own]
+        if design.offsets:
+            parts["(Offset)"] = np.full(len(table), design.offset(table))
+        return parts
+
     def project(self, coef: Floats, table: ModelFrame, factor: Floats) -> Floats:
         """The design times `factor`. The columns of a factor with many levels are not built."""
         absorbed = absorption(self.design)
@@ -119,9 +131,8 @@ class LinearModel(Model):
         if solution.rank == len(solution.coef):
             return super().estimable(solution, table, nobs)
         blocks = (self.design.block(table.take(r)) for r in row_slices(len(table), len(self.names)))
-        return np.concatenate(
-            [np.empty(0, bool), *(solution.is_estimable(b, nobs) for b in blocks)]
-        )
+        known = (solution.is_estimable(block, nobs) for block in blocks)
+        return np.concatenate([np.empty(0, bool), *known])
 
     def expression(self, coef: Floats) -> Any:
         """The model with these coefficients, as a SymPy expression."""

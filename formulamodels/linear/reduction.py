@@ -123,9 +123,10 @@ def _absorbed_product(absorbed: Absorption, problem: Problem, centres: Floats) -
         if problem.errors.weights is not None:
             block *= np.sqrt(weights[rows])[:, None]
         sums += absorbed.sums(problem.table.take(rows), block)
-    totals = (
-        sums[:, :1] if absorbed.rest.intercept else absorbed.sums(problem.table, weights[:, None])
-    )
+    if absorbed.rest.intercept:
+        totals = sums[:, :1]
+    else:
+        totals = absorbed.sums(problem.table, weights[:, None])
     product = np.zeros((len(centres), len(centres)))
     product[np.ix_(others, others)], product[own, own] = dense, np.diag(totals[:, 0])
     product[own, others], product[others, own] = sums, sums.T

@@ -7,20 +7,19 @@ does. An interaction comes only after its parts, and goes before them.
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import quiet
-from formulamodels.design.spec import Design
 from formulamodels.errors import ArgumentError, FitError, check_choice, quoted
-from formulamodels.inference.distributions import f_p_value
 from formulamodels.inference.frames import labelled
+from formulamodels.inference.hypotheses import nested_f
+from formulamodels.linear.model import LinearModel
 from formulamodels.linear.submodels import (
+    Kind,
     Score,
     Submodels,
     Variables,
@@ -33,107 +32,72 @@ from formulamodels.results.report import report
 
 _COLUMNS = ("df", "den_df", "sum_sq", "rss", "aic", "F", "p_value")
 _LEAST_GAIN = 1e-7  # in the criterion, for a step to be taken, as in R
+_TIED = 1e-9  # changes that differ by less differ only by rounding, and the first is made
 
-Kind = TypeVar("Kind", bound="TermSelection")
+
+def drop1(fit: LeastSquaresFit) -> pd.DataFrame:
+    """Test each term that is not part of an interaction."""
+    models = Submodels(fit)
+    table = _without_each(models, _droppable(models.terms, []))
+    return report(table, f"Without each term. With all of them: {_merits(fit)}")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TermSelection(LeastSquaresFit):
-    """A fit whose formula is a sum of terms."""
+def add1(fit: LeastSquaresFit, scope: str) -> pd.DataFrame:
+    """Test each term of `scope` that could be added, by dropping it from a fit that has it."""
+    models = Submodels(fit)
+    upper = _union(models.terms, models.read(scope))
+    if not (addable := _addable(models.terms, upper)):
+        raise ArgumentError("`scope` has no term that could be added to the fit.")
+    models.widen([*models.terms, *addable])
+    rows = []
+    for term in addable:
+        wider = Submodels(fit._dressed(models.fitted([*models.terms, term])))
+        row = _without_each(wider, [own for own in wider.terms if {*own} == {*term}])
+        merits = {"rss": wider.fit.rss, "aic": _aic(wider.fit)}
+        rows.append(row.assign(**{name: merits[name] for name in merits if name in row}))
+    base = fit if models.fit is fit else models.fitted(models.terms)
+    return report(pd.concat(rows), f"With each term. With none of them: {_merits(base)}")
 
-    @property
-    @abstractmethod
-    def _design(self) -> Design:
-        """Its terms."""
 
-    @quiet
-    def drop1(self) -> pd.DataFrame:
-        """Test each term that is not part of an interaction: `df sum_sq rss aic F p_value`.
+def _without_each(models: Submodels[Any], terms: list[Variables]) -> pd.DataFrame:
+    """The rows of `drop1` for some terms."""
+    fit, labels = models.fit, [":".join(term) for term in terms]
+    needs_refits = not is_plain(fit) and fit._errors.has_likelihood
+    refits = [models.refit(_without(models.terms, term)) for term in terms if needs_refits]
+    if fit._errors.is_normal:
+        tests = fit._term_anova(2)
+        rows = dict(zip(tests.index.tolist(), tests.to_numpy(), strict=True))
+        aliased = [0] + [np.nan] * (tests.shape[1] - 1)  # such a term has no row, and 0 df
+        values = np.reshape([rows.get(label, aliased) for label in labels], (-1, len(aliased)))
+        columns = dict(zip(tests.columns.tolist(), values.T, strict=True))
+    else:
+        df = np.array([refit.df_resid - fit.df_resid for refit in refits])
+        sum_sq = np.array([max(refit.rss - fit.rss, 0) for refit in refits])
+        statistic, p_value = nested_f(sum_sq, df, fit._plug_in)
+        columns = {"df": df, "sum_sq": sum_sq, "F": statistic, "p_value": p_value}
+    if "sum_sq" in columns:
+        columns["rss"] = fit.rss + columns["sum_sq"]
+    if is_plain(fit):
+        ranks = fit._solution.rank - columns["df"]
+        columns["aic"] = plain_misfit(fit, columns["rss"]) + 2 * ranks
+    else:
+        columns["aic"] = np.array([_aic(refit) for refit in refits] or [np.nan] * len(terms))
+    names = [name for name in _COLUMNS if name in columns]
+    return labelled(np.array([columns[name] for name in names]).T, labels, names)
 
-        `rss` and `aic` are those of the fit without the term. As in R, a least-squares `aic` leaves
-        out a constant here, so compare it with the one in the printed heading. For a family the
-        sums of squares are deviances.
 
-        Examples
-        --------
-        >>> fm.lm("mpg ~ wt + hp + disp", fm.datasets.load("mtcars")).drop1().round(3)
-        Without each term. With all of them: rss 194.991, aic 65.831
-              df  sum_sq      rss     aic       F  p_value
-        wt     1  88.503  283.493  75.806  12.709    0.001
-        hp     1  51.692  246.683  71.356   7.423    0.011
-        disp   1   0.057  195.048  63.840   0.008    0.929
-        """
-        models = Submodels(self, self._design)
-        table = self._without_each(models, _droppable(models.terms, []))
-        return report(table, f"Without each term. With all of them: {self._merits()}")
+def _aic(fit: LeastSquaresFit) -> float:
+    """The AIC by which `step` goes."""
+    try:
+        rank, misfit = score_of(fit)
+    except FitError:  # a robust or quasi fit has no likelihood
+        return math.nan
+    return misfit + 2 * rank
 
-    @quiet
-    def add1(self, scope: str) -> pd.DataFrame:
-        """Test each term of `scope` that could be added, with the columns of `drop1`.
 
-        In `scope`, a `.` stands for the fit's own terms.
-
-        Examples
-        --------
-        >>> fm.lm("mpg ~ wt + hp", fm.datasets.load("mtcars")).add1("~ .^2 + disp").round(3)
-        With each term. With none of them: rss 195.048, aic 63.840
-               df  sum_sq      rss     aic       F  p_value
-        disp    1   0.057  194.991  65.831   0.008    0.929
-        wt:hp   1  65.286  129.761  52.799  14.088    0.001
-        """
-        models = Submodels(self, self._design)
-        upper = _union(models.terms, models.read(scope))
-        if not (addable := _addable(models.terms, upper)):
-            raise ArgumentError("`scope` has no term that could be added to the fit.")
-        models.widen([*models.terms, *addable])
-        rows = []
-        for term in addable:
-            wider = self._dressed(models.fitted([*models.terms, term]))
-            own = Submodels(wider, wider._design)
-            row = wider._without_each(own, [t for t in own.terms if {*t} == {*term}])
-            merits = {"rss": wider.rss, "aic": wider._aic()}
-            rows.append(row.assign(**{name: merits[name] for name in merits if name in row}))
-        base = self if models.fit is self else models.fitted(models.terms)
-        return report(pd.concat(rows), f"With each term. With none of them: {base._merits()}")
-
-    def _without_each(self, models: Submodels[Any], terms: list[Variables]) -> pd.DataFrame:
-        """The rows of `drop1` for some terms."""
-        labels = [":".join(term) for term in terms]
-        needs_refits = not is_plain(self) and self._errors.has_likelihood
-        refits = [models.refit(_without(models.terms, term)) for term in terms if needs_refits]
-        if self._errors.is_normal:
-            tests = self._term_anova(2)
-            rows = dict(zip(tests.index.tolist(), tests.to_numpy(), strict=True))
-            aliased = np.where(np.arange(tests.shape[1]) == 0, 0, np.nan)  # it has no row, and 0 df
-            values = np.reshape([rows.get(label, aliased) for label in labels], (-1, len(aliased)))
-            columns = dict(zip(tests.columns.tolist(), values.T, strict=True))
-        else:
-            df = np.array([refit.df_resid - self.df_resid for refit in refits])
-            sum_sq = np.array([max(refit.rss - self.rss, 0) for refit in refits])
-            statistic = sum_sq / df / self._plug_in.scale**2
-            p_value = f_p_value(statistic, df, self._plug_in.df)
-            columns = {"df": df, "sum_sq": sum_sq, "F": statistic, "p_value": p_value}
-        if "sum_sq" in columns:
-            columns["rss"] = self.rss + columns["sum_sq"]
-        if is_plain(self):
-            ranks = self._solution.rank - columns["df"]
-            columns["aic"] = plain_misfit(self, columns["rss"]) + 2 * ranks
-        else:
-            columns["aic"] = np.array([refit._aic() for refit in refits] or [np.nan] * len(terms))
-        names = [name for name in _COLUMNS if name in columns]
-        return labelled(np.array([columns[name] for name in names]).T, labels, names)
-
-    def _aic(self) -> float:
-        """The AIC by which `step` goes."""
-        try:
-            rank, misfit = score_of(self)
-        except FitError:  # a robust or quasi fit has no likelihood
-            return math.nan
-        return misfit + 2 * rank
-
-    def _merits(self) -> str:
-        aic = self._aic()
-        return f"rss {self.rss:.6g}" + ("" if math.isnan(aic) else f", aic {aic:.3f}")
+def _merits(fit: LeastSquaresFit) -> str:
+    aic = _aic(fit)
+    return f"rss {fit.rss:.6g}" + ("" if math.isnan(aic) else f", aic {aic:.3f}")
 
 
 @quiet
@@ -167,14 +131,14 @@ def step(
     """
     check_choice("direction", direction, ["both", "backward", "forward"])
     check_choice("criterion", criterion, ["aic", "bic"])
-    if not isinstance(fit, TermSelection):
+    if not (isinstance(fit, LeastSquaresFit) and isinstance(fit._model, LinearModel)):
         raise ArgumentError(
             "`step` takes a fit of `lm`, `gls`, `glm` or `lme`. A nonlinear fit has no terms, and "
             "a penalised one chooses its own."
         )
-    if math.isnan(fit._aic()):
+    if math.isnan(_aic(fit)):
         raise FitError("`step` needs a likelihood, which robust and quasi fits lack. Use `drop1`.")
-    models = Submodels(fit, fit._design)
+    models = Submodels(fit)
     lower, upper = _read_scope(models, scope, direction)
     models.widen(upper)
     penalty = 2.0 if criterion == "aic" else math.log(models.fit.nobs)
@@ -202,10 +166,8 @@ def _best(now: Score, scores: Sequence[Score], drops: int, penalty: float) -> in
         if score.rank != now.rank
     }
     least = min(changes.values(), default=0)
-    # Of changes that differ only by rounding, the first is made.
-    return next(
-        (j for j, change in changes.items() if change < min(least + 1e-9, -_LEAST_GAIN)), None
-    )
+    enough = min(least + _TIED, -_LEAST_GAIN)
+    return next((j for j, change in changes.items() if change < enough), None)
 
 
 def _read_scope(

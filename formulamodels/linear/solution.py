@@ -45,6 +45,11 @@ class LinearSolution(Solution):
     centres: Floats
     sizes: Floats
 
+    @property
+    def estimable_effects(self) -> Floats:
+        """The effects of the columns that are not aliased."""
+        return self.effects[~np.isnan(self.effects)]
+
     def is_estimable(self, contrasts: Floats, nobs: int) -> Bools:
         """Which linear functions do not depend on which of the aliased columns were dropped."""
         if self.rank == len(self.coef):
@@ -97,9 +102,8 @@ def _solution(
     if not math.isfinite(sum(coef.tolist())):
         raise DataError("The coefficients overflow. Rescale the response, or the smallest columns.")
     if len(kept) < design.width:
-        coef, cov_factor, effects = (
-            _with_gaps(values, kept, design.width) for values in (coef, cov_factor, effects)
-        )
+        padded = (_with_gaps(values, kept, design.width) for values in (coef, cov_factor, effects))
+        coef, cov_factor, effects = padded
     return LinearSolution(
         coef, cov_factor, solved.rss, len(kept), effects, r_factor, centres, solved.sizes
     )

@@ -27,7 +27,7 @@ from formulamodels.formula.printer import show
 from formulamodels.formula.tree import Call, Node, Number, names_in, rewrite, substitute
 from formulamodels.linalg.elimination import eliminate
 from formulamodels.linalg.qr import qr_update
-from formulamodels.linear.model import LinearModel
+from formulamodels.linear.model import LinearModel, design_of
 from formulamodels.linear.reduction import Product
 from formulamodels.linear.solution import LinearSolution
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -73,11 +73,11 @@ def score_of(fit: LeastSquaresFit) -> Score:
 
 
 class Submodels(Generic[Kind]):
-    """Models with the response, options and rows of a `fit` whose terms are those of `design`."""
+    """Models with the response, options and rows of a linear `fit`."""
 
-    def __init__(self, fit: Kind, design: Design) -> None:
-        self.fit, self.design = fit, design
-        self.terms = list(map(variables_of, design.terms))
+    def __init__(self, fit: Kind) -> None:
+        self.fit, self.design = fit, design_of(fit._estimate)
+        self.terms = list(map(variables_of, self.design.terms))
         self._widest: Kind | None = None
         self._blocks: dict[frozenset[str], Term] = {}
 
@@ -96,7 +96,8 @@ class Submodels(Generic[Kind]):
         fit = self.fit
         if is_plain(fit):
             widest = fit if len(terms) == len(self.terms) else self.refit(terms, or_fewer=True)
-            self.fit, design = fit if widest.nobs == fit.nobs else widest, _design(widest)
+            self.fit = fit if widest.nobs == fit.nobs else widest
+            design = design_of(widest._estimate)
             parts = [part for term in design.terms + self.design.terms for part in term.parts]
             # A factor with a column for every level stands in for a term, which may come or go.
             if not any(isinstance(p, Categorical) and p.coding == INDICATORS for p in parts):
@@ -108,8 +109,7 @@ class Submodels(Generic[Kind]):
             names = [name for name in names_in(*trees) if name in source.positions]
             complete = read_model_frame(source, names, self._chosen())
             if len(complete) < len(problem.table):
-                chosen = np.isin(np.arange(len(source.index)), complete.positions)
-                self.fit = fit._refit(fit.formula, subset=chosen)
+                self.fit = fit._refit(fit.formula, subset=complete.mask)
 
     def score(self, terms: Sequence[Variables]) -> Score:
         """The score of the model with these terms."""
@@ -176,17 +176,12 @@ class Submodels(Generic[Kind]):
     def _chosen(self) -> Any:
         """The `subset` that gives the fit's rows."""
         table = self.fit._rows.collect("comparing terms that are missing in different rows").table
-        return np.isin(np.arange(len(table.source.index)), table.positions)
+        return table.mask
 
     def _expanded(self, right: Node) -> Terms:
         response = names_in(self.fit._estimate.left)
         header = self.fit._rows.schema.source.columns.names
         return expand_terms(right, [name for name in header if name not in response])
-
-
-def _design(fit: LeastSquaresFit) -> Design:
-    assert isinstance(fit._model, LinearModel)
-    return fit._model.design
 
 
 def among_terms(label: str) -> str:

@@ -10,8 +10,7 @@ import pandas as pd
 from formulamodels.arrays import quiet
 from formulamodels.design.spec import Design, Term
 from formulamodels.errors import FitError
-from formulamodels.inference.distributions import f_p_value
-from formulamodels.inference.hypotheses import wald
+from formulamodels.inference.hypotheses import wald_f
 from formulamodels.problem import Estimate
 from formulamodels.vcov import Vcov
 
@@ -43,9 +42,8 @@ def wald_tests(
                 # Without the other terms, the estimates would lose their regression on them.
                 slopes = np.linalg.lstsq(unscaled[others].T, unscaled[own].T, rcond=None)[0].T
                 loadings = factor[own] - slopes @ factor[others]
-                multiplier, df = vcov.joint(loadings)
-                f = multiplier * wald(coef[own] - slopes @ coef[others], loadings) / len(own)
-                rows[prefix + term.label] = len(own), df, f, float(f_p_value(f, len(own), df))
+                values = coef[own] - slopes @ coef[others]
+                rows[prefix + term.label] = len(own), *wald_f(values, loadings, vcov)
     return pd.DataFrame(rows.values(), list(rows), ["df", "den_df", "F", "p_value"])
 
 

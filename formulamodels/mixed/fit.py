@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from formulamodels.mixed.terms import split_formula
 from formulamodels.mixed.variation import RandomPart
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.results.drawable import DrawableGroups, GroupCurve
+from formulamodels.results.fit import refused
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.summary import Grid, Summary, coefficient_row
 from formulamodels.rows import HeldRows
@@ -35,16 +36,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _refused(name: str, remedy: str) -> Callable[..., Any]:
-    def member(*arguments: Any, **options: Any) -> NoReturn:
-        """Not available for a mixed fit."""
-        raise FitError(f"`{name}` is not available for a mixed fit. {remedy}")
-
-    return member
-
-
-def _refused_value(name: str, remedy: str) -> Any:
-    return property(_refused(name, remedy))
+def _refused(name: str, remedy: str) -> Any:
+    return refused(name, f"for a mixed fit. {remedy}")
 
 
 _BY_LIKELIHOOD = 'Compare fits by method="ML" with fm.anova or fm.compare.'
@@ -60,8 +53,8 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
     """
 
     plot: ClassVar[Any] = DrawableGroups.plot  # it takes `groups` too, unlike other fits
-    r2 = _refused_value("r2", _BY_LIKELIHOOD)
-    adj_r2 = _refused_value("adj_r2", _BY_LIKELIHOOD)
+    r2 = property(_refused("r2", _BY_LIKELIHOOD))
+    adj_r2 = property(_refused("adj_r2", _BY_LIKELIHOOD))
     lack_of_fit = _refused("lack_of_fit", _BY_RESIDUALS)
     curvature = _refused("curvature", _BY_RESIDUALS)
     influence = _refused("influence", _BY_RESIDUALS)
@@ -163,8 +156,7 @@ class MixedFit(DrawableGroups, LeastSquaresFit):
     def glance(self) -> pd.DataFrame:
         """One row of the fit's statistics, with the number of `groups`."""
         members = ["sigma", "loglik", "aic", "bic", "rss", "df_resid", "nobs"]
-        row = pd.DataFrame({member: [getattr(self, member)] for member in members})
-        return row.assign(groups=len(self._errors.keys))
+        return self._glance(members).assign(groups=len(self._errors.keys))
 
     @quiet
     def bootstrap(self, n: int = 1999, kind: str | None = None, seed: int = 0) -> pd.DataFrame:
@@ -255,8 +247,7 @@ class LinearMixedFit(MixedFit, LinearFit):
             problem = self._rows.collect("`anova` of type 3")
             problem = replace(problem, model=LinearModel(self._design.recoded("sum")))
             problem, solution = problem.errors.refit(problem, self._solution)
-            rows = HeldRows(problem)
-            fit = replace(self, _estimate=rows.estimate(solution), _rows=rows)
+            fit = self._with_solution(HeldRows(problem), solution)
         return wald_tests(fit._estimate, fit._vcov, {"": fit._design}, kind)
 
     def _options_for(self, formula: str) -> dict[str, Any]:
@@ -269,7 +260,7 @@ class NonlinearMixedFit(MixedFit, NonlinearFit):
 
     _outcome: Any = None  # only the members that are refused would read it
 
-    alternatives = _refused_value("alternatives", "Try other `start` values, and compare `loglik`.")
+    alternatives = property(_refused("alternatives", "Try other `start` values."))
 
     @property
     def iterations(self) -> int:

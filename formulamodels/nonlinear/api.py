@@ -24,7 +24,7 @@ from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
-from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit, OrthogonalRows
+from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
 from formulamodels.nonlinear.reading import Posed, pose, read_request, read_rows
 from formulamodels.nonlinear.residuals import Watcher
@@ -199,7 +199,7 @@ def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
     if request.roles.is_stacked:
         kind, rows = StackedFit, StackedRows(problem)
     elif request.uncertain:
-        kind, rows = OrthogonalFit, OrthogonalRows(problem)
+        kind = OrthogonalFit
     return kind(call, rows.estimate(solution), rows, outcome)
 
 

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.data.model_frame import ModelFrame, read_model_frame
+from formulamodels.data.model_frame import ModelFrame
 from formulamodels.error_models.family import Family, with_trials
 from formulamodels.errors import FitError, listing, warn
 from formulamodels.formula.system import outline, own_functions
 from formulamodels.formula.tree import Node, names_in
 from formulamodels.inference.distributions import critical_t
-from formulamodels.inference.influence import SANDWICHES
 from formulamodels.nonlinear.arguments import by_name, constants_of
 from formulamodels.nonlinear.equations import statements_of
 from formulamodels.nonlinear.model import NonlinearModel
@@ -125,39 +124,6 @@ class NonlinearFit(LeastSquaresFit):
         equations = self._model.equations(self._estimates)
         return equations[0] if len(equations) == 1 else equations
 
-    @quiet
-    def components(self, new: Any = None) -> pd.DataFrame:
-        """Take the fitted model apart: a column for each term of its sum, named part and state.
-
-        Parameters
-        ----------
-        new
-            A table with the columns of the formula's right side. By default, the rows of the fit.
-
-        Examples
-        --------
-        >>> fit = fm.nls("Weight ~ b0 + b1*2^(-Days/th)", fm.datasets.load("wtloss"))
-        >>> fit.components({"Days": [0, 365]}).round(1)
-             b0  b1*2^(-Days/th)
-        0  81.4            102.7
-        1  81.4             17.3
-        """
-        model, coef = self._model, self._estimates
-
-        def in_rows(table: ModelFrame) -> pd.DataFrame:
-            columns = model.components(coef, table).items()
-            return pd.DataFrame({label: _spread(table, values) for label, values in columns})
-
-        if new is None and not model.roles.is_stacked:
-            frame: pd.DataFrame = self._rows.map(lambda part: in_rows(part.table))
-            return frame
-        schema = self._rows.schema
-        if new is not None:
-            return in_rows(schema.read_alike(new, model.roles.variables))
-        source = self._problem.table.source
-        wanted = np.isin(np.arange(len(source.index)), self._problem.table.positions)
-        return in_rows(schema.conform(read_model_frame(source, model.roles.variables, wanted)))
-
     def _summands(self, table: ModelFrame) -> dict[str, Floats]:
         return self._model.summands(self._estimates, table)
 
@@ -177,7 +143,7 @@ class NonlinearFit(LeastSquaresFit):
     def _profiler(self, required: bool) -> Profiler | None:
         """What follows the sum of squares, if that is what the fit's intervals rest on."""
         has_estimated_weights = self._errors.is_estimated and self._errors.is_normal
-        if self._vcov_kind in SANDWICHES or self._outcome.error or has_estimated_weights:
+        if self._has_sandwich or self._outcome.error or has_estimated_weights:
             if required:
                 raise FitError(
                     "A profile needs a plain least-squares optimum, with no estimated weights or "
@@ -291,10 +257,3 @@ def _warn_of_gaps(names: Sequence[str], gaps: Floats) -> None:
             f"The data do not fix the sign of {names[j]}: very large values of either sign fit. "
             f"Only those from {gaps[j, 0]:.4g} to {gaps[j, 1]:.4g} are ruled out."
         )
-
-
-def _spread(table: ModelFrame, values: Any) -> pd.Series[Any]:
-    """`table.spread`, for values that may be complex."""
-    if np.iscomplexobj(values):
-        return table.spread(values.real) + 1j * table.spread(values.imag)
-    return table.spread(values)

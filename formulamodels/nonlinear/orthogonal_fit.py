@@ -12,28 +12,17 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import FitError
-from formulamodels.inference.influence import SANDWICHES
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.orthogonal.predictor_errors import PredictorErrors
-from formulamodels.problem import ErrorModel, Problem
+from formulamodels.problem import ErrorModel
+from formulamodels.results.fit import refused
 from formulamodels.rows import HeldRows
 from formulamodels.vcov import Vcov
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# The members that hold although the predictors are not exact.
-_ALLOWED = {"this", "`bootstrap`", "`compare`", "`plot`"}
-
-
-class OrthogonalRows(HeldRows):
-    """Rows whose predictors have errors. What takes them to be exact is refused."""
-
-    def collect(self, purpose: str) -> Problem:
-        """All the rows, if that serves the `purpose`."""
-        if purpose not in _ALLOWED:
-            raise FitError(f"{purpose} takes the predictors to be exact, and here they are not.")
-        return self._problem
+_NOT_EXACT = "here: it takes the predictors to be exact, and they are not."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +33,10 @@ class OrthogonalFit(NonlinearFit):
     `residuals` and `predict` are at the predictors as given. `adjusted` has the nearest points on
     the curve.
     """
+
+    lack_of_fit = refused("lack_of_fit", _NOT_EXACT)
+    curvature = refused("curvature", _NOT_EXACT)
+    cv_error = refused("cv_error", _NOT_EXACT)
 
     @property
     def _title(self) -> str:
@@ -104,9 +97,7 @@ class OrthogonalFit(NonlinearFit):
 
     @functools.cached_property
     def _vcov(self) -> Vcov:
-        if self._vcov_kind in SANDWICHES:
-            return self._linearised._vcov
-        return self._plug_in
+        return self._linearised._vcov if self._has_sandwich else self._plug_in
 
     @functools.cached_property
     @quiet

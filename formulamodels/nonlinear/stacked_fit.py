@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,14 @@ from numpy.typing import ArrayLike
 
 from formulamodels.arrays import Floats, Ints, quiet
 from formulamodels.data.factor import Factor, as_factor
-from formulamodels.data.model_frame import ModelFrame
+from formulamodels.data.model_frame import ModelFrame, read_model_frame
 from formulamodels.data.partitions import is_dask, refusal
 from formulamodels.data.source import snapshot
-from formulamodels.errors import ArgumentError, FitError, listing, quoted
+from formulamodels.errors import ArgumentError, listing, quoted
 from formulamodels.formula.tree import Node, names_in
 from formulamodels.inference.effective_dose import effective_doses
-from formulamodels.inference.influence import SANDWICHES
 from formulamodels.inference.inverse_prediction import chosen_variable
-from formulamodels.inference.prediction import Predictor
+from formulamodels.inference.prediction import Predictor, Request, components_of
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.profile import Profiler
@@ -31,25 +30,13 @@ from formulamodels.nonlinear.residuals import Residuals
 from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE, Response, own_rows, part_of
 from formulamodels.problem import Problem
 from formulamodels.results import statistics
+from formulamodels.results.fit import refused
 from formulamodels.rows import HeldRows, Tally, tally_of
 
-# The members for which a cell is as good as a row of the data.
-_TAKES_CELLS = {"this", "`bootstrap`", "`lack_of_fit`", "`diagnostics`", "`plot`", "`compare`"}
-
-
-def _refuse(member: str) -> NoReturn:
-    raise FitError(
-        f"{member} needs a formula with one real response. To check this fit, use `diagnostics`, "
-        "`residuals` or `lack_of_fit`, and to use it, `predict`."
-    )
-
-
-def _refused(name: str) -> Any:
-    def member(*arguments: Any, **options: Any) -> NoReturn:
-        """Not available: it needs a formula with one real response."""
-        _refuse(f"`{name}`")
-
-    return member
+_ONE_RESPONSE = (
+    "here: it needs a formula with one real response. To check this fit, use `diagnostics`, "
+    "`residuals` or `lack_of_fit`, and to use it, `predict`."
+)
 
 
 class Channel(NamedTuple):
@@ -76,7 +63,7 @@ class Channel(NamedTuple):
 
 
 class StackedRows(HeldRows):
-    """Rows that are the cells of a table. What has a value for each row of the table is refused."""
+    """Rows that are the cells of a table."""
 
     @functools.cached_property
     def tally(self) -> Tally:
@@ -88,10 +75,6 @@ class StackedRows(HeldRows):
         total = sum(tally_of(part).total for part in parts)
         return replace(whole, response=replace(whole.response, products=np.array([[total]])))
 
-    def collect(self, purpose: str) -> Problem:
-        """All the cells, if that serves the `purpose`."""
-        return self._problem if purpose in _TAKES_CELLS else _refuse(purpose)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StackedFit(NonlinearFit):
@@ -100,6 +83,15 @@ class StackedFit(NonlinearFit):
     `fitted`, `residuals`, `weights` and `predict` have a column for each response. `nobs` counts
     the residuals, of which a complex value has two.
     """
+
+    influence = refused("influence", _ONE_RESPONSE)
+    dfbetas = refused("dfbetas", _ONE_RESPONSE)
+    check = refused("check", _ONE_RESPONSE)
+    curvature = refused("curvature", _ONE_RESPONSE)
+    cv_error = refused("cv_error", _ONE_RESPONSE)
+    test_error = refused("test_error", _ONE_RESPONSE)
+    means = refused("means", _ONE_RESPONSE)
+    pairwise = refused("pairwise", _ONE_RESPONSE)
 
     @property
     def sigma(self) -> Any:
@@ -142,18 +134,19 @@ class StackedFit(NonlinearFit):
         if is_dask(new):
             raise refusal("`predict` with several or complex responses")
         table = None if new is None else snapshot(new).to_pandas()
+        request = Request(*arguments, **options)
+        # To be transformed back, a response may need its own rows: for their signs, or residuals.
+        with_rows = new is None or bool(request.back_transform and self._rows.held)
         results = []
         for channel in self._channels:
             own: dict[str, Any] = {
                 name: value.get(channel.response.label) if isinstance(value, Mapping) else value
-                for name, value in options.items()
+                for name, value in request._asdict().items()
             }
             marked = None if table is None else table.assign(**self._marks(channel))
-            results.append(
-                self._of_channel(channel, new is None).predict(marked, *arguments, **own)
-            )
+            results.append(self._of_channel(channel, with_rows).predict(marked, **own))
         joined = self._joined(results)
-        if options.get("back_transform") is None or joined.ndim == 1:
+        if request.back_transform is None or joined.ndim == 1:
             return joined
         # The values are now those of the columns themselves, such as y for log(y).
         lefts = {y.label: [*names_in(y.left)] for y in self._model.frozen.responses}
@@ -217,12 +210,16 @@ class StackedFit(NonlinearFit):
         at = {**self._marks(channel), **(at or {})} if isinstance(at, Mapping | None) else at
         return self._of_channel(channel, with_rows=True), chosen_variable(amounts, variable), at
 
-    means = _refused("means")
-    pairwise = _refused("pairwise")
-    test_error = _refused("test_error")
-
-    def _independent(self, member: str) -> NoReturn:
-        _refuse(member)
+    @quiet
+    def components(self, new: Any = None) -> pd.DataFrame:
+        """Take the model apart: a column for each term of a response, named part and state."""
+        schema, names = self._rows.schema, self._model.roles.variables
+        if new is None:
+            cells = self._problem.table
+            table = schema.conform(read_model_frame(cells.source, names, cells.mask))
+        else:
+            table = schema.read_alike(new, names)
+        return components_of(self._estimate, table)
 
     @property
     def _responses(self) -> list[list[Predictor]]:
@@ -287,8 +284,7 @@ class StackedFit(NonlinearFit):
 
     def _profiler(self, required: bool) -> Profiler | None:
         """With an SD for each response, a profile estimates the SDs again at each point."""
-        is_sandwich = self._vcov_kind in SANDWICHES
-        if not (required and self._has_own_sds) or is_sandwich or self._outcome.error:
+        if not (required and self._has_own_sds) or self._has_sandwich or self._outcome.error:
             return super()._profiler(required)
         objective = _concentrated(self._problem, self._model)
         best = objective.evaluate_at(self._model.point(self._estimates))

@@ -12,7 +12,7 @@ from scipy import special
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import ArgumentError
-from formulamodels.inference.influence import influence
+from formulamodels.inference.influence import influence_of, leverage
 from formulamodels.inference.prediction import Predictor
 from formulamodels.plots import canvas
 from formulamodels.plots.options import PlotOptions, chosen_panels
@@ -67,7 +67,8 @@ class _Panels:
         self.errors = view.weighted_residuals
         self.standardised, self.hat = self.errors / self.errors.std(), np.full(1, np.nan)
         if fit.vcov is not None and problem.nobs * solution.rank**2 <= MAX_LEVERAGE_WORK:
-            measures = influence(problem, solution, view.residuals, fit.noise)
+            hat = leverage(problem, solution)
+            measures = influence_of(problem, hat, view.residuals, fit.noise, solution.rank)
             self.standardised, self.hat = measures[".std_resid"], measures[".hat"]
         self.has_leverage = bool(np.isfinite(self.hat).any())
 

@@ -13,12 +13,11 @@ from formulamodels.arrays import quiet
 from formulamodels.errors import FitError
 from formulamodels.formula.tree import Name, Node
 from formulamodels.inference import adequacy
-from formulamodels.inference.frames import by_input_row
+from formulamodels.inference.frames import by_input_row, columns_by_input_row
 from formulamodels.inference.hypotheses import HypothesisTest
 from formulamodels.inference.influence import Influence, augmented
 from formulamodels.inference.prediction_error import cv_error
 from formulamodels.inference.residual_tests import residual_tests
-from formulamodels.problem import Estimate, Problem
 from formulamodels.results.likelihood_fit import LikelihoodFit
 
 
@@ -61,13 +60,11 @@ class Checks(LikelihoodFit):
              hat  std_resid  student_resid  cooksd  dffits
         48  0.07       2.92           3.18    0.34     0.9
         """
-        estimate = self._independent("`influence`")
-
-        def on_partition(part: Problem) -> pd.DataFrame:
-            columns = Influence(part, estimate).measures()
-            return by_input_row(part.table, np.array(list(columns.values())).T, columns)
-
-        table: pd.DataFrame = self._rows.map(on_partition)
+        self._errors.check_independent("`influence`")
+        estimate = self._estimate
+        table: pd.DataFrame = self._rows.map(
+            lambda part: columns_by_input_row(part.table, Influence(part, estimate).measures())
+        )
         return table
 
     @quiet
@@ -79,12 +76,11 @@ class Checks(LikelihoodFit):
         >>> fm.lm("dist ~ speed", fm.datasets.load("cars")).dfbetas().loc[48].round(2).tolist()
         [-0.58, 0.77]
         """
-        estimate = self._independent("`dfbetas`")
-
-        def on_partition(part: Problem) -> pd.DataFrame:
-            return by_input_row(part.table, Influence(part, estimate).dfbetas(), part.model.names)
-
-        table: pd.DataFrame = self._rows.map(on_partition)
+        self._errors.check_independent("`dfbetas`")
+        estimate, names = self._estimate, self._model.names
+        table: pd.DataFrame = self._rows.map(
+            lambda part: by_input_row(part.table, Influence(part, estimate).dfbetas(), names)
+        )
         return table
 
     @quiet
@@ -107,19 +103,14 @@ class Checks(LikelihoodFit):
         Shapiro-Wilk       0.945    0.022
         Outlier            3.185    0.129
         """
-        problem, estimate = self._rows.collect("`check`"), self._independent("`check`")
+        problem = self._rows.collect("`check`")
+        self._errors.check_independent("`check`")
         if self.df_resid < 2 or self._is_exact:
             raise FitError("The fit is exact, or leaves too few residuals to check.")
-        return residual_tests(problem, estimate)
-
-    def _independent(self, member: str) -> Estimate:
-        """The estimate, if rows can be left out one at a time."""
-        if not self._errors.is_independent:
-            raise FitError(f"{member} needs independent errors, and these are correlated.")
-        return self._estimate
+        return residual_tests(problem, self._estimate)
 
     def _cross_validated(self, folds: Any, seed: int) -> float:
-        return cv_error(self._independent("`cv_error`"), self._rows, folds, seed)
+        return cv_error(self._estimate, self._rows, folds, seed)
 
     @quiet
     def lack_of_fit(self) -> HypothesisTest:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, Ints, lengths, quiet
+from formulamodels.data.factor import Factor
 from formulamodels.data.sample import PerRow
 from formulamodels.errors import ArgumentError, FitError, check_choice
 from formulamodels.formula.tree import Node
@@ -23,11 +24,12 @@ from formulamodels.inference.distributions import critical_t, t_p_value
 from formulamodels.inference.expressions import Estimates
 from formulamodels.inference.frames import labelled
 from formulamodels.inference.hypotheses import HypothesisTest
-from formulamodels.inference.influence import SANDWICHES
 from formulamodels.inference.sandwich import LEVERAGE_POWERS, effective_df, groups_of, sandwich
+from formulamodels.problem import Solution
 from formulamodels.results.likelihood_fit import LikelihoodFit
 from formulamodels.results.profiles import Profiles, straight_profiles
 from formulamodels.results.summary import SIGNIFICANCE_CODES, Grid, coefficient_grid
+from formulamodels.rows import Rows
 from formulamodels.vcov import Vcov
 
 _NOISE = 100  # standard errors: in an exact fit, a smaller estimate is a rounded zero
@@ -51,12 +53,16 @@ class CoefficientInference(LikelihoodFit):
     _cluster: Any = field(default=None, kw_only=True)
     _remembered: Remembered | None = field(default=None, kw_only=True)
 
+    @property
+    def _has_sandwich(self) -> bool:
+        return self._vcov_kind in LEVERAGE_POWERS
+
     @functools.cached_property
     def _vcov(self) -> Vcov:
         if self._remembered is not None:
             return self._remembered.vcov
-        if self._vcov_kind in SANDWICHES:
-            return sandwich(self._estimate, self._rows, self._vcov_kind, self._cluster)
+        if self._has_sandwich:
+            return sandwich(self._estimate, self._rows, str(self._vcov_kind), self._cluster)
         if self._vcov_kind == "plug-in" or not self._errors.is_estimated:
             return self._plug_in
         return quiet(self._errors.vcov)(self._solution, self.nobs, lambda: self._problem)
@@ -71,9 +77,9 @@ class CoefficientInference(LikelihoodFit):
         factor, vcov = self._solution.cov_factor, self._vcov
         if not factor.size:
             return np.full(len(factor), np.nan)
-        return (
-            lengths(factor, scale=vcov.scale) if vcov.middle is None else lengths(self._cov_factor)
-        )
+        if vcov.middle is None:
+            return lengths(factor, scale=vcov.scale)
+        return lengths(self._cov_factor)
 
     @property
     def _coefficient_df(self) -> Floats | float:
@@ -120,9 +126,8 @@ class CoefficientInference(LikelihoodFit):
         check_choice("method", method, [None, "wald", "profile", "bootstrap"])
         reach, ends = critical_t(level, self._coefficient_df), None
         if method == "bootstrap":
-            ends = self._percentiles(
-                self.bootstrap().to_numpy(), np.eye(len(self._estimates)), level
-            )
+            draws = self.bootstrap().to_numpy()
+            ends = self._percentiles(draws, np.eye(len(self._estimates)), level)
         elif method != "wald":
             if self._remembered is not None and level == USUAL_LEVEL:
                 ends = self._remembered.profile_intervals
@@ -135,7 +140,7 @@ class CoefficientInference(LikelihoodFit):
     def _percentiles(self, values: Floats, gradients: Floats, level: float) -> Floats:
         """Intervals from draws of functions of the coefficients, which have these `gradients`."""
         df = self._vcov.df_of(gradients @ np.nan_to_num(self._cov_factor))
-        if self._vcov_kind in SANDWICHES:
+        if self._has_sandwich:
             # In simulations where a few rows had most of the variance, this took the coverage from
             # 88% to 92%.
             problem, codes = self._problem, self._cluster_codes()
@@ -174,8 +179,9 @@ class CoefficientInference(LikelihoodFit):
         [6.6, 0.4]
         """
         problem, shape = self._rows.collect("`bootstrap`"), None
-        if self._vcov_kind in SANDWICHES:
-            shape = resampling.Sandwich(LEVERAGE_POWERS[self._vcov_kind], self._cluster_codes())
+        if self._has_sandwich:
+            power = LEVERAGE_POWERS[str(self._vcov_kind)]
+            shape = resampling.Sandwich(power, self._cluster_codes())
         draws = resampling.bootstrap(problem, self._solution, n, kind, seed, shape)
         return pd.DataFrame(draws, columns=list(self._model.names))
 
@@ -337,8 +343,8 @@ class CoefficientInference(LikelihoodFit):
         >>> fit.with_vcov("HC3").stderr.round(3).tolist()
         [5.932, 0.428]
         """
-        check_choice("kind", kind, [*SANDWICHES, "plug-in"])
-        if kind in SANDWICHES:
+        check_choice("kind", kind, [*LEVERAGE_POWERS, "plug-in"])
+        if kind in LEVERAGE_POWERS:
             self._refuse_if_robust("A sandwich covariance", 'Use bootstrap(kind="case").')
         elif cluster is not None:
             raise ArgumentError('`cluster` goes with a sandwich, as in with_vcov("HC1", "g").')
@@ -347,9 +353,23 @@ class CoefficientInference(LikelihoodFit):
         return fit
 
     def _dressed(self: Kind, refit: Kind) -> Kind:
-        if self._cluster is not None:
-            return refit.with_vcov(str(self._vcov_kind), cluster=self._cluster)
-        return refit.with_vcov(self._vcov_kind) if self._vcov_kind else refit
+        return refit.with_vcov(self._vcov_kind, self._cluster) if self._vcov_kind else refit
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the column of clusters too, which `update` and `bootstrap` read."""
+        state, problem = super().__getstate__(), self._rows.held
+        if not isinstance(self._cluster, str) or problem is None:
+            return state
+        table = problem.table
+        clusters = table.source.column(self._cluster)[table.positions]
+        if isinstance(clusters, Factor):  # the labels of rows that were left out stay behind
+            clusters = clusters.without_unused()
+        table = replace(table, columns={self._cluster: clusters} | table.columns)
+        return state | {"_rows": replace(self._rows, _problem=replace(problem, table=table))}
+
+    def _with_solution(self: Kind, rows: Rows, solution: Solution) -> Kind:
+        """The fit, solved again in another form. A saved covariance does not hold for that."""
+        return replace(self, _estimate=rows.estimate(solution), _rows=rows, _remembered=None)
 
     @quiet
     def _coefficient_parts(self) -> list[str | Grid]:
@@ -357,12 +377,8 @@ class CoefficientInference(LikelihoodFit):
         stderr = self._stderr
         if self._is_exact and self.df_resid:
             estimates = np.where(np.abs(self._estimates) < _NOISE * stderr, 0, self._estimates)
-            return [
-                Grid(
-                    self._model.names,
-                    {"Estimate": [f"{x:.12g}".replace("nan", "NA") for x in estimates]},
-                )
-            ]
+            cells = [f"{value:.12g}".replace("nan", "NA") for value in estimates]
+            return [Grid(self._model.names, {"Estimate": cells})]
         p_values = t_p_value(self._estimates / stderr, self._coefficient_df)
         letter = "z" if self._vcov.df == np.inf else "t"
         grid = coefficient_grid(self._model.names, self._estimates, stderr, p_values, letter)

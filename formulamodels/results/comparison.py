@@ -8,7 +8,8 @@ from typing import Any, Protocol, runtime_checkable
 import pandas as pd
 
 from formulamodels.errors import ArgumentError, FitError, check_choice
-from formulamodels.inference.influence import SANDWICHES
+from formulamodels.formula.parser import parse_statements
+from formulamodels.formula.printer import show_statements
 from formulamodels.results.family_fit import deviance_anova
 from formulamodels.results.fit import Fit
 from formulamodels.results.foreign_names import ForeignNames
@@ -34,7 +35,7 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str | None = None) -> pd.
     test
         `"F"`, or `"LR"` for the likelihood ratio, which also compares variance models and
         correlations. Fits by REML must then have the same mean model. The default is `"F"`,
-        unless a fit has random effects.
+        unless a fit has random effects, or several responses with an SD each.
 
     Returns
     -------
@@ -58,7 +59,7 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str | None = None) -> pd.
     if len(fits) > 1:
         if type != 1:
             raise ArgumentError("`type` is for the terms of one fit. Leave it out to compare fits.")
-        if any(fit._vcov_kind in SANDWICHES or not fit._errors.has_likelihood for fit in fits):
+        if any(fit._has_sandwich or not fit._errors.has_likelihood for fit in fits):
             raise FitError(
                 "These tests take no account of a sandwich covariance or a robust loss. Compare "
                 "the plain fits, or use `test` on the full one."
@@ -69,7 +70,9 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str | None = None) -> pd.
         has_f_test = all(fit._errors.has_f_test for fit in fits)
         if test == "F" and not has_f_test:
             raise FitError('Fits with random effects have no F test of each other. Use test="LR".')
-        tester = nested_anova if has_f_test and test != "LR" else likelihood_ratio
+        if test is None and (not has_f_test or any(fit._has_own_sds for fit in fits)):
+            test = "LR"
+        tester = likelihood_ratio if test == "LR" else nested_anova
         return tester(fits, _labels(fits, {}))
     if test == "LR" and not (fits[0]._errors.known_sd and fits[0]._errors.is_discrete):
         raise ArgumentError('test="LR" compares fits, as in anova(reduced, full, test="LR").')
@@ -191,22 +194,24 @@ def _check_explicit(fits: Sequence[LeastSquaresFit]) -> None:
 
 def _labels(fits: Sequence[LeastSquaresFit], named: Mapping[str, Any]) -> list[str]:
     """The fits' formulas and error models, with what tells them apart; and then the keywords."""
-    labels = [
-        "; ".join(
-            [" ".join(fit.formula.split()), *(text for text, _ in fit._errors.parts.values())]
-        )
-        for fit in fits
-    ]
+    labels = list(map(_label, fits))
     for places in _repeats(labels):
         options = [_shown_options(fits[j]) for j in places]
+        shared = set(options[0]).intersection(*options)
         for j, own in zip(places, options, strict=True):
-            labels[j] = "; ".join(
-                [labels[j], *(o for o in own if any(o not in x for x in options))]
-            )
+            labels[j] += "".join(f"; {option}" for option in own if option not in shared)
     for places in _repeats(labels):
         for j in places:
             labels[j] += f" ({j + 1})"
     return [*labels, *named]
+
+
+def _label(fit: LeastSquaresFit) -> str:
+    """A fit's formula on one line, and its error model."""
+    formula = " ".join(fit.formula.split())
+    if "\n" in fit.formula.strip():
+        formula = show_statements(parse_statements(fit.formula))
+    return "; ".join([formula, *(text for text, _ in fit._errors.parts.values())])
 
 
 def _repeats(labels: list[str]) -> list[list[int]]:

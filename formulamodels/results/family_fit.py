@@ -18,8 +18,7 @@ from formulamodels.error_models.family import Family, family_of
 from formulamodels.error_models.links import LINKS
 from formulamodels.errors import ArgumentError, DataError
 from formulamodels.formula.tree import Name, names_in
-from formulamodels.inference.distributions import f_p_value
-from formulamodels.inference.hypotheses import HypothesisTest
+from formulamodels.inference.hypotheses import HypothesisTest, nested_f
 from formulamodels.inference.prediction import Predictor, Request
 from formulamodels.problem import Problem
 from formulamodels.results.least_squares import LeastSquaresFit
@@ -29,7 +28,6 @@ from formulamodels.results.summary import coefficient_row
 from formulamodels.vcov import Vcov
 
 _LEAST_TRIALS = 5  # Cochran's rule of thumb for a chi-square test
-_ROUNDING = 1e-8  # of the dispersion: a deviance that rises by less has not risen
 
 
 class FamilyPredictor(Predictor):
@@ -67,9 +65,9 @@ class FamilyPredictor(Predictor):
             eta, reach = linear.mean(table), linear.half_width(table, level)
             low, high = model.inverse_link(eta - reach), model.inverse_link(eta + reach)
             # The inverse link falls, and past its pole the mean has no bound.
-            return (
-                [high, np.where(low < 0, np.inf, low)] if model.link == "inverse" else [low, high]
-            )
+            if model.link == "inverse":
+                return [high, np.where(low < 0, np.inf, low)]
+            return [low, high]
         link = LINKS[family_of(self.estimate).distribution.open_link]
         eta, reach = link.function(mean), self.half_width(table, level)
         on_link = reach / link.inverse(eta).slope
@@ -92,7 +90,10 @@ class FamilyPredictor(Predictor):
             if weights is not None:
                 raise
             kind = "number of trials" if family.distribution.upper == 1 else "weight"
-            raise DataError(f"This needs each new row's {kind}. Give `weights=`.") from None
+            raise DataError(
+                f"This needs each new row's {kind}. Give `weights=`. Or, to find where the curve "
+                "itself has a value, give `inverse_predict` `replicates=np.inf`."
+            ) from None
         if weights is None:
             return sds
         mean = self.mean(table)
@@ -175,7 +176,7 @@ class FamilyFit(LeastSquaresFit):
         """One row of the fit's statistics, each under the name of its member."""
         members = ["r2", "deviance", "dispersion", "loglik", "aic", "bic", "df_resid", "nobs"]
         lacking = ["loglik", "aic", "bic"] if self._family.is_quasi else []
-        return pd.DataFrame({m: [math.nan if m in lacking else getattr(self, m)] for m in members})
+        return self._glance(members, lacking)
 
     def _error_notes(self) -> list[str]:
         family = self._family
@@ -207,6 +208,8 @@ def deviance_anova(
     families = [fit._errors for fit in fits if isinstance(fit._errors, Family)]
     if len(families) < len(fits) or len({family.name for family in families}) > 1:
         raise DataError("The fits have different families. `fm.compare` may rank them by AIC.")
+    if len({fit.link for fit in fits if hasattr(fit, "link")}) > 1:
+        raise DataError("The fits have different links. `fm.compare` may rank them by AIC.")
     for fit, family in zip(fits, families, strict=True):
         check_same_response(fits[0]._rows, fit._rows)
         if not families[0].has_same_weights(family):
@@ -225,7 +228,6 @@ def deviance_anova(
 @quiet
 def deviance_tests(df: Floats, change: Floats, vcov: Vcov, labels: list[str]) -> pd.DataFrame:
     """Test changes in the deviance: by chi-square, or by F if the dispersion is estimated."""
-    statistic = change / df / vcov.scale**2
-    statistic = np.where((df == 0) | (statistic < -_ROUNDING), np.nan, np.maximum(statistic, 0))
+    statistic, p_value = nested_f(change, df, vcov)
     columns = {"df": df, "deviance": change} | ({"F": statistic} if vcov.df < math.inf else {})
-    return pd.DataFrame(columns | {"p_value": f_p_value(statistic, np.abs(df), vcov.df)}, labels)
+    return pd.DataFrame(columns | {"p_value": p_value}, labels)

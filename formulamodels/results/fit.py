@@ -6,20 +6,20 @@ import functools
 import inspect
 import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.pandas_internals import named_series
-from formulamodels.errors import DataError, check_options, quoted
+from formulamodels.errors import DataError, FitError, check_options, quoted
 from formulamodels.formula.update import updated
 from formulamodels.inference import prediction_error
 from formulamodels.inference.distributions import check_level
-from formulamodels.parallel import with_progress
+from formulamodels.inference.prediction import Predictor, components_of
 from formulamodels.problem import ErrorModel, Estimate, Model, Problem, Solution
 from formulamodels.results import serialisation, statistics
 from formulamodels.results.drawable import Drawable
@@ -30,6 +30,16 @@ from formulamodels.rows import Rows
 
 # Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
 Kind = TypeVar("Kind", bound="Fit")
+
+
+def refused(name: str, reason: str) -> Any:
+    """A member that a kind of fit does not have. It raises an error that gives the `reason`."""
+
+    def member(*arguments: Any, **options: Any) -> NoReturn:
+        raise FitError(f"`{name}` is not available {reason}")
+
+    member.__doc__ = f"Not available {reason}"
+    return member
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,6 +148,33 @@ class Fit(Drawable, ForeignNames):
         return equation(self._estimate.left, self._model.expression(self._estimates))
 
     @quiet
+    def components(self, new: Any = None) -> pd.DataFrame:
+        """Take the fitted model apart: a column for each term of its sum, named part and state.
+
+        Those of a linear formula, with its intercept and any offset, add up to the prediction:
+        for `glm` on the scale of the link, and for a mixed fit that of the population.
+
+        Parameters
+        ----------
+        new
+            A table with the columns of the formula's right side. By default, the rows of the fit.
+
+        Examples
+        --------
+        >>> fit = fm.nls("Weight ~ b0 + b1*2^(-Days/th)", fm.datasets.load("wtloss"))
+        >>> fit.components({"Days": [0, 365]}).round(1)
+             b0  b1*2^(-Days/th)
+        0  81.4            102.7
+        1  81.4             17.3
+        """
+        estimate = self._estimate
+        if new is None:
+            frame: pd.DataFrame = self._rows.map(lambda part: components_of(estimate, part.table))
+            return frame
+        plain = Predictor(estimate, self._rows, noise=np.nan)
+        return components_of(estimate, plain.predictable(plain.read(new)))
+
+    @quiet
     def cv_error(self, folds: Any = 10, seed: int = 0) -> float:
         """Estimate the mean squared error of prediction, by cross-validation.
 
@@ -159,18 +196,9 @@ class Fit(Drawable, ForeignNames):
         """
         return self._cross_validated(folds, seed)
 
+    @abstractmethod
     def _cross_validated(self, folds: Any, seed: int) -> float:
-        """Make the whole call again without each fold."""
-        problem, total = self._rows.collect("`cv_error`"), 0.0
-        table, codes = problem.table, prediction_error.read_folds(problem, folds, seed)
-        parts = prediction_error.folds_to_refit(problem, codes)
-        frame = table.source.to_pandas()
-        for rows in with_progress(parts, len(parts), "cross-validation"):
-            chosen = np.isin(np.arange(len(frame)), table.positions)
-            chosen[table.positions[rows]] = False
-            refit = self._refit(self.formula, subset=chosen)
-            total += refit.test_error(frame.take(table.positions[rows])) * len(rows)
-        return total / self.nobs
+        """What `cv_error` gives."""
 
     @quiet
     def test_error(self, new: Any) -> float:
@@ -316,6 +344,10 @@ class Fit(Drawable, ForeignNames):
             lambda part: part.table.spread(values(part), name)
         )
         return series
+
+    def _glance(self, members: list[str], lacking: Collection[str] = ()) -> pd.DataFrame:
+        """One row of these members, with NaN for those that this fit is `lacking`."""
+        return pd.DataFrame({m: [np.nan if m in lacking else getattr(self, m)] for m in members})
 
     def _by_name(self, values: Floats) -> pd.Series[float]:
         return named_series(values, self._model.names)

@@ -145,7 +145,7 @@ class LikelihoodFit(Fit):
         """One row of the fit's statistics, each under the name of its member."""
         members = ["r2", "adj_r2", "sigma", "loglik", "aic", "bic", "rss", "df_resid", "nobs"]
         lacking = [] if self._errors.has_likelihood else ["r2", "adj_r2", "loglik", "aic", "bic"]
-        return pd.DataFrame({m: [math.nan if m in lacking else getattr(self, m)] for m in members})
+        return self._glance(members, lacking)
 
     def _refuse_if_robust(self, what: str, remedy: str = "See `sigma` and `weights`.") -> None:
         if not self._errors.has_likelihood:

@@ -94,8 +94,7 @@ def by_ml(fit: LeastSquaresFit) -> LeastSquaresFit:
         return fit
     errors = replace(fit._problem.errors, restricted=False)
     problem, solution = errors.refit(replace(fit._problem, errors=errors), fit._solution)
-    rows = HeldRows(problem)
-    return replace(fit, _estimate=rows.estimate(solution), _rows=rows)
+    return fit._with_solution(HeldRows(problem), solution)
 
 
 def _same_terms(first: LeastSquaresFit, second: LeastSquaresFit) -> bool:

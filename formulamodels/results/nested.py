@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.errors import DataError
-from formulamodels.inference.distributions import f_p_value
+from formulamodels.inference.hypotheses import nested_f
 from formulamodels.problem import Problem
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.report import report
@@ -27,19 +27,12 @@ def nested_anova(fits: Sequence[LeastSquaresFit], labels: list[str]) -> pd.DataF
         check_comparable(fits[0]._rows, fit._rows)
     res_df, rss = np.array([(fit.df_resid, fit.rss) for fit in fits]).T
     df, sum_sq = -np.diff(res_df, prepend=np.nan), -np.diff(rss, prepend=np.nan)
-    fullest = min(fits, key=lambda fit: fit.df_resid)
-    statistic = sum_sq / df / fullest._plug_in.scale**2
-    statistic[(df == 0) | (statistic < 0)] = np.nan
-    columns = {
-        "res_df": res_df.astype(int),
-        "rss": rss,
-        "df": df,
-        "sum_sq": sum_sq,
-        "F": statistic,
-        "p_value": f_p_value(statistic, np.abs(df), fullest._plug_in.df),
-    }
-    test = "F test" if fullest._plug_in.df < np.inf else "Chi-square test, of df times F,"
-    return report(pd.DataFrame(columns, labels), f"{test} of each fit against the one before", True)
+    vcov = min(fits, key=lambda fit: fit.df_resid)._plug_in
+    statistic, p_value = nested_f(sum_sq, df, vcov)
+    columns = {"res_df": res_df.astype(int), "rss": rss, "df": df, "sum_sq": sum_sq}
+    table = pd.DataFrame(columns | {"F": statistic, "p_value": p_value}, labels)
+    test = "F test" if vcov.df < np.inf else "Chi-square test, of df times F,"
+    return report(table, f"{test} of each fit against the one before", lists_fits=True)
 
 
 def check_comparable(first: Rows, second: Rows) -> None:
@@ -47,19 +40,13 @@ def check_comparable(first: Rows, second: Rows) -> None:
     check_same_response(first, second)
     if first.held is None or second.held is None:
         is_same = _fingerprint(first)[2] == _fingerprint(second)[2]
-        remedy = "Fit both with the same."
     else:
-        problems = first.held, second.held
-        one, other = map(_rescaling, problems)
-        is_same = len({problem.errors.known_sd for problem in problems}) == 1
-        is_same = is_same and np.allclose(one, other, rtol=1e-12, atol=0)
-        is_estimated = any(problem.errors.is_estimated for problem in problems)
-        remedy = (
-            'Use test="LR", or `test` on the full fit.'
-            if is_estimated
-            else "Fit both with the same."
-        )
+        is_same = first.errors.known_sd == second.errors.known_sd
+        is_same &= np.allclose(_rescaling(first.held), _rescaling(second.held), rtol=1e-12, atol=0)
     if not is_same:
+        remedy = "Fit both with the same."
+        if first.errors.is_estimated or second.errors.is_estimated:
+            remedy = 'Use test="LR", or `test` on the full fit.'
         raise DataError(f"The fits have different weights or correlations. {remedy}")
 
 

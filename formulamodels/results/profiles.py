@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from formulamodels.plots.canvas import Target
 
-_POINTS = 17  # along each profile, as for a nonlinear fit
+PROFILE_POINTS = 17  # along each profile, as for a nonlinear fit
 
 
 class Profiles(pd.DataFrame):
@@ -32,11 +32,11 @@ def straight_profiles(
     names: Sequence[str], coef: Floats, cov_factor: Floats, tau: float
 ) -> pd.DataFrame:
     """The profiles of a quadratic sum of squares, as far as `tau`."""
-    stderr, taus = lengths(cov_factor), np.linspace(-tau, tau, _POINTS)
+    stderr, taus = lengths(cov_factor), np.linspace(-tau, tau, PROFILE_POINTS)
     held = np.flatnonzero(stderr > 0)
     slopes = cov_factor[held] @ cov_factor.T / stderr[held, None]
-    points = (coef + taus[:, None] * slopes[:, None]).reshape(_POINTS * len(held), len(coef))
-    places = held.repeat(_POINTS)
+    places = held.repeat(PROFILE_POINTS)
+    points = (coef + taus[:, None] * slopes[:, None]).reshape(len(places), len(coef))
     values = np.column_stack([points[np.arange(len(points)), places], np.resize(taus, len(points))])
     table = pd.DataFrame(np.hstack([values, points]), columns=["value", "tau", *names])
     table.insert(0, "term", np.array(names)[places], allow_duplicates=True)

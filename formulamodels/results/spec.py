@@ -13,6 +13,7 @@ from formulamodels.data.convert import convert
 from formulamodels.data.factor import as_numbers
 from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import row_values
+from formulamodels.design.codings import read_contrasts
 
 _ARRAYS = (np.ndarray, pd.Series, list)
 _IMMUTABLE = {type(None), str, bool, int, float}
@@ -46,7 +47,7 @@ def fit_spec(function: Callable[..., Any], formula: str, **options: Any) -> FitS
     """Record a call, with copies of those arguments that the caller could change later."""
     for name, value in options.items():
         if value is not None and type(value) not in _IMMUTABLE:
-            options[name] = _copied(value)
+            options[name] = _copied(read_contrasts(value) if name == "contrasts" else value)
     return FitSpec(function, formula, options)
 
 

@@ -99,8 +99,9 @@ def coefficient_row(names: Sequence[str], values: Floats, stderr: Floats | None 
         for first in range(0, len(shown), across)
         for line in (0, 1)
     ]
-    more = [f" ... and {len(cells) - len(shown)} more"] * (len(cells) > len(shown))
-    return "\n".join(lines + more)
+    if len(cells) > len(shown):
+        lines.append(f" ... and {len(cells) - len(shown)} more")
+    return "\n".join(lines)
 
 
 def aligned(values: Floats, stderr: Floats | None = None) -> list[str]:

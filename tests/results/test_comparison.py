@@ -65,3 +65,31 @@ def test_fits_on_dask_are_ranked_as_in_memory():
     assert_allclose(fm.compare(*fits), fm.compare(fits[0].update(data=CARS), fits[1]))
     with pytest.raises(fm.DataError, match="different response"):
         fm.compare(fits[0], fm.lm("speed ~ dist", frame))
+
+
+def test_formulas_of_several_lines_are_labelled_on_one():
+    curve = fm.nls("u = speed/10  # scaled\ndist ~ a*u^b", CARS)
+    linear = fm.lm("dist ~ speed +\n  I(speed^2)", CARS)
+    labels = ["u = speed/10; dist ~ a * u^b", "dist ~ speed + I(speed^2)"]
+    assert fm.compare(curve, linear).index.tolist() == labels
+
+
+def test_type_3_tests_of_a_loaded_sandwich_are_those_of_the_fit(tmp_path):
+    """The saved covariance is of the treatment coding, and was once used for the sum coding."""
+    breaks = fm.datasets.load("warpbreaks")
+    fit = fm.lm("breaks ~ wool*tension", breaks).with_vcov("HC3")
+    fit.save(tmp_path / "fit.json")
+    assert_allclose(fm.anova(fm.load(tmp_path / "fit.json", breaks), type=3), fm.anova(fit, type=3))
+
+
+def test_fits_with_different_links_are_not_nested():
+    cars = fm.datasets.load("mtcars")
+    small = fm.glm("carb ~ wt", cars, "poisson", link="identity")
+    with pytest.raises(fm.DataError, match="different links"):
+        fm.anova(small, fm.glm("carb ~ wt + qsec", cars, "poisson"))
+
+
+def test_responses_with_their_own_sds_are_compared_by_likelihood():
+    full = fm.nls("Volume ~ a*Girth^b; Height ~ c + d*Girth", fm.datasets.load("trees"))
+    small = full.update(fixed={"b": 2})
+    assert fm.anova(small, full).LR.iloc[1] == pytest.approx(2 * (full.loglik - small.loglik))

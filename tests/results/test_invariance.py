@@ -85,7 +85,7 @@ def test_every_member(kind, seed):
         assert_allclose(found[member], values, rtol=1e-5, atol=1e-8, err_msg=member)
     # A new member must be added above, or named here.
     others = "formula summary equation plot diagnostics save bootstrap variance correlation"
-    others += " r2 adj_r2 aic bic loglik rss sigma glance with_vcov effective_dose"
+    others += " r2 adj_r2 aic bic loglik rss sigma glance with_vcov effective_dose components"
     if kind == "lm":
         assert {name for name in dir(fm.LinearFit) if name[0] != "_"} <= {*found, *others.split()}
 

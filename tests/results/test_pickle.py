@@ -56,3 +56,10 @@ def test_weights_of_rows_that_come_back_must_be_given_again():
     loaded = pickle.loads(pickle.dumps(fm.lm("y ~ x", DATA, subset="x > 9", weights=DATA.x)))
     with pytest.raises(fm.DataError, match="`weights=` again"):
         loaded.update(subset=None, data=DATA)
+
+
+def test_a_clustered_fit_keeps_its_clusters():
+    fit = FITS["clustered"]()
+    copy = pickle.loads(pickle.dumps(fit))
+    assert_allclose(copy.update().stderr, fit.stderr)
+    assert_allclose(copy.bootstrap(20), fit.bootstrap(20))
