@@ -22,6 +22,7 @@ from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.family_fit import fit_family
 from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
+from formulamodels.nonlinear.function_model import check_gaps
 from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
 from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit
@@ -186,19 +187,27 @@ def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
     """The fit of a table in memory. If there is no optimum, it is the best point."""
     request = read_request(call.formula, source, call.options)
     posed = read_rows(request, source)
-    search = call.options["search"]
     watch = functools.partial(_print_iteration, posed.model) if call.options["trace"] else None
-    if not request.errors.is_normal:
-        return fit_family(call, posed, watch)
+    if request.errors.is_normal:
+        fit = _least_squares(call, posed, watch)
+    else:
+        fit = fit_family(call, posed, watch)
+    if posed.problem.missing and request.roles.calls_python:
+        check_gaps(posed.problem, fit._estimates, request.subset, request.functions)
+    return fit
+
+
+def _least_squares(call: FitSpec, posed: Posed, watch: Watcher | None) -> NonlinearFit:
+    roles, search = posed.model.roles, call.options["search"]
     problem, solution, outcome = _best(posed, search, watch)
-    if request.roles.has_integrals and needs_finer_rule(problem, posed.model, solution.coef):
+    if roles.has_integrals and needs_finer_rule(problem, posed.model, solution.coef):
         model = replace(posed.model, has_finer_rule=True)
         finer = Posed(replace(posed.problem, model=model), model, posed.start)
         problem, solution, outcome = _best(finer, search, watch)
     kind, rows = NonlinearFit, HeldRows(problem)
-    if request.roles.is_stacked:
+    if roles.is_stacked:
         kind, rows = StackedFit, StackedRows(problem)
-    elif request.uncertain:
+    elif problem.errors.uncertain_predictors:
         kind = OrthogonalFit
     return kind(call, rows.estimate(solution), rows, outcome)
 

@@ -35,10 +35,10 @@ _Items: TypeAlias = tuple[tuple[str, Any], ...]
 
 
 def by_name(argument: str, given: Any) -> dict[str, Any]:
-    """Read an argument that has an entry for some parameters."""
-    if given is None or type(given) is dict:
-        return given or {}
-    if not isinstance(given, Mapping | pd.Series):
+    """Read an argument that has an entry for some parameters. A key may be a SymPy symbol."""
+    if given is None:
+        return {}
+    if not isinstance(given, (dict, Mapping, pd.Series)):  # a dict is recognised soonest
         raise ArgumentError(f"`{argument}` is a dict by parameter, not a {type(given).__name__}.")
     return {str(name): value for name, value in given.items()}
 

@@ -54,6 +54,9 @@ def assign_roles(
     except _NoColumn as absent:
         use, why = absent.args
         raise use.place.error(f"{source.absent(use.name)} {why}") from None
+    for use in roles.guessed:
+        if source.was_column(use.name):
+            raise use.place.error(source.absent(use.name))
     if roles.guessed or not roles.variables:
         _check_guesses(roles, source, in_data, bool(modelled or roles.states))
     return roles

@@ -5,23 +5,28 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import evaluate
-from formulamodels.data.factor import as_groups
+from formulamodels.data.factor import as_factor, as_groups
 from formulamodels.data.model_frame import ModelFrame
+from formulamodels.errors import DataError
 from formulamodels.formula.evaluation import constant_value, value_of
 from formulamodels.formula.tree import Call, Name, Node, names_in
 from formulamodels.nonlinear.functions.residuals import FunctionResiduals
 from formulamodels.nonlinear.functions.script import Functions, script_of
 from formulamodels.nonlinear.model import NonlinearModel, runs_of
 from formulamodels.nonlinear.residuals import Residuals
-from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE
+from formulamodels.nonlinear.responses import IMAGINARY, MAX_RESPONSES, RESPONSE
+from formulamodels.nonlinear.stacking import read_cells
+from formulamodels.problem import Problem
 
 GROUP = ".group"  # a hidden column, by whose values the functions are also called apart
+_SAME_CURVE = 1e-4  # of its largest value; an adaptive integrator varies less with its grid
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,6 +105,32 @@ class FunctionModel(NonlinearModel):
             return list(self.bounds.T.tolist())
         lower, upper = self.bounds
         return [[lower[slots].min(), upper[slots].max()] for slots in self.layout.slots]
+
+
+def check_gaps(problem: Problem, coef: Floats, subset: Any, functions: Any) -> None:
+    """Refuse a fit that has changed because a function did not see the rows with no response."""
+    model, table = problem.model, problem.table
+    assert isinstance(model, FunctionModel)
+    responses = [replace(each, columns=each.variables) for each in model.roles.responses]
+    whole = read_cells(responses, table.source, (), subset, None, None, functions).table
+    is_fitted = np.isin(_cell_numbers(whole), _cell_numbers(table))
+    try:
+        unbroken = model.mean(coef, whole)[is_fitted]
+    except DataError:  # a level that has no response at all has no parameter either
+        return
+    mean = model.mean(coef, table)
+    if np.abs(unbroken - mean).max() > _SAME_CURVE * np.abs(mean).max():
+        raise DataError(
+            f"A response or a weight is missing in {whole.rows_where(~is_fitted)}, and a Python "
+            "function gives other values if it does not see all the rows. Fill each gap with any "
+            "number, and give that row 0 in `weights`. Or, to drop the rows, use `subset`."
+        )
+
+
+def _cell_numbers(table: ModelFrame) -> Ints:
+    """A number for each pair of a row of the source and a response."""
+    codes = as_factor(table.columns[RESPONSE]).codes if RESPONSE in table.columns else 0
+    return table.positions * MAX_RESPONSES + codes
 
 
 def _of_columns(table: ModelFrame, parameters: Container[str], node: Node) -> Floats | None:

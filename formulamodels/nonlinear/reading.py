@@ -36,7 +36,7 @@ from formulamodels.nonlinear.ode.reading import read_timing, with_experiments
 from formulamodels.nonlinear.orthogonal.predictor_errors import Uncertain, read_uncertain
 from formulamodels.nonlinear.responses import RESPONSE
 from formulamodels.nonlinear.roles import Roles
-from formulamodels.nonlinear.stacking import read_cells
+from formulamodels.nonlinear.stacking import for_each_response, read_cells
 from formulamodels.nonlinear.submodels import (
     check_coefficients,
     owner_of,
@@ -104,7 +104,11 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
         uncertain = read_uncertain(roles, source, submodels, options)
         subset = uncertain.subset(source, subset, functions)
     about_model = (roles, settings, errors, has_own_sds, submodels, timing)
-    by_row = (subset, fixed_weights(options["weights"]), options["sd"], functions, uncertain)
+    weights, sd = fixed_weights(options["weights"]), options["sd"]
+    if not roles.is_stacked:  # a dict by response may be left from a fit that had several
+        (weights,) = for_each_response("weights", weights, roles.responses)
+        (sd,) = for_each_response("sd", sd, roles.responses)
+    by_row = (subset, weights, sd, functions, uncertain)
     return Request(*about_model, start, fixed, bounds, *by_row)
 
 

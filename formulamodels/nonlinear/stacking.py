@@ -27,11 +27,10 @@ def read_cells(
     functions: Mapping[str, Any] | None,
 ) -> Sample:
     """A row for each observed cell. A missing value leaves out only the cells that need it."""
-    each = zip(
-        _for_each("weights", weights, responses), _for_each("sd", sd, responses), strict=True
-    )
+    each_weights = for_each_response("weights", weights, responses)
+    each_sd = for_each_response("sd", sd, responses)
     samples = []
-    for response, (own_weights, own_sd) in zip(responses, each, strict=True):
+    for response, own_weights, own_sd in zip(responses, each_weights, each_sd, strict=True):
         names = (*response.columns, *columns)
         try:
             samples.append(read_sample(source, names, subset, own_weights, own_sd, functions))
@@ -48,15 +47,16 @@ def read_cells(
     return Sample(table, Weights(values, sd is not None, rule), missing)
 
 
-def _for_each(argument: str, given: Any, responses: Sequence[Response]) -> list[Any]:
+def for_each_response(argument: str, given: Any, responses: Sequence[Response]) -> list[Any]:
     """The `weights` or `sd` of each response, from one for all or a dict by response."""
     if not isinstance(given, Mapping):
         return [given] * len(responses)
+    given = {str(name): value for name, value in given.items()}
     labels = [response.label for response in responses]
     for name in given.keys() - set(labels):
         raise ArgumentError(
             f"`{argument}` has `{name}`, but the responses are {quoted(labels)}."
-            f"{suggestion(str(name), labels)}"
+            f"{suggestion(name, labels)}"
         )
     if argument == "sd" and (absent := [label for label in labels if given.get(label) is None]):
         raise ArgumentError(f"`sd` must be given for every response, and lacks {quoted(absent)}.")

@@ -211,3 +211,22 @@ def test_a_redundancy_inside_a_function_is_found():
 def test_a_wrong_result_is_named(function, message):
     with pytest.raises(fm.ArgumentError, match=message):
         fm.nls("y ~ a*f(x, k)", table(), functions={"f": function})
+
+
+def test_a_function_that_mixes_rows_is_not_fitted_across_a_missing_response():
+    t = np.linspace(0, 10, 25)
+
+    def blur(t, tau):
+        return np.convolve(np.exp(-((t - 2) ** 2)), np.exp(-t / tau))[: len(t)]
+
+    y, functions = 3 * blur(t, 1.5) + 1e-3 * np.cos(7 * t), {"blur": blur}
+    is_seen, start = np.arange(25) != 6, {"A": 2, "tau": 1}
+    gappy = {"t": t, "y": np.where(is_seen, y, np.nan), "z": y}
+    for formula in ["y ~ A*blur(t, tau)", "z ~ A*blur(t, tau); y ~ A*blur(t, tau)"]:
+        with pytest.raises(fm.DataError, match="missing in row 6, and a Python function"):
+            fm.nls(formula, gappy, start, functions=functions)
+    filled = {"t": t, "y": np.where(is_seen, y, 0)}
+    fit = fm.nls("y ~ A*blur(t, tau)", filled, start, functions=functions, weights=1.0 * is_seen)
+    assert_allclose(fit.coef, [3, 1.5], rtol=1e-3)
+    by_row = {"blur": lambda t, tau: np.exp(-t / tau)}
+    assert fm.nls("y ~ A*blur(t, tau)", gappy, start, functions=by_row).nobs == 24

@@ -343,3 +343,27 @@ def test_too_many_responses_are_refused():
     data = {f"y{j}": [1.0, 2, 3] for j in range(40)} | {"x": [1, 2, 3]}
     with pytest.raises(fm.FormulaError, match="the limit is 32"):
         fm.nls("; ".join(f"y{j} ~ a*x" for j in range(40)), data)
+
+
+@pytest.mark.parametrize(("argument", "value"), [("sd", 3), ("weights", "conc")])
+def test_one_response_takes_a_dict_by_response(argument, value):
+    formula, data = "rate ~ Vm*conc/(K + conc)", fm.datasets.load("Puromycin")
+    by_response = fm.nls(formula, data, **{argument: {"rate": value}})
+    assert by_response.stderr.equals(fm.nls(formula, data, **{argument: value}).stderr)
+    with pytest.raises(fm.ArgumentError, match="the responses are `rate`"):
+        fm.nls(formula, data, **{argument: {"speed": value}})
+
+
+def test_arguments_may_be_keyed_by_symbols():
+    rate, conc, top, half, base = sympy.symbols("rate conc top half base")
+    data = fm.datasets.load("Puromycin")
+    equation = sympy.Eq(rate, base + top * conc / (half + conc))
+    by_symbol = {
+        "start": {top: 200, half: 0.1},
+        "bounds": {half: (0, 1)},
+        "fixed": {base: 10},
+        "sd": {rate: 10},
+        "sd_x": {conc: 0.001},
+    }
+    by_text = {name: {str(k): v for k, v in given.items()} for name, given in by_symbol.items()}
+    assert fm.nls(equation, data, **by_symbol).coef.equals(fm.nls(equation, data, **by_text).coef)

@@ -104,7 +104,7 @@ def read_uncertain(
     _check_options(argument, roles, options)
     sizes: dict[str, Node | Floats] = {}
     columns = []
-    for name, size in given.items():
+    for name, size in zip(map(str, given), given.values(), strict=True):
         _check_predictor(argument, name, roles, submodels)
         if isinstance(size, str):
             sizes[name] = rule = row_expression(size, source, options["functions"])
