@@ -154,12 +154,12 @@ class Expander:
     """Expands the right sides of one formula.
 
     It writes in the named `parts` that it is given, and gathers the `conventions` of the standard
-    curves that it meets. In a model that `has_time`, it keeps `previous(x)` and `linear(x)`.
+    curves that it meets. In a model with `states`, it keeps `previous(x)` and `linear(x)`.
     """
 
-    def __init__(self, functions: Mapping[str, str | None], has_time: bool = False) -> None:
+    def __init__(self, functions: Mapping[str, str | None], states: Sequence[str] = ()) -> None:
         self.own = _signatures(functions.items())
-        self.has_time = has_time
+        self.states = states
         self.parts: dict[str, Node] = {}
         self.conventions: list[Node] = []
         self._hidden: tuple[str, ...] = ()  # arguments and loop variables, which hide parts
@@ -184,7 +184,7 @@ class Expander:
             case Call("[", (parameter, *groups)):
                 columns = [column for group in groups for column in _crossed(group)]
                 return self._of_names(Call("[", (parameter, *columns), node.place))
-            case Call("previous" | "linear" as rule, (Name(),)) if self.has_time:
+            case Call("previous" | "linear" as rule, (Name(),)) if self.states:
                 return self._call(node, depth + 1) if rule in self.own else self._of_names(node)
             case Call(":"):
                 raise node.place.error("`:` is for terms of linear formulas. Multiply with `*`.")
@@ -243,6 +243,8 @@ class Expander:
             return name
         if name in self._inside:
             raise call.place.error(f"`{name}` calls itself, so it cannot be written out.")
+        if name in self.states:
+            raise call.place.error(f"Write the state as `{name}` alone, with no time.")
         raise unknown_function(call, name, [*_definitions(), *SYNONYMS, *self.own])
 
     def _own_call(self, call: Call, depth: int) -> Node:

@@ -97,7 +97,12 @@ def parse_statements(text: str, needs_response: bool = True) -> tuple[Statement,
     if len(runs) > MAX_STATEMENTS:
         place = runs[MAX_STATEMENTS][0].place
         raise place.error(f"A formula has at most {MAX_STATEMENTS} statements.")
-    statements = tuple(_Parser(iter(run)).statement() for run in runs)
+    try:
+        statements = tuple(_Parser(iter(run)).statement() for run in runs)
+    except FormulaError:
+        if arrow := re.search(rf"(?m)(?:^|;)[ \t]*{NAME} *(<-)", text):  # R's assignment
+            raise Place(text, *arrow.span(1)).error("Name a part with `=`, not `<-`.") from None
+        raise
     if Formula not in map(type, statements) and (needs_response or not statements):
         signs = [token.place for run in runs for token in run if token.text == "="]
         raise (signs[-1] if signs else Place(text)).error(_NEEDS_TILDE)

@@ -95,7 +95,7 @@ def _outline(formula: str | tuple[Statement, ...], functions: Functions) -> Syst
     defined = _definitions(statements)
     state_names = [name for name, s in defined.items() if isinstance(s, Derivative)]
     time = _initial_time(statements, state_names)
-    expander = Expander(dict(functions), has_time=bool(state_names))
+    expander = Expander(dict(functions), state_names)
     written_out, parts = expander.expand, expander.parts
     for name, statement in defined.items():
         if isinstance(statement, Part):

@@ -213,3 +213,16 @@ def test_a_linear_term_may_hold_minus_infinity():
 def test_a_named_part_in_a_linear_formula_is_refused_as_such():
     with pytest.raises(fm.FormulaError, match="one statement"):
         fm.lm("u = speed^2; dist ~ u", fm.datasets.load("cars"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("u <- k*t; y ~ a*exp(-u)", "with `=`, not `<-`"),
+        ("y ~ a*exp(-u)\n  u <- k*t", "with `=`, not `<-`"),
+        ("A' = -k*A(t); A(0) = a; y ~ A", "state as `A` alone"),
+    ],
+)
+def test_other_notations_for_statements_get_their_own_hint(formula, message):
+    with pytest.raises(fm.FormulaError, match=message):
+        fm.nls(formula, {"t": [0, 1, 2], "y": [4, 2, 1]}, time="t")
