@@ -95,6 +95,10 @@ class FormulaRegressor(RegressorMixin, _OnColumns):  # type: ignore[misc]
             raise ArgumentError(
                 "FormulaRegressor requires y to be passed, but the target y is None."
             )
+        if not callable(self.fitter):
+            raise ArgumentError(f"`fitter` is a function such as fm.nls, not {self.fitter!r}.")
+        if not isinstance(self.options, Mapping | None):
+            raise ArgumentError('`options` is a dict of arguments, such as {"loss": "huber"}.')
         frame, options = self._frame(X, reset=True), dict(self.options or {})
         values = column_or_1d(y, warn=True)
         check_consistent_length(frame, values)

@@ -67,3 +67,9 @@ def test_rows_with_missing_values_keep_their_place():
     assert design.isna().all(axis=1).equals(X.cyl == 6)
     predicted = FormulaRegressor("~ wt").fit(gappy, Y).predict(gappy)
     assert np.isnan(predicted).tolist() == (X.cyl == 6).tolist()
+
+
+@pytest.mark.parametrize("argument", ["fitter", "options"])
+def test_an_argument_of_the_wrong_kind_is_named(argument):
+    with pytest.raises(fm.ArgumentError, match=argument):
+        FormulaRegressor("~ wt", **{argument: "nls"}).fit(X, Y)

@@ -47,7 +47,7 @@ def read_error_model(
 def read_family(name: Any, weights: Any, **others: Any) -> Family:
     """The family that `family=` names. It goes with none of the `others` among the arguments."""
     name = name.lower() if isinstance(name, str) else name  # R has "Gamma"
-    if name in ("gaussian", "normal"):
+    if str(name) in ("gaussian", "normal"):
         raise ArgumentError("For normal errors use `fm.lm`, or `fm.nls` with no `family`.")
     check_choice("family", name, list(DISTRIBUTIONS))
     given = [f"`{argument}`" for argument, value in others.items() if value is not None]
