@@ -110,6 +110,10 @@ class Linear:
     "coding",
     [
         patsy.Diff,
+        patsy.Helmert(),
+        patsy.Treatment("c"),
+        patsy.Poly([1, 2, 4, 8]),
+        patsy.ContrastMatrix([[1], [2], [4], [8]], [".dose"]),
         np.array([[1, 0], [1, 1], [0, 1], [-2, -2]]),
         Linear(),
     ],
