@@ -3,6 +3,7 @@
 Each method is imported when it is first used, so that a short script starts quickly.
 """
 
+import concurrent.futures.thread  # noqa: F401  (this would fail after the main thread's end)
 import importlib
 from typing import TYPE_CHECKING, Any
 

@@ -118,7 +118,7 @@ def jittered(codes: Floats, width: float = 0.3) -> Floats:
 
 def name_axes(ax: Axes, x: str, y: str, title: str = "", levels: Sequence[str] = ()) -> None:
     """Label a panel. With `levels`, those name the whole numbers on its x axis."""
-    width, height = ax.bbox.size / ax.figure.dpi
+    width, height = (side / ax.figure.dpi for side in (ax.bbox.width, ax.bbox.height))
     ax.set_xlabel(_wrapped(x, width), **LITERAL)
     ax.set_ylabel(_wrapped(y, height), **LITERAL)
     if title:
@@ -148,8 +148,13 @@ def legend(ax: Axes, entries: Mapping[str, Artist], title: str = "") -> None:
     marks += [line.get_xydata() for line in ax.lines]
     ax.autoscale_view()
     places = ax.transData.transform(np.concatenate([np.asarray(each) for each in marks]))
-    if box.get_window_extent().padded(4).count_contains(places):
-        _legend(ax, entries, title, loc="upper left", bbox_to_anchor=(1.02, 1), borderaxespad=0)
+    if not box.get_window_extent().padded(4).count_contains(places):
+        return
+    box = _legend(ax, entries, title, loc="upper left", bbox_to_anchor=(1.02, 1), borderaxespad=0)
+    if ax.figure.figure.get_layout_engine() is None:  # nothing else will make room for it
+        left, bottom, width, height = ax.get_position().bounds
+        share = 0.04 + box.get_window_extent().width / ax.bbox.width
+        ax.set_position((left, bottom, width * max(1 - share, 0.5), height))
 
 
 def _legend(ax: Axes, entries: Mapping[str, Artist], title: str, **place: Any) -> Legend:

@@ -109,6 +109,10 @@ def multiples(ax: canvas.Target, panels: Sequence[Panel], by: str, note: str) ->
         bare = panel._replace(x_name="", y_name="", title=canvas.shortened(panel.title))
         entries = _draw(axis, bare, False, styles) | entries
     # One group's wide band must not flatten all the panels.
+    strips = axes[0].figure.axes[len(axes) :]
+    for strip in strips[1:]:
+        strip.sharey(strips[0])
+        strip.autoscale(axis="y")
     if panels[0].yscale != "log":
         traces = [trace for panel in panels for trace in panel.traces]
         y = np.concatenate([each for t in traces for each in (t.points.y, *t.overlays.values())])

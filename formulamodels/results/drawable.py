@@ -80,7 +80,7 @@ class Drawable(ABC):
         residuals
             Whether to add a strip of residuals below each panel.
         components
-            Whether to add each term of a nonlinear model's sum, or each state.
+            Whether to add each term of the model's sum, or each state.
 
         Returns
         -------
@@ -131,7 +131,10 @@ class Drawable(ABC):
 
     def _summands(self, table: ModelFrame) -> dict[str, Floats]:
         """The curves that `components=True` adds."""
-        raise ArgumentError("`components=True` needs a nonlinear fit.")
+        model, _, _, solution, _ = self._predictor.estimate
+        if not model.is_linear:
+            raise ArgumentError("With a link, the terms do not add up to the curve.")
+        return model.components(solution.coef, table)
 
     def _equations(self) -> list[str]:
         """The model in LaTeX."""

@@ -133,7 +133,7 @@ def test_columnar_tables_keep_their_values(container):
     assert added.id.tolist() == ids
     assert added.gappy.tolist()[1:] == ids[1:]
     assert added.time.tolist() == times
-    assert added.time[0].hour == 0
+    assert str(added.time.dt.tz) == str(data["time"][0:1].to_pandas().dt.tz)
     assert added.nested[0] == {"a": 1}
     assert fm.nls_by("y ~ b*x", data, "gappy").coef.index.tolist() == [2**60, 2**60 + 1]
     with pytest.raises(fm.DataError, match="16 digits"):

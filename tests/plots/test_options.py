@@ -70,6 +70,14 @@ def test_by_colours_the_groups_that_share_one_axes():
     assert len({line.get_color() for line in ax.lines}) == 2
 
 
+def test_a_legend_beside_the_users_axes_stays_on_the_page():
+    data = pd.DataFrame(np.random.default_rng(0).uniform(size=(600, 2)), columns=["x", "y"])
+    figure, ax = pyplot.subplots()
+    fm.lm("y ~ x + g", data.assign(g=["a long name", "another"] * 300)).plot(ax)
+    assert ax.bbox.x1 < ax.get_legend().get_window_extent().x0
+    assert ax.get_legend().get_window_extent().x1 < figure.bbox.x1
+
+
 def test_a_log_scale_for_the_response_shows_all_its_positive_values():
     ax = fm.nls("conc ~ a*exp(-k*time)", load("Indometh")).plot(yscale="log", residuals=True)
     assert ax.get_yscale() == "log"
@@ -89,6 +97,8 @@ def test_components_add_up_to_the_curve():
     whole, *terms = (line.get_ydata() for line in ax.lines)
     np.testing.assert_allclose(sum(terms), whole)
     assert legend(ax) == ["fit", "b0", "b1*2^(-Days/th)"]
+    whole, *terms = fm.lm("dist ~ poly(speed, 2)", load("cars")).plot(components=True).lines
+    np.testing.assert_allclose(sum(term.get_ydata() for term in terms), whole.get_ydata())
 
 
 def test_known_sds_are_error_bars():
@@ -215,7 +225,7 @@ def test_diagnostics_name_the_outliers_in_each_panel_apart():
         ({"level": 95}, "level"),
         ({"by": "speed"}, "both the axis and the colours"),
         ({"by": "colour"}, "colour"),
-        ({"components": True}, "needs a nonlinear fit"),
+        ({"components": True, "back_transform": "mean"}, "add up only"),
         ({"interval": "prediction"}, "known only at its rows"),
     ],
 )

@@ -79,7 +79,7 @@ class Scales:
         conditions = np.vstack([*self._conditions, pinned, _FAINT**2 * self._units[:-1]])
         noise = random.standard_normal((len(conditions), len(spreads))) * spreads
         noise[np.abs(conditions[:, :-1]).max(axis=1) <= _FAINT] = 0.0
-        unknowns = np.linalg.lstsq(conditions[:, :-1], noise - conditions[:, -1:])[0]
+        unknowns = np.linalg.lstsq(conditions[:, :-1], noise - conditions[:, -1:], None)[0]
         unknowns = unknowns[: self.count].T
         points = np.where(self.logarithmic, unknowns, np.exp(unknowns))
         # A time is drawn from among the data's, and more often from the early ones.
