@@ -209,7 +209,9 @@ def fitted(request):
     formula, options = KINDS[request.param]
     data = PUROMYCIN.sample(frac=1, random_state=1)
     data.iloc[3, data.columns.get_loc("rate")] = np.nan
-    alone = {key: fm.nls(formula, rows, **options) for key, rows in data.groupby("state")}
+    alone = {
+        key: fm.nls(formula, rows, **options) for key, rows in data.groupby("state", observed=True)
+    }
     return fm.nls_by(formula, data, "state", **options), alone
 
 
@@ -393,3 +395,59 @@ def test_a_subset_keeps_the_doses_of_a_differential_equation():
     fits = fm.nls_by(system, data, "g", time="t", subset="t > 1 & g < 2")
     assert_allclose(fits.coef.k, [0.2, 0.3], atol=1e-3)
     assert fits.glance().nobs.tolist() == [6, 6]
+
+
+@pytest.mark.parametrize(
+    "formula", ["rate ~ Vm*conc/(K + conc)", "rate ~ Vm*conc/(K*max(conc) + conc)"]
+)
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_pickled_fits_augment_the_table_that_is_given(formula, order):
+    data = PUROMYCIN.assign(note="kept")
+    fits = fm.nls_by(formula, data, "state")
+    found = pickle.loads(pickle.dumps(fits)).augment(data[order])
+    pd.testing.assert_frame_equal(found, fits.augment()[order])
+    with pytest.raises(fm.DataError, match="must be the table that was fitted"):
+        fits.augment(data.assign(rate=data.rate + 1))
+
+
+def wells(curves, x, noise, seed=0):
+    """A table with a group for each row of `curves`."""
+    y = curves + np.random.default_rng(seed).normal(0, noise, curves.shape)
+    well = np.arange(len(curves)).repeat(curves.shape[1])
+    return pd.DataFrame({"well": well, "x": np.broadcast_to(x, y.shape).ravel(), "y": y.ravel()})
+
+
+def test_effective_doses_undo_a_transformed_response():
+    x = np.geomspace(0.01, 100, 16)
+    data = wells(2 + 8 / (1 + x / np.array([[0.5], [2.0]])), x, 0.1)
+    formula = "log(y) ~ log(LL.4(x, b, c, d, e))"
+    fits = fm.nls_by(formula, data, "well")
+    alone = [fm.nls(formula, rows).effective_dose([50, 90]) for _, rows in data.groupby("well")]
+    found = fits.effective_dose([50, 90])
+    assert_allclose(found[alone[0].columns], pd.concat(alone), rtol=1e-5)
+    assert_allclose(found.query("term == 'ED50'").estimate, fits.coef.e, rtol=1e-5)
+
+
+def test_peaks_among_flat_wells_are_found_on_any_scale():
+    x, centres = np.linspace(0, 10, 30), np.linspace(1, 9, 20)
+    peaks = 2 * np.exp(-((x - centres[:, None]) ** 2) / 0.3)
+    scales = np.r_[np.ones(60), np.full(20, 1000)]
+    data = wells(1 + np.r_[np.zeros((60, 30)), peaks], scales[:, None] * x, 0.1)
+    with pytest.warns(fm.FitWarning, match="could not be fitted"):
+        fits = fm.nls_by("y ~ c + h*exp(-(x - m)^2/(2*s^2))", data, "well")
+    assert_allclose(fits.coef.m[60:] / 1000, centres, atol=0.1)
+
+
+def test_many_flat_wells_end_as_most_do_alone():
+    x = np.linspace(0.2, 10, 12)
+    data, formula = wells(np.ones((60, 12)), x, 0.1), "y ~ a/(1 + exp((m - x)/s))"
+    with pytest.warns(fm.FitWarning, match="could not be fitted"):
+        fits = fm.nls_by(formula, data, "well")
+    refused = set()
+    for well, rows in data.groupby("well"):
+        try:
+            fm.nls(formula, rows)
+        except fm.FitError:
+            refused.add(well)
+    assert len(refused) > 20
+    assert len(refused ^ set(fits.failures)) <= 3

@@ -2,10 +2,13 @@
 
 A search of each group would take milliseconds. So the pooled rows and a few groups are searched,
 and all groups are fitted from what that finds. Those in doubt are tried again from a common stock
-of candidates, and only what is left is searched alone. Optima are ranked as for a single fit.
+of candidates. Where many are left, as the flat wells of a screen are, each gets one round of its
+own search, and only those that gain by it are searched in full. Optima are ranked as for one fit.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,8 +20,8 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.best_fit import best_fit
 from formulamodels.nonlinear.multistart.doubts import needs_multistart, past_infinity
-from formulamodels.nonlinear.multistart.group_starts import best_in_each
-from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
+from formulamodels.nonlinear.multistart.group_starts import best_in_each, searched_in_each
+from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking, finite_range
 from formulamodels.nonlinear.multistart.search import optima
 from formulamodels.nonlinear.multistart.symmetries import preferred_in_each
 from formulamodels.nonlinear.multistart.trials import Trials
@@ -31,6 +34,8 @@ _TRIED = 32  # groups in which other optima are tried, to see if all should be f
 _FEW = 8  # of so few groups, those in doubt are simply searched alone
 _MOST_STOCKED = 3  # nonlinear parameters; with more there are too many optima for a common stock
 _STOCK = 16  # candidates from each searched group, times the nonlinear parameters squared
+_MANY, _AT_ONCE = 16, 256  # groups left in doubt: from which they share a search, and how many do
+_OTHER_RANGE = 0.5  # of a predictor's range: ends that differ by more make another design
 _POOR = 3  # times the most that is left unexplained in a searched group
 
 
@@ -48,15 +53,20 @@ def fit_groups(
     unknown = np.full((count, width), np.nan), np.full((count, width, width), np.nan)
     fits, alone = LMResults(*unknown, np.zeros(count, PROGRESS)), nobs >= len(model.names)
     failures = {g: str(too_few_rows(nobs[g], model.names)) for g in np.flatnonzero(~alone).tolist()}
+    searched: dict[int, Floats] = {}
     is_shared = np.array_equal(starts[1:], starts[:-1], equal_nan=True)
     if len(batched := np.flatnonzero(alone & (is_shared | ~np.isnan(starts).any(axis=1)))):
         batch = _Batch(problem, model, spans[batched], starts[0] if is_shared else starts[batched])
         found, alone[batched] = batch.together(search)
         fits.put(batched, found)
+        if search is None and is_shared:
+            points = batch.without_gain(found, np.flatnonzero(alone[batched]))
+            searched = {int(batched[place]): point for place, point in points}
     for group in with_progress(np.flatnonzero(alone).tolist(), int(alone.sum()), "searching"):
         rows = problem.take(slice(*spans[group]))
         try:
-            outcome = best_fit(rows, model, starts[group], search, warns=False)
+            point = searched.get(group)
+            outcome = best_fit(rows, model, starts[group], search, warns=False, found=point)
             fits.put(group, outcome.result)
             error: Error | None = outcome.error
         except (DataError, FitError) as raised:
@@ -77,6 +87,8 @@ class _Batch:
         few = [self.rows.within(span) for span in spans[:: -(-len(spans) // _SEARCHED)]]
         self.trials = [Trials(self.structure, rows, model.settings.max_iter) for rows in few]
         self.seeds, self.unexplained = self.start[None], np.inf
+        nonlinear, angles = self.structure.nonlinear, self.structure.angles
+        self.has_many_optima = bool(angles) or len(nonlinear) > _MOST_STOCKED
 
     def together(self, search: bool | None) -> tuple[LMResults, Bools]:
         """The fits from common starts, and which groups must still be fitted alone."""
@@ -87,7 +99,7 @@ class _Batch:
         alone = needs_multistart(model, self.rows, self.start, fits, self.spans) > 0
         if self.given.ndim == 2:  # each group's own start must decide among its twins
             return fits, alone
-        if structure.angles or len(structure.nonlinear) > _MOST_STOCKED:
+        if self.has_many_optima:
             alone |= fits.progress["unexplained"] > _POOR * self.unexplained
         elif len(self.spans) > _FEW and alone.any():
             alone[alone] = ~self.try_again(fits, np.flatnonzero(alone))
@@ -148,7 +160,37 @@ class _Batch:
         self.refit(fits, groups[is_better], best.points[is_better])
         now = fits.progress[groups]
         is_tame = ranking.faults(Candidates.of(fits).take(groups).renumbered()) == 0
-        return np.asarray(is_tame & ((agreeing > 1) | (now["doubt"] == 0)))
+        is_agreed = (agreeing > 1) & self.is_like_stock(ranking)
+        return np.asarray(is_tame & (is_agreed | (now["doubt"] == 0)))
+
+    def is_like_stock(self, ranking: Ranking) -> Bools:
+        """Which groups have predictors that cover about the range of one that supplied the stock.
+
+        On another scale all the candidates are far off, and may well agree on a wrong fit.
+        """
+        is_like = np.ones((len(self.trials), len(ranking.spans)), bool)
+        for name, values in ranking.inputs(np.arange(len(ranking.spans))).items():
+            low, high = finite_range(values)
+            for place, trials in enumerate(self.trials):
+                first, last = finite_range(trials.inputs[name])
+                is_like[place] &= abs(low - first) + abs(high - last) <= _OTHER_RANGE * (
+                    last - first
+                )
+        return np.asarray(is_like.any(axis=0))
+
+    def without_gain(self, fits: LMResults, groups: Ints) -> Iterator[tuple[int, Floats]]:
+        """Those groups whose poor fit a search of their own confirms, each with its best point."""
+        groups = groups[self.ranking.sizes[groups] <= tuning.ROWS]
+        if self.has_many_optima or not self.structure.nonlinear or len(groups) < _MANY:
+            return
+        pieces = np.array_split(groups, len(groups) // _AT_ONCE + 1)
+        for piece in with_progress(pieces, len(pieces), "searching"):
+            ranking, known = self.ranking.of(piece), Candidates.of(fits).take(piece).renumbered()
+            best = searched_in_each(ranking, known)
+            variance = tuning.error_variance(best.progress, ranking.freedom)
+            is_poor = ~has_converged(best.progress) | (best.progress["misfit"] > 0)
+            is_confirmed = is_poor & (known.rss - best.rss < tuning.CLOSE * variance)
+            yield from zip(piece[is_confirmed].tolist(), best.points[is_confirmed], strict=True)
 
     def refit(self, fits: LMResults, groups: Ints, starts: Floats) -> None:
         """Replace the fits of some groups by those from other starts."""

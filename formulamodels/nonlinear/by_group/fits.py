@@ -29,7 +29,7 @@ from formulamodels.inference.effective_dose import checked_percents
 from formulamodels.inference.expressions import Estimates
 from formulamodels.inference.influence import augmented, influence_of
 from formulamodels.nonlinear.arguments import by_name, constants_of
-from formulamodels.nonlinear.by_group.groups import with_arrays
+from formulamodels.nonlinear.by_group.groups import rows_by_group, with_arrays
 from formulamodels.nonlinear.by_group.mapping import FitsByKey
 from formulamodels.nonlinear.by_group.readings import read_readings
 from formulamodels.nonlinear.by_group.summary import summary_parts
@@ -39,6 +39,8 @@ from formulamodels.results.foreign_names import ForeignNames
 from formulamodels.results.statistics import tidy_columns
 from formulamodels.results.summary import LITERAL, Summary
 from formulamodels.rows import Extent
+
+_ADDED = [".fitted", ".resid", ".std_resid", ".hat", ".cooksd"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -304,12 +306,17 @@ class GroupFits(FitsByKey, ForeignNames):
         return self._by_row(of_group, codes, source.index)
 
     @quiet
-    def augment(self) -> pd.DataFrame:
-        """The data, with `.fitted .resid .std_resid .hat .cooksd` by each row's own group."""
+    def augment(self, data: Any = None) -> pd.DataFrame:
+        """The data, with `.fitted .resid .std_resid .hat .cooksd` by each row's own group.
+
+        `data` is the table that was fitted. Pickled fits need it for the columns they did not use.
+        """
         if (problem := self._estimates.problem) is None:
-            added = self._by_row(lambda fit, _: fit.augment().filter(regex=r"^\."))
-            data = self._groups.frame.drop(columns=added.columns, errors="ignore")
-            return pd.concat([data, added], axis=1)
+            if data is not None:
+                return self._augmented_each(data)
+            added = self._by_row(lambda fit, _: fit.augment()[_ADDED])
+            frame = self._groups.frame.drop(columns=_ADDED, errors="ignore")
+            return pd.concat([frame, added], axis=1)
         own, codes = self._estimates, self._groups.codes[problem.table.positions]
         noise: Any = np.where(problem.errors.known_sd, 1.0, own.statistics["sigma"])
         free: Any = np.count_nonzero(~np.isnan(own.cov_factors).any(axis=2), axis=1)
@@ -318,7 +325,19 @@ class GroupFits(FitsByKey, ForeignNames):
         loadings = sum(slope[:, None] * factors[codes, j] for j, slope in enumerate(slopes))
         hat = np.minimum(problem.weighted(lengths(np.asarray(loadings))) ** 2, 1)
         measures = influence_of(problem, hat, problem.response - fitted, noise[codes], free[codes])
-        return augmented(problem, fitted, measures)
+        return augmented(problem, fitted, measures, data)
+
+    def _augmented_each(self, data: Any) -> pd.DataFrame:
+        """`augment` where each group has a fit of its own, which finds its rows in `data`."""
+        source = snapshot(data, "`augment`")
+        frame, codes = source.to_pandas(), self._groups.codes
+        if not source.index.equals(self._groups.source.index):
+            codes = self._groups.codes_of(source)
+        rows = rows_by_group(codes, len(self._groups.keys))
+        fits = {group: self._fit(group) for group in self._fitted_groups} or {0: self._example}
+        parts = [fit.augment(frame.take(rows[g])).set_axis(rows[g]) for g, fit in fits.items()]
+        added = pd.concat(parts)[_ADDED].reindex(range(len(frame))).set_axis(frame.index)
+        return pd.concat([frame.drop(columns=_ADDED, errors="ignore"), added], axis=1)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fits to a JSON file that holds no row of the data, for `fm.load`."""

@@ -89,7 +89,7 @@ class PartitionedGroupFits(GroupFits):
 
         return self._lazily(residuals)
 
-    def augment(self) -> pd.DataFrame:
+    def augment(self, data: Any = None) -> pd.DataFrame:
         """Refuse."""
         raise refusal("`augment` by groups", _ONE_GROUP)
 

@@ -79,10 +79,12 @@ def best_fit(
     search: bool | None,
     watch: Watcher | None = None,
     warns: bool = True,
+    found: Floats | None = None,
 ) -> Outcome:
     """Fit from `start`, which is NaN where not given, and search as far as `search` allows.
 
-    Unless `warns` is off, a warning says when the search has beaten the start.
+    Unless `warns` is off, a warning says when the search has beaten the start. If these rows have
+    been searched already, `found` is the best point.
     """
     objective, own = model.objective(problem), None
     if math.isnan(sum(start.tolist())):
@@ -100,7 +102,12 @@ def best_fit(
     check_range(problem)
     if own is not None and own.converged and not search and not _is_on_bound(own):
         return Outcome(own)
-    outcome = _GlobalFit(problem, model, objective, start, own).outcome(bool(search), warns)
+    whole = _GlobalFit(problem, model, objective, start, own)
+    if search and found is not None:
+        whole.contenders.append(whole.polish(found))
+    elif search:
+        whole.search()
+    outcome = whole.outcome(bool(search), warns)
     if watch is not None and outcome.error is None and outcome.result is not own:
         watch(outcome.result.rss, outcome.result.point)
     return outcome
@@ -173,8 +180,6 @@ class _GlobalFit:
 
     def outcome(self, search: bool, warns: bool) -> Outcome:
         model, objective, own = self.model, self.objective, self.own
-        if search:
-            self.search()
         best = without_noise(model, objective, self.choose())
         premise = "" if search else "From this `start`, "
         if search and best.converged and objective.is_plain:
@@ -287,7 +292,7 @@ class _GlobalFit:
             own, *faults = self.ranking.faults(self.candidates(best, *others))
             others = [each for each, fault in zip(others, faults, strict=True) if fault <= own]
         point = on_tape(self.objective, best.point)
-        twins = self.twins[~np.isclose(self.twins, point, _SAME_POINT, 0).all(axis=1)]
+        twins = self.twins[(np.abs(self.twins - point) > _SAME_POINT * np.abs(point)).any(axis=1)]
         return collect(self.model, self.objective, self.problem.nobs, best, twins, others)
 
     def short_of_infinity(self, best: LMResult) -> tuple[LMResult, str]:

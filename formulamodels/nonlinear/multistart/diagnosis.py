@@ -66,16 +66,15 @@ def diagnose(
         return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
     if error := _silenced(model, objective, best):
         return error
-    r_factors = [objective.r_factor(point) for point in usual]
-    if error := _redundant(problem, model, objective, r_factors):
+    if error := _redundant(problem, model, objective, usual):
         return error
     if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < FEW_ITERATIONS:
         return ConvergenceError(
             f"The fit did not converge in {best.progress['iterations']} iterations. Raise "
             "`max_iter`, or give a better `start`."
         )
-    is_beaten = any(np.sum(r_factor[:, -1] ** 2) < best.rss * _BEATEN for r_factor in r_factors)
-    if is_beaten and not searched:
+    sums = (np.sum(objective.r_factor(point)[:, -1] ** 2) for point in usual)
+    if not searched and any(rss < best.rss * _BEATEN for rss in sums):
         return ConvergenceError(
             f"The fit from `start` came to a halt with a sum of squares of {best.rss:.6g}, though "
             "other values fit better. Give another `start`, or allow the search."
@@ -94,11 +93,9 @@ def hidden_redundancy(
     """The error for a fit that has converged only because a bound holds a redundant parameter."""
     if not np.isnan(best.cov_factor).any():
         return None
-    if _redundant(problem, model, objective, [objective.r_factor(best.point)]) is None:
+    if _redundant(problem, model, objective, best.point[None]) is None:
         return None
-    return _silenced(model, objective, best) or _redundant(
-        problem, model, objective, [*map(objective.r_factor, usual())]
-    )
+    return _silenced(model, objective, best) or _redundant(problem, model, objective, usual())
 
 
 def without_noise(model: NonlinearModel, objective: Residuals, best: LMResult) -> LMResult:
@@ -140,14 +137,18 @@ def short_of_rounding(
 
 
 def _redundant(
-    problem: Problem, model: NonlinearModel, objective: Residuals, r_factors: list[Floats]
+    problem: Problem, model: NonlinearModel, objective: Residuals, points: Floats
 ) -> FitError | None:
-    """Blame the parameters that cannot be told apart at any of the points with these R factors."""
-    free = _free(model, objective)
+    """Blame the parameters that cannot be told apart at any of the `points`, in rows."""
+    free, r_factors, involved = _free(model, objective), [], []
+    for r_factor in map(objective.r_factor, points):
+        if not len(blind := _blind_directions(objective, r_factor, free)):
+            return None
+        r_factors.append(r_factor)
+        involved.append(_involved(blind))
     if not r_factors:
         return None
     # At any one point a term may have died out, which makes its parameters idle there alone.
-    involved = [_involved(_blind_directions(objective, each, free)) for each in r_factors]
     free = np.mean(involved, axis=0) >= 0.5
     if not free.any() or not all(len(_blind_directions(objective, r, free)) for r in r_factors):
         return None

@@ -11,8 +11,13 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart import tuning
 from formulamodels.nonlinear.multistart.ranking import Candidates, Ranking
 from formulamodels.nonlinear.multistart.search import optima
-from formulamodels.nonlinear.multistart.symmetries import preferred_in_each
-from formulamodels.nonlinear.multistart.trials import Trials
+from formulamodels.nonlinear.multistart.symmetries import (
+    SAME_OPTIMUM,
+    preferred_in_each,
+    unlike,
+    with_twins,
+)
+from formulamodels.nonlinear.multistart.trials import Trials, picks
 from formulamodels.nonlinear.residuals import LMResult, Residuals, has_converged
 from formulamodels.parallel import with_progress
 
@@ -117,6 +122,19 @@ class Grouped:
         return optima(Trials(self.model.structure, rows, self.trials.max_iter), start)[0]
 
 
+def searched_in_each(ranking: Ranking, known: Candidates) -> Candidates:
+    """The best fit of each group, from those `known` and one round of a search of its own rows."""
+    groups = np.arange(len(ranking.spans))
+    own = (Trials(ranking.structure, ranking.rows.within(span), 0) for span in ranking.spans)
+    points = np.concatenate([trials.draw({}) for trials in own])
+    scored = ranking.minimise(points, groups.repeat(tuning.BATCH), tuning.SCORE)
+    ranks = np.argsort(scored.rss.reshape(len(groups), -1), axis=1)[:, picks(tuning.SHORT_FITS)]
+    starts = scored.take((ranks + tuning.BATCH * groups[:, None]).ravel())
+    ends = ranking.minimise(starts.points, starts.groups, tuning.MEDIUM_FIT)
+    fits, chosen = with_twins(ranking, known.joined(ends.take(unlike(ends, known, SAME_OPTIMUM))))
+    return fits.take(chosen[np.unique(fits.groups[chosen], return_index=True)[1]])
+
+
 def best_in_each(ranking: Ranking, seeds: Floats, stock: Floats) -> tuple[Candidates, Ints]:
     """Fit each group from the `seeds`, and from the best of a `stock` of candidates.
 
@@ -127,8 +145,8 @@ def best_in_each(ranking: Ranking, seeds: Floats, stock: Floats) -> tuple[Candid
         count = len(groups)
         everywhere = np.tile(stock, (count, 1)), groups.repeat(len(stock))
         scored = ranking.minimise(*everywhere, tuning.SCORE)
-        picks = np.argsort(scored.rss.reshape(count, -1), axis=1).take(_PICKS, axis=1, mode="clip")
-        starts = np.concatenate([np.tile(seeds, (count, 1, 1)), stock[picks]], axis=1)
+        best = np.argsort(scored.rss.reshape(count, -1), axis=1).take(_PICKS, axis=1, mode="clip")
+        starts = np.concatenate([np.tile(seeds, (count, 1, 1)), stock[best]], axis=1)
         each = starts.shape[1]
         fits = ranking.minimise(np.concatenate(starts), groups.repeat(each), tuning.GROUP_FIT)
         rss = fits.rss.reshape(count, each)

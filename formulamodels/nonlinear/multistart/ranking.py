@@ -66,11 +66,13 @@ class Candidates(NamedTuple):
 
     def take(self, which: Ints | Bools) -> Candidates:
         """Some of them."""
-        return Candidates(self.points[which], self.progress[which], self.groups[which])
+        places = which.nonzero()[0] if which.dtype == bool else which
+        return Candidates(self.points[places], self.progress.take(places), self.groups[places])
 
     def joined(self, *others: Candidates) -> Candidates:
         """These, and then the others."""
-        return Candidates(*map(np.concatenate, zip(self, *others, strict=True)))
+        columns = zip(self, *others, strict=True)  # told the type, NumPy joins records far quicker
+        return Candidates(*(np.concatenate(each, dtype=each[0].dtype) for each in columns))
 
     def renumbered(self) -> Candidates:
         """The same, each in a group of its own."""
@@ -113,9 +115,11 @@ class Ranking:
         """Each sum of squares above its group's least, in error variances, and a label for ties."""
         order = np.lexsort([fits.rss, fits.groups])
         rss, groups = fits.rss[order], fits.groups[order]
-        progress, is_new = fits.progress[order], np.ones(len(rss), bool)
-        is_new[1:] = (np.diff(groups) > 0) | (rss[1:] > (rss + tuning.tie_margin(progress))[:-1])
-        ties, lowest = is_new.cumsum() - 1, progress[np.searchsorted(groups, groups)]
+        progress, is_new = fits.progress.take(order), np.ones(len(rss), bool)
+        is_new[1:] = (groups[1:] > groups[:-1]) | (
+            rss[1:] > (rss + tuning.tie_margin(progress))[:-1]
+        )
+        ties, lowest = is_new.cumsum() - 1, progress.take(groups.searchsorted(groups))
         variance = tuning.error_variance(lowest, self.freedom[groups])
         excess = (rss[is_new][ties] - lowest["rss"]) / variance
         back = np.argsort(order)
@@ -150,6 +154,8 @@ class Ranking:
             kept = np.arange(len(left))
             for key in self._keys(fits.take(left)):
                 key = np.fmin(key[kept], 1e300)
+                if (key == key[0]).all():
+                    continue
                 least = _least(key, sets[left[kept]])
                 kept = kept[key <= least + _TIED * np.abs(least)]
                 if len(kept) == count:
@@ -164,7 +170,8 @@ class Ranking:
         value = dict(zip(structure.parameters, points.T, strict=True))
         none = np.zeros(len(points))
         yield self.turning(fits)  # the slowest of waves that are alike in all rows
-        yield self._distance_from_start(points)
+        if not np.isnan(self.start).all():
+            yield self._distance_from_start(points)
         yield sum((value[low] > value[high] for low, high in _ordered_by_name(structure)), none)
         # The fewest negative values: of widths and rates, then of amplitudes, then of offsets.
         shapes, offsets = set(structure.nonlinear).difference(structure.signless), structure.offsets
@@ -245,8 +252,7 @@ class Ranking:
     def range_of(self, location: str, inputs: dict[str, Floats]) -> tuple[Floats, Floats]:
         """The ends of a location's column. For a phase, one that begins near 0 begins at 0."""
         axis, sign = self.structure.locations[location]
-        values = np.where(np.isfinite(inputs[axis]), sign * inputs[axis], np.nan)
-        low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        low, high = finite_range(sign * inputs[axis])
         is_cyclic = location in self.structure.phases
         return np.where(is_cyclic & (np.abs(low) < high - low), 0, low), high
 
@@ -276,6 +282,12 @@ class Ranking:
         """Its middle and its extent in each group."""
         low, high = (end(self._table[-1], axis=1, keepdims=True) for end in (np.min, np.max))
         return (low + high) / 2, high - low
+
+
+def finite_range(values: Floats) -> tuple[Floats, Floats]:
+    """The least and the greatest finite value in each row."""
+    finite = np.where(np.isfinite(values), values, np.nan)
+    return np.fmin.reduce(finite, axis=-1), np.fmax.reduce(finite, axis=-1)
 
 
 def _least(values: Floats, sets: Ints) -> Floats:

@@ -54,9 +54,9 @@ class StartSampler:
     def any_rows(self) -> Ints:
         """Two different rows of the `pool` for each candidate."""
         size = len(self.pool)
-        first = self.random.integers(size, size=self.count)
-        apart = self.random.integers(1, max(size, 2), size=self.count)
-        return self.pool.take([first, (first + apart) % size])
+        rows = (self.random.random((2, self.count)) * [[size], [size - 1]]).astype(np.int64)
+        rows[1] += rows[0] + 1
+        return self.pool.take(rows, mode="wrap")
 
     def coin(self, chance: float) -> Bools:
         """True with this chance."""
@@ -114,4 +114,4 @@ class StartSampler:
     def at(self, node: Node, rows: Ints) -> Floats:
         """Its values in these rows, which have a column for each candidate."""
         inputs = {name: self.inputs[name][rows] for name in self.structure.inputs_in(node)}
-        return np.broadcast_to(self.structure.value(node, self.values | inputs), rows.shape)
+        return np.asarray(self.structure.value(node, self.values | inputs) + np.zeros(rows.shape))

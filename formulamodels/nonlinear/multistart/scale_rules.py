@@ -16,6 +16,7 @@ import numpy as np
 from formulamodels.arrays import Bools, Floats, Ints
 from formulamodels.formula.functions import FUNCTIONS, LOGICAL, is_python
 from formulamodels.formula.tree import Call, Name, Node, Number
+from formulamodels.nonlinear.multistart.ranking import finite_range
 from formulamodels.nonlinear.multistart.sampler import ScaleTarget, StartSampler
 from formulamodels.nonlinear.sketch import factors_of, negated, summed, terms_of
 from formulamodels.nonlinear.structure import PERIODIC
@@ -36,10 +37,14 @@ class RuleSampler(StartSampler):
         self.whole(self.structure.sketch, self.pool)
         for first, block in self.structure.blocks.items():  # a submodel starts as a constant
             columns = [self.inputs[x] if x else np.ones(len(response)) for x in block.values()]
-            shares = np.linalg.lstsq(np.column_stack(columns), np.ones(len(response)))[0]
+            shares = np.linalg.lstsq(np.column_stack(columns), np.ones(len(response)), rcond=None)[
+                0
+            ]
             self.values |= dict(zip(block, np.outer(shares, self.values[first]), strict=True))
-        columns = [(self.values | known).get(name, 1.0) for name in self.structure.parameters]
-        return np.column_stack([np.broadcast_to(column, self.count) for column in columns])
+        points = np.ones((self.count, len(self.structure.parameters)))
+        for name, values in (self.values | known).items():
+            points[:, self.structure.places[name]] = values
+        return points
 
     def whole(self, node: Node, pool: Ints) -> None:
         """Draw a right side to be near the response. Each of several goes by its own rows."""
@@ -244,8 +249,7 @@ class RuleSampler(StartSampler):
         axes = [self.inputs[name] for name in sorted(self.structure.inputs_in(rest))]
         ends = np.array([[end(axis)] for axis in axes for end in (np.argmin, np.argmax)])
         reached = np.vstack([values, self.at(rest, ends.repeat(self.count, axis=1))])
-        reached[~np.isfinite(reached)] = np.nan
-        lowest, highest = np.fmin.reduce(reached), np.fmax.reduce(reached)
+        lowest, highest = finite_range(reached.T)
         between = values[0] + (values[1] - values[0]) * self.random.random(self.count) ** 3
         inside = np.where(np.isfinite(between), between, lowest)
         margin = (highest - lowest) * self.log_uniform(-2.0, 1.0)

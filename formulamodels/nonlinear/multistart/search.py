@@ -20,7 +20,6 @@ from formulamodels.nonlinear.multistart.stagewise import stagewise
 from formulamodels.nonlinear.multistart.symmetries import (
     SAME_OPTIMUM,
     finished,
-    leaders,
     unlike,
     with_twins,
 )
@@ -45,13 +44,17 @@ def optima(trials: Trials, start: Floats, seeds: Floats | None = None) -> list[C
     if search.short:
         short = Candidates.joined(*map(Candidates.of, search.short))
         fits = fits.joined(finished(ranking, short, fits))
-    fits = with_twins(ranking, fits)
+    fits, chosen = with_twins(
+        ranking, fits.take(unlike(fits, fits.take(np.arange(0)), SAME_OPTIMUM))
+    )
     if search.short and not trials.structure.searcher:
-        more = search.positive(fits.points[leaders(ranking, fits)[0]])
-        if len(more.points):
-            fits = with_twins(ranking, fits.joined(more.take(unlike(more, fits, SAME_OPTIMUM))))
+        more = search.positive(fits.points[chosen[0]])
+        if len(new := unlike(more, fits, SAME_OPTIMUM)):
+            fits, chosen = with_twins(ranking, fits.joined(more.take(new)))
+    if len(fits.points) == 1:
+        return [fits]
     ties, curves = ranking.excess(fits)[1], []
-    for leader in leaders(ranking, fits):
+    for leader in chosen:
         first, twins = fits.take(np.array([leader])), fits.take(ties == ties[leader])
         curves.append(first.joined(twins.take(unlike(twins, first, 10 * SAME_OPTIMUM))))
     return curves

@@ -30,13 +30,16 @@ _UNTRIED, _SCORED, _ITERATED = range(3)  # how far the moves from a candidate ha
 _Move = tuple[tuple[str, ...], tuple[str, ...], int]  # the first names get the others times this
 
 
-def with_twins(ranking: Ranking, fits: Candidates) -> Candidates:
-    """Add the twins of the best curves, and any other optimum that the moves lead to."""
+def with_twins(ranking: Ranking, fits: Candidates) -> tuple[Candidates, Ints]:
+    """Add the twins of the best curves, and any other optimum that the moves lead to.
+
+    Also gives the places of the `leaders`.
+    """
+    chosen = leaders(ranking, fits)
     count, tried = len(ranking.structure.nonlinear), np.full(len(fits.points), _UNTRIED)
     if ranking.structure.searcher or count > tuning.MOST_NONLINEAR:  # a searcher finds its own
-        return fits
+        return fits, chosen
     for _ in range(_MOST_MOVES * (count + 1)):
-        chosen = leaders(ranking, fits)
         if len(untried := chosen[tried[chosen] == _UNTRIED]):
             tried[untried], found = _SCORED, _exact_twins(ranking, fits.take(untried))
         else:
@@ -47,13 +50,16 @@ def with_twins(ranking: Ranking, fits: Candidates) -> Candidates:
             images, parents = _images(ranking, fits.take(first), with_swaps=True)
             short = ranking.minimise(images, fits.groups[first][parents], tuning.SHORT_FIT)
             tried[first], found = _ITERATED, finished(ranking, short, fits)
-        fits = fits.joined(found.take(unlike(found, fits, SAME_OPTIMUM)))
-        tried = np.append(tried, np.full(len(fits.points) - len(tried), _UNTRIED))
-    return fits
+        if len(new := unlike(found, fits, SAME_OPTIMUM)):
+            fits, tried = fits.joined(found.take(new)), np.append(tried, [_UNTRIED] * len(new))
+            chosen = leaders(ranking, fits)
+    return fits, chosen
 
 
 def leaders(ranking: Ranking, fits: Candidates) -> Ints:
     """The places of the preferred twin of each curve that is in contention, the best first."""
+    if len(fits.points) == 1:
+        return np.arange(1)
     scores, ties = ranking.scores(fits)
     chosen = ranking.best(fits, scores, ties)
     chosen = chosen[np.lexsort([scores[chosen], fits.groups[chosen]])]
@@ -65,18 +71,19 @@ def leaders(ranking: Ranking, fits: Candidates) -> Ints:
 
 def finished(ranking: Ranking, short: Candidates, known: Candidates) -> Candidates:
     """Finish the best of those short fits that came near the best and are not `known`."""
-    count, fits = len(known.points), known.joined(short.take(unlike(short, known, _SAME_BASIN)))
-    excess = ranking.excess(fits)[0]
+    excess = ranking.excess(short.joined(known))[0][: len(short.points)]
     # The best may be a wild curve or a limit, so fits within its margin can still win.
     is_near = (excess < tuning.WILD_MARGIN + tuning.CLOSE) | bool(ranking.structure.conventions)
-    near = fits.take(is_near & (np.arange(len(excess)) >= count) & np.isfinite(fits.rss))
+    near = short.take(is_near & np.isfinite(short.rss))
+    near = near.take(unlike(near, known, _SAME_BASIN))
     if not len(near.points):
         return near
-    is_moving = near.progress["stop"] != Stop.CONVERGED
-    scores = ranking.scores(near, finished=False)[0] + tuning.CLOSE * is_moving
-    near = near.take(np.lexsort([scores, near.groups]))
-    place = np.arange(len(scores)) - np.searchsorted(near.groups, near.groups)
-    near = near.take(place < tuning.RUNNERS_UP)
+    if len(near.points) > tuning.RUNNERS_UP:
+        is_moving = near.progress["stop"] != Stop.CONVERGED
+        scores = ranking.scores(near, finished=False)[0] + tuning.CLOSE * is_moving
+        near = near.take(np.lexsort([scores, near.groups]))
+        place = np.arange(len(scores)) - np.searchsorted(near.groups, near.groups)
+        near = near.take(place < tuning.RUNNERS_UP)
     return ranking.minimise(near.points, near.groups, tuning.LONG_FIT)
 
 
@@ -90,7 +97,7 @@ def preferred_in_each(ranking: Ranking, fits: Candidates) -> Floats:
 
     def improve(groups: Ints) -> None:
         own = ranking.of(groups)
-        found = with_twins(own, fits.take(groups).renumbered())
+        found = with_twins(own, fits.take(groups).renumbered())[0]
         scores, ties = own.scores(found)
         scores[ties != ties[found.groups]] = np.inf
         points[groups] = found.points[own.best(found, scores, found.groups)]
@@ -171,6 +178,8 @@ def unlike(fits: Candidates, known: Candidates, tolerance: float) -> Ints:
 
     Values are compared after rounding their logarithms, so a few copies get through.
     """
+    if not len(fits.points):
+        return np.arange(0)
     both = known.joined(fits)
     rounded = np.round(np.log(np.abs(both.points)) / tolerance)
     rss = np.round(np.log(both.rss + tuning.tie_margin(both.progress)) * 1e3)
@@ -182,4 +191,4 @@ def unlike(fits: Candidates, known: Candidates, tolerance: float) -> Ints:
 def _hashed(rows: Floats) -> Floats:
     """One number for each row of whole numbers, which differs where they do."""
     weights = np.sqrt(np.arange(rows.shape[1]) + np.pi)
-    return np.asarray((np.clip(rows, -1e8, 1e8) * weights).sum(axis=1))
+    return np.asarray((rows.clip(-1e8, 1e8) * weights).sum(axis=1))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from formulamodels.arrays import Floats
+from formulamodels.arrays import Floats, Ints
 from formulamodels.autodiff.tape import input_name
 from formulamodels.nonlinear.kernels.layout import Settings
 from formulamodels.nonlinear.multistart import tuning
@@ -21,6 +21,12 @@ _ROWS_PER_PARAMETER = 10  # at least, in a sample
 _FROM_RESIDUALS = 0.7  # the share of batches whose frequencies are those that a fit has missed
 _USUAL_POINTS = 16
 _SCORES_PER_STEP = 8  # an iteration costs about as much as scoring so many candidates
+
+
+@functools.cache
+def picks(count: int) -> Ints:
+    """About `count` ranks in a batch: the first few, and ever fewer down to its middle."""
+    return np.unique(np.geomspace(1, min(count**2, tuning.BATCH // 2), count).astype(np.int64) - 1)
 
 
 class Trials:
@@ -67,8 +73,7 @@ class Trials:
         """Iterate a little from `count` of each batch: the best candidates, and some worse."""
         scored = self.minimise(np.concatenate(batches), tuning.SCORE, bounds)
         ranks = np.argsort(scored.progress["rss"].reshape(len(batches), -1), axis=1, kind="stable")
-        picks = np.unique(np.geomspace(1, min(count**2, tuning.BATCH // 2), count).astype(int) - 1)
-        chosen = (ranks[:, picks] + tuning.BATCH * np.arange(len(batches))[:, None]).ravel()
+        chosen = (ranks[:, picks(count)] + tuning.BATCH * np.arange(len(batches))[:, None]).ravel()
         return self.minimise(scored.points[chosen], tuning.SHORT_FIT, bounds)
 
     def draw(
