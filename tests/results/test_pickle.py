@@ -63,3 +63,11 @@ def test_a_clustered_fit_keeps_its_clusters():
     copy = pickle.loads(pickle.dumps(fit))
     assert_allclose(copy.update().stderr, fit.stderr)
     assert_allclose(copy.bootstrap(20), fit.bootstrap(20))
+
+
+def test_a_removed_column_does_not_become_a_parameter():
+    cars = fm.datasets.load("mtcars")
+    fit = pickle.loads(pickle.dumps(fm.nls("mpg ~ a*wt", cars)))
+    with pytest.raises(fm.FormulaError, match="`hp` is not one of them"):
+        fit.update("mpg ~ a*wt + hp")
+    assert list(fit.update("mpg ~ a*wt + b").coef.index) == ["a", "b"]
