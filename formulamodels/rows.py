@@ -44,7 +44,9 @@ class Tally:
     response: Moments
 
     def __add__(self, other: Tally) -> Tally:
-        return Tally(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+        counts, missing = self.counts + other.counts, self.missing + other.missing
+        log_weights = self.log_weights + other.log_weights
+        return Tally(counts, missing, log_weights, self.response + other.response)
 
     @property
     def total(self) -> float:
@@ -153,8 +155,10 @@ class Rows(ABC):
 
         def summarise(part: Problem) -> tuple[float, list[float]]:
             values = _counted_values(name, part)
-            others = values[values != values[0]]
-            return values.sum(), [values[0], *others[:1], *others[others != others[:1]][:1]]
+            # Three different values show that there are more than two, and need no sorting.
+            second = values[values != values[0]]
+            third = second[second != second[:1]]
+            return values.sum(), [values[0], *second[:1], *third[:1]]
 
         total, seen = self.reduce(summarise)
         return np.unique(seen).tolist() if len({*seen}) == 2 else [float(total / self.nobs)]

@@ -120,8 +120,8 @@ class Inverse:
         if not isinstance(node, Call) or self.response not in names_in(node):
             return True
         holds = [self.response in names_in(argument) for argument in node.arguments]
-        keeps_line = {"+": True, "-": True, "*": not all(holds), "/": not holds[-1]}
-        return keeps_line.get(node.function, False) and all(map(self._is_affine, node.arguments))
+        stays_affine = {"+": True, "-": True, "*": not all(holds), "/": not holds[-1]}
+        return stays_affine.get(node.function, False) and all(map(self._is_affine, node.arguments))
 
     def _refusal(self) -> FormulaError:
         return FormulaError(
@@ -153,7 +153,8 @@ def smeared(inverse: Inverse, mean: Floats, errors: Floats, sizes: Floats | floa
     origin, offsets, counts = condensed(errors, EXACT_SMEARING if is_few else QUADRATURE_NODES)
     total = np.zeros(len(mean))
     for error, count in zip(origin + offsets, counts, strict=True):
-        total += count / len(errors) * inverse(mean + error * sizes) if count else 0
+        if count:
+            total += count / len(errors) * inverse(mean + error * sizes)
     return total
 
 

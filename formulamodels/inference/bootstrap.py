@@ -23,6 +23,9 @@ from formulamodels.problem import Draws, Problem, Solution
 
 MAX_DRAWS = 10_000_000
 _CELLS = 1 << 19  # draws times rows at a time: little memory, and soon done if Ctrl-C comes
+_FEW_DRAWS = 16
+# Draws between two steps of the progress bar. Refits that estimate their weights are the slow ones.
+_MOST_QUICK_DRAWS, _MOST_SLOW_DRAWS = 4096, 32
 
 
 class Sandwich(NamedTuple):
@@ -54,8 +57,8 @@ def bootstrap(
     sampler = _Sampler(problem, solution, sandwich, np.random.default_rng(seed))
     draw, size = getattr(sampler, kind), len(problem.table)
     # Even a large table takes several draws at a time, to share the building of its design.
-    each = max(_CELLS // size, min(16, 16 * _CELLS // size), 1)
-    each = min(each, 32 if problem.errors.is_estimated else 4096)
+    each = max(_CELLS // size, min(_FEW_DRAWS, _FEW_DRAWS * _CELLS // size), 1)
+    each = min(each, _MOST_SLOW_DRAWS if problem.errors.is_estimated else _MOST_QUICK_DRAWS)
     pieces = [min(each, count - done) for done in range(0, count, each)]
     refits = (refit_each(problem, solution, draw(piece)) for piece in pieces)
     draws = np.concatenate(list(with_progress(refits, len(pieces), "bootstrap")))
@@ -82,8 +85,8 @@ class _Sampler:
         # Residuals are smaller than errors, by the share of the rows that the fit has used up.
         self.residuals = (problem.response - self.fitted)[self.used]
         if sandwich and sandwich.power:
-            room = 1 - leverage(problem, solution)[self.used]
-            self.residuals *= np.where(room > 0, room**-sandwich.power, 0)
+            shares = 1 - leverage(problem, solution)[self.used]
+            self.residuals *= np.where(shares > 0, shares**-sandwich.power, 0)
         else:
             self.residuals *= math.sqrt(problem.nobs / (problem.nobs - solution.rank))
         if sandwich and sandwich.clusters is not None:

@@ -87,7 +87,8 @@ def extremes(function: Linearised, centre: Floats, axes: Floats) -> Floats:
     Where the sum of squares is quadratic, these are the ends of the profile interval. For a ratio
     they are Fieller's, and both are infinite if the denominator may be zero.
     """
-    (lower, below_pole), (upper, above_pole) = (_climb(function, centre, axes, w) for w in (-1, 1))
+    lower, below_pole = _climb(function, centre, axes, way=-1)
+    upper, above_pole = _climb(function, centre, axes, way=1)
     return np.array([-np.inf, np.inf] if below_pole or above_pole else [lower, upper])
 
 

@@ -71,7 +71,8 @@ def inverse_predict(
     for first in range(0, len(values), _READINGS):
         rows = first + np.flatnonzero(np.isfinite(targets[first : first + _READINGS]))
         of_rows = {name: each[rows] for name, each in own.items()}
-        table[rows] = curve.invert(targets[rows], values[rows], of_rows)
+        if len(rows):
+            table[rows] = curve.invert(targets[rows], values[rows], of_rows)
     # A reading outside the domain of log(y) or qlogis(y) lies beyond that domain's edge.
     edges = _on_model_scale(predictor, np.clip(values, np.finfo(float).tiny, 1 - EPSILON))
     sides = curve.sides(table[:, 0], np.where(np.isnan(targets), edges, targets))
@@ -168,9 +169,9 @@ class _Curve:
                 f"near {first:.3g} and {second:.3g}. Fit one side of it, with `subset=`."
             )
         # Outside the data, follow the curve only while it keeps its direction: not past a pole.
-        rises = np.sign(np.diff(gaps[:1], axis=1)).ravel()
+        rises = np.sign(np.diff(gaps[0]))
         inside = np.flatnonzero(distance == distance.min())
-        for edge, way in [(inside[0], -1), (inside[-1] - 1, 1)] if len(gaps) else []:
+        for edge, way in [(inside[0], -1), (inside[-1] - 1, 1)]:
             turned = np.logical_or.accumulate(~(rises[edge::way] * rises[edge] >= 0))
             crossed[:, edge::way] &= ~turned
         nearest = np.where(crossed, distance, np.inf).argmin(axis=1)

@@ -170,7 +170,9 @@ class Predictor:
         factor, noise = self.vcov.factor(solution.cov_factor), np.broadcast_to(noise, len(table))
         stderr, dfs = np.full(len(table), np.nan), []
         blocks = row_slices(len(table), len(factor)) if model.is_pointwise else [slice(None)]
-        for rows in [] if np.isnan(factor).all() else blocks:
+        if np.isnan(factor).all():  # no coefficient has a standard error
+            return stderr, self.vcov.df
+        for rows in blocks:
             loadings = model.project(solution.coef, table.take(rows), factor)
             stderr[rows] = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))
             if noise.any():

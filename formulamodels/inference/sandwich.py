@@ -68,14 +68,14 @@ def _row_scores(solution: Solution, kind: str, problem: Problem) -> RFactor:
         for rows, basis in bases(problem, solution):
             sizes = errors[rows]
             if power:
-                room = 1 - leverage_of(basis)
-                if not room.all():
+                shares = 1 - leverage_of(basis)
+                if not shares.all():
                     raise FitError(
                         f"{kind} is undefined, because the fit passes through "
-                        f"{problem.table.take(rows).rows_where(room == 0)} whatever the response "
+                        f"{problem.table.take(rows).rows_where(shares == 0)} whatever the response "
                         "is there. Leave such rows out, or use HC1."
                     )
-                sizes = sizes / room**power
+                sizes = sizes / shares**power
             basis *= sizes[:, None]
             yield basis
 

@@ -141,7 +141,7 @@ class _Family(NamedTuple):
 
     def formula(self, degree: int) -> str:
         if degree < min(self.distinct):
-            raw = ", raw = TRUE" * self.through_origin
+            raw = ", raw = TRUE" if self.through_origin else ""
             terms = [f"poly({', '.join(self.variables)}, {degree}{raw})"]
         else:
             terms = list(map(self._product, self._monomials(degree)))
@@ -161,7 +161,8 @@ class _Family(NamedTuple):
 
     def _product(self, powers: Counter[int]) -> str:
         form = "({})" if self.through_origin else "scale({})"
-        factors = [form.format(self.variables[j]) + f"^{n}" * (n > 1) for j, n in powers.items()]
+        bases = {form.format(self.variables[j]): power for j, power in powers.items()}
+        factors = [base if power == 1 else f"{base}^{power}" for base, power in bases.items()]
         return f"I({'*'.join(factors)})"
 
 
@@ -182,7 +183,9 @@ def _family(fit: LinearFit) -> _Family:
     terms = plan_formula(fit.formula, fit._rows.data, fit._spec.options["functions"]).terms
     left = parse_formula(fit.formula).left
     assert left is not None
-    others += [show(terms.variables[i]) for i in terms.offsets] + ["0"] * (not terms.intercept)
+    others += [show(terms.variables[i]) for i in terms.offsets]
+    if not terms.intercept:
+        others.append("0")
     # Without an intercept, the first factor has a column for every level, and takes its place.
     factors = [t for t in design.terms if all(isinstance(part, Categorical) for part in t.parts)]
     through_origin = not (design.intercept or factors)

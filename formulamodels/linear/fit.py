@@ -215,13 +215,12 @@ class LinearFit(LeastSquaresFit):
         return ["Residuals:" if weights is None else "Weighted Residuals:", grid, ""]
 
     def _design_notes(self) -> list[str]:
-        notes = [
-            f"{part.label}: {'raw powers' if part.raw else 'orthogonal polynomials'}"
-            + " with all cross terms" * (len(part.inputs) > 1 and part.degree > 1)
-            for term in self._design.terms
-            for part in term.parts
-            if isinstance(part, Polynomial)
-        ]
+        notes = []
+        for part in (part for term in self._design.terms for part in term.parts):
+            if isinstance(part, Polynomial):
+                kind = "raw powers" if part.raw else "orthogonal polynomials"
+                crossed = " with all cross terms" if min(len(part.inputs), part.degree) > 1 else ""
+                notes.append(f"{part.label}: {kind}{crossed}")
         if self._aliased:
             notes.append(f"Aliased with earlier columns: {listing(self._aliased, most=20)}")
         return list(dict.fromkeys(notes))

@@ -118,7 +118,8 @@ class Submodels(Generic[Kind]):
         solution = self._widest._solution
         assert isinstance(solution, LinearSolution)
         blocks = (self._blocks[frozenset(term)].columns for term in terms)
-        columns = [0] * self.design.intercept + [j for b in blocks for j in range(b.start, b.stop)]
+        columns = [0] if self.design.intercept else []
+        columns += [j for block in blocks for j in range(block.start, block.stop)]
         r_factor = qr_update([solution.r_factor[:, [*columns, -1]]], len(columns) + 1)
         solved = eliminate(r_factor, solution.sizes[columns])
         return Score(len(solved.kept), plain_misfit(self._widest, solved.rss))
@@ -135,7 +136,8 @@ class Submodels(Generic[Kind]):
         products = [parts for parts, _ in blocks]
         names = names_in(*(x for parts in products for p in parts for x in p.inputs), *offsets)
         model = LinearModel(Design(intercept, lay_out(products, intercept), offsets, tuple(names)))
-        columns = [0] * intercept + [j for _, own in blocks for j in own.tolist()] + [-1]
+        columns = [0] if intercept else []
+        columns += [j for _, own in blocks for j in own.tolist()] + [-1]  # the response is last
         r_factor, rows = solution.r_factor[:, columns], widest._rows.with_model(model)
         solved = model.solve_rows(rows, Product(r_factor.T @ r_factor, solution.centres[columns]))
         formula = self.formula(terms)
@@ -153,7 +155,8 @@ class Submodels(Generic[Kind]):
     def formula(self, terms: Sequence[Variables]) -> str:
         """The fit's formula with these terms, in R's order."""
         left, extras = self._fixed_parts
-        return f"{left} ~ {' + '.join(filter(None, [_sum(_in_order(terms)), *extras])) or 1}"
+        parts = [_sum(_in_order(terms)), *extras] if terms else extras
+        return f"{left} ~ {' + '.join(parts) or 1}"
 
     @functools.cached_property
     def _fixed_parts(self) -> tuple[str, list[str]]:

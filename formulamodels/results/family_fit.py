@@ -24,7 +24,6 @@ from formulamodels.problem import Problem
 from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.nested import check_same_response
 from formulamodels.results.report import report
-from formulamodels.results.summary import coefficient_row
 from formulamodels.vcov import Vcov
 
 _LEAST_TRIALS = 5  # Cochran's rule of thumb for a chi-square test
@@ -103,6 +102,8 @@ class FamilyPredictor(Predictor):
 @dataclass(frozen=True, eq=False, repr=False)
 class FamilyFit(LeastSquaresFit):
     """A fit to counts, proportions or positive amounts. Its `rss` is its `deviance`."""
+
+    _rss_name = "residual deviance"
 
     @property
     def _family(self) -> Family:
@@ -191,13 +192,6 @@ class FamilyFit(LeastSquaresFit):
         if self._vcov.note:
             return [*notes, self._vcov.note]
         return notes + family.overdispersion(self._solution, self.nobs)
-
-    def __repr__(self) -> str:
-        return (
-            f"{self._title}: {self.formula}\n"
-            f"{coefficient_row(self._model.names, self._estimates)}\n"
-            f"{self.nobs} rows, residual deviance {self.rss:.4g}"
-        )
 
 
 @quiet

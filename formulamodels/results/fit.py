@@ -52,6 +52,7 @@ class Fit(Drawable, ForeignNames):
     _spec: FitSpec
     _estimate: Estimate
     _rows: Rows
+    _rss_name = "residual sum of squares"  # in print
 
     @property
     @abstractmethod
@@ -355,12 +356,12 @@ class Fit(Drawable, ForeignNames):
     def _row_notes(self) -> list[str]:
         """Say which rows were left out, for the summary."""
         count = self._rows.tally.missing
-        note = f"  ({count} observation{'s' * (count > 1)} deleted due to missingness)"
-        return [note] if count else []
+        noun = "observation" if count == 1 else "observations"
+        return [f"  ({count} {noun} deleted due to missingness)"] if count else []
 
     def __repr__(self) -> str:
         return (
             f"{self._title}: {self.formula}\n"
             f"{coefficient_row(self._model.names, self._estimates, self._precision)}\n"
-            f"{self.nobs} rows, residual sum of squares {self.rss:.4g}"
+            f"{self.nobs} rows, {self._rss_name} {self.rss:.4g}"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,16 @@ from formulamodels.results.least_squares import LeastSquaresFit
 from formulamodels.results.report import report
 from formulamodels.rows import Rows
 
-_FINGERPRINTS = weakref.WeakKeyDictionary[Rows, Any]()
+
+class _Fingerprint(NamedTuple):
+    """Sums of hashes of the rows' labels: alone, with their responses, and with their weights."""
+
+    labels: int
+    response: int
+    weights: int
+
+
+_FINGERPRINTS = weakref.WeakKeyDictionary[Rows, _Fingerprint]()
 
 
 @quiet
@@ -39,7 +48,7 @@ def check_comparable(first: Rows, second: Rows) -> None:
     """Refuse fits whose sums of squares do not measure the same thing."""
     check_same_response(first, second)
     if first.held is None or second.held is None:
-        is_same = _fingerprint(first)[2] == _fingerprint(second)[2]
+        is_same = _fingerprint(first).weights == _fingerprint(second).weights
     else:
         is_same = first.errors.known_sd == second.errors.known_sd
         is_same &= np.allclose(_rescaling(first.held), _rescaling(second.held), rtol=1e-12, atol=0)
@@ -54,7 +63,7 @@ def check_same_response(first: Rows, second: Rows) -> None:
     """Refuse fits to different rows or left sides."""
     check_same_rows(first, second)
     if first.held is None or second.held is None:
-        is_same = _fingerprint(first)[1] == _fingerprint(second)[1]
+        is_same = _fingerprint(first).response == _fingerprint(second).response
     else:
         is_same = np.array_equal(first.held.response, second.held.response)
     if not is_same:
@@ -64,7 +73,7 @@ def check_same_response(first: Rows, second: Rows) -> None:
 def check_same_rows(first: Rows, second: Rows) -> None:
     """Refuse fits that do not count the same rows."""
     if first.held is None or second.held is None:
-        is_same = _fingerprint(first)[0] == _fingerprint(second)[0]
+        is_same = _fingerprint(first).labels == _fingerprint(second).labels
     else:
         one, other = (rows.schema.source.index[rows.schema.positions] for rows in (first, second))
         is_same = one.equals(other)
@@ -82,15 +91,15 @@ def check_same_rows(first: Rows, second: Rows) -> None:
         raise DataError("The fits have different weights: they are zero in different rows.")
 
 
-def _fingerprint(rows: Rows) -> Any:
+def _fingerprint(rows: Rows) -> _Fingerprint:
     """What stands for rows that cannot be set side by side. It takes one pass for each fit."""
     if rows not in _FINGERPRINTS:
-        _FINGERPRINTS[rows] = rows.reduce(_marks)
+        _FINGERPRINTS[rows] = _Fingerprint(*rows.reduce(_hashes))
     return _FINGERPRINTS[rows]
 
 
-def _marks(problem: Problem) -> Any:
-    """Sums of hashes of the rows' labels: alone, with their responses, and with their weights."""
+def _hashes(problem: Problem) -> Any:
+    """One partition's share of a fingerprint."""
     table, weights = problem.table, problem.weights
     index = table.source.index[table.positions[weights > 0]]
     # Known SDs and correlated errors must hash differently from the same weights without them.

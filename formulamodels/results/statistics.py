@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from formulamodels.arrays import Floats, quiet
-from formulamodels.inference.distributions import critical_t, interval_columns, t_p_value
+from formulamodels.inference.distributions import t_p_value
 
 
 def _share(part: Any, whole: Any) -> Any:
@@ -41,17 +41,8 @@ def bic(loglik: Any, count: Any, nobs: Any) -> Any:
 
 
 @quiet
-def tidy_columns(
-    coef: Floats, stderr: Floats, df: Any, level: float | None = None
-) -> dict[str, Floats]:
-    """The columns of `tidy`, with Wald's interval if there is a `level`.
-
-    Where `df` is None, tests and intervals do not hold, and their columns are NaN.
-    """
+def tidy_columns(coef: Floats, stderr: Floats, df: Any) -> dict[str, Floats]:
+    """The columns of `tidy`. Where `df` is None, tests do not hold, and their columns are NaN."""
     statistic = coef / (np.nan if df is None else stderr)
-    df = np.nan if df is None else df
-    columns = {"estimate": coef, "std_error": stderr, "statistic": statistic}
-    columns["p_value"] = t_p_value(statistic, df)
-    if level is not None:
-        columns |= interval_columns(coef, stderr, critical_t(level, df))
-    return columns
+    p_value = t_p_value(statistic, np.nan if df is None else df)
+    return {"estimate": coef, "std_error": stderr, "statistic": statistic, "p_value": p_value}
