@@ -31,7 +31,8 @@ BLOCK_CELLS = 1 << 18  # 2 MB: a block stays in the processor's cache
 BlockMaker: TypeAlias = Callable[[slice | Ints], Floats]
 
 
-@dataclass(frozen=True, eq=False)
+# It and `Problem` are never changed. They are not frozen because that slows a small fit.
+@dataclass(eq=False)
 class Solution:
     """The coefficients that minimise a sum of squares, and their precision.
 
@@ -360,7 +361,7 @@ class ErrorModel:
 EQUAL_ERRORS = ErrorModel()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Problem:
     """A model, its rows and their errors. Vary it with `dataclasses.replace`, and solve again.
 

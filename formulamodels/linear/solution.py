@@ -32,7 +32,7 @@ ILL_CONDITIONED = 1e3
 _AGREEMENT = 1e-7  # how nearly a new row must keep the relation between aliased columns
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class LinearSolution(Solution):
     """A solution that keeps the `r_factor` of the centred `[X y]`, for analyses of variance.
 

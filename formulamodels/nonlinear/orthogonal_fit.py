@@ -95,7 +95,7 @@ class OrthogonalFit(NonlinearFit):
         """Draw the usual diagnostic plots, of the rows' distances from the curve."""
         return self._linearised.diagnostics(which)
 
-    @functools.cached_property
+    @property
     def _vcov(self) -> Vcov:
         return self._linearised._vcov if self._has_sandwich else self._plug_in
 

@@ -30,6 +30,7 @@ from formulamodels.nonlinear.residuals import Residuals
 from formulamodels.nonlinear.responses import IMAGINARY, RESPONSE, Response, own_rows, part_of
 from formulamodels.problem import Problem
 from formulamodels.results import statistics
+from formulamodels.results.coefficients import Remembered
 from formulamodels.results.fit import refused
 from formulamodels.rows import HeldRows, Tally, tally_of
 
@@ -245,11 +246,9 @@ class StackedFit(NonlinearFit):
         if with_rows:
             own = self._problem.take(channel.rows_in(self._problem.table))
             rows = HeldRows(replace(own, left=channel.left))
-        fit = NonlinearFit(
-            self._spec, self._estimate._replace(left=channel.left), rows, self._outcome
-        )
-        vars(fit)["_vcov"] = self._vcov  # the cached value, which needs the rows of all responses
-        return fit
+        estimate = self._estimate._replace(left=channel.left)
+        known = Remembered(self._vcov, None)  # it needs the rows of all responses
+        return NonlinearFit(self._spec, estimate, rows, self._outcome, _remembered=known)
 
     def _to_draw(self, channel: Channel) -> Predictor:
         fit, hidden = self._of_channel(channel, with_rows=True), self._marks(channel)

@@ -39,7 +39,7 @@ USUAL_LEVEL = 0.95
 
 
 class Remembered(NamedTuple):
-    """What a saved fit worked out while it had its rows. The intervals are at the usual level."""
+    """What a fit worked out while it had all its rows. The intervals are at the usual level."""
 
     vcov: Vcov
     profile_intervals: Floats | None
@@ -57,14 +57,18 @@ class CoefficientInference(LikelihoodFit):
     def _has_sandwich(self) -> bool:
         return self._vcov_kind in LEVERAGE_POWERS
 
-    @functools.cached_property
+    @property
     def _vcov(self) -> Vcov:
         if self._remembered is not None:
             return self._remembered.vcov
+        if self._has_sandwich or (self._errors.is_estimated and self._vcov_kind != "plug-in"):
+            return self._vcov_from_rows
+        return self._plug_in  # quicker to work out than to cache
+
+    @functools.cached_property
+    def _vcov_from_rows(self) -> Vcov:
         if self._has_sandwich:
             return sandwich(self._estimate, self._rows, str(self._vcov_kind), self._cluster)
-        if self._vcov_kind == "plug-in" or not self._errors.is_estimated:
-            return self._plug_in
         return quiet(self._errors.vcov)(self._solution, self.nobs, lambda: self._problem)
 
     @property

@@ -43,3 +43,9 @@ def test_a_group_in_at_is_not_ignored():
     fit = fm.lme("Reaction ~ Days + (1 | Subject)", fm.datasets.load("sleepstudy"))
     with pytest.raises(fm.DataError, match="`at` has `Subject`"):
         fit.inverse_predict(300, "Days", at={"Subject": "308"})
+
+
+def test_each_response_predicts_with_the_covariance_of_the_whole_fit():
+    fit = fm.nls(TWO, DATA).with_vcov("HC3")
+    stderr = fit.predict({"x": [1.0]}, se=True).xs("std_error", axis=1, level=1)
+    assert_allclose(stderr.iloc[0], fit.stderr)
