@@ -18,7 +18,6 @@ from formulamodels.error_models.options import LossOption
 from formulamodels.error_models.variance import VarianceModel
 from formulamodels.errors import ConvergenceError
 from formulamodels.nonlinear.arguments import Bounds, Values
-from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.family_fit import fit_family
 from formulamodels.nonlinear.finer_rule import needs_finer_rule
 from formulamodels.nonlinear.fit import NonlinearFit
@@ -27,12 +26,13 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import Outcome, best_fit
 from formulamodels.nonlinear.orthogonal_fit import OrthogonalFit
 from formulamodels.nonlinear.partitioned import Passes, draw_sample
-from formulamodels.nonlinear.reading import Posed, pose, read_request, read_rows
+from formulamodels.nonlinear.plans import read_call
+from formulamodels.nonlinear.reading import Posed, Request, pose, read_request, read_rows
 from formulamodels.nonlinear.residuals import Watcher
 from formulamodels.nonlinear.reweighted import first_fit
 from formulamodels.nonlinear.stacked_fit import StackedFit, StackedRows
 from formulamodels.problem import Problem, Solution
-from formulamodels.results.spec import FitSpec, fit_spec
+from formulamodels.results.spec import FitSpec
 from formulamodels.rows import HeldRows, partitioned_rows
 
 
@@ -153,39 +153,22 @@ def nls(
     dtype: float64
     """
     source = header_of(data) if (is_partitioned := is_dask(data)) else snapshot(data)
-    call = fit_spec(
-        nls,
-        formula if type(formula) is str else read_formula(formula),
-        start=start,
-        parameters=parameters,
-        bounds=bounds,
-        fixed=fixed,
-        weights=weights,
-        sd=sd,
-        sd_x=sd_x,
-        weights_x=weights_x,
-        correlation=correlation,
-        loss=loss,
-        subset=subset,
-        functions=functions,
-        submodels=submodels,
-        pooled=pooled,
-        family=family,
-        time=time,
-        experiment=experiment,
-        search=search,
-        method=method,
-        max_iter=max_iter,
-        trace=trace,
+    options = (
+        *(parameters, bounds, fixed, weights, sd, sd_x, weights_x, correlation, loss, subset),
+        *(functions, submodels, pooled, family, time, experiment, search, method, max_iter, trace),
     )
+    call, request = read_call(nls, formula, source, start, *options)
     if is_partitioned:
-        return _checked(_in_passes(call, data, source))
-    return _checked(unchecked_fit(call, source))
+        return _checked(_in_passes(call, request, data))
+    return _checked(_in_memory(call, request, source))
 
 
 def unchecked_fit(call: FitSpec, source: Source) -> NonlinearFit:
     """The fit of a table in memory. If there is no optimum, it is the best point."""
-    request = read_request(call.formula, source, call.options)
+    return _in_memory(call, read_request(call.formula, source, call.options), source)
+
+
+def _in_memory(call: FitSpec, request: Request, source: Source) -> NonlinearFit:
     posed = read_rows(request, source)
     watch = functools.partial(_print_iteration, posed.model) if call.options["trace"] else None
     if request.errors.is_normal:
@@ -224,12 +207,11 @@ def _best(
     return problem, solution, outcome.reweighted(problem, model, solution.coef)
 
 
-def _in_passes(call: FitSpec, data: Any, header: Source) -> NonlinearFit:
+def _in_passes(call: FitSpec, request: Request, data: Any) -> NonlinearFit:
     """Fit a Dask frame: search on a sample of it, and finish on all its rows."""
     options = call.options
     if options["sd_x"] is not None or options["weights_x"] is not None:
         raise refusal("`sd_x` or `weights_x`")
-    request = read_request(call.formula, header, options)
     roles = request.roles
     if roles.is_stacked or roles.states or request.submodels:
         raise refusal("a formula with submodels, states, or several or complex responses")

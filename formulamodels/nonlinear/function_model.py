@@ -112,7 +112,7 @@ def check_gaps(problem: Problem, coef: Floats, subset: Any, functions: Any) -> N
     model, table = problem.model, problem.table
     assert isinstance(model, FunctionModel)
     responses = [replace(each, columns=each.variables) for each in model.roles.responses]
-    whole = read_cells(responses, table.source, (), subset, None, None, functions).table
+    whole = read_cells(responses, table.source, model.apart, subset, None, None, functions).table
     is_fitted = np.isin(_cell_numbers(whole), _cell_numbers(table))
     try:
         unbroken = model.mean(coef, whole)[is_fitted]

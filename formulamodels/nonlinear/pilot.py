@@ -17,7 +17,7 @@ _FEWEST_FOR_PILOT = 1000  # rows
 _WORTH_A_PILOT = 50_000  # rows times operations
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class PilotedResiduals(Residuals):
     """Residuals that a kernel works out row by row, so that fewer rows cost less."""
 

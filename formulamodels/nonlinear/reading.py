@@ -54,13 +54,13 @@ _MOST_ITERATIONS = 10**9  # a larger limit is no different, and may not fit the 
 class Request(NamedTuple):
     """What a formula and the options of `nls` ask for, checked against a table's header."""
 
+    start: dict[str, Any]
     roles: Roles
     settings: Settings
     errors: ErrorModel
     has_own_sds: bool  # whether each of several responses has an SD to estimate
     submodels: dict[str, Plan]
     timing: Timing | None  # of differential equations
-    start: dict[str, Any]
     fixed: dict[str, Any]
     bounds: dict[str, Any]
     subset: Any
@@ -109,7 +109,7 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
         (weights,) = for_each_response("weights", weights, roles.responses)
         (sd,) = for_each_response("sd", sd, roles.responses)
     by_row = (subset, weights, sd, functions, uncertain)
-    return Request(*about_model, start, fixed, bounds, *by_row)
+    return Request(start, *about_model, fixed, bounds, *by_row)
 
 
 def _read_model(

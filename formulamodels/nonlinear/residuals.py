@@ -83,7 +83,7 @@ class Cells(NamedTuple):
     columns: Ints
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Residuals(abc.ABC):
     """A model on its rows. A kind of model gives the abstract members.
 
@@ -91,6 +91,8 @@ class Residuals(abc.ABC):
     the square roots of any weights. `bounds` is a row of lower and a row of upper ends, and a
     parameter is held by making them equal. With `cells`, runs of rows have different parameters.
     `r_factor_at` replaces the reduction of `data`, for rows that are correlated or not in memory.
+
+    Vary it only with `replace`. It is not frozen because that would slow each small fit.
     """
 
     data: Floats

@@ -31,7 +31,7 @@ _TYPICAL_ITERATIONS = 10
 _TYPICAL_INSTRUCTIONS = 16
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class TapeResiduals(PilotedResiduals):
     """The `Residuals` of a tape."""
 

@@ -42,7 +42,7 @@ _COST = 100  # operations in a row: a guess, for a function of a few NumPy calls
 _OVERHEAD = 20_000  # operations that would take as long as Python does over one call
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class FunctionResiduals(Residuals):
     """The `Residuals` of a script.
 

@@ -43,7 +43,7 @@ _MOST_INFLATION = 1e9  # the sensitivities have about so many digits
 _NO_CEILINGS, _NO_FACTORS = np.empty(0), np.empty((0, 0, 0))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class OdeResiduals(Residuals):
     """The first rows of `data` are each observation's experiment, time and response's routine."""
 

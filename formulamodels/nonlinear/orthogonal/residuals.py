@@ -71,7 +71,7 @@ def compile_shifted(
     return ShiftedProgram(program.tape, program.inputs, (inputs, slopes, outputs))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class OrthogonalResiduals(PilotedResiduals):
     """The signed distances from the rows to the curve.
 
