@@ -94,7 +94,7 @@ def alternate(
     moving = np.argmax(np.abs(step) * np.linalg.norm(state.columns[len(moves) : -1], axis=1))
     name, value = problem.model.names[moving], state.coef[moving]
     raise ConvergenceError(
-        f"The mixed model did not converge in {max_iter} iterations: `{name}` was still moving, at "
+        f"The mixed model did not converge by iteration {max_iter}: `{name}` was still moving, at "
         f"{value:.4g}. {_SIMPLIFY}"
     )
 

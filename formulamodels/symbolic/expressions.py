@@ -212,13 +212,13 @@ def derivative(node: Node, name: str) -> Any:
 
 
 class _StandIn(sympy.Function):  # type: ignore[misc]
-    """For a function whose derivative SymPy splits into the parts of everything that it holds."""
+    """For a function whose derivative SymPy leaves undone, or splits into complex parts."""
 
     def _eval_derivative(self, symbol: Any) -> Any:
         (z,), name = self.args, type(self).__name__.removeprefix("_")
         slope = z.diff(symbol)
-        if slope == 0:
-            return slope
+        if slope == 0 or name == "sign":
+            return sympy.S.Zero
         if name == "Abs" and not z.has(sympy.I):
             return sympy.sign(z) * slope
         if name == "Abs":
@@ -228,7 +228,7 @@ class _StandIn(sympy.Function):  # type: ignore[misc]
 
 _STAND_INS = {
     theirs: type(theirs)(f"_{theirs.__name__}", (_StandIn,), {})
-    for theirs in (sympy.Abs, sympy.re, sympy.im, sympy.arg, sympy.conjugate)
+    for theirs in (sympy.Abs, sympy.sign, sympy.re, sympy.im, sympy.arg, sympy.conjugate)
 }
 
 

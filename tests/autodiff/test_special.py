@@ -177,3 +177,9 @@ def test_impedance():
     fit = fm.nls(f"w = 2*pi*f; re + 1i*im ~ {circuit}", shared("fields/impedance.csv"))
     found = [fit.coef["R0"], fit.tidy()["std_error"][0], fit.coef["A"], fit.rss]
     assert_allclose(found, [0.0165197, 0.00013214, 0.00397235, 1.483004e-5], rtol=4e-5)
+
+
+def test_the_jacobian_takes_a_sign_to_be_flat():
+    assert fm.jacobian("y ~ sign(log(a))*x", ["a"]) == {"a": 0}
+    slope = fm.jacobian("y ~ cbrt(log(a))", ["a"])["a"].subs("a", 0.5)
+    assert float(slope) == pytest.approx(2 / 3 / np.log(2) ** (2 / 3))
