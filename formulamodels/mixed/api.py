@@ -28,6 +28,7 @@ from formulamodels.nonlinear.api import nls
 from formulamodels.nonlinear.arguments import Values
 from formulamodels.nonlinear.equations import read_formula
 from formulamodels.nonlinear.finer_rule import needs_finer_rule
+from formulamodels.nonlinear.function_model import check_gaps
 from formulamodels.nonlinear.multistart.best_fit import MAX_ITER
 from formulamodels.nonlinear.reading import read_request, read_rows
 from formulamodels.problem import Problem
@@ -176,6 +177,8 @@ def nlme(
     if needs_finer_rule(problem, posed.model, solution.coef):
         finer = replace(problem, model=replace(posed.model, has_finer_rule=True))
         problem, solution = finer.errors.refit(finer, solution)
+    if problem.missing and request.roles.calls_python:
+        check_gaps(problem, solution.coef, request.subset, request.functions)
     rows = HeldRows(problem)
     return NonlinearMixedFit(call, rows.estimate(solution), rows)
 

@@ -190,7 +190,7 @@ def test_lme_names_what_is_wrong_with_a_formula(formula, words):
         ({"weights": np.arange(35)}, "zero weight"),
         ({"correlation": fm.cor_ar1(by="age")}, "only within a group"),
         ({"subset": "Tree == '1'"}, "one group"),
-        ({"max_iter": 2}, "2 iterations"),
+        ({"max_iter": 2}, "by iteration 2"),
         ({"formula": TREE + "; age ~ c"}, "one real response"),
         ({"formula": TREE + "*B"}, "cannot tell `A` and `B` apart"),
     ],
@@ -210,3 +210,15 @@ def test_the_grouping_column_may_be_quoted_as_in_patsy():
     data = fm.datasets.load("sleepstudy")
     fit = fm.lme('Reaction ~ Days + (Days | Q("an id"))', data.rename(columns={"Subject": "an id"}))
     assert_same(fit, fm.lme(SLEEP, data))
+
+
+def test_a_function_that_mixes_rows_must_not_skip_a_missing_response():
+    data = fm.datasets.load("sleepstudy").assign(step=1.0)
+    formula, options = "Reaction ~ a + b*elapsed(step)", {"functions": {"elapsed": np.cumsum}}
+    inner = data.assign(Reaction=data["Reaction"].mask(data.index == 13))
+    with pytest.raises(fm.DataError, match="missing in row 13"):
+        fm.nlme(formula, inner, "a | Subject", **options)
+    # A gap at the end of a group changes nothing, since each group has a call of its own.
+    last = data.assign(Reaction=data["Reaction"].mask(data.index == 19))
+    written = fm.nlme("Reaction ~ a + b*(Days + 1)", last, "a | Subject")
+    assert_same(fm.nlme(formula, last, "a | Subject", **options), written)
