@@ -451,3 +451,10 @@ def test_many_flat_wells_end_as_most_do_alone():
             refused.add(well)
     assert len(refused) > 20
     assert len(refused ^ set(fits.failures)) <= 3
+
+
+def test_faint_narrow_peaks_are_found_in_every_group():
+    x, centres = np.linspace(0, 10, 100), np.random.default_rng(1).uniform(0.5, 9.5, 60)
+    data = wells(1 + 0.7 * np.exp(-((x - centres[:, None]) ** 2) / (2 * 0.1**2)), x, 0.1)
+    fits = fm.nls_by("y ~ c + h*exp(-(x - m)^2/(2*s^2))", data, "well")
+    assert_allclose(fits.coef.m, centres, atol=0.1)

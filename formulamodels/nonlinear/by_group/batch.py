@@ -36,6 +36,7 @@ _MOST_STOCKED = 3  # nonlinear parameters; with more there are too many optima f
 _STOCK = 16  # candidates from each searched group, times the nonlinear parameters squared
 _MANY, _AT_ONCE = 16, 256  # groups left in doubt: from which they share a search, and how many do
 _OTHER_RANGE = 0.5  # of a predictor's range: ends that differ by more make another design
+_LITTLE_SIGNAL = 0.5  # the unexplained share from which a fit may have missed the main feature
 _POOR = 3  # times the most that is left unexplained in a searched group
 
 
@@ -58,7 +59,10 @@ def fit_groups(
     if len(batched := np.flatnonzero(alone & (is_shared | ~np.isnan(starts).any(axis=1)))):
         batch = _Batch(problem, model, spans[batched], starts[0] if is_shared else starts[batched])
         found, alone[batched] = batch.together(search)
-        fits.put(batched, found)
+        if len(batched) == count:
+            fits = found
+        else:
+            fits.put(batched, found)
         if search is None and is_shared:
             points = batch.without_gain(found, np.flatnonzero(alone[batched]))
             searched = {int(batched[place]): point for place, point in points}
@@ -161,6 +165,8 @@ class _Batch:
         now = fits.progress[groups]
         is_tame = ranking.faults(Candidates.of(fits).take(groups).renumbered()) == 0
         is_agreed = (agreeing > 1) & self.is_like_stock(ranking)
+        if self.structure.locations:  # the stock may have no candidate near a narrow feature
+            is_agreed &= now["unexplained"] < _LITTLE_SIGNAL
         return np.asarray(is_tame & (is_agreed | (now["doubt"] == 0)))
 
     def is_like_stock(self, ranking: Ranking) -> Bools:

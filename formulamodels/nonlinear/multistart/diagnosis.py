@@ -66,7 +66,7 @@ def diagnose(
         return ConvergenceError(f"{quoted(labels[extreme])} {verb} floating point. {advice}")
     if error := _silenced(model, objective, best):
         return error
-    if error := _redundant(problem, model, objective, usual):
+    if error := _redundant(problem, model, objective, best, usual):
         return error
     if best.progress["stop"] == Stop.EXHAUSTED and 0 < best.progress["iterations"] < FEW_ITERATIONS:
         return ConvergenceError(
@@ -93,9 +93,9 @@ def hidden_redundancy(
     """The error for a fit that has converged only because a bound holds a redundant parameter."""
     if not np.isnan(best.cov_factor).any():
         return None
-    if _redundant(problem, model, objective, best.point[None]) is None:
+    if _redundant(problem, model, objective, best, best.point[None]) is None:
         return None
-    return _silenced(model, objective, best) or _redundant(problem, model, objective, usual())
+    return _silenced(model, objective, best) or _redundant(problem, model, objective, best, usual())
 
 
 def without_noise(model: NonlinearModel, objective: Residuals, best: LMResult) -> LMResult:
@@ -137,19 +137,21 @@ def short_of_rounding(
 
 
 def _redundant(
-    problem: Problem, model: NonlinearModel, objective: Residuals, points: Floats
+    problem: Problem, model: NonlinearModel, objective: Residuals, best: LMResult, points: Floats
 ) -> FitError | None:
     """Blame the parameters that cannot be told apart at any of the `points`, in rows."""
-    free, r_factors, involved = _free(model, objective), [], []
-    for r_factor in map(objective.r_factor, points):
-        if not len(blind := _blind_directions(objective, r_factor, free)):
+    free, r_factors, blind = _free(model, objective), [], []
+    for point in points:
+        r_factors.append(objective.r_factor(point))
+        blind.append(_blind_directions(objective, r_factors[-1], free))
+        if not len(blind[-1]):
             return None
-        r_factors.append(r_factor)
-        involved.append(_involved(blind))
-    if not r_factors:
+    # Among many peaks some overlap at any random point. A true redundancy is no less at the best.
+    at_best = _blind_directions(objective, objective.r_factor(best.point), free)
+    if all(len(each) > len(at_best) for each in blind):
         return None
     # At any one point a term may have died out, which makes its parameters idle there alone.
-    free = np.mean(involved, axis=0) >= 0.5
+    free = np.mean([_involved(each) for each in blind], axis=0) >= 0.5
     if not free.any() or not all(len(_blind_directions(objective, r, free)) for r in r_factors):
         return None
     labels = np.array(model.layout.labels, dtype=object)

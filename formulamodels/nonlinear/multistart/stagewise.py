@@ -18,7 +18,6 @@ from formulamodels.nonlinear.structure import Part
 from formulamodels.parallel import with_progress
 
 _SHORT_FITS = 4  # for each part that is placed
-_STRETCHES = 3  # of poorly fitted rows that a part's scale is drawn from
 _PATIENCE = 6  # moves in a row that gain nothing
 _TRIES = 2  # with each sign
 _GAIN = 1e-3  # a smaller share of the sum of squares is no gain
@@ -46,7 +45,7 @@ def _built(trials: Trials, given: Mapping[str, float], bounds: Floats) -> LMResu
     for count, part in enumerate(with_progress(parts, len(parts), "searching"), 1):
         known = dict(given) if point is None else _all_but(trials, part, point)
         known |= {name: given[name] for name in part.shape if name in given}
-        best = _best_of(trials, _batch(trials, known, point), _without(parts[count:], bounds))
+        best = _best_of(trials, trials.draw(known, point), _without(parts[count:], bounds))
         point = best.point
     return best
 
@@ -60,7 +59,7 @@ def _mended(trials: Trials, best: LMResult, bounds: Floats) -> LMResult:
             np.tile(best.point, (len(parts), 1)), tuning.SCORE, without
         ).progress["rss"]
         part = parts[np.argsort(missed)[failures % 3]]
-        batch = _batch(trials, _all_but(trials, part, best.point), best.point)
+        batch = trials.draw(_all_but(trials, part, best.point), best.point)
         moved = _best_of(trials, batch, bounds)
         wanted = best.rss * (1 - _GAIN) - tuning.tie_margin(best.progress)
         failures = 0 if moved.rss < wanted else failures + 1
@@ -78,24 +77,6 @@ def _without(parts: list[Part], bounds: Floats) -> Floats:
     held = bounds.copy()
     held[:, [place for part in parts for place in part.amplitudes]] = 0
     return held
-
-
-def _batch(trials: Trials, known: Mapping[str, float], point: Floats | None) -> Floats:
-    """Candidates for one part: some on the scale of all the rows, most where the fit is poor.
-
-    A peak among many is narrow, and only a stretch of rows that is as narrow suggests its width.
-    """
-    if trials.structure.angles:
-        return trials.draw(known, point)
-    response, size = trials.response, len(trials.response)
-    residuals = response - response.mean() if point is None else trials.sorted.residuals(point)
-    reach = max(size // len(trials.structure.parts), 2)
-    poor = np.convolve(np.nan_to_num(residuals), np.ones(reach // 4 + 1), "same") ** 2
-    # Of the rows, those that are poorer are more often first.
-    centres = np.argsort(-poor / trials.random.exponential(size=size))[:_STRETCHES]
-    stretches = [slice(max(centre - reach // 2, 0), centre + reach // 2 + 1) for centre in centres]
-    batches = [trials.draw(known, point, rows) for rows in [slice(None), *stretches]]
-    return np.concatenate([batch[: len(batch) // len(batches)] for batch in batches])
 
 
 def _best_of(trials: Trials, batch: Floats, bounds: Floats) -> LMResult:

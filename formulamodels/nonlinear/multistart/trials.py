@@ -16,7 +16,6 @@ from formulamodels.nonlinear.multistart.scale_rules import RuleSampler
 from formulamodels.nonlinear.residuals import LMResults, Residuals
 from formulamodels.nonlinear.structure import Structure
 
-_ALL = slice(None)
 _ROWS_PER_PARAMETER = 10  # at least, in a sample
 _FROM_RESIDUALS = 0.7  # the share of batches whose frequencies are those that a fit has missed
 _USUAL_POINTS = 16
@@ -44,9 +43,9 @@ class Trials:
         self.rows, data, count = rows, rows.data, rows.inputs
         # Rows are drawn from a sorted copy, so that their order in the table does not matter.
         counted = data[:, data[-1] > 0] if len(data) > count + 1 else data
-        self.sorted = rows.with_data(np.ascontiguousarray(counted[:, np.lexsort(counted[::-1])]))
-        self.inputs = {input_name(j): self.sorted.data[j] for j in range(count)}
-        self.response: Floats = self.sorted.data[count]
+        ordered = counted.take(np.lexsort(counted[::-1]), axis=1)
+        self.inputs = {input_name(j): ordered[j] for j in range(count)}
+        self.response: Floats = ordered[count]
 
     @property
     def is_spent(self) -> bool:
@@ -76,19 +75,15 @@ class Trials:
         chosen = (ranks[:, picks(count)] + tuning.BATCH * np.arange(len(batches))[:, None]).ravel()
         return self.minimise(scored.points[chosen], tuning.SHORT_FIT, bounds)
 
-    def draw(
-        self, known: Mapping[str, float], fit: Floats | None = None, rows: slice = _ALL
-    ) -> Floats:
-        """A batch of candidates that keep the `known` values, on the scale of the sorted `rows`.
+    def draw(self, known: Mapping[str, float], fit: Floats | None = None) -> Floats:
+        """A batch of candidates that keep the `known` values.
 
         Frequencies are mostly taken from what `fit` leaves of the response.
         """
         frequencies = functools.cache(lambda axis: self._frequencies(axis, fit))
-        inputs, response = {name: x[rows] for name, x in self.inputs.items()}, self.response[rows]
-        sampler = RuleSampler(
-            self.structure, inputs, known, self.random, (tuning.BATCH, len(response))
-        )
-        points = sampler.draw(response, frequencies)
+        shape = tuning.BATCH, len(self.response)
+        sampler = RuleSampler(self.structure, self.inputs, known, self.random, shape)
+        points = sampler.draw(self.response, frequencies)
         lower, upper = self.rows.bounds
         points[~np.isfinite(points)] = 1.0
         if (outside := (points < lower) | (points > upper)).any():

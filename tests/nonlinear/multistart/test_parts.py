@@ -46,3 +46,16 @@ def test_narrow_features_stand_out_from_a_trend_and_noise_does_not():
     rows = narrow_features(x, y, 3)
     assert {20_000, 20_001, 77_777} <= set(rows)
     assert len(rows) < 100
+
+
+def test_one_spike_among_many_peaks_is_not_called_a_redundancy_of_all():
+    x, centres = np.arange(500.0), np.linspace(20, 480, 16).round()
+    y = sum(np.exp(-(((x - m) / 4) ** 2)) for m in centres[1:]) + 1e-3 * np.sin(x**2)
+    y[[19, 20, 21]] = -0.01, 1, -0.01  # no width is small enough for the first peak
+    formula = "y ~ " + " + ".join(f"a{j}*exp(-((x - m{j})/w{j})^2)" for j in range(16))
+    start = {
+        f"{n}{j}": v for j, m in enumerate(centres) for n, v in zip("amw", (1, m, 4), strict=True)
+    }
+    with pytest.raises(fm.FitError, match="w0") as caught:
+        fm.nls(formula, {"x": x, "y": y}, start | {"w0": 0.5}, search=False)
+    assert "on any data" not in str(caught.value)
