@@ -83,21 +83,22 @@ def chosen_groups(keys: Collection[Hashable], groups: Sequence[Hashable] | None)
 @quiet
 def plot_groups(
     views: Mapping[Hashable, View],
+    remarks: Mapping[Hashable, str],
     by: Sequence[str],
     ax: canvas.Target,
     which: str | None,
-    left_out: int = 0,
-    remarks: Mapping[Hashable, str] | None = None,
+    left_out: int,
 ) -> Axes:
-    """A small panel for each group along one predictor, with any remark after its name."""
+    """A small panel for each group in `remarks`. One that has no view stays empty."""
     first = next(iter(views.values()))
     name = first.panel_names()[0] if which is None else chosen_panels(which, [*first.predictors])[0]
     is_log = 2 * sum(view.is_log(name) for view in views.values()) > len(views)
     is_log &= all(view.predictors[name].values.min() >= 0 for view in views.values() if name)
-    panels = []
-    for key, view in views.items():
+    drawn = {key: view.panel(name, is_log) for key, view in views.items()}
+    empty, panels = next(iter(drawn.values()))._replace(traces=[]), []
+    for key, remark in remarks.items():
         title = ", ".join(map(label_of, key if isinstance(key, tuple) else [key]))
-        title += f" ({remarks[key]})" if remarks and key in remarks else ""
-        panels.append(view.panel(name, is_log)._replace(title=title))
-    note = f": the first {len(views)} of {len(views) + left_out:,} groups" if left_out else ""
+        title = f"{title} ({remark})" if remark else title
+        panels.append(drawn.get(key, empty)._replace(title=title))
+    note = f": the first {len(panels)} of {len(panels) + left_out:,} groups" if left_out else ""
     return curves.multiples(ax, panels, listing(by), note)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from formulamodels.arrays import Floats, quiet
 from formulamodels.data.model_frame import ModelFrame
-from formulamodels.errors import ArgumentError
+from formulamodels.errors import ArgumentError, DataError
 from formulamodels.formula.parser import parse_formula, parse_statements
 from formulamodels.formula.tree import Number
 from formulamodels.inference.prediction import Predictor
@@ -200,7 +200,10 @@ class DrawableGroups(ABC):
         views = {
             key: View(each.fit, no_band if each.remark == "failed" else options, each.overlays)
             for key, each in found.items()
+            if each.fit.rows.nobs
         }
-        remarks = {key: each.remark for key, each in found.items() if each.remark}
+        if not views:
+            raise DataError("These groups have no rows to draw.")
+        remarks = {key: each.remark for key, each in found.items()}
         left_out = len(keys) - len(found) if groups is None else 0
-        return plot_groups(views, columns, ax, which, left_out, remarks)
+        return plot_groups(views, remarks, columns, ax, which, left_out)

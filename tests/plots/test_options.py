@@ -173,6 +173,16 @@ def test_a_function_that_mixes_rows_is_drawn_at_its_rows():
     np.testing.assert_allclose(fit.plot().lines[0].get_ydata(), fit.fitted)
 
 
+def test_a_group_with_no_usable_rows_keeps_an_empty_panel():
+    data = load("Puromycin")
+    data.loc[data["state"] == "treated", "rate"] = np.nan
+    with pytest.warns(fm.FitWarning):
+        fits = fm.nls_by("rate ~ Vm*conc/(K + conc)", data, "state")
+    empty, other = fits.plot().figure.axes
+    assert (empty.get_title(), empty.has_data()) == ("treated (failed)", False)
+    assert len(points(other)) == 11
+
+
 def test_a_mixed_fit_has_both_curves_in_each_panel():
     fit = fm.lme("Reaction ~ Days + (Days | Subject)", load("sleepstudy"))
     ax = fit.plot().figure.axes[3]
