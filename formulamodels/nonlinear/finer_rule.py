@@ -22,6 +22,7 @@ def needs_finer_rule(problem: Problem, model: NonlinearModel, coef: Floats) -> b
         return False
     mean = model.mean(coef, problem.table)
     worst = np.argsort(np.abs(problem.weighted(problem.response - mean)))[-_ROWS:]
-    rows = np.union1d(worst, np.linspace(0, len(mean) - 1, _ROWS).astype(np.int64))
+    spread = np.arange(_ROWS) * (len(mean) - 1) // (_ROWS - 1)
+    rows = np.concatenate([worst, spread])
     checked = replace(model, has_finer_rule=True).mean(coef, problem.table.take(rows))
     return bool((np.abs(checked - mean[rows]) > _AGREEMENT * np.abs(checked).max()).any())
