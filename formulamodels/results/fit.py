@@ -30,6 +30,7 @@ from formulamodels.rows import Rows
 
 # Editors that use Jedi read `Self` as `Fit`, and would complete only its members.
 Kind = TypeVar("Kind", bound="Fit")
+_MAY_CHANGE_ROWS = {"data", "subset", "weights", "sd", "weights_x", "sd_x", "correlation"}
 
 
 def refused(name: str, reason: str) -> Any:
@@ -236,7 +237,7 @@ class Fit(Drawable, ForeignNames):
         if "options" not in inspect.get_annotations(function):  # else it checks them itself
             check_options(options, function)
         formula = old if formula is None else updated(old, formula)
-        if formula != old or options.keys() & {"data", "subset", "weights", "sd", "correlation"}:
+        if formula != old or options.keys() & _MAY_CHANGE_ROWS:
             self._check_unpickled(options)
         return self._dressed(self._refit(formula, **options))
 

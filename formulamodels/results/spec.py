@@ -15,7 +15,7 @@ from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.sample import row_values
 from formulamodels.design.codings import read_contrasts
 
-_ARRAYS = (np.ndarray, pd.Series, list)
+_MEASURED = ("weights", "sd", "weights_x", "sd_x")  # each may be a dict, by column or response
 _IMMUTABLE = {type(None), str, bool, int, float}
 
 
@@ -29,18 +29,30 @@ class FitSpec(NamedTuple):
     @property
     def arrays(self) -> list[str]:
         """The options that hold a measured value for each row."""
-        return [n for n in ("weights", "sd") if isinstance(self.options.get(n), _ARRAYS)]
+        return [name for name in _MEASURED if _has_array(self.options.get(name))]
 
     def restricted(self, table: ModelFrame) -> FitSpec:
         """The same call, with its `arrays` missing in all but the rows of this table."""
         if table.is_whole() or table.source.grid is not None:
             return self
-        options = dict(self.options)
-        for name in self.arrays:
-            values = convert(name, row_values(name, options[name], table.source))
+
+        def restrict(name: str, given: Any) -> Any:
+            if isinstance(given, Mapping):
+                return {key: restrict(name, each) for key, each in given.items()}
+            if not _has_array(given):
+                return given
+            values = convert(name, row_values(name, given, table.source))
             kept = table.spread(as_numbers(name, values)[table.positions])
-            options[name] = kept if isinstance(options[name], pd.Series) else kept.to_numpy()
-        return self._replace(options=options)
+            return kept if isinstance(given, pd.Series) else kept.to_numpy()
+
+        changed = {name: restrict(name, self.options[name]) for name in self.arrays}
+        return self._replace(options=self.options | changed)
+
+
+def _has_array(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_has_array, value.values()))
+    return np.ndim(value) > 0
 
 
 def fit_spec(function: Callable[..., Any], formula: str, **options: Any) -> FitSpec:

@@ -35,8 +35,7 @@ def test_unused_columns_and_rows_stay_behind(kind):
     assert np.float64(SECRET).tobytes() not in stored
     loaded = pickle.loads(stored)
     assert str(loaded.summary()) == str(fit.summary())
-    again = {"data": DATA} if kind == "clustered" else {}
-    assert_allclose(loaded.update(**again).coef, fit.coef)
+    assert_allclose(loaded.update().coef, fit.coef)
     pd.testing.assert_frame_equal(loaded.augment(data=DATA), fit.augment())
     pd.testing.assert_frame_equal(loaded.augment(data=DATA[::-1]), fit.augment()[::-1])
 
@@ -71,3 +70,19 @@ def test_a_removed_column_does_not_become_a_parameter():
     with pytest.raises(fm.FormulaError, match="`hp` is not one of them"):
         fit.update("mpg ~ a*wt + hp")
     assert list(fit.update("mpg ~ a*wt + b").coef.index) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ a*x^b", {"sd": tuple(DATA.x), "sd_x": {"x": DATA.x.to_numpy()}}),
+        ("y ~ a*x^b", {"weights_x": {"x": DATA.x}}),
+        ("y ~ a*x^b; z ~ c*x", {"weights": {"y": DATA.x.to_numpy(), "z": "1/x"}}),
+    ],
+)
+def test_arrays_inside_options_leave_unused_rows_behind(formula, options):
+    fit = fm.nls(formula, DATA, subset="x < 100", **options)
+    stored = pickle.dumps(fit)
+    assert np.float64(SECRET).tobytes() not in stored
+    assert np.array(SECRET, ">f8").tobytes() not in stored  # as a Python float is pickled
+    assert_allclose(pickle.loads(stored).update().coef, fit.coef, rtol=1e-5)
