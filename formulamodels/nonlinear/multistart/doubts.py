@@ -51,7 +51,8 @@ def needs_multistart(
     if model.breakpoints:
         doubt = doubt | Doubt.BREAKPOINT.value
     is_long = progress["iterations"] > _LONG_WAY
-    if (structure.conventions or (structure.divisors and any(is_long.flat))) and not model.levels:
+    any_long = is_long if points.ndim == 1 else is_long.any()
+    if (structure.conventions or (structure.divisors and any_long)) and not model.levels:
         each = Candidates(np.atleast_2d(points), np.atleast_1d(progress), np.arange(progress.size))
         ranking = Ranking(structure, objective, start, spans)
         more = Doubt.CONVENTION.value * ranking.breaks_convention(each.points)
