@@ -1,6 +1,7 @@
 """The integrator and its sensitivities, against matrix exponentials and SciPy's solvers."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -96,7 +97,10 @@ def test_pauses_do_not_change_the_result(monkeypatch):
     assert_allclose(whole.update(start=whole.coef * 1.2).coef, whole.coef, 1e-6)
 
 
-def test_ctrl_c_stops_a_long_integration():
+def test_ctrl_c_stops_a_long_integration(request):
+    # A process that was started in the background ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     table = pd.DataFrame({"t": 1e4, "y": 1.0, "run": np.arange(5000)})
     formula = "x' = v; v' = -w*x; x(0) = 1; v(0) = 0; y ~ x"
     evaluated(formula, np.ones(1), {"w": 1})
