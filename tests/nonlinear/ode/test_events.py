@@ -66,7 +66,7 @@ def test_nls_by_reads_each_groups_doses(dosed, subset):
 
 def test_a_pickled_fit_needs_its_table_to_fit_again(dosed):
     fit = pickle.loads(pickle.dumps(fm.nls(DOSED, dosed, time="t", experiment="id")))
-    with pytest.raises(fm.DataError, match="pass the table as `data=`"):
+    with pytest.raises(fm.FormulaError, match="Pass the table again, as `data=`"):
         fit.update()
     assert_allclose(fit.update(data=dosed).coef, [0.3, 2], 1e-6)
     groups = pickle.loads(pickle.dumps(fm.nls_by(DOSED, dosed, "id", time="t")))
