@@ -121,7 +121,7 @@ def _with_rows(saved: Fit, data: Any, options: dict[str, Any]) -> Fit:
 def _groups_with_rows(saved: GroupFits, data: Any, options: dict[str, Any]) -> GroupFits:
     options["start"] = options["start"] | saved._groups.starts
     again = nls_by(saved.formula, data, saved._groups.by, **options)
-    if not (again.coef.index.equals(saved.coef.index) and _agree(saved.coef, again.coef)):
+    if list(again) != list(saved) or not _agree(saved.coef, again.coef):
         raise _other_data()
     return again
 

@@ -8,6 +8,7 @@ The files in tests/storage/version1 hold us to that. A field that is not listed 
 from __future__ import annotations
 
 import datetime
+import decimal
 from collections.abc import Callable
 from typing import Any
 
@@ -118,6 +119,7 @@ record(
     lambda period: {"text": str(period), "freq": period.freqstr},
     lambda text, freq: pd.Period(text, freq),
 )
+record("decimal", decimal.Decimal, lambda number: {"value": str(number)}, decimal.Decimal)
 plain("interval", pd.Interval, "left right closed")
 record(
     "time",

@@ -5,6 +5,7 @@
 
 import json
 import sys
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,9 +33,12 @@ class Kind(NamedTuple):
         if self.table == "Puromycin":
             data["error"] = 5 + data["rate"] ** 0.5 / 7
             later = pd.to_timedelta((data["state"] == "treated") * 1, "D")
-            data = data.assign(time=pd.Timestamp("2020-01-01") + later, span=later)
+            data = data.assign(
+                time=pd.Timestamp("2020-01-01", tz="Europe/Paris") + later, span=later
+            )
             data["day"] = pd.Categorical(data["time"].dt.date)
             data["month"] = pd.Categorical((data["time"] + 40 * later).dt.to_period("M"))
+            data["price"] = pd.Categorical([Decimal("1.50")] * len(data))
             data["band"] = pd.cut(data["conc"], [0, 0.1, 2])
         return data
 
@@ -123,7 +127,9 @@ KINDS = {
     "groups_weighted": Kind(
         fm.nls_by, MENTEN, "Puromycin", {"by": "state", "weights": fm.var_power(power=0.5)}
     ),
-    "groups_by_time": Kind(fm.nls_by, MENTEN, "Puromycin", {"by": ["time", "span", "day"]}),
+    "groups_by_time": Kind(
+        fm.nls_by, MENTEN, "Puromycin", {"by": ["time", "span", "day", "price"]}
+    ),
     "lme": Kind(fm.lme, "Reaction ~ Days + (Days | Subject)", "sleepstudy"),
     "nlme": Kind(fm.nlme, FOL, "Theoph", {"random": "lKa + lCl | Subject"}),
 }
