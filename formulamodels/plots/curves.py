@@ -125,7 +125,7 @@ def multiples(ax: canvas.Target, panels: Sequence[Panel], by: str, note: str) ->
     figure.suptitle(f"By {by}{note}", **canvas.LITERAL)
     if 1 < len(entries) <= MAX_NAMED:
         corner = max(axes, key=lambda axis: axis.get_position().x1 + axis.get_position().y1)
-        entries = {label: entries[label] for label in styles if label in entries} | entries
+        entries = {name or "fit": entries[name or "fit"] for name in styles} | entries
         canvas.legend(corner, entries, panels[0].group_name)
     return axes[0]
 

@@ -143,7 +143,7 @@ class View:
         return curves.Panel(
             traces,
             along.name,
-            f"{self.y_name}, adjusted" if held else self.y_name,
+            f"{self.y_name}, adjusted" if held.keys() & set(model.variables) else self.y_name,
             title,
             ", ".join(colours),
             along.levels,

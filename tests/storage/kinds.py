@@ -37,7 +37,9 @@ class Kind(NamedTuple):
                 time=pd.Timestamp("2020-01-01", tz="Europe/Paris") + later, span=later
             )
             data["day"] = pd.Categorical(data["time"].dt.date)
-            data["month"] = pd.Categorical((data["time"] + 40 * later).dt.to_period("M"))
+            data["month"] = pd.Categorical(
+                (pd.Timestamp("2020-01-01") + 41 * later).dt.to_period("M")
+            )
             data["price"] = pd.Categorical([Decimal("1.50")] * len(data))
             data["band"] = pd.cut(data["conc"], [0, 0.1, 2])
         return data
