@@ -127,8 +127,11 @@ class Model(Protocol):
 
     def project(self, coef: Floats, table: ModelFrame, factor: Floats) -> Floats:
         """The gradient times `factor`, without the coefficients that have no standard error."""
-        gradient, estimated = self.gradient(coef, table), ~np.isnan(factor).any(axis=1)
-        return gradient @ factor if estimated.all() else gradient[:, estimated] @ factor[estimated]
+        gradient, gaps = self.gradient(coef, table), np.isnan(factor)
+        if not np.count_nonzero(gaps):
+            return gradient @ factor
+        estimated = ~gaps.any(axis=1)
+        return gradient[:, estimated] @ factor[estimated]
 
     def check_defined(self, table: ModelFrame) -> None:
         """Refuse new rows in which the model has no value whatever its coefficients."""
@@ -452,6 +455,11 @@ def normal_loglik(rss: Any, count: Any, log_precision: Any, known_sd: bool) -> A
 def block_height(width: int) -> int:
     """How many rows make a block: few enough to stay in cache, but more than it has columns."""
     return max(BLOCK_CELLS // max(width, 1), min(4 * width, 4096))
+
+
+def some_rows(table: ModelFrame, rows: slice | Ints) -> ModelFrame:
+    """The rows of one block. A small table is one block, and is given as it is."""
+    return table if isinstance(rows, slice) and rows == slice(0, len(table)) else table.take(rows)
 
 
 def row_slices(size: int, width: int) -> list[slice]:

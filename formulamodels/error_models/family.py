@@ -123,7 +123,8 @@ class Family(ErrorModel):
 
     def take(self, rows: slice | Ints) -> Self:
         """The errors of some rows."""
-        return replace(super().take(rows), prior=None if self.prior is None else self.prior[rows])
+        weights, prior = (None if x is None else x[rows] for x in (self.weights, self.prior))
+        return replace(self, weights=weights, prior=prior)
 
     def prior_weights(self, size: int) -> Floats:
         """The weights or trials that the user gave, even if all are 1."""

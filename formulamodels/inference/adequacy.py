@@ -29,10 +29,10 @@ def curvature(
     """For each predictor, the t test of adding the lowest power from 2 up that the model lacks."""
     waiting = {name: evaluate(node, problem.table) for name, node in predictors.items()}
     powers, effects = dict.fromkeys(waiting, math.nan), dict.fromkeys(waiting, math.nan)
-    (constant,) = _added_effects(problem, solution, [np.ones(len(residuals))], residuals)
-    has_constant = math.isnan(constant)
-    lines = [x - x.mean() if has_constant else x for x in waiting.values()]
-    has_line = np.isnan(_added_effects(problem, solution, lines, residuals))
+    lower = [np.ones(len(residuals)), *(x - x.mean() for x in waiting.values())]
+    has_constant, *has_line = np.isnan(_added_effects(problem, solution, lower, residuals))
+    if not has_constant:  # then a line's origin matters
+        has_line = [*np.isnan(_added_effects(problem, solution, [*waiting.values()], residuals))]
     # Where the model has the lower powers, an orthogonal polynomial adds what the next power does,
     # and keeps its digits whatever the origin. It also serves a curve that has no powers at all.
     is_orthogonal = {
@@ -68,17 +68,22 @@ def _added_effects(
     problem: Problem, solution: Solution, added: list[Floats], residuals: Floats
 ) -> Floats:
     """The residuals' coordinate along what the model leaves of each column, or NaN if nothing."""
-    columns = np.array([*added, residuals]).T
+    columns, width = np.array([*added, residuals]).T, len(solution.coef) + len(added) + 1
+    model, coef, factor = problem.model, solution.coef, solution.cov_factor
+    estimated = ~np.isnan(factor).any(axis=1)
+    gradients = problem.blocks(lambda rows: model.gradient(coef, problem.table.take(rows)), width)
+    blocks = problem.blocks(lambda rows: columns[rows].copy(order="K"), width)
+    sums = np.zeros((len(coef), columns.shape[1]))
+    for gradient, block in zip(gradients, blocks, strict=True):
+        sums += gradient.T @ block
+    along = factor[estimated].T @ sums[estimated]  # coordinates in the fit's orthonormal basis
+    slopes = factor @ along
 
-    def make(rows: slice | Ints) -> Floats:
-        basis = problem.model.project(solution.coef, problem.table.take(rows), solution.cov_factor)
-        return np.hstack([basis, columns[rows]])
+    def unexplained(rows: slice | Ints) -> Floats:
+        return columns[rows] - model.project(coef, problem.table.take(rows), slopes)
 
-    rank, width = solution.cov_factor.shape[1], len(solution.coef) + columns.shape[1]
-    along = sum(block[:, :rank].T @ block[:, rank:] for block in problem.blocks(make, width))
     squares, products = np.zeros((2, columns.shape[1]))
-    for block in problem.blocks(make, width):
-        left = block[:, rank:] - block[:, :rank] @ along
+    for left in problem.blocks(unexplained, width):
         squares += np.einsum("ij,ij->j", left, left)
         products += left[:, -1] @ left
     is_new = squares > _SPANNED * np.sum(np.square(along), axis=0)

@@ -40,6 +40,8 @@ def t_p_value(statistic: Any, df: Any) -> Any:
 
 def f_p_value(statistic: Any, df: Any, df_resid: Any) -> Any:
     """The upper tail of an F statistic."""
+    if isinstance(df_resid, int | float) and math.isfinite(df_resid):
+        return special.fdtrc(df, df_resid, statistic)
     chi_square_tail = special.chdtrc(df, statistic * df)
     return np.where(np.isinf(df_resid), chi_square_tail, special.fdtrc(df, df_resid, statistic))[()]
 

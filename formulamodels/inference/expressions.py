@@ -65,9 +65,8 @@ class Estimates:
     factors: frozenset[str] = frozenset()
     columns: Mapping[str, Floats] = field(default_factory=dict)
 
-    def read(self, text: str) -> dict[tuple[str, ...], Node]:
-        """The expanded expression for each combination of the levels that it ranges over."""
-        tree, known = with_constants(parse_expression(text), self._known), self._known
+    def read(self, text: str, minus: str | None = None) -> dict[tuple[str, ...], Node]:
+        """The expanded `text`, less any `minus`, for each combination of the levels in them."""
         ranges: dict[str, Levels] = {}
 
         def find_levels(part: Node) -> Node | None:
@@ -78,23 +77,31 @@ class Estimates:
                 raise self._unknown(part)
             return None
 
-        tree = expand(rewrite(tree, find_levels), dict(own_functions(self.functions)))
-        for name, use in names_in(tree).items():
-            if name not in known and name not in ranges:
-                raise self._unknown(use)
+        def expanded(side: str) -> Node:
+            tree = rewrite(with_constants(parse_expression(side), self._known), find_levels)
+            tree = expand(tree, dict(own_functions(self.functions)))
+            for name, use in names_in(tree).items():
+                if name not in self._known and name not in ranges:
+                    raise self._unknown(use)
+            return tree
+
+        tree = expanded(text)
+        if minus is not None:
+            tree = Call("+", (tree, Call("-", (expanded(minus),))))
         constants = {bare(name): value for name, value in self.constants.items()}
         by_key = {levels.key: list(levels.names) for levels in ranges.values()}
         found = {}
         for combination in itertools.product(*by_key.values()):
             level = dict(zip(by_key, combination, strict=True))
             chosen = {x: Name(bare(each.names[level[each.key]])) for x, each in ranges.items()}
-            at_level = substitute(tree, chosen)
-            found[tuple(filter(None, combination))] = substitute(at_level, constants)
+            at_level = substitute(tree, chosen) if chosen else tree
+            with_values = substitute(at_level, constants) if constants else at_level
+            found[tuple(filter(None, combination))] = with_values
         return found
 
     def with_backticks(self, text: str) -> str:
         """Quote the names that need it, however they are spaced and spelt."""
-        return _quote_names(self._respelt(text), [*self.names, *self.constants, *self._terms])
+        return _quote_names(self._respelt(text), (*self.names, *self.constants, *self._terms))
 
     def linearised(self, node: Node, coef: Floats) -> tuple[Any, Floats]:
         """An expression's value and gradient, at one row of coefficients or at many."""
@@ -104,34 +111,26 @@ class Estimates:
         gradient = np.zeros(coef.shape)
         for name in places.keys() & slopes.keys():
             gradient[..., places[name]] = slopes[name]
-        return np.broadcast_to(value, coef.shape[:-1])[()], gradient
+        return np.full(coef.shape[:-1], value)[()], gradient
 
     def loadings(self, gradient: Floats) -> Floats:
         """The gradient times the covariance factor. What it does not depend on may be NaN."""
-        used = np.flatnonzero(gradient.reshape(-1, gradient.shape[-1]).any(axis=0))
+        (used,) = np.nonzero(gradient.reshape(-1, gradient.shape[-1]).any(axis=0))
         slopes = gradient[..., used, None]
         products = np.where(slopes == 0, 0, slopes * self.cov_factor[..., used, :])
         return np.asarray(products.sum(axis=-2))
 
     @functools.cached_property
-    def _places(self) -> dict[str, int]:
-        return {bare(name): place for place, name in enumerate(self.names)}
+    def _places(self) -> Mapping[str, int]:
+        return _places_of(tuple(self.names))
 
     @functools.cached_property
     def _known(self) -> set[str]:
         return {*self._places, *map(bare, self.constants), *self.columns}
 
-    @functools.cached_property
-    def _terms(self) -> dict[str, Levels]:
-        """The coefficients of each term, under its label with its variables in any order."""
-        terms: dict[str, Levels] = {}
-        for term in self.design.terms if self.design else ():
-            own, labels = self.names[term.columns], [part.label for part in term.parts]
-            suffixes = [name.removeprefix(term.label) for name in own] if len(own) > 1 else [""]
-            orders = itertools.permutations(labels) if len(labels) <= _MOST_REORDERED else [labels]
-            levels = Levels(term.label, dict(zip(suffixes, own, strict=True)))
-            terms |= dict.fromkeys(map(":".join, orders), levels)
-        return terms
+    @property
+    def _terms(self) -> Mapping[str, Levels]:
+        return _term_levels(self.design, tuple(self.names)) if self.design else {}
 
     def _levels(self, part: Node) -> Levels | None:
         """What `e[g]` or a term's label ranges over, or None if this is neither."""
@@ -149,9 +148,11 @@ class Estimates:
 
     def _respelt(self, text: str) -> str:
         """Write each variable of the formula as its label has it: `I(x**2)` as `I(x^2)`."""
+        if not (spans := _bracketed(text)):
+            return text
         terms = self.design.terms if self.design else ()
         labels, pieces, done = {part.label for term in terms for part in term.parts}, [], 0
-        for start, end in _bracketed(text):
+        for start, end in spans:
             span = text[start:end]
             # Backticks round a plain name ask for that coefficient, and not for a term.
             if start < done or re.search(f"`{NAME}`", span):
@@ -186,6 +187,24 @@ def bare(name: str) -> str:
     return name.replace("`", "")
 
 
+@functools.lru_cache(maxsize=4)
+def _places_of(names: tuple[str, ...]) -> Mapping[str, int]:
+    return {bare(name): place for place, name in enumerate(names)}
+
+
+@functools.lru_cache(maxsize=4)
+def _term_levels(design: Design, names: tuple[str, ...]) -> Mapping[str, Levels]:
+    """The coefficients of each term, under its label with its variables in any order."""
+    terms: dict[str, Levels] = {}
+    for term in design.terms:
+        own, labels = names[term.columns], [part.label for part in term.parts]
+        suffixes = [name.removeprefix(term.label) for name in own] if len(own) > 1 else [""]
+        orders = itertools.permutations(labels) if len(labels) <= _MOST_REORDERED else [labels]
+        levels = Levels(term.label, dict(zip(suffixes, own, strict=True)))
+        terms |= dict.fromkeys(map(":".join, orders), levels)
+    return terms
+
+
 def _bracketed(text: str) -> list[tuple[int, int]]:
     """The start and end of each call and each pair of brackets, outer ones first."""
     opened, spans = [], []
@@ -197,11 +216,19 @@ def _bracketed(text: str) -> list[tuple[int, int]]:
     return sorted(spans)
 
 
-def _quote_names(text: str, names: Sequence[str]) -> str:
+@functools.lru_cache(maxsize=4)
+def _odd_names(names: tuple[str, ...]) -> Sequence[tuple[str, str]]:
+    """Each name that needs backticks, the longest first, and the same without its spaces."""
+    odd = [(name, "".join(name.split())) for name in names if not re.fullmatch(NAME, name)]
+    return sorted(odd, key=lambda pair: -len(pair[1]))
+
+
+def _quote_names(text: str, names: tuple[str, ...]) -> str:
     """Put backticks round each name that needs them, the longest first, however it is spaced."""
     squeezed = "".join(text.split())
-    odd = [n for n in names if "".join(n.split()) in squeezed and not re.fullmatch(NAME, n)]
-    odd.sort(key=lambda name: -len("".join(name.split())))
+    odd = [name for name, unspaced in _odd_names(names) if unspaced in squeezed]
+    if not odd:
+        return text
     patterns = [r"\s*".join(map(re.escape, "".join(name.split()))) for name in odd]
     choices = [rf"(?<![\w.])({pattern})(?![\w.])" for pattern in patterns]
 

@@ -67,11 +67,13 @@ def wald_f(values: Floats, loadings: Floats, vcov: Vcov) -> tuple[float, float, 
     The last two are NaN if the contrasts' covariance is singular.
     """
     sizes, no_test = lengths(loadings), (vcov.df, math.nan, math.nan)
-    if not len(values) or not (np.isfinite(sizes) & (sizes > 0)).all():
+    if not len(values) or not all(0 < size < math.inf for size in sizes.tolist()):
         return no_test
-    scores, _, rank, _ = np.linalg.lstsq(loadings / sizes[:, None], values / sizes, _REDUNDANT)
-    if rank < len(values):
-        return no_test
+    scores: Any = values / sizes
+    if len(values) > 1:  # they may be correlated
+        scores, _, rank, _ = np.linalg.lstsq(loadings / sizes[:, None], scores, _REDUNDANT)
+        if rank < len(values):
+            return no_test
     multiplier, df = vcov.joint(loadings)
     statistic = multiplier * float(scores @ scores) / len(values)
     return df, statistic, float(f_p_value(statistic, len(values), df))
@@ -93,13 +95,9 @@ def wald_test(equations: Sequence[str], estimates: Estimates, vcov: Vcov) -> Hyp
     nodes: list[Node] = []
     for text in equations:
         first, *others = _sides(estimates.with_backticks(text))
-        for side in first, *others:
-            estimates.read(side)  # so that an error points at the user's own text
-        for difference in [f"({first}) - ({other})" for other in others] or [first]:
-            nodes += estimates.read(difference).values()
-    rows, used = zip(estimates.names, estimates.cov_factor, strict=True), names_in(*nodes)
-    if lacking := [name for name, row in rows if bare(name) in used and np.isnan(row).any()]:
-        raise FitError(f"There is no standard error for {quoted(lacking)}, so there is no test.")
+        for found in [estimates.read(first, other) for other in others] or [estimates.read(first)]:
+            nodes += found.values()
+    _check_standard_errors(nodes, estimates)
     pairs = [estimates.linearised(node, estimates.coef) for node in nodes]
     values = np.array([value for value, _ in pairs])
     loadings = np.array([estimates.loadings(gradient) for _, gradient in pairs])
@@ -112,6 +110,14 @@ def wald_test(equations: Sequence[str], estimates: Estimates, vcov: Vcov) -> Hyp
             "contradicts the others, or the fit is exact."
         )
     return f_test(f"Wald test of {', '.join(equations)}", statistic * len(nodes), len(nodes), df)
+
+
+def _check_standard_errors(nodes: list[Node], estimates: Estimates) -> None:
+    if not np.count_nonzero(gaps := np.isnan(estimates.cov_factor)):
+        return
+    rows, used = zip(estimates.names, gaps, strict=True), names_in(*nodes)
+    if lacking := [name for name, row in rows if bare(name) in used and row.any()]:
+        raise FitError(f"There is no standard error for {quoted(lacking)}, so there is no test.")
 
 
 def _sides(equation: str) -> list[str]:

@@ -19,7 +19,7 @@ from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError
 from formulamodels.inference.frames import columns_by_input_row
-from formulamodels.problem import BLOCK_CELLS, Estimate, Problem, Solution, row_slices
+from formulamodels.problem import BLOCK_CELLS, Estimate, Problem, Solution, row_slices, some_rows
 
 FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding error
 
@@ -28,7 +28,8 @@ def bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats]
     """Yield the rows of an orthonormal basis of the weighted gradient, a block at a time."""
 
     def make(rows: slice | Ints) -> Floats:
-        return problem.model.project(solution.coef, problem.table.take(rows), solution.cov_factor)
+        table = some_rows(problem.table, rows)
+        return problem.model.project(solution.coef, table, solution.cov_factor)
 
     width = len(solution.coef)
     return zip(row_slices(len(problem.table), width), problem.blocks(make, width), strict=True)
@@ -114,20 +115,21 @@ def _cooks_distance(scaled: Floats, hat: Floats, shares: Floats, edf: float) -> 
 
 
 def group_changes(
-    problem: Problem, solution: Solution, codes: Ints, power: float = 1.0
+    problem: Problem, solution: Solution, residuals: Floats, codes: Ints, power: float = 1.0
 ) -> Iterator[tuple[Ints, Floats, Floats, Bools]]:
     """How far the fit would move, along its orthonormal basis Q, without each group of rows.
 
-    That is (I - QᵀQ)^-`power`·Qᵀe on the group's rows, where e is the weighted residuals. Groups of
-    one size come together: their rows, Q, their moves, and which alone determine some direction.
+    That is (I - QᵀQ)^-`power`·Qᵀe on the group's rows, where e is the weighted `residuals`. Groups
+    of one size come together: their rows, Q, their moves, and which alone determine some direction.
     """
-    residuals, used = problem.weighted(problem.residuals(solution.coef)), problem.weights > 0
+    residuals, used = problem.weighted(residuals), problem.weights > 0
     sizes = np.where(used, np.bincount(codes, used)[codes], 0).astype(np.int64)
     order = np.lexsort([codes, sizes])[np.count_nonzero(~used) :]
     for same in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
         members = same.reshape(-1, sizes[same[0]])
         each = max(BLOCK_CELLS // (members.shape[1] * len(solution.coef) + 1), 1)
-        for rows in np.split(members, range(each, len(members), each)):
+        for first in range(0, len(members), each):
+            rows = members[first : first + each]
             basis = np.vstack([b for _, b in bases(problem.take(rows.ravel()), solution)])
             basis, errors = basis.reshape(*rows.shape, -1), residuals[rows][..., None]
             across = basis.transpose(0, 2, 1)

@@ -84,7 +84,7 @@ def _press(solution: Solution, problem: Problem) -> float:
 def _downdated(problem: Problem, solution: Solution, codes: Ints) -> Iterator[Floats]:
     """The errors in some folds at a time, from how far a linear fit would move without each."""
     residuals, sqrt_weights = problem.residuals(solution.coef), np.sqrt(problem.weights)
-    for rows, basis, moves, is_needed in group_changes(problem, solution, codes):
+    for rows, basis, moves, is_needed in group_changes(problem, solution, residuals, codes):
         if is_needed.any():
             raise _unpredictable(problem, rows[is_needed][0])
         yield (residuals[rows] + (basis @ moves)[..., 0] / sqrt_weights[rows]).ravel()

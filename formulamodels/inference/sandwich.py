@@ -119,7 +119,8 @@ def _cluster_scores(solution: Solution, rows: Rows, kind: str, cluster: Any) -> 
         if not problem.model.is_pointwise:
             raise FitError(f'With a Python function, `cluster` takes "HC0" or "HC1", not "{kind}".')
         codes = groups_of(problem, "cluster", cluster).codes
-        changes = group_changes(problem, solution, codes, LEVERAGE_POWERS[kind])
+        residuals = problem.residuals(solution.coef)
+        changes = group_changes(problem, solution, residuals, codes, LEVERAGE_POWERS[kind])
         return np.concatenate([moves[..., 0] for _, _, moves, _ in changes])
     if isinstance(cluster, str):
         parts = rows.reading(cluster).reduce(functools.partial(_plain_sums, solution, cluster))

@@ -49,12 +49,15 @@ def column_norms(matrix: Floats) -> Floats:
     return norms
 
 
-def eliminate(r_factor: Floats, removed: Floats | float = 0.0) -> Elimination:
+def eliminate(
+    r_factor: Floats, removed: Floats | float = 0.0, norms: Floats | None = None
+) -> Elimination:
     """Keep each column of X that is independent of those before it, as R does.
 
     `removed` is the norm of what centring took from each column, whose rounding it did not take.
+    `norms` are the `column_norms` of the R factor, if the caller has them.
     """
-    norms = column_norms(r_factor)[:-1]
+    norms = (column_norms(r_factor) if norms is None else norms)[:-1]
     sizes = norms + removed
     if len(norms):
         inverse, singular = lapack.dtrtri(r_factor[:-1, :-1])

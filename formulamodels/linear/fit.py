@@ -70,7 +70,8 @@ class LinearFit(LeastSquaresFit):
     @property
     def _magnitude(self) -> float:
         """Terms that cancel each other leave their own rounding error."""
-        return max(super()._magnitude, np.nansum(np.abs(self._estimates) * self._solution.sizes))
+        sizes = np.fmax(np.abs(self._estimates), 0)  # an aliased coefficient counts as zero
+        return max(super()._magnitude, float(sizes.dot(self._solution.sizes)))
 
     @property
     def _explained(self) -> float:

@@ -68,7 +68,8 @@ class Step(NamedTuple):
     def reduction(self) -> float:
         """By how much the step promises to lower the deviance."""
         assert self.solved is not None
-        return float(np.nansum(self.solved.effects**2))
+        effects = self.solved.estimable_effects
+        return float(effects.dot(effects))
 
 
 class _Block:

@@ -43,6 +43,7 @@ from formulamodels.problem import (
     Problem,
     Solution,
     row_slices,
+    some_rows,
 )
 from formulamodels.rows import HeldRows, Rows
 
@@ -79,7 +80,7 @@ class LinearModel(Model):
     @property
     def grouping_columns(self) -> set[str]:
         """The columns of factors. A comparison such as `x > 3` is one, yet is defined along x."""
-        parts = [part for term in self.design.terms for part in term.parts]
+        parts = [part for piece in self.design.pieces for part in piece.parts]
         factors = [part for part in parts if isinstance(part, Categorical)]
         return set(names_in(*(f.inputs[0] for f in factors if not isinstance(f.levels[0], bool))))
 
@@ -91,7 +92,7 @@ class LinearModel(Model):
             mean = absorbed.mean(coef, table)
             design, coef = absorbed.rest, coef[absorbed.others(len(coef))]
         for rows in row_slices(len(table), design.width):
-            mean[rows] += design.block(table.take(rows)) @ coef
+            mean[rows] += design.block(some_rows(table, rows)) @ coef
         return mean + design.offset(table) if design.offsets else mean
 
     def gradient(self, coef: Floats, table: ModelFrame) -> Floats:

@@ -17,7 +17,7 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.design.absorption import Absorption, absorption
 from formulamodels.design.spec import Design
 from formulamodels.linalg.qr import cross_product
-from formulamodels.problem import BlockMaker, Problem, block_height, row_slices
+from formulamodels.problem import BlockMaker, Problem, block_height, row_slices, some_rows
 
 CENTRING_ROWS = 512  # their mean is within about a twentieth of an SD of that of all rows
 
@@ -50,8 +50,7 @@ def design_rows(
     room: Floats | None = None,
 ) -> Floats:
     """A block `[X y]` of some rows, unweighted, with the offset taken from `y`."""
-    is_all = isinstance(rows, slice) and rows == slice(0, len(problem.table))
-    table = problem.table if is_all else problem.table.take(rows)
+    table = some_rows(problem.table, rows)
     block = design.block(table, spare=1, dtype=dtype, room=room)
     block[:, -1] = problem.response[rows]
     if design.offsets:

@@ -86,7 +86,7 @@ def _eliminated(design: Design, r_factor: Floats, centres: Floats) -> Eliminatio
     if not (norms.max() < np.inf and norms[-1] < _LARGEST_RESPONSE):
         name = [*design.names, "the response"][np.append(np.isfinite(norms[:-1]), False).argmin()]
         raise DataError(f"The values of `{name}` overflow. Rescale the columns that it is made of.")
-    return eliminate(r_factor, np.abs(centres[:-1] * r_factor[0, 0]))
+    return eliminate(r_factor, np.abs(centres[:-1] * r_factor[0, 0]), norms)
 
 
 def _solution(

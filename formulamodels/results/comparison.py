@@ -79,7 +79,9 @@ def anova(*fits: LeastSquaresFit, type: int = 1, test: str | None = None) -> pd.
     (fit,) = fits
     title = f"Analysis of {'variance' if fit._errors.is_normal else 'deviance'} of {fit.formula}"
     heading = [title, f"Type {type}: each term after {_AFTER[type]}", fit._vcov.note]
-    return report(fit._term_anova(type).astype({"df": int}), "\n".join(filter(None, heading)))
+    table = fit._term_anova(type)
+    table["df"] = table["df"].to_numpy(int)
+    return report(table, "\n".join(filter(None, heading)))
 
 
 @runtime_checkable
