@@ -18,6 +18,7 @@ from formulamodels.error_models.covariance import Covariance
 from formulamodels.error_models.options import fixed_weights, read_error_model
 from formulamodels.error_models.variance import Parametric, VarianceModel
 from formulamodels.errors import ArgumentError, check_choice, check_options
+from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linear.model import LinearModel
 from formulamodels.mixed.effects import Effects
 from formulamodels.mixed.fit import LinearMixedFit, NonlinearMixedFit
@@ -102,7 +103,8 @@ def lme(
     table = with_numbers(design, sample.table)
     problem = Problem(LinearModel(design), table, left, response, errors, sample.missing)
     errors.check_size(problem)
-    problem, solution = errors.fit(problem, problem.solve())
+    with one_blas_thread():  # its threads take longer to wake than these thin products take
+        problem, solution = errors.fit(problem, problem.solve())
     rows = HeldRows(problem)
     return LinearMixedFit(call, rows.estimate(solution), rows)
 
@@ -173,7 +175,8 @@ def nlme(
     # A small `max_iter` limits the mixed model's iterations, and not the search for its start.
     settings = request.settings._replace(max_iter=max(errors.max_iter, MAX_ITER))
     posed = read_rows(request._replace(errors=errors, settings=settings), source, term.by)
-    problem, solution = fit_from_starts(posed, given["search"])
+    with one_blas_thread():
+        problem, solution = fit_from_starts(posed, given["search"])
     if needs_finer_rule(problem, posed.model, solution.coef):
         finer = replace(problem, model=replace(posed.model, has_finer_rule=True))
         problem, solution = finer.errors.refit(finer, solution)

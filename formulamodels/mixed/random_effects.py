@@ -24,6 +24,7 @@ from formulamodels.error_models.covariance import Covariance
 from formulamodels.error_models.linearisation import check_cells
 from formulamodels.error_models.variance import Parametric
 from formulamodels.errors import ArgumentError, DataError, Error, quoted
+from formulamodels.linalg.blas import one_blas_thread
 from formulamodels.linear.model import LinearModel
 from formulamodels.linear.solution import solve_r_factor
 from formulamodels.mixed.alternation import MixedSolution, alternate
@@ -144,6 +145,7 @@ class RandomEffects(Covariance):
         """The estimate by the fit's own likelihood."""
         return math.sqrt(solution.rss / (nobs - self.restricted * int(self.estimates.free.sum())))
 
+    @one_blas_thread()
     def vcov(self, solution: Solution, nobs: int, collect: Callable[[], Problem]) -> Vcov:
         """Kenward and Roger's covariance, at the REML estimates."""
         best, free = self.deviance_at(collect(), solution.coef), self.estimates.free
