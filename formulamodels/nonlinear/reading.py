@@ -66,8 +66,8 @@ class Request(NamedTuple):
     subset: Any
     weights: Any  # given ones, and not a model of them
     sd: Any
+    uncertain: Uncertain | None  # the predictors that have errors
     functions: Mapping[str, Any] | None
-    uncertain: Uncertain | None = None  # the predictors that have errors
 
 
 class SdByResponse(ByGroup):
@@ -108,7 +108,7 @@ def read_request(formula: Any, source: Source, options: Mapping[str, Any]) -> Re
     if not roles.is_stacked:  # a dict by response may be left from a fit that had several
         (weights,) = for_each_response("weights", weights, roles.responses)
         (sd,) = for_each_response("sd", sd, roles.responses)
-    by_row = (subset, weights, sd, functions, uncertain)
+    by_row = (subset, weights, sd, uncertain, functions)
     return Request(start, *about_model, fixed, bounds, *by_row)
 
 
