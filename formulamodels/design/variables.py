@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -213,10 +213,7 @@ class Categorical:
         codes = self.codes(table)
         if self.coding not in ("treatment", INDICATORS):
             return self.contrasts.take(codes, axis=1)
-        # Short integers, which `MAX_LEVELS` allows, are compared more quickly.
-        first = 1 if self.coding == "treatment" else 0
-        coded = np.arange(first, len(self.levels), dtype=np.int16)
-        return np.equal(coded[:, None], codes.astype(np.int16))
+        return np.equal(_indicated(self.coding, len(self.levels)), codes.astype(np.int16))
 
     def symbolic(self, convert: Callable[[Node], Any]) -> list[Any]:
         """A symbol for each design column, named as the column is."""
@@ -241,6 +238,13 @@ class Categorical:
             reference = labels[0] if self.reference is None else label_of(self.reference)
             first = level_named(self.label, reference, labels)
         return tuple(by_label[label] for label in dict.fromkeys([first, *labels]))
+
+
+@lru_cache(maxsize=64)
+def _indicated(coding: str, count: int) -> NDArray[np.int16]:
+    """A column with the code of each level that has an indicator."""
+    # Short integers, which `MAX_LEVELS` allows, are compared more quickly.
+    return np.arange(1 if coding == "treatment" else 0, count, dtype=np.int16)[:, None]
 
 
 def learn_input(node: Node, table: ModelFrame) -> tuple[Node, Floats]:

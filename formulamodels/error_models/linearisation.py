@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from formulamodels.arrays import Floats
 from formulamodels.errors import DataError
 from formulamodels.linalg.qr import cholesky_r_factor, cross_product, qr_update
-from formulamodels.problem import Problem, Solution, row_slices
+from formulamodels.problem import Problem, Solution, row_slices, some_rows
 
 MAX_CELLS = 200_000_000  # 1.6 GB
 _MANY_COLUMNS, _SPARSE = 60, 0.1  # from where, and up to what share of cells, sparse products paid
@@ -39,7 +39,7 @@ def tangent(problem: Problem, solution: Solution) -> Floats:
     is_linear = not model.has_offset
     moves = np.concatenate([moves.T, solution.coef[None]]) if is_linear else moves.T
     for rows in slices:
-        slopes = model.gradient(solution.coef, table.take(rows) if len(slices) > 1 else table).T
+        slopes = model.gradient(solution.coef, some_rows(table, rows)).T
         np.matmul(moves[:, used], slopes[used], out=columns[: len(moves), rows])
     fitted = columns[-1] if is_linear else model.mean(solution.coef, table)
     np.subtract(problem.response, fitted, out=columns[-1])
@@ -52,12 +52,12 @@ def sparse_tangent(problem: Problem, solution: Solution) -> tuple[Any, Floats] |
     It is None unless there are many coefficients and each row has few, as with a large factor.
     The slopes have length 1. They are not orthogonal, and must be far from collinear.
     """
-    model, table = problem.model, problem.table.take(problem.counted)
     estimated = np.flatnonzero(~np.isnan(solution.cov_factor).any(axis=1))
     if len(estimated) < _MANY_COLUMNS:
         return None
     from scipy import sparse
 
+    model, table = problem.model, problem.table.take(problem.counted)
     blocks, height = [], _SPARSE_BLOCK_CELLS // len(solution.coef) + 1
     for first in range(0, len(table), height):
         gradient = model.gradient(solution.coef, table.take(slice(first, first + height)))

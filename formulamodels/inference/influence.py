@@ -7,8 +7,8 @@ them. They are exact for a linear fit, and hold on the tangent plane of any othe
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,22 @@ from formulamodels.data.model_frame import ModelFrame
 from formulamodels.data.source import Source, snapshot
 from formulamodels.errors import DataError
 from formulamodels.inference.frames import columns_by_input_row
-from formulamodels.problem import BLOCK_CELLS, Estimate, Problem, Solution, row_slices, some_rows
+from formulamodels.problem import (
+    BLOCK_CELLS,
+    Estimate,
+    Problem,
+    Solution,
+    block_height,
+    row_slices,
+    some_rows,
+)
 
 FULL_LEVERAGE = 1 - 1e-9  # a row with more is fitted exactly, and its residual is rounding error
 
+Bases: TypeAlias = Iterable[tuple[slice, Floats]]
 
-def bases(problem: Problem, solution: Solution) -> Iterator[tuple[slice, Floats]]:
+
+def bases(problem: Problem, solution: Solution) -> Bases:
     """Yield the rows of an orthonormal basis of the weighted gradient, a block at a time."""
 
     def make(rows: slice | Ints) -> Floats:
@@ -43,17 +53,35 @@ def leverage_of(basis: Floats) -> Floats:
 
 def leverage(problem: Problem, solution: Solution) -> Floats:
     """The diagonal of the hat matrix, which correlated rows do not have."""
+    return _leverage(problem, bases(problem, solution))
+
+
+def _leverage(problem: Problem, blocks: Bases) -> Floats:
     if not problem.errors.is_independent:
         return np.full(len(problem.table), np.nan)
-    return np.concatenate([np.empty(0), *(leverage_of(b) for _, b in bases(problem, solution))])
+    return np.concatenate([np.empty(0), *(leverage_of(basis) for _, basis in blocks)])
+
+
+def _mean_and_bases(problem: Problem, solution: Solution) -> tuple[Floats, Bases]:
+    """The fitted values and the `bases`. For a small linear model, one product gives both."""
+    model, table, coef = problem.model, problem.table, solution.coef
+    if model.has_offset or len(table) > block_height(len(coef)):
+        return model.mean(coef, table), bases(problem, solution)
+    both = model.project(coef, table, np.concatenate([solution.cov_factor, coef[:, None]], axis=1))
+    rows = slice(0, len(table))
+    return both[:, -1], [(rows, problem.errors.weigh(both[:, :-1], rows))]
 
 
 class Influence:
-    """The measures for the rows of a `problem`, which may be one partition of those of the fit."""
+    """The measures for the rows of a `problem`, which may be one partition of those of the fit.
+
+    It reads the rows once, for either `measures` or `dfbetas`.
+    """
 
     def __init__(self, problem: Problem, estimate: Estimate) -> None:
         self.problem, self.estimate = problem, estimate
-        errors, mean = problem.errors, problem.model.mean(estimate.solution.coef, problem.table)
+        errors = problem.errors
+        mean, self._bases = _mean_and_bases(problem, estimate.solution)
         self.residuals = errors.deviance_residuals(problem, mean)
         self.pearson = problem.weighted(errors.working_residuals(problem.response - mean))
         # The residuals by which rows move the fit. For a family, R takes those of the deviance.
@@ -62,7 +90,7 @@ class Influence:
     def measures(self) -> dict[str, Floats]:
         """`hat std_resid student_resid cooksd dffits`."""
         errors, solution, nobs = self.estimate.errors, self.estimate.solution, self.estimate.nobs
-        hat = leverage(self.problem, solution)
+        hat = _leverage(self.problem, self._bases)
         shares = _residual_shares(self.problem, hat)
         standardised = self.residuals / errors.noise(solution, nobs) / np.sqrt(shares)
         sds = self._sds_without(shares)
@@ -82,9 +110,9 @@ class Influence:
     def dfbetas(self) -> Floats:
         """How far each coefficient would fall without each row, in standard errors."""
         factor, size = self.estimate.solution.cov_factor, len(self.residuals)
-        directions = (factor / lengths(factor)[:, None]).T
+        directions = factor.T / lengths(factor)
         hat, changes = np.empty(size), np.empty((size, len(factor)))
-        for rows, basis in bases(self.problem, self.estimate.solution):
+        for rows, basis in self._bases:
             hat[rows], changes[rows] = leverage_of(basis), basis @ directions
         shares = _residual_shares(self.problem, hat)
         changes *= (self.moving / (self._sds_without(shares) * shares))[:, None]
@@ -105,7 +133,8 @@ def _residual_shares(problem: Problem, hat: Floats) -> Floats:
     It is NaN for a row that has no residual or no weight.
     """
     shares = 1 - np.fmax(hat, 0)
-    shares[shares * problem.weights == 0] = np.nan
+    weights = problem.errors.weights
+    shares[(shares if weights is None else shares * weights) == 0] = np.nan
     return shares
 
 
