@@ -12,12 +12,13 @@ from formulamodels.arrays import Floats, Ints
 from formulamodels.data.expressions import evaluate
 from formulamodels.data.factor import Factor
 from formulamodels.data.model_frame import ModelFrame
+from formulamodels.data.pandas_internals import cached_index
 from formulamodels.design.polynomials import count_distinct, learn_recurrence
 from formulamodels.errors import DataError, quoted
 from formulamodels.formula.tree import Node
 from formulamodels.inference.distributions import t_p_value
 from formulamodels.inference.hypotheses import HypothesisTest, f_test
-from formulamodels.problem import Problem, Solution
+from formulamodels.problem import Problem, Solution, some_rows
 
 MAX_POWER = 25  # far past any degree that is of use
 _SPANNED = 1e-10  # a power with a smaller share of its squares left is in the model already
@@ -60,8 +61,9 @@ def curvature(
         statistic /= np.sqrt(np.maximum(solution.rss - statistic**2, 0) / df)
     if df < 1:
         statistic[:] = np.nan
-    columns = {"power": list(powers.values()), "statistic": statistic}
-    return pd.DataFrame({**columns, "p_value": t_p_value(statistic, df)}, index=list(predictors))
+    columns = {"power": np.array(list(powers.values())), "statistic": statistic}
+    index = cached_index(tuple(predictors)).view()
+    return pd.DataFrame({**columns, "p_value": t_p_value(statistic, df)}, index, copy=False)
 
 
 def _added_effects(
@@ -69,9 +71,9 @@ def _added_effects(
 ) -> Floats:
     """The residuals' coordinate along what the model leaves of each column, or NaN if nothing."""
     columns, width = np.array([*added, residuals]).T, len(solution.coef) + len(added) + 1
-    model, coef, factor = problem.model, solution.coef, solution.cov_factor
+    model, table, coef, factor = problem.model, problem.table, solution.coef, solution.cov_factor
     estimated = ~np.isnan(factor).any(axis=1)
-    gradients = problem.blocks(lambda rows: model.gradient(coef, problem.table.take(rows)), width)
+    gradients = problem.blocks(lambda rows: model.gradient(coef, some_rows(table, rows)), width)
     blocks = problem.blocks(lambda rows: columns[rows].copy(order="K"), width)
     sums = np.zeros((len(coef), columns.shape[1]))
     for gradient, block in zip(gradients, blocks, strict=True):
@@ -80,7 +82,7 @@ def _added_effects(
     slopes = factor @ along
 
     def unexplained(rows: slice | Ints) -> Floats:
-        return columns[rows] - model.project(coef, problem.table.take(rows), slopes)
+        return columns[rows] - model.project(coef, some_rows(table, rows), slopes)
 
     squares, products = np.zeros((2, columns.shape[1]))
     for left in problem.blocks(unexplained, width):
