@@ -80,6 +80,16 @@ class Function:
         return self.ufunc is not None and self.loop_types(is_complex) in self.ufunc.types
 
 
+def _trigamma(z: str) -> str:
+    """The slope of digamma from 0.5 up, for which SciPy has no public ufunc.
+
+    Ten steps of its recurrence reach the range of its asymptotic series, which then has 14 digits.
+    """
+    steps, far = " + ".join(f"1/({z} + {k})^2" for k in range(10)), f"({z} + 10)"
+    bernoulli = {1: "1", 2: "1/2", 3: "1/6", 5: "-1/30", 7: "1/42", 9: "-1/30", 11: "5/66"}
+    return f"({steps} + {' + '.join(f'({b})/{far}^{power}' for power, b in bernoulli.items())})"
+
+
 def _logical(test: Callable[..., Any]) -> Callable[..., Any]:
     """Give 1 or 0, and as in R no answer where an argument is undefined."""
 
@@ -261,7 +271,8 @@ _DISTRIBUTIONS = [
 _GAMMA_FUNCTIONS = [
     Function("gamma(x)", special.gamma),
     Function("lgamma(x)", special.gammaln, "loggamma(x)", slopes={"x": "digamma(x)"}),
-    Function("digamma(x)", special.digamma),
+    Function("digamma(x)", special.digamma, slopes={
+        "x": f"ifelse(x < 0.5, (pi/sin(pi*x))^2 - {_trigamma('(1 - x)')}, {_trigamma('x')})"}),
     Function("beta(a, b)", special.beta),
     Function("lbeta(a, b)", special.betaln, "log(beta(a, b))"),
     Function("gammainc(a, x)", special.gammainc, "lowergamma(a, x)/gamma(a)",

@@ -9,6 +9,7 @@ difference, as in Moré and Wild (2011), "Estimating computational noise".
 from __future__ import annotations
 
 import math
+import re
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,6 +41,10 @@ _LARGEST_GROWTH = 1e5  # of a step, in one retry
 _NOISE_SPACING, _NOISE_ORDER = 1e-4, 6  # relative; a smooth model's difference is then near 1e-24
 _COST = 100  # operations in a row: a guess, for a function of a few NumPy calls
 _OVERHEAD = 20_000  # operations that would take as long as Python does over one call
+# What `math` says of an argument out of range. From Python 3.14, that depends on the function.
+_MATH_DOMAIN = re.compile(
+    r"math domain error|expected (a \w+ input|a number (in|between)|a noninteger|argument value)"
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -184,7 +189,7 @@ class FunctionResiduals(Residuals):
                 out[1:] = (out[1:] + backward[1:]) / 2
         except (ArithmeticError, ValueError) as error:
             # These are what the `math` module has in the place of NumPy's NaN and infinity.
-            is_undefined = isinstance(error, ArithmeticError) or "math domain" in str(error)
+            is_undefined = isinstance(error, ArithmeticError) or _MATH_DOMAIN.match(str(error))
             if not (is_undefined and self.is_tentative):
                 raise
             out[:] = np.nan
