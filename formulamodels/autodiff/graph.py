@@ -261,6 +261,7 @@ class Graph:
         if function.composition:
             names = dict(zip(function.arguments, arguments, strict=True))
             return self.formula(function.composition, names)
+        assert function.has_loop(True), name  # the kernel would call a null address
         operands = (*(pair.real for pair in pairs), last.imaginary)
         both = self.node(Step(Op.COMPLEX, operands, ROWS[name, True]))
         return Pair(emit(Op.REAL_PART, both), emit(Op.IMAGINARY_PART, both))

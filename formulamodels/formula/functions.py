@@ -272,7 +272,7 @@ _GAMMA_FUNCTIONS = [
     Function("gamma(x)", special.gamma),
     Function("lgamma(x)", special.gammaln, "loggamma(x)", slopes={"x": "digamma(x)"}),
     Function("digamma(x)", special.digamma, slopes={
-        "x": f"ifelse(x < 0.5, (pi/sin(pi*x))^2 - {_trigamma('(1 - x)')}, {_trigamma('x')})"}),
+        "x": f"ifelse(Re(x) < 0.5, (pi/sin(pi*x))^2 - {_trigamma('(1 - x)')}, {_trigamma('x')})"}),
     Function("beta(a, b)", special.beta),
     Function("lbeta(a, b)", special.betaln, "log(beta(a, b))"),
     Function("gammainc(a, x)", special.gammainc, "lowergamma(a, x)/gamma(a)",
