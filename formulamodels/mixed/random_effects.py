@@ -76,6 +76,11 @@ class RandomEffects(Covariance):
     text: str = ""  # the argument `random` of `nlme`, which tells its fits apart in tables
     max_iter: int = MAX_ITER
     found: GroupEstimates | None = None
+    remark: str = ""  # on another solution, for the summary
+
+    def notes(self, table: ModelFrame | None) -> list[str]:
+        """Lines for the summary."""
+        return [*super().notes(table), *filter(None, [self.remark])]
 
     @property
     def is_independent(self) -> bool:

@@ -224,7 +224,7 @@ plain(
 plain(
     "random effects",
     random_effects.RandomEffects,
-    f"{_GENERALISED} effects by correlated text max_iter found",
+    f"{_GENERALISED} effects by correlated text max_iter found remark",
 )
 plain("varying coefficients", Effects, "names designs")
 plain("variances of effects", Variances, "basis scales theta")

@@ -82,3 +82,12 @@ def test_a_start_chooses_between_curves_that_tie():
     assert fm.nlme(oral, data, "a + c || Subject").coef["a"] == pytest.approx(0.4656, abs=1e-3)
     assert fm.nlme(oral, data, "b + c || Subject").coef["b"] == pytest.approx(0.4656, abs=1e-3)
     assert fm.nlme(oral, data, "a + c || Subject", {"a": -2.5, "b": 0.5, "c": -3}).coef["a"] < -2
+
+
+def test_the_usual_twin_is_kept_and_a_better_one_is_named():
+    model = "conc ~ Dose*ka/(V*(ka - CL/V))*(exp(-CL/V*Time) - exp(-ka*Time))"
+    fit = fm.nlme(model, fm.datasets.load("Theoph"), "CL | Subject")
+    assert fit.coef["ka"] > fit.coef["CL"] / fit.coef["V"]
+    twin = fit.update(start={"ka": 0.07})
+    assert f"higher by {twin.loglik - fit.loglik:.1f}: ka = 0.07" in str(fit.summary())
+    assert "higher by" not in str(twin.summary())
