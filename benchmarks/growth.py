@@ -5,6 +5,7 @@ python -m benchmarks.growth [WORD ...] runs the calls that have any of the words
 
 import pickle
 import sys
+import tempfile
 import tracemalloc
 import warnings
 from functools import cached_property
@@ -52,6 +53,12 @@ def drawn(plot):
     plt.close(figure)
 
 
+def saved_and_loaded(fit):
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(f"{folder}/fit.json")
+        fm.load(f"{folder}/fit.json")
+
+
 VARIANCE_MODELS = {
     "var_model": fm.var_model("~ x"),
     "var_replicates": fm.var_replicates("x"),
@@ -80,6 +87,16 @@ FUNCTIONS = {
     "lasso": lambda c: fm.lasso(PLANE, c.d),
     "elastic_net": lambda c: fm.elastic_net(PLANE, c.d),
     "bridge": lambda c: fm.bridge(PLANE, c.d, 0.5),
+    "nls, submodels": lambda c: fm.nls(CURVE, c.d, submodels={"a": "~ g + z"}),
+    "nls, two responses": lambda c: fm.nls(f"{CURVE}; z ~ b + k*x", c.d),
+    "nls, family": lambda c: fm.nls(CURVE, c.d, family="gamma"),
+    "nls, errors in x": lambda c: fm.nls(CURVE, c.d, weights_x={"x": 10}),
+    "nls, ODE": lambda c: fm.nls("A' = -k*A; A(0) = a; y ~ A", c.d, time="x"),
+    "glm": lambda c: fm.glm("z ~ x + g", c.d, "poisson"),
+    "lme": lambda c: fm.lme("y ~ x + (1 | well)", c.d),
+    "nlme": lambda c: fm.nlme(CURVE, c.d, "a | well"),
+    "step": lambda c: fm.step(c.lm),
+    "table": lambda c: fm.table(c.line, c.lm),
     "anova, type 2": lambda c: fm.anova(c.lm, type=2),
     "anova, two fits": lambda c: fm.anova(c.line, c.lm),
     "compare": lambda c: fm.compare(c.lm, c.nls),
@@ -94,6 +111,7 @@ FUNCTIONS = {
 ATTRIBUTES = ["coef", "stderr", "vcov", "fitted", "residuals", "r2", "aic", "path", "cv"]
 METHODS = ["tidy", "glance", "augment", "confint", "with_vcov", "lack_of_fit", "curvature", "vif"]
 METHODS += ["equation", "update", "bias", "mse"]
+METHODS += ["components", "influence", "dfbetas", "check", "drop1", "cv_error", "profile"]
 MEMBERS = {
     **{name: lambda fit, c, name=name: getattr(fit, name) for name in ATTRIBUTES},
     **{name: lambda fit, c, name=name: getattr(fit, name)() for name in METHODS},
@@ -105,6 +123,8 @@ MEMBERS = {
     "inverse_predict": lambda fit, c: fit.inverse_predict(
         5, "x", at={"z": 0, "g": "a"} if fit is c.lm else None
     ),
+    "test_error": lambda fit, c: fit.test_error(c.d),
+    "save": lambda fit, c: saved_and_loaded(fit),
     "plot": lambda fit, c: drawn(fit.plot()),
     "diagnostics": lambda fit, c: drawn(fit.diagnostics()),
 }
@@ -115,9 +135,12 @@ def calls():
     yield from FUNCTIONS.items()
     for kind in ("nls", "lm", "ridge", "lasso", "nls_by", "boxcox"):
         for name, member in MEMBERS.items():
-            if hasattr(getattr(small, kind), name):
+            if hasattr(getattr(small, kind), name) and (kind, name) != ("boxcox", "profile"):
                 yield f"{kind}: {name}", lambda c, m=member, k=kind: m(getattr(c, k), c)
         yield f"{kind}: pickling", lambda c, k=kind: pickle.dumps(getattr(c, k))
+    yield "nls: effective_dose", lambda c: c.nls.effective_dose(50)
+    yield "lm: means", lambda c: c.lm.means("g")
+    yield "lm: pairwise", lambda c: c.lm.pairwise("g")
     for kind in ("nls", "lm"):
         yield (
             f"{kind}: predict, interval",

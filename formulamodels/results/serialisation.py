@@ -64,10 +64,11 @@ def save(fit: Any, path: str | os.PathLike[str], functions: Mapping[str, Any] | 
 
 def restore(path: str | os.PathLike[str], functions: Mapping[str, Any] | None) -> Any:
     """Read what `save` wrote, or say why that cannot be done."""
-    with open(path := _checked_path(path), "rb") as file:
-        text = file.read(MAX_BYTES + 1)
-    if len(text) > MAX_BYTES:
+    path = _checked_path(path)
+    if (size := path.stat().st_size) > MAX_BYTES:
         raise DataError(f"{path} is too large for a saved fit: the limit is {MAX_BYTES >> 20} MB.")
+    with open(path, "rb") as file:
+        text = file.read(size)
     try:
         document = json.loads(text)
         _check_header(path, document)
