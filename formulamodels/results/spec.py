@@ -16,6 +16,7 @@ from formulamodels.data.sample import row_values
 from formulamodels.design.codings import read_contrasts
 
 _MEASURED = ("weights", "sd", "weights_x", "sd_x")  # each may be a dict, by column or response
+_BY_ROW = (*_MEASURED, "subset", "replicates")  # these may be arrays
 _IMMUTABLE = {type(None), str, bool, int, float}
 
 
@@ -37,16 +38,23 @@ class FitSpec(NamedTuple):
             return self
 
         def restrict(name: str, given: Any) -> Any:
-            if isinstance(given, Mapping):
-                return {key: restrict(name, each) for key, each in given.items()}
-            if not _has_array(given):
-                return given
             values = convert(name, row_values(name, given, table.source))
             kept = table.spread(as_numbers(name, values)[table.positions])
             return kept if isinstance(given, pd.Series) else kept.to_numpy()
 
-        changed = {name: restrict(name, self.options[name]) for name in self.arrays}
+        changed = with_arrays({name: self.options[name] for name in self.arrays}, restrict)
         return self._replace(options=self.options | changed)
+
+
+def with_arrays(options: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """The options, with a change made to each array that has a value for each row."""
+
+    def changed(name: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: changed(name, each) for key, each in value.items()}
+        return change(name, value) if np.ndim(value) else value
+
+    return {n: changed(n, value) if n in _BY_ROW else value for n, value in options.items()}
 
 
 def _has_array(value: Any) -> bool:

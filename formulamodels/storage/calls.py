@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from formulamodels.design.codings import read_contrasts
 from formulamodels.formula import tree
 from formulamodels.formula.system import own_functions
 from formulamodels.linear.api import gls, lm
@@ -62,10 +61,7 @@ def _plain(value: Any) -> Any:
 
 
 def _write(call: FitSpec) -> dict[str, Any]:
-    options = dict(call.options)
-    if options.get("contrasts"):
-        options["contrasts"] = read_contrasts(options["contrasts"])
-    stored = {n: _plain(v) if n in _BY_NAME else without_rows(v) for n, v in options.items()}
+    stored = {n: _plain(v) if n in _BY_NAME else without_rows(v) for n, v in call.options.items()}
     return {"function": call.function.__name__, "formula": call.formula, "options": stored}
 
 

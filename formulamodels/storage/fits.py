@@ -82,8 +82,9 @@ def _read_fit(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _write_inference(fit: CoefficientInference) -> dict[str, Any]:
     """Work out now what intervals and tests would need the rows for."""
-    return _write_fit(fit) | {
-        "summaries": _response_signs(fit) | _summaries(fit),
+    stored = _write_fit(fit)
+    return stored | {
+        "summaries": stored["summaries"] | _summaries(fit),
         "covariance": fit._vcov,
         "covariance_kind": fit._vcov_kind,
         "cluster": fit._cluster if isinstance(fit._cluster, str) else None,

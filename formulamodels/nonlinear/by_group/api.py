@@ -38,7 +38,6 @@ from formulamodels.nonlinear.by_group.groups import (
     label_of_key,
     split_start,
     starts_by_label,
-    with_arrays,
 )
 from formulamodels.nonlinear.by_group.partitioned import PartitionedGroups, fit_in_partitions
 from formulamodels.nonlinear.equations import read_formula
@@ -47,7 +46,7 @@ from formulamodels.nonlinear.model import NonlinearModel
 from formulamodels.nonlinear.multistart.best_fit import check_start
 from formulamodels.nonlinear.reading import Request, read_request, read_rows
 from formulamodels.problem import EQUAL_ERRORS
-from formulamodels.results.spec import FitSpec, fit_spec
+from formulamodels.results.spec import FitSpec, fit_spec, with_arrays
 
 _FEW = 8  # groups; searching for common starts takes about as long as fitting so many
 

@@ -29,13 +29,14 @@ from formulamodels.inference.effective_dose import checked_percents
 from formulamodels.inference.expressions import Estimates
 from formulamodels.inference.influence import augmented, influence_of
 from formulamodels.nonlinear.arguments import by_name, constants_of
-from formulamodels.nonlinear.by_group.groups import rows_by_group, with_arrays
+from formulamodels.nonlinear.by_group.groups import rows_by_group
 from formulamodels.nonlinear.by_group.mapping import FitsByKey
 from formulamodels.nonlinear.by_group.readings import read_readings
 from formulamodels.nonlinear.by_group.summary import summary_parts
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.results import serialisation
 from formulamodels.results.foreign_names import ForeignNames
+from formulamodels.results.spec import with_arrays
 from formulamodels.results.statistics import tidy_columns
 from formulamodels.results.summary import LITERAL, Summary
 from formulamodels.rows import Extent

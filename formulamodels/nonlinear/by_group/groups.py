@@ -28,11 +28,10 @@ from formulamodels.nonlinear.api import unchecked_fit
 from formulamodels.nonlinear.arguments import by_name
 from formulamodels.nonlinear.fit import NonlinearFit
 from formulamodels.parallel import with_progress
-from formulamodels.results.spec import FitSpec
+from formulamodels.results.spec import FitSpec, with_arrays
 
 Result = TypeVar("Result")
 
-_BY_ROW = ("weights", "sd", "weights_x", "sd_x", "subset", "replicates")  # these may be arrays
 _VARIABLE = re.compile(rf"`([^`]*)`|\[[^\]]*\]|{NAME}\s*\(|({NAME})")  # but no level or function
 
 
@@ -146,17 +145,6 @@ def rows_by_group(codes: Ints, count: int) -> list[Ints]:
     """The positions of each group's rows."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.searchsorted(codes[order], np.arange(count)))[1:]
-
-
-def with_arrays(options: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
-    """The options, with a change made to each array that has a value for each row."""
-
-    def changed(name: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: changed(name, each) for key, each in value.items()}
-        return change(name, value) if np.ndim(value) else value
-
-    return {n: changed(n, value) if n in _BY_ROW else value for n, value in options.items()}
 
 
 def label_of_key(key: Hashable) -> str:

@@ -15,8 +15,9 @@ from formulamodels.data.sample import row_values
 from formulamodels.data.source import snapshot
 from formulamodels.errors import ArgumentError, DataError, listing
 from formulamodels.formula.tree import names_in
-from formulamodels.nonlinear.by_group.groups import Groups, label_of_key, with_arrays
+from formulamodels.nonlinear.by_group.groups import Groups, label_of_key
 from formulamodels.nonlinear.fit import NonlinearFit
+from formulamodels.results.spec import with_arrays
 
 
 def read_readings(
